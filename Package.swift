@@ -1,0 +1,81 @@
+// swift-tools-version: 6.2
+import PackageDescription
+
+let settings: [SwiftSetting] = [.enableUpcomingFeature("ExistentialAny")]
+
+func module(_ name: String, uses dependencies: [Target.Dependency]) -> Target {
+    .target(name: name, dependencies: dependencies, swiftSettings: settings)
+}
+
+func tests(of name: String, using extras: [Target.Dependency] = []) -> Target {
+    .testTarget(
+        name: "\(name)Tests",
+        dependencies: [.target(name: name), "TestSupport"] + extras,
+        swiftSettings: settings
+    )
+}
+
+let package = Package(
+    name: "netqueue",
+    products: [
+        .library(name: "NetQueue", targets: ["NetQueue"]),
+        .library(name: "NetQueueKeyring", targets: ["NetQueueKeyring"]),
+        .library(name: "NetQueueTesting", targets: ["NetQueueTesting"]),
+        .library(name: "NetQueueURLSession", targets: ["NetQueueURLSession"]),
+        .executable(name: "netqueue", targets: ["NetQueueCommandMain"]),
+        .executable(name: "netqueued", targets: ["NetQueueDaemonMain"]),
+    ],
+    targets: [
+        // C libraries. Each is wrapped by exactly one module.
+        .systemLibrary(name: "CCurl"),
+        .systemLibrary(name: "CLinux"),
+        .systemLibrary(name: "CMicroHTTPD"),
+        .systemLibrary(name: "CPSL"),
+        .systemLibrary(name: "CSecret", pkgConfig: "libsecret-1"),
+        .systemLibrary(name: "CSodium"),
+        .systemLibrary(name: "CSQLite"),
+        .systemLibrary(name: "CSystemd"),
+        .systemLibrary(name: "CZlib"),
+        .target(name: "CTOML"),
+
+        // A module imports only modules above it.
+        module("NetQueueSystem", uses: ["CLinux", "CSodium", "CSQLite"]),
+        module("NetQueueCore", uses: ["NetQueueSystem", "CZlib"]),
+        module("NetQueueCurl", uses: ["NetQueueCore", "CCurl"]),
+        module("NetQueueStorage", uses: ["NetQueueCore"]),
+        module("NetQueueCache", uses: ["NetQueueStorage"]),
+        module("NetQueueCredentials", uses: ["NetQueueStorage", "CPSL"]),
+        module("NetQueueJobs", uses: ["NetQueueCore"]),
+        module("NetQueueWire", uses: ["NetQueueJobs"]),
+        module("NetQueue", uses: ["NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueueWire"]),
+        module("NetQueueKeyring", uses: ["NetQueueStorage", "CSecret"]),
+        module("NetQueueTesting", uses: ["NetQueueStorage"]),
+        module("NetQueueURLSession", uses: ["NetQueueCore"]),
+        module(
+            "NetQueueDaemon",
+            uses: [
+                "NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueueWire",
+                "CMicroHTTPD", "CSystemd", "CTOML",
+            ]
+        ),
+        module("NetQueueCommand", uses: ["NetQueueWire"]),
+        .executableTarget(name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"]),
+        .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),
+
+        .target(name: "TestSupport", dependencies: ["NetQueueCore"], path: "Tests/TestSupport"),
+        tests(of: "NetQueueSystem"),
+        tests(of: "NetQueueCore", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueCurl"),
+        tests(of: "NetQueueStorage", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueCache", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueCredentials", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueJobs", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueWire"),
+        tests(of: "NetQueue", using: ["NetQueueTesting", "NetQueueURLSession"]),
+        tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueDaemon"),
+        tests(of: "NetQueueCommand"),
+    ],
+    swiftLanguageModes: [.v6],
+    cxxLanguageStandard: .cxx17
+)

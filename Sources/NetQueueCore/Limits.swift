@@ -1,0 +1,18 @@
+/// The limits that the documentation promises. Past one, the refusal names it and nothing is stored.
+package enum Limits {
+    package static let requestBody = 4 << 30
+    package static let target = 8 << 10
+    package static let headers = 32 << 10
+    /// A key, lane, group or tag.
+    package static let name = 255
+    /// Beyond this a job's response is cut and marked.
+    package static let storedResponse = 16 << 20
+    package static let responseInMemory = 64 << 20
+    package static let jsonNesting = 256
+    package static let connections = 1024
+    package static let idleConnection = Duration.seconds(60)
+    package static let fileBackendJobs = 100_000
+}
+
+/// The version of the library and both programs.
+package let netqueueVersion = "0.1.0"

@@ -1,0 +1,50 @@
+import FoundationEssentials
+
+/// One header line of a request or a response.
+public struct Header: Hashable, Sendable {
+    /// The name, in its original case.
+    public let name: Name
+    /// The value as text. Bytes that are not UTF-8 are read as Latin-1, and go out again unchanged.
+    public let value: String
+    private let isLatin1: Bool
+
+    /// Makes a header. A name or value that HTTP forbids is reported when the request is sent.
+    public init(_ name: Name, _ value: String) {
+        self.name = name
+        self.value = value
+        isLatin1 = false
+    }
+
+    package init(_ name: Name, bytes: some Collection<UInt8>) {
+        let text = String(validating: bytes, as: UTF8.self)
+        self.name = name
+        value = text ?? String(String.UnicodeScalarView(bytes.map(Unicode.Scalar.init)))
+        isLatin1 = text == nil
+    }
+
+    /// Reads "Name: value". Returns nil if there is no colon.
+    package init?<Line: BidirectionalCollection<UInt8>>(line: Line) {
+        guard let colon = line.firstIndex(of: UInt8(ascii: ":")) else { return nil }
+        self.init(Name(String(decoding: line[..<colon], as: UTF8.self)), bytes: line[colon...].dropFirst().trimmed)
+    }
+
+    /// The value as it goes on the wire.
+    package var valueBytes: Data {
+        isLatin1 ? Data(value.unicodeScalars.map { UInt8(truncatingIfNeeded: $0.value) }) : Data(value.utf8)
+    }
+
+    /// Appends "Name: value" as it goes on the wire, without a line ending.
+    package func appendLine(to bytes: inout [UInt8]) {
+        bytes.append(contentsOf: name.rawValue.utf8)
+        bytes.append(contentsOf: ": ".utf8)
+        if isLatin1 { bytes.append(contentsOf: valueBytes) } else { bytes.append(contentsOf: value.utf8) }
+    }
+
+    /// Throws unless the header can be sent as one line (RFC 9110, section 5.5). The value is never quoted.
+    package func validate() throws(InputError) {
+        guard name.rawValue.isToken else { throw InputError("\(name.rawValue.quoted) is not a valid header name") }
+        guard !value.utf8.contains(where: { $0 == 0 || $0 == 10 || $0 == 13 }) else {
+            throw InputError("the header \(name) has a line break (CR or LF) or a NUL in its value")
+        }
+    }
+}

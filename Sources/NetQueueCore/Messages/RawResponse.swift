@@ -1,0 +1,41 @@
+/// A response as middleware and transports see it. Its body may still be arriving.
+public struct RawResponse: Sendable {
+    /// Where a response came from.
+    public struct Source: Hashable, Sendable {
+        private let name: String
+
+        /// The server sent it just now.
+        public static let network = Self(name: "network")
+        /// The cache had a fresh copy.
+        public static let cache = Self(name: "cache")
+        /// The cache had a copy, and the server confirmed it.
+        public static let revalidated = Self(name: "revalidated")
+        /// The cache had only an out-of-date copy, and it was allowed or the server was out of reach.
+        public static let stale = Self(name: "stale")
+    }
+
+    /// The status code.
+    public var status: Int
+    /// The header lines.
+    public var headers: Headers
+    /// The body.
+    public var body: RawBody
+    /// Where the response came from.
+    public var source = Source.network
+
+    /// The URL that answered, if redirects were followed to reach it.
+    package var redirectedTo: RawURL?
+    /// The 1xx responses that came first, other than 100.
+    package var interim: [(status: Int, headers: Headers)] = []
+    /// Set on a 401 that only a new secret for the request's identity can mend.
+    package var needsLogin = false
+
+    /// Makes a response.
+    public init(status: Int, headers: Headers = Headers(), body: RawBody = .empty) {
+        self.status = status
+        self.headers = headers
+        self.body = body
+    }
+
+    package var isSuccess: Bool { (200..<300).contains(status) }
+}

@@ -1,0 +1,44 @@
+/// How a transport should carry one request.
+public struct TransferOptions: Sendable {
+    /// How long DNS, connecting and the TLS handshake may take together.
+    public var connectTimeout = Duration.seconds(10)
+    /// How long the transfer may go without a byte moving. Time spent waiting for the caller does not count.
+    public var timeout = Duration.seconds(60)
+    /// The proxy's URL. Nil follows `https_proxy` and its relatives, and an empty string means no proxy.
+    public var proxy: String?
+    /// A PEM file of the authorities to trust, in place of the system's.
+    public var caFile: String?
+    /// A PEM file with the client's certificate.
+    public var clientCertificate: String?
+    /// A PEM file with the client's key, if the certificate's file does not hold it.
+    public var clientKey: String?
+    /// Called as bytes move. It must return quickly.
+    public var onProgress: (@Sendable (TransferProgress) -> Void)?
+
+    /// Refuse to connect to any address that is not on the public internet.
+    package var publicOnly = false
+    /// Use a connection that has carried nothing before, so that its failure is never ambiguous.
+    package var usesFreshConnection = false
+    /// Connect and finish the TLS handshake, send nothing, and answer 204.
+    package var connectsOnly = false
+    /// Lets the caller hold a transfer still, and let it go on.
+    package var brake: TransferBrake?
+
+    /// Makes the default options.
+    public init() {}
+}
+
+/// How far a transfer has come.
+public struct TransferProgress: Hashable, Sendable {
+    /// Bytes of the request's body sent so far.
+    public var sent = 0
+    /// The length of the request's body, if known.
+    public var totalToSend: Int?
+    /// Bytes of the response's body received so far.
+    public var received = 0
+    /// The length of the response's body, if known.
+    public var totalToReceive: Int?
+
+    /// Makes the progress of a transfer that has not begun.
+    public init() {}
+}

@@ -1,0 +1,84 @@
+/// Which redirects are followed, and what each hop may carry. One that is not followed is returned as the response.
+package enum RedirectPolicy: Sendable, Equatable {
+    /// As a browser does: anywhere, and a 301, 302 or 303 turns a POST into a GET.
+    case browsing
+    /// Only where the request itself goes on, method and body, to a server that it was meant for.
+    case delivering(otherOrigins: [Origin])
+
+    package static let maximumHops = 10
+
+    /// The request that follows `response`, or nil if the chain ends there.
+    package func hop(after response: RawResponse, to request: RawRequest) -> RawRequest? {
+        guard let url = response.redirectLocation(from: request.url) else { return nil }
+        let origin = request.url.origin
+        let keepsMethod = response.status >= 307 || request.method == .get || request.method == .head
+        var next = request
+        next.url = url
+
+        switch self {
+        case .delivering(let others):
+            let isAllowed = url.origin == origin || origin.isUpgraded(by: url.origin) || others.contains(url.origin)
+            guard keepsMethod, isAllowed else { return nil }
+        case .browsing where !keepsMethod && (response.status == 303 || request.method == .post):
+            next.method = .get
+            next.body = .empty
+            next.headers.removeAll { $0.name.hasPrefix("Content-") }
+        case .browsing:
+            break
+        }
+
+        if url.origin != origin, !origin.isUpgraded(by: url.origin) {
+            next.hasLeftOrigin = true
+            next.transfer.clientCertificate = nil
+            next.transfer.clientKey = nil
+            next.headers.removeAll { !Self.mayCrossOrigins($0.name) }
+        }
+        return next.body.isReplayable ? next : nil
+    }
+
+    /// A list of what may go, not of what may not: an API key can have any name.
+    private static func mayCrossOrigins(_ name: Header.Name) -> Bool {
+        name.hasPrefix("Content-") || name.hasPrefix("Accept") || name == .idempotencyKey
+    }
+}
+
+extension RedirectPolicy: Middleware {
+    package func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+        var current = request
+        for hops in 0...Self.maximumHops {
+            var response: RawResponse
+            do {
+                response = try await next.send(current)
+            } catch var error as RequestError where current.method != request.method {
+                // The server acted on the original request before it pointed to the result.
+                error.mayHaveBeenSent = true
+                throw error
+            }
+            guard let following = hop(after: response, to: current) else {
+                if hops > 0 { response.redirectedTo = current.url }
+                return response
+            }
+            current = following
+        }
+        throw RequestError(
+            .tooManyRedirects, "more than \(Self.maximumHops) redirects", request: request, mayHaveBeenSent: true)
+    }
+}
+
+extension RawResponse {
+    /// Where the response redirects to, if it is a redirect to a usable URL.
+    package func redirectLocation(from url: RawURL) -> RawURL? {
+        guard (301...303).contains(status) || status == 307 || status == 308,
+            let location = headers.values(of: .location).first
+        else { return nil }
+        return try? url.resolving(location)
+    }
+
+    /// Whether this looks like a captive portal's answer: a 511, or plain http redirected to another host or port.
+    package func suggestsPortal(at url: RawURL) -> Bool {
+        if status == 511 { return true }
+        let url = redirectedTo ?? url
+        guard !url.origin.isSecure, let other = redirectLocation(from: url)?.origin else { return false }
+        return other != url.origin && !url.origin.isUpgraded(by: other)
+    }
+}

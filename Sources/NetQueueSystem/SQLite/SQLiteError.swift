@@ -1,0 +1,30 @@
+internal import CSQLite
+
+/// A failure that SQLite reported. It never holds bound values, which may be secrets.
+package struct SQLiteError: Error, CustomStringConvertible {
+    package let code: Int32
+    package let path: String
+    package let message: String
+
+    package var isDiskFull: Bool { code & 0xFF == SQLITE_FULL }
+    package var isCorrupt: Bool { [SQLITE_CORRUPT, SQLITE_NOTADB].contains(code & 0xFF) }
+    package var description: String { "SQLite failed on \(path): \(message)" }
+}
+
+/// A store that a later release wrote, and that this one must leave alone.
+package struct NewerFormatError: Error, CustomStringConvertible {
+    package let path: String
+    package let found: Int
+    package let supported: Int
+
+    package init(path: String, found: Int, supported: Int) {
+        self.path = path
+        self.found = found
+        self.supported = supported
+    }
+
+    package var description: String {
+        "\(path) has format \(found), but this netqueue reads up to format \(supported). "
+            + "It was left unchanged; install a newer netqueue to open it"
+    }
+}
