@@ -10,7 +10,10 @@ public struct RawRequest: Sendable {
     public var body: RawBody
     /// Timeouts, TLS and the proxy.
     public var transfer = TransferOptions()
+    /// How the response cache is used, if there is one.
+    public var cachePolicy = CachePolicy.standard
 
+    package var cacheRules = CacheRules()
     /// The named credential or cookie jar that the request is made with.
     package var identity: Identity?
     /// The headers from before a cookie jar added its own, if one did. Identities are told apart by these.

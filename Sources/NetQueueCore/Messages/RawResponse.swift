@@ -22,6 +22,8 @@ public struct RawResponse: Sendable {
     public var body: RawBody
     /// Where the response came from.
     public var source = Source.network
+    /// How long ago the server produced or confirmed the response, if it came from the cache.
+    public var age: Duration?
 
     /// The URL that answered, if redirects were followed to reach it.
     package var redirectedTo: RawURL?

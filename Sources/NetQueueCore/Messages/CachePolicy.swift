@@ -1,0 +1,37 @@
+/// How one request uses the response cache.
+public struct CachePolicy: Hashable, Sendable {
+    package enum Kind: Sendable {
+        case standard, revalidate, reload, preferCache, offline, bypass
+    }
+
+    package let kind: Kind
+
+    /// As HTTP prescribes, with a stale copy when the server is out of reach.
+    public static let standard = Self(kind: .standard)
+    /// Ask the server whether even a fresh copy is still good.
+    public static let revalidate = Self(kind: .revalidate)
+    /// Fetch the whole response again, and store it. A stored copy is never used.
+    public static let reload = Self(kind: .reload)
+    /// Use a copy of any age, unless it forbids that, and ask the server only if there is none.
+    public static let preferCache = Self(kind: .preferCache)
+    /// Send nothing, as if the server were out of reach. Without a usable copy the request fails as offline.
+    public static let offline = Self(kind: .offline)
+    /// Neither read nor store. A successful write still invalidates what it changed.
+    public static let bypass = Self(kind: .bypass)
+}
+
+/// What the cache is told about a request by the settings of its upstream.
+package struct CacheRules: Hashable, Sendable {
+    package static let defaultIdentityHeaders: [Header.Name] = ["X-API-Key"]
+
+    /// Whether to act as a cache for many people (RFC 9111, section 1).
+    package var isShared = false
+    /// The headers besides `Authorization` and `Cookie` that tell one caller from another.
+    package var identityHeaders = defaultIdentityHeaders
+    /// Whether `identity` alone says who the caller is, so that the cache outlives a change in those headers.
+    package var trustsIdentityName = false
+    /// Store the response, and serve it when out of reach, whatever its `Cache-Control` says.
+    package var keepsForOffline = false
+
+    package init() {}
+}
