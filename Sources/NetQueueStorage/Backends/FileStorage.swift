@@ -1,0 +1,109 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// A storage that keeps each value in a file of its own. Several processes can share it.
+public struct FileStorage: Storage {
+    private let storage: BlockingStorage<ItemFolder>
+
+    /// Opens the folder at `path`, and makes it, private to this user, if it is missing.
+    public init(path: String) throws { storage = try BlockingStorage { try ItemFolder(path: path) } }
+
+    /// The value under a key, or nil if there is none.
+    public func read(_ key: String) async throws -> Data? { try await storage.read(key) }
+
+    /// Replaces a key's value. Nil removes it.
+    public func write(_ value: Data?, for key: String, durability: Durability) async throws {
+        try await storage.write(value, for: key, durability: durability)
+    }
+
+    /// Replaces a key's value with what `change` makes of it, with no other write in between.
+    public func update(
+        _ key: String, durability: Durability, _ change: @escaping @Sendable (Data?) -> Data?
+    ) async throws {
+        try await storage.update(key, durability: durability, change)
+    }
+
+    /// The keys that start with `prefix`, in no order.
+    public func entries(withPrefix prefix: String) async throws -> [StorageEntry] {
+        try await storage.entries(withPrefix: prefix)
+    }
+}
+
+/// A file holds a checked record of the key and the value, and is only ever replaced whole, so readers take no lock.
+private struct ItemFolder: BlockingBackend {
+    private static let version = 1
+
+    private let path: String
+    private let lock: FileLock
+
+    init(path: String) throws {
+        self.path = try Files.absolute(path)
+        try Files.createFolder(self.path)
+        lock = try FileLock(path: self.path + "/.lock")
+        try lock.withLock(removeDrafts)
+    }
+
+    func exclusively(_ body: () throws -> Void) throws { try lock.withLock(body) }
+
+    func read(_ key: String) throws -> Data? {
+        guard let contents = try Files.read(path + "/" + ItemFileName.name(for: key)) else { return nil }
+        do throws(RecordError) {
+            var reader = try RecordReader(checked: contents, version: Self.version)
+            guard try reader.string().utf8.elementsEqual(key.utf8) else { throw .damaged }
+            return try reader.data()
+        } catch {
+            throw StorageError(error, key: key)
+        }
+    }
+
+    func write(_ value: Data?, for key: String, durability: Durability) throws {
+        let file = path + "/" + ItemFileName.name(for: key)
+        guard let value else {
+            try Files.remove(file)
+            if durability == .durable { try Files.syncFolder(path) }
+            return
+        }
+        var writer = RecordWriter(version: Self.version)
+        writer.write(key)
+        writer.write(value)
+        try Files.replace(file, with: writer.checkedData, synced: durability == .durable)
+    }
+
+    func entries(withPrefix prefix: String) throws -> [StorageEntry] {
+        try ItemFileName.filter(Files.names(in: path), keyPrefix: prefix).compactMap { name in
+            do {
+                return try entry(inFileNamed: name).flatMap { $0.key.utf8.starts(with: prefix.utf8) ? $0 : nil }
+            } catch let error as SystemError where error.isMissingFile {
+                return nil
+            }
+        }
+    }
+
+    /// A damaged file is listed too, if its name tells its key, so that it can be reported or evicted.
+    private func entry(inFileNamed name: String) throws -> StorageEntry? {
+        let file = try File(path + "/" + name)
+        let size = try file.size()
+        for length in [min(size, 512), min(size, 16 << 10), size] {
+            if let entry = Self.entry(startingWith: try file.read(at: 0, count: length)),
+                (0...size).contains(entry.size), ItemFileName.name(for: entry.key) == name
+            {
+                return entry
+            }
+        }
+        return ItemFileName.key(of: name).map { StorageEntry(key: $0, size: size) }
+    }
+
+    private static func entry(startingWith start: Data) -> StorageEntry? {
+        guard var reader = try? RecordReader(start, version: version) else { return nil }
+        return try? StorageEntry(key: reader.string(), size: reader.int())
+    }
+
+    /// Writers hold the lock, so a draft that is seen under it was left by a crash.
+    private func removeDrafts() throws {
+        for name in try Files.names(in: path) where name.hasPrefix(".") && name.hasSuffix(Files.unfinishedSuffix) {
+            let middle = name.utf8.dropFirst().dropLast(Files.unfinishedSuffix.utf8.count)
+            if middle.count == 16, middle.allSatisfy({ $0.hexValue != nil }) { try Files.remove(path + "/" + name) }
+        }
+    }
+}
