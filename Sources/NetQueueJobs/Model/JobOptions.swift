@@ -1,0 +1,145 @@
+import FoundationEssentials
+import NetQueueCore
+
+/// What a caller can ask of the queue for one job. Each option also has a text form; see ``JobOption``.
+package struct JobOptions: Equatable, Sendable {
+    package var key: String?
+    package var lane: String?
+    package var isStrict = false
+    package var group: String?
+    package var replace: String?
+    package var after: JobID?
+    package var delay: Duration?
+    package var at: Date?
+    package var expire: Duration?
+    package var priority = 0
+    package var maxAttempts: Int?
+    package var atMostOnce = false
+    package var retryOn: [Int] = []
+    package var successOn: [Int] = []
+    package var credential: String?
+    package var publicOnly = false
+    /// A name by which the submitter finds its jobs again. It means nothing to the queue.
+    package var label: String?
+    /// Text that is kept with the job for its submitter. It means nothing to the queue.
+    package var userInfo: String?
+
+    package init() {}
+
+    /// Reads the options in a request's headers, and removes all `Netqueue-*` headers and the key from them.
+    package init(takingFrom headers: inout Headers) throws {
+        func isOption(_ header: Header) -> Bool {
+            header.name == .idempotencyKey || header.name.hasPrefix(JobOption.headerPrefix)
+        }
+        guard headers.contains(where: isOption) else { return }
+        var seen: [JobOption: String] = [:]
+        for header in headers where isOption(header) {
+            guard let option = JobOption(header: header.name) else {
+                let nearest = header.name.rawValue.nearest(in: JobOption.allCases.map(\.header.rawValue)) ?? ""
+                throw InputError("\(header.name.rawValue.quoted) is not a job option; did you mean \(nearest)?")
+            }
+            let earlier = seen.updateValue(header.value, forKey: option)
+            guard earlier == nil || earlier == header.value || option == .retryOn || option == .successOn else {
+                throw InputError("\(option.header) is given twice, with different values")
+            }
+            try set(option, to: header.value, named: option.header.rawValue)
+        }
+        headers.removeAll(where: isOption)
+    }
+
+    /// The options that are set, as the socket API takes them.
+    package var headers: [Header] { settings.map { Header($0.option.header, $0.text) } }
+
+    /// The options that are set, in their text form.
+    package var settings: [(option: JobOption, text: String)] {
+        JobOption.allCases.compactMap { option in text(of: option).map { (option, $0) } }
+    }
+
+    /// Sets an option from text. A list of statuses grows. An error calls the option `name`.
+    package mutating func set(_ option: JobOption, to text: String, named name: @autoclosure () -> String) throws {
+        do throws(InputError) {
+            switch option {
+            case .key: key = try Self.name(text)
+            case .lane: lane = try Self.name(text)
+            case .group: group = try Self.name(text)
+            case .replace: replace = try Self.name(text)
+            case .credential: credential = try Self.name(text)
+            case .label: label = try Self.name(text, limit: Limits.target + Limits.name * 2)
+            case .userInfo: userInfo = try Self.name(text, limit: Limits.headers)
+            case .strict: isStrict = try Self.flag(text)
+            case .atMostOnce: atMostOnce = try Self.flag(text)
+            case .publicOnly: publicOnly = try Self.flag(text)
+            case .delay: delay = try Duration(parsing: text)
+            case .expire: expire = try Duration(parsing: text)
+            case .at: at = try RFC3339.parse(text)
+            case .priority: priority = try Self.number(text, in: -1_000_000...1_000_000)
+            case .maxAttempts: maxAttempts = try Self.number(text, in: 1...1_000_000)
+            case .retryOn: retryOn += try Self.statuses(text)
+            case .successOn: successOn += try Self.statuses(text)
+            case .after:
+                guard let id = JobID(text) else { throw InputError("\(text.quoted) is not a job id") }
+                after = id
+            }
+        } catch {
+            throw InputError("\(name()): \(error)")
+        }
+    }
+
+    /// An option's text form, or nil if it is not set.
+    package func text(of option: JobOption) -> String? {
+        switch option {
+        case .key: key
+        case .lane: lane
+        case .group: group
+        case .replace: replace
+        case .credential: credential
+        case .label: label
+        case .userInfo: userInfo
+        case .strict: isStrict ? "true" : nil
+        case .atMostOnce: atMostOnce ? "true" : nil
+        case .publicOnly: publicOnly ? "true" : nil
+        case .delay: delay?.exactText
+        case .expire: expire?.exactText
+        case .at: at.map(RFC3339.format)
+        case .priority: priority == 0 ? nil : String(priority)
+        case .maxAttempts: maxAttempts.map(String.init)
+        case .retryOn: retryOn.isEmpty ? nil : retryOn.map(String.init).joined(separator: ",")
+        case .successOn: successOn.isEmpty ? nil : successOn.map(String.init).joined(separator: ",")
+        case .after: after?.description
+        }
+    }
+
+    /// Throws if an option that was set directly is out of range, or if the options contradict each other.
+    package func validate() throws {
+        var copy = JobOptions()
+        for (option, text) in settings { try copy.set(option, to: text, named: option.rawValue) }
+        if isStrict, lane == nil { throw InputError("strict needs a lane, since it says what a failure does to one") }
+        if let delay, let expire, expire <= delay { throw InputError("the job would expire before its delay is over") }
+    }
+
+    private static func name(_ text: String, limit: Int = Limits.name) throws(InputError) -> String {
+        guard text.utf8.count <= limit else { throw InputError("it is longer than the limit of \(limit) bytes") }
+        guard !text.utf8.contains(where: { $0 < 0x20 || $0 == 0x7F }) else {
+            throw InputError("it has a line break (CR or LF) or another control character")
+        }
+        // A header loses the spaces around its value, so a name means the same by every route only without them.
+        guard !text.utf8.trimmed.isEmpty else { throw InputError("it is empty") }
+        return text.trimmed
+    }
+
+    private static func flag(_ text: String) throws(InputError) -> Bool {
+        guard let flag = Bool(text.lowercased()) else { throw InputError("\(text.quoted) is not true or false") }
+        return flag
+    }
+
+    private static func number(_ text: String, in range: ClosedRange<Int>) throws(InputError) -> Int {
+        guard let number = Int(text.trimmed), range.contains(number) else {
+            throw InputError("\(text.quoted) is not a whole number from \(range.lowerBound) to \(range.upperBound)")
+        }
+        return number
+    }
+
+    private static func statuses(_ text: String) throws(InputError) -> [Int] {
+        try text.fields(separatedBy: ",").map { field throws(InputError) in try number(field, in: 200...599) }
+    }
+}

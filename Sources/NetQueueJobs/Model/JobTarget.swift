@@ -1,0 +1,50 @@
+import NetQueueCore
+
+/// Where a job goes: a URL, or a path under a configured upstream, which is looked up at each attempt.
+package struct JobTarget: Hashable, Sendable, CustomStringConvertible {
+    package enum Base: Hashable, Sendable, CustomStringConvertible {
+        case origin(Origin)
+        case upstream(String)
+
+        package var description: String {
+            switch self {
+            case .origin(let origin): origin.description
+            case .upstream(let name): name + ":"
+            }
+        }
+    }
+
+    package var base: Base
+    /// The path and query, starting with a slash.
+    package var path: String
+
+    package init(base: Base, path: String) {
+        self.base = base
+        self.path = path
+    }
+
+    package init(_ url: RawURL) { self.init(base: .origin(url.origin), path: url.target) }
+
+    /// Reads `http(s)://host/path` or `NAME:/path`.
+    package init(parsing text: String) throws {
+        if let (name, rest) = text.cut(at: ":"), Upstream.isValid(name: name), rest.hasPrefix("/"),
+            !rest.hasPrefix("//")
+        {
+            self.init(base: .upstream(name), path: rest.cut(at: "#")?.before ?? rest)
+            try RawURL.validate(target: path)
+            guard !RawURL.climbs(path.cut(at: "?")?.before ?? path) else {
+                throw InputError("a path under the upstream \(name) may not have a \"..\" segment")
+            }
+        } else if text.cut(at: ":")?.after.hasPrefix("//") == true {
+            self.init(try RawURL(text))
+        } else {
+            // What precedes an @ may be a password, and what follows a slash may be a token.
+            let start = text.prefix { $0 != "/" && $0 != "?" }.split(separator: "@").last ?? ""
+            throw InputError(
+                "the target \(String(start).quoted) must be an http:// or https:// URL, or UPSTREAM:/path")
+        }
+    }
+
+    /// The target as it was written, secrets included.
+    package var description: String { base.description + path }
+}

@@ -1,0 +1,118 @@
+import FoundationEssentials
+import NetQueueJobs
+
+/// A job as the socket API shows it. Query values and headers are masked unless `reveal=true` was asked for.
+package struct JobView: Codable, Sendable {
+    package struct Response: Codable, Sendable {
+        package var status: Int
+        /// Name and value pairs. Only a single job's view has them.
+        package var headers: [[String]]?
+        package var size: Int?
+        /// Whether the stored body stops at the limit.
+        package var truncated: Bool?
+
+        package init(status: Int) {
+            self.status = status
+        }
+    }
+
+    package struct Attempt: Codable, Sendable {
+        package var at: Date
+        @Nullable package var status: Int?
+        @Nullable package var error: String?
+
+        package init(at: Date) {
+            self.at = at
+        }
+    }
+
+    package var id: JobID
+    package var state: JobState
+    @Nullable package var reason: EndReason?
+    package var method: String
+    /// Where it goes now. If its upstream is no longer configured, this is `target`.
+    package var url: String
+    /// As it was submitted: a URL, or `NAME:/path`.
+    package var target: String
+    @Nullable package var lane: String?
+    @Nullable package var group: String?
+    @Nullable package var credential: String?
+    package var key: String
+    package var attempts = 0
+    package var createdAt: Date
+    @Nullable package var nextAttemptAt: Date?
+    @Nullable package var endedAt: Date?
+    /// In words, what a waiting job waits for or why a job ended as it did.
+    @Nullable package var note: String?
+    /// The other job options that are set, in their text form, by their names in an import file.
+    package var options: [String: String] = [:]
+    /// Name and value pairs. Only a single job's view has them.
+    package var headers: [[String]]?
+    package var bodySize = 0
+    @Nullable package var response: Response?
+    /// The first attempt and the latest ones, oldest first.
+    package var history: [Attempt] = []
+
+    package init(id: JobID, state: JobState, method: String, url: String, target: String, key: String, createdAt: Date)
+    {
+        self.id = id
+        self.state = state
+        self.method = method
+        self.url = url
+        self.target = target
+        self.key = key
+        self.createdAt = createdAt
+    }
+}
+
+package struct JobPage: Codable, Sendable {
+    package var jobs: [JobView]
+    /// The cursor of the next page.
+    @Nullable package var next: String?
+
+    package init(jobs: [JobView]) {
+        self.jobs = jobs
+    }
+}
+
+/// The reply to `/v1/send`.
+package struct Receipt: Codable, Sendable {
+    package var id: JobID
+    package var state: JobState
+
+    package init(id: JobID, state: JobState) {
+        self.id = id
+        self.state = state
+    }
+}
+
+/// The optional body of a retry.
+package struct RetryBody: Codable, Sendable {
+    /// A new target. One without a path moves each job to that origin or upstream and keeps its path.
+    package var url: String?
+    /// Name and value pairs, which replace the headers of those names. A name alone removes its header.
+    package var headers: [[String]]?
+    package var credential: String?
+
+    package init() {}
+}
+
+/// The reply to anything that changes several things.
+package struct ChangeCount: Codable, Sendable {
+    package var changed: Int
+
+    package init(changed: Int) {
+        self.changed = changed
+    }
+}
+
+package struct ImportCount: Codable, Sendable {
+    package var imported: Int
+    /// Jobs whose keys were already known.
+    package var skipped: Int
+
+    package init(imported: Int, skipped: Int) {
+        self.imported = imported
+        self.skipped = skipped
+    }
+}

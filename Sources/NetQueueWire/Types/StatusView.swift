@@ -1,0 +1,166 @@
+import FoundationEssentials
+import NetQueueJobs
+
+/// The reply to `/v1/status`.
+package struct StatusView: Codable, Sendable {
+    package struct Counts: Codable, Sendable {
+        package var waiting = 0
+        package var running = 0
+        package var held = 0
+        package var delivered = 0
+        package var failed = 0
+        package var cancelled = 0
+
+        package init() {}
+    }
+
+    package struct Destination: Codable, Sendable {
+        package var origin: String
+        @Nullable package var group: String?
+        package var state: DestinationState
+        /// When it entered that state, if that is known.
+        @Nullable package var since: Date?
+        package var waiting = 0
+        package var running = 0
+        package var held = 0
+        /// The size of its unfinished jobs.
+        package var bytes = 0
+        /// When the oldest of them was accepted.
+        @Nullable package var oldestAt: Date?
+        @Nullable package var nextTryAt: Date?
+        /// Deliveries a second, lately.
+        package var rate = 0.0
+        /// How long the backlog would take at that rate.
+        @Nullable package var drainSeconds: Double?
+        /// What was last seen, if it is not online.
+        @Nullable package var error: String?
+
+        package init(origin: String, state: DestinationState) {
+            self.origin = origin
+            self.state = state
+        }
+    }
+
+    package struct Problem: Codable, Sendable {
+        /// A destination's state, or login_needed, unknown_upstream, retrying, blocked_lane, failed, low_disk,
+        /// full, or storage. Later releases may add more.
+        package var kind: String
+        /// What is wrong, in a sentence.
+        package var cause: String
+        /// What to do, in a sentence that ends with `command` if there is one.
+        package var cure: String
+        /// A shell command to paste.
+        @Nullable package var command: String?
+        @Nullable package var since: Date?
+        package var destination: String?
+        package var lane: String?
+        package var credential: String?
+        /// How many jobs it affects.
+        package var jobs: Int?
+
+        package init(kind: String, cause: String, cure: String) {
+            self.kind = kind
+            self.cause = cause
+            self.cure = cure
+        }
+    }
+
+    package struct Storage: Codable, Sendable {
+        package var backend: String
+        /// Whether everything is lost when the daemon stops.
+        package var transient = false
+        /// The size of unfinished and failed jobs, which `maxSize` limits.
+        package var size = 0
+        package var maxSize = 0
+        @Nullable package var diskFree: Int?
+        @Nullable package var diskSize: Int?
+
+        package init(backend: String) {
+            self.backend = backend
+        }
+    }
+
+    package struct Cache: Codable, Sendable {
+        package var entries = 0
+        package var size = 0
+        package var maxSize = 0
+
+        package init() {}
+    }
+
+    /// Counts since the daemon started, from which a watcher derives throughput.
+    package struct Totals: Codable, Sendable {
+        package var accepted = 0
+        package var attempts = 0
+        package var delivered = 0
+        package var failed = 0
+
+        package init() {}
+    }
+
+    package var version: String
+    package var now: Date
+    package var startedAt: Date
+    package var jobs = Counts()
+    package var totals = Totals()
+    /// Whether all destinations are paused.
+    package var paused = false
+    /// Those with unfinished jobs or a pause, worst first, up to `destinationLimit`.
+    package var destinations: [Destination] = []
+    package var destinationCount = 0
+    package var destinationLimit = 50
+    package var problems: [Problem] = []
+    package var storage: Storage
+    package var cache = Cache()
+
+    package init(version: String, now: Date, startedAt: Date, storage: Storage) {
+        self.version = version
+        self.now = now
+        self.startedAt = startedAt
+        self.storage = storage
+    }
+}
+
+/// The data of one server-sent event from `/v1/events`. It names an origin, never a path or a query.
+package struct EventView: Codable, Sendable {
+    /// "job" or "destination", which is also the event's name; or "gap" if a slow reader missed some.
+    package var type: String
+    package var at: Date
+    package var id: JobID?
+    /// A job's state or a destination's.
+    package var state: String?
+    package var reason: EndReason?
+    package var origin: String?
+    package var group: String?
+    package var lane: String?
+    package var attempts: Int?
+    package var status: Int?
+    package var error: String?
+
+    package init(type: String, at: Date) {
+        self.type = type
+        self.at = at
+    }
+}
+
+/// The reply to `/v1/doctor`.
+package struct DoctorReport: Codable, Sendable {
+    package struct Check: Codable, Sendable {
+        package var name: String
+        package var ok: Bool
+        package var detail: String
+        @Nullable package var cure: String?
+
+        package init(name: String, ok: Bool, detail: String) {
+            self.name = name
+            self.ok = ok
+            self.detail = detail
+        }
+    }
+
+    package var checks: [Check]
+
+    package init(checks: [Check]) {
+        self.checks = checks
+    }
+}
