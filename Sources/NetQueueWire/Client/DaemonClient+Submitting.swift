@@ -1,0 +1,113 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueSystem
+
+/// A request to queue.
+package struct Submission: Sendable {
+    package var method: HTTPMethod
+    package var target: JobTarget
+    package var headers: Headers
+    package var body: RawBody
+    package var options: JobOptions
+
+    package init(
+        _ method: HTTPMethod, _ target: JobTarget, headers: Headers = Headers(), body: RawBody = .empty,
+        options: JobOptions = JobOptions()
+    ) {
+        self.method = method
+        self.target = target
+        self.headers = headers
+        self.body = body
+        self.options = options
+    }
+
+    /// A key that no other job has.
+    package static func randomKey() -> String { Entropy.bytes(16).hex }
+}
+
+/// The daemon went away with a submission and did not come back, so the job may or may not exist.
+package struct SubmissionUnconfirmed: Error, CustomStringConvertible {
+    /// Submitting again with this key cannot make a second job.
+    package let key: String
+    package let socket: String
+
+    package var description: String {
+        "the daemon at \(socket.printable) stopped answering, so the job may or may not be queued"
+    }
+}
+
+extension DaemonClient {
+    /// How long a daemon that has gone in mid-call is given to come back.
+    package static let restartPatience = Duration.seconds(10)
+
+    /// Queues a request. If the reply is lost it submits again with the same key, which cannot make a second job.
+    package func submit(_ job: Submission, onProgress: ProgressHandler? = nil) async throws -> Reply<Receipt> {
+        var options = job.options
+        let key = options.key ?? Submission.randomKey()
+        options.key = key
+        try options.validate()
+        var request = request(job.method, "/v1/send/\(job.target)")
+        request.headers = Headers(job.headers + options.headers)
+        request.body = job.body
+        request.transfer.onProgress = onProgress
+        guard job.body.length ?? 0 <= Limits.requestBody else {
+            throw InputError("the body is over the limit of \(Limits.requestBody.asByteSize)")
+        }
+
+        var deadline: Duration?
+        while true {
+            do {
+                return try await receipt(for: request)
+            } catch  where Self.isAbsence(error) {
+                guard deadline != nil || (error as? DaemonUnreachable)?.mayHaveBeenSent == true else { throw error }
+                let end = deadline ?? time.uptime + Self.restartPatience
+                guard time.uptime < end, job.body.isReplayable else {
+                    throw SubmissionUnconfirmed(key: key, socket: socket)
+                }
+                if deadline != nil { try await time.sleep(for: .milliseconds(100)) }
+                deadline = end
+            }
+        }
+    }
+
+    /// Returns the job once it has ended, or as it is when `timeout` is over. It outlasts a restart of the daemon.
+    package func waitForEnd(
+        of id: JobID, timeout: Duration? = nil, reveal: Bool = false, interval: Duration = .seconds(30),
+        onUpdate: (@Sendable (JobView) -> Void)? = nil
+    ) async throws -> Reply<JobView> {
+        let deadline = time.uptime + (timeout ?? .longest)
+        var latest = try await job(id, reveal: reveal)
+        var missingSince: Duration?
+        while !latest.value.state.hasEnded, time.uptime < deadline {
+            onUpdate?(latest.value)
+            do {
+                latest = try await job(id, wait: min(interval, deadline - time.uptime), reveal: reveal)
+                missingSince = nil
+            } catch  where Self.isAbsence(error) {
+                let since = missingSince ?? time.uptime
+                guard time.uptime < since + Self.restartPatience * 6 else { throw error }
+                missingSince = since
+                try await time.sleep(for: .milliseconds(200))
+            }
+        }
+        return latest
+    }
+
+    /// Whether an error is what a restart of the daemon looks like from outside.
+    private static func isAbsence(_ error: any Error) -> Bool {
+        if let error = error as? DaemonUnreachable { return error.cause != .notUnderstood }
+        return (error as? DaemonRefusal)?.status == 503
+    }
+
+    private func receipt(for request: RawRequest) async throws -> Reply<Receipt> {
+        guard request.method == .head else { return try await call(request) }
+        // The reply to a HEAD has no body, so only its Location names the job.
+        let response = try await send(request)
+        guard let id = response.headers[.location]?.fields(separatedBy: "/").last.flatMap(JobID.init) else {
+            throw DaemonUnreachable(socket: socket, cause: .notUnderstood)
+        }
+        let state = response.status == 202 ? .waiting : try await job(id).value.state
+        return try decode(WireCoding.encode(Receipt(id: id, state: state)))
+    }
+}
