@@ -1,1 +1,55 @@
 #include <curl/curl.h>
+
+#if LIBCURL_VERSION_NUM < 0x075700
+#error "netqueue needs libcurl 7.87 or later"
+#endif
+
+// Swift cannot call variadic C functions, so each type of argument gets a function of its own.
+#define NQ_SETTER(name, type) \
+    static inline CURLcode name(CURL *easy, CURLoption option, type value) { \
+        return curl_easy_setopt(easy, option, value); \
+    }
+NQ_SETTER(nq_set_long, long)
+NQ_SETTER(nq_set_size, curl_off_t)
+NQ_SETTER(nq_set_string, const char *)
+NQ_SETTER(nq_set_pointer, const void *)
+NQ_SETTER(nq_set_data_callback, curl_write_callback)
+NQ_SETTER(nq_set_progress_callback, curl_xferinfo_callback)
+NQ_SETTER(nq_set_prereq_callback, curl_prereq_callback)
+NQ_SETTER(nq_set_resolver_callback, curl_resolver_start_callback)
+NQ_SETTER(nq_set_open_callback, curl_opensocket_callback)
+NQ_SETTER(nq_set_close_callback, curl_closesocket_callback)
+#undef NQ_SETTER
+
+static inline long nq_get_long(CURL *easy, CURLINFO info) {
+    long value = 0;
+    curl_easy_getinfo(easy, info, &value);
+    return value;
+}
+
+static inline curl_off_t nq_get_size(CURL *easy, CURLINFO info) {
+    curl_off_t value = -1;
+    curl_easy_getinfo(easy, info, &value);
+    return value;
+}
+
+static inline const char *nq_get_string(CURL *easy, CURLINFO info) {
+    char *value = NULL;
+    curl_easy_getinfo(easy, info, &value);
+    return value;
+}
+
+static inline void nq_multi_set_long(CURLM *multi, CURLMoption option, long value) {
+    curl_multi_setopt(multi, option, value);
+}
+
+static inline void nq_multi_set_callbacks(
+    CURLM *multi, void *context, curl_socket_callback on_socket, curl_multi_timer_callback on_timer) {
+    curl_multi_setopt(multi, CURLMOPT_SOCKETDATA, context);
+    curl_multi_setopt(multi, CURLMOPT_SOCKETFUNCTION, on_socket);
+    curl_multi_setopt(multi, CURLMOPT_TIMERDATA, context);
+    curl_multi_setopt(multi, CURLMOPT_TIMERFUNCTION, on_timer);
+}
+
+// Swift does not import a macro that is made of other macros.
+static inline CURLcode nq_global_init(void) { return curl_global_init(CURL_GLOBAL_DEFAULT); }

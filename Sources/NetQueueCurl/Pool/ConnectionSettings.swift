@@ -1,0 +1,77 @@
+internal import CCurl
+import Glibc
+import NetQueueCore
+
+/// The options that a handle is given once. It then serves only requests that want the same.
+struct ConnectionSettings: Equatable {
+    private static let environmentNamesProxy = ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]
+        .contains { (name: String) in getenv(name) != nil }
+
+    /// Nil leaves the choice to the environment, and an empty string means none.
+    let proxy: String?
+    let connectTimeout: Duration
+    private let caFile: String?
+    private let clientCertificate: String?
+    private let clientKey: String?
+    private let isSingleUse: Bool
+    let reportsProgress: Bool
+
+    init(_ options: TransferOptions) {
+        // A proxy would choose the address itself, where it cannot be checked.
+        proxy = options.publicOnly ? "" : options.proxy ?? (Self.environmentNamesProxy ? nil : "")
+        connectTimeout = options.connectTimeout
+        caFile = options.caFile
+        clientCertificate = options.clientCertificate
+        clientKey = options.clientKey
+        isSingleUse = options.usesFreshConnection || options.connectsOnly
+        reportsProgress = options.onProgress != nil
+    }
+
+    var isDirect: Bool { proxy?.isEmpty == true }
+
+    /// Sets what decides which name is looked up.
+    func applyRoute(to easy: UnsafeMutableRawPointer) {
+        nq_set_long(easy, CURLOPT_NOSIGNAL, 1)
+        nq_set_string(easy, CURLOPT_PROTOCOLS_STR, "http,https")
+        // Without this, ending a transfer waits for its DNS lookup, and so does every other transfer.
+        nq_set_long(easy, CURLOPT_QUICK_EXIT, 1)
+        // The default minute would outlive a captive portal's false answers, or a server's move.
+        nq_set_long(easy, CURLOPT_DNS_CACHE_TIMEOUT, 10)
+        if let proxy {
+            nq_set_string(easy, CURLOPT_PROXY, proxy)
+            nq_set_string(easy, CURLOPT_NOPROXY, "")
+        }
+    }
+
+    func apply(to easy: UnsafeMutableRawPointer) {
+        applyRoute(to: easy)
+        nq_set_long(easy, CURLOPT_HTTP_VERSION, Int(CURL_HTTP_VERSION_2TLS))
+        nq_set_long(easy, CURLOPT_PATH_AS_IS, 1)
+        nq_set_long(easy, CURLOPT_HTTP_CONTENT_DECODING, 0)
+        nq_set_long(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1)
+        nq_set_long(easy, CURLOPT_TCP_KEEPALIVE, 1)
+        nq_set_long(easy, CURLOPT_BUFFERSIZE, 64 << 10)
+        nq_set_long(easy, CURLOPT_NOPROGRESS, reportsProgress ? 0 : 1)
+        nq_set_long(easy, CURLOPT_FRESH_CONNECT, isSingleUse ? 1 : 0)
+        nq_set_long(easy, CURLOPT_FORBID_REUSE, isSingleUse ? 1 : 0)
+        // A transfer keeps its own deadline. libcurl needs this to share the time among a host's addresses.
+        nq_set_long(easy, CURLOPT_CONNECTTIMEOUT_MS, min(max(connectTimeout.milliseconds, 1), Int(Int32.max)))
+        applyTLS(to: easy)
+    }
+
+    private func applyTLS(to easy: UnsafeMutableRawPointer) {
+        if let caFile {
+            nq_set_string(easy, CURLOPT_CAINFO, caFile)
+            nq_set_string(easy, CURLOPT_CAPATH, nil)
+            nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 0)
+        } else if let bundle = nq_get_string(easy, CURLINFO_CAINFO), access(bundle, R_OK) == 0 {
+            // Parsing the system's bundle stalls the loop, and libcurl keeps the result only if no folder is set too.
+            nq_set_string(easy, CURLOPT_CAPATH, nil)
+            nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 300)
+        }
+        if let clientCertificate { nq_set_string(easy, CURLOPT_SSLCERT, clientCertificate) }
+        if let clientKey { nq_set_string(easy, CURLOPT_SSLKEY, clientKey) }
+        // Otherwise OpenSSL would ask the terminal for an encrypted key's password.
+        nq_set_string(easy, CURLOPT_KEYPASSWD, "")
+    }
+}

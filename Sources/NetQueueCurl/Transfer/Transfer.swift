@@ -1,0 +1,213 @@
+internal import CCurl
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// One request and its response, from the first DNS lookup to the last byte read.
+///
+/// Unchecked because libcurl's callbacks confine it to the loop's thread. Only ``wait(_:)`` and ``cancel()`` may be
+/// called from elsewhere.
+final class Transfer: @unchecked Sendable {
+    enum Phase {
+        case notStarted
+        /// The brake was on from the start.
+        case held
+        case lookingUp
+        case running(EasyHandle)
+        case ended((any Error)?)
+    }
+
+    let request: RawRequest
+    let settings: ConnectionSettings
+    let framing: Framing
+    let loop: EventLoop
+
+    private(set) var phase = Phase.notStarted
+    private(set) var pool: ConnectionPool?
+    private var caller: UnsafeContinuation<RawResponse, any Error>?
+    var attempt = Attempt()
+    var head = ResponseHead()
+    var upload: Upload?
+    var download = Download()
+    var progress = TransferProgress()
+    var deadline = Tick.never
+    /// Whether a callback has told libcurl to wait for the caller.
+    var isPaused = false
+    var hasNews = false
+
+    init(_ request: RawRequest) throws(RequestError) {
+        do {
+            try request.validate()
+        } catch {
+            throw RequestError(.invalidRequest, error.description, request: request)
+        }
+        if request.transfer.publicOnly, request.transfer.proxy?.isEmpty == false {
+            let message = "a request for public addresses only cannot use a proxy, which would choose the address"
+            throw RequestError(.forbiddenAddress, message, request: request)
+        }
+        do {
+            loop = try EventLoop.shared()
+        } catch {
+            throw RequestError(.local, "\(error)", request: request)
+        }
+        self.request = request
+        settings = ConnectionSettings(request.transfer)
+        framing = Framing(of: request)
+    }
+
+    /// Runs `begin` on the loop and waits for what it promises. Cancelling the task ends the transfer.
+    func wait<Value: Sendable>(
+        _ begin: @escaping @Sendable (UnsafeContinuation<Value, any Error>) -> Void
+    ) async throws -> Value {
+        try await withTaskCancellationHandler {
+            try await withUnsafeThrowingContinuation { continuation in
+                if loop.isCurrent { begin(continuation) } else { loop.execute { begin(continuation) } }
+            }
+        } onCancel: {
+            cancel()
+        }
+    }
+
+    func cancel() { loop.execute { self.abort(with: CancellationError()) } }
+
+    func start(resuming caller: UnsafeContinuation<RawResponse, any Error>) {
+        self.caller = caller
+        guard case .notStarted = phase else { return deliver() }
+        phase = .held
+        request.transfer.brake?.listen { [weak self, loop] in loop.execute { [self] in self?.proceed() } }
+        proceed()
+    }
+
+    func read(resuming reader: UnsafeContinuation<Data?, any Error>) {
+        guard download.reader == nil else {
+            return reader.resume(throwing: error(.local, "the response's body is already being read"))
+        }
+        download.reader = reader
+        deliver()
+        if isPaused { proceed() }
+    }
+
+    /// Goes on after a wait for the caller. The callbacks pause again if there is still reason to.
+    func proceed() {
+        if isBraked { return }
+        switch phase {
+        case .held:
+            connect()
+        case .running(let handle):
+            if attempt.sends > 0 { noteProgress() }
+            guard isPaused else { return }
+            isPaused = false
+            let code = curl_easy_pause(handle.pointer, CURLPAUSE_CONT)
+            if code != CURLE_OK { return abort(with: error(CurlFailure(code, on: handle))) }
+            pool?.settle()
+        case .notStarted, .lookingUp, .ended:
+            break
+        }
+    }
+
+    func abort(with error: any Error) {
+        let pool = pool
+        end(with: error)
+        pool?.settle()
+    }
+
+    var isBraked: Bool { request.transfer.brake?.isOn == true }
+
+    func allow(_ time: Duration) {
+        let (seconds, attoseconds) = min(max(time, .zero), .longest).components
+        deadline = .now + Int(seconds) * 1000 + Int(attoseconds / 1_000_000_000_000_000)
+        pool?.checkDeadlines(by: deadline)
+    }
+
+    func noteProgress() { allow(request.transfer.timeout) }
+
+    func error(_ kind: RequestError.Kind, _ message: String) -> RequestError {
+        RequestError(kind, message, request: request, mayHaveBeenSent: attempt.sends > 0)
+    }
+
+    func error(_ failure: CurlFailure) -> RequestError {
+        let (kind, message) = failure.explained(wasSent: attempt.sends > 0)
+        return error(kind, message)
+    }
+
+    /// Gives whoever is waiting what has arrived.
+    func deliver() {
+        hasNews = false
+        if let caller, let result = response() {
+            self.caller = nil
+            caller.resume(with: result)
+        } else if let reader = download.reader, let result = nextChunk() {
+            download.reader = nil
+            reader.resume(with: result)
+        }
+    }
+
+    /// Hands the request to libcurl.
+    func run() {
+        guard let handle = pool?.attach(self) else { return end(with: error(.local, "libcurl is out of memory")) }
+        phase = .running(handle)
+    }
+
+    func awaitLookup(releasing handle: EasyHandle) {
+        pool?.detach(handle, isReusable: false)
+        phase = .lookingUp
+        pool?.lookups.add(self)
+    }
+
+    func end(with error: (any Error)?) {
+        switch phase {
+        case .ended: return
+        case .notStarted, .held: break
+        case .lookingUp: pool?.lookups.remove(self)
+        case .running(let handle):
+            // The link may be dead, and libcurl would keep an HTTP/2 connection whose stream was cut off.
+            if error != nil { nq_set_long(handle.pointer, CURLOPT_FORBID_REUSE, 1) }
+            pool?.detach(handle, isReusable: error == nil && attempt.sends == 1)
+        }
+        phase = .ended(error)
+        pool?.dismiss(self)
+        pool = nil
+        upload?.task?.cancel()
+        upload = nil
+        request.transfer.brake?.listen(nil)
+        deliver()
+    }
+
+    private func connect() {
+        do {
+            let pool = try ConnectionPool.current(on: loop)
+            self.pool = pool
+            pool.admit(self)
+            allow(settings.connectTimeout)
+            run()
+            pool.settle()
+        } catch {
+            end(with: self.error(.local, "\(error)"))
+        }
+    }
+
+    private func response() -> Result<RawResponse, any Error>? {
+        let body: RawBody
+        switch phase {
+        case .ended(nil) where request.transfer.connectsOnly: return .success(RawResponse(status: 204))
+        case .ended(nil): body = RawBody(download.take())
+        case .ended(let error?) where !head.isComplete: return .failure(error)
+        case _ where head.isComplete: body = RawBody(stream: ResponseStream(self), length: download.length)
+        default: return nil
+        }
+        var response = RawResponse(status: head.status, headers: Headers(head.lines), body: body)
+        response.interim = head.interim
+        return .success(response)
+    }
+
+    private func nextChunk() -> Result<Data?, any Error>? {
+        if !download.unread.isEmpty { return .success(download.take()) }
+        guard case .ended(let error) = phase else { return nil }
+        return error.map { .failure($0) } ?? .success(nil)
+    }
+}
+
+extension Transfer: Hashable {
+    static func == (left: Transfer, right: Transfer) -> Bool { left === right }
+    func hash(into hasher: inout Hasher) { hasher.combine(ObjectIdentifier(self)) }
+}
