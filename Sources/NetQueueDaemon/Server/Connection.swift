@@ -1,0 +1,164 @@
+internal import CMicroHTTPD
+import FoundationEssentials
+import Glibc
+import NetQueueCore
+import NetQueueSystem
+
+/// One client's connection, and the stage that its current request has reached. Confined to the loop.
+///
+/// libmicrohttpd calls ``advance(method:version:piece:)`` once with the head, once for each piece of the body, and
+/// once at the end; and again after each suspension. A reply can be queued only in the first call or the last.
+final class Connection {
+    private enum Stage {
+        case idle
+        /// The target is nil if it is not text.
+        case readingHead(target: String?)
+        case collectingBody(ServerRequest)
+        case handling(Exchange)
+        /// The library has the whole reply.
+        case replying
+    }
+
+    let socket: Int32
+    let engine: Engine
+    private(set) var isHTTP10 = false
+    /// Set when the client may still be sending as the connection ends.
+    var closesSlowly = false
+
+    private let caller: Caller
+    private var handle: OpaquePointer?
+    private var stage = Stage.idle
+    private var collected = Data()
+    private var isSuspended = false
+    private var isAborted = false
+    private var endsAfterReply = false
+
+    init(socket: Int32, isTCP: Bool, engine: Engine) {
+        self.socket = socket
+        self.engine = engine
+        caller = Caller(socket: socket, leavesByHalfClosing: isTCP)
+    }
+
+    var isIdle: Bool { if case .idle = stage { true } else { false } }
+
+    // MARK: What the library reports
+
+    func didOpen(as handle: OpaquePointer) {
+        self.handle = handle
+        // The library is deaf to a suspended connection. One watch for the connection's life costs requests nothing.
+        do {
+            try engine.loop.watch(socket, for: caller.leavesByHalfClosing ? .peerClosed : []) { _ in self.didHangUp() }
+        } catch {
+            abort()
+        }
+    }
+
+    func begin(target: UnsafePointer<CChar>) { stage = .readingHead(target: RequestHead.takeTarget(target)) }
+
+    /// Returns false to have the connection closed.
+    func advance(method: UnsafePointer<CChar>, version: UnsafePointer<CChar>, piece: UnsafeRawBufferPointer) -> Bool {
+        if isAborted { return false }
+        switch stage {
+        case .readingHead(let target):
+            isHTTP10 = strcmp(version, "HTTP/1.0") == 0
+            return admit(HTTPMethod(rawValue: String(cString: method)), target)
+        case .collectingBody where !piece.isEmpty:
+            if collected.isEmpty { collected = Data(piece) } else { collected.append(contentsOf: piece) }
+            return true
+        case .collectingBody(var request):
+            if !collected.isEmpty { request.body = RawBody(exchange(&collected, with: Data())) }
+            if let response = engine.fastPath?(request) { return queue(response) }
+            return handOver(request, streaming: nil)
+        case .handling(let exchange):
+            return exchange.advance(with: piece)
+        case .idle, .replying:
+            return false
+        }
+    }
+
+    /// The request is over, whether or not it was answered.
+    func end(timedOut: Bool) {
+        var isUnanswered = true
+        switch stage {
+        case .handling(let exchange):
+            isUnanswered = !exchange.hasReplied
+            exchange.end()
+        case .idle, .replying: isUnanswered = false
+        case .readingHead, .collectingBody: collected = Data()
+        }
+        if timedOut, isUnanswered { DirectReply.send(last: engine.limits.tooSlow.response, to: socket) }
+        stage = .idle
+        if endsAfterReply || engine.isWindingDown, !closesSlowly { abort() }
+    }
+
+    func willClose() {
+        end(timedOut: false)
+        handle = nil
+        caller.forget()
+        engine.loop.unwatch(socket)
+        if closesSlowly { LingeringClose.begin(fcntl(socket, F_DUPFD_CLOEXEC, 0), on: engine.loop) }
+    }
+
+    // MARK: What a request asks of it
+
+    /// Hands the library a reply. If it has more to come, the exchange stays to supply it.
+    func queue(_ response: PreparedResponse, hasMore: Bool = false) -> Bool {
+        if !hasMore { stage = .replying }
+        return response.queue(on: handle)
+    }
+
+    /// Has the library leave the connection alone. Only call this from one of its callbacks.
+    func suspend() {
+        guard !isSuspended, let handle else { return }
+        isSuspended = true
+        MHD_suspend_connection(handle)
+    }
+
+    func resume() {
+        guard isSuspended, let handle else { return }
+        isSuspended = false
+        MHD_resume_connection(handle)
+        engine.runSoon()
+    }
+
+    /// Ends the connection now. What was already sent still arrives.
+    func abort() {
+        guard !isAborted, handle != nil else { return }
+        isAborted = true
+        if case .handling(let exchange) = stage { exchange.end() }
+        // The library sees this as a hang-up, and closes the socket in its next run.
+        shutdown(socket, Int32(SHUT_RDWR))
+        resume()
+    }
+
+    private func admit(_ method: HTTPMethod, _ target: String?) -> Bool {
+        do throws(Problem) {
+            guard let target else { throw ServerLimits.targetNotText }
+            let request = ServerRequest(
+                method: method, target: target, headers: RequestHead.headers(of: handle), caller: caller)
+            let framing = try engine.limits.framing(of: request)
+            guard case .length(...ServerLimits.bodyInMemory) = framing else {
+                return handOver(request, streaming: framing)
+            }
+            stage = .collectingBody(request)
+            return true
+        } catch {
+            // A reply this early makes the library close the connection without reading the body.
+            closesSlowly = true
+            return PreparedResponse(error.response).map { queue($0) } ?? false
+        }
+    }
+
+    private func handOver(_ request: ServerRequest, streaming framing: ServerLimits.Framing?) -> Bool {
+        stage = .handling(Exchange(request, streaming: framing, on: self))
+        suspend()
+        return true
+    }
+
+    private func didHangUp() {
+        engine.loop.unwatch(socket)
+        // A client that has only stopped sending may be owed a reply that needs no waiting.
+        engine.run()
+        if case .replying = stage { endsAfterReply = true } else { abort() }
+    }
+}

@@ -1,0 +1,139 @@
+internal import CSystemd
+import Glibc
+import NetQueueCore
+import NetQueueSystem
+
+/// An HTTP/1.1 server on one listening socket, which runs on the shared event loop.
+///
+///     let server = try await HTTPServer.start(on: Listener(.unix(path: path))) { request in
+///         RawResponse(status: 200, body: request.body)
+///     }
+///     await server.close(within: .seconds(10))
+///
+/// It lives until it is closed. Unchecked because its state, like libmicrohttpd's, is confined to the loop.
+final class HTTPServer: @unchecked Sendable {
+    /// Answers a request, in a task on the loop that is cancelled if the caller leaves. An error becomes a ``Problem``.
+    ///
+    /// The reply's framing comes from its body. `Content-Length` counts only on a reply to HEAD and on a 304.
+    typealias Handler = @Sendable (ServerRequest) async throws -> RawResponse
+    /// Answers on the loop's thread, with no task, or returns nil to leave the request to the handler.
+    ///
+    /// It is asked about each request whose body is in memory, and must not block.
+    typealias FastPath = @Sendable (ServerRequest) -> PreparedResponse?
+
+    private static let acceptPause = Duration.milliseconds(100)
+
+    private let listener: Listener
+    private let engine: Engine
+    private var acceptTimer: LoopTimer?
+    private var graceTimer: LoopTimer?
+    private var isStarved = false
+    private var isClosed = false
+    private var closeWaiters: [CheckedContinuation<Void, Never>] = []
+
+    var address: ListenAddress { listener.address }
+
+    static func start(
+        on listener: Listener, limits: ServerLimits = ServerLimits(), fastPath: FastPath? = nil,
+        handler: @escaping Handler
+    ) async throws -> HTTPServer {
+        let loop = try EventLoop.shared()
+        return try await loop.result {
+            try HTTPServer(listener, Engine(on: loop, limits: limits, fastPath: fastPath, handler: handler))
+        }
+    }
+
+    private init(_ listener: Listener, _ engine: Engine) throws {
+        self.listener = listener
+        self.engine = engine
+        do {
+            // Both are made now, since they are needed when there may be no descriptor to spare.
+            acceptTimer = try LoopTimer(on: engine.loop) { self.resumeAccepting() }
+            graceTimer = try LoopTimer(on: engine.loop) { self.finishClosing() }
+            try watchListener()
+        } catch {
+            acceptTimer = nil
+            finishClosing()
+            throw error
+        }
+    }
+
+    /// Gives up the address and ends idle connections. Requests under way are still answered.
+    func stopAccepting() async {
+        await withCheckedContinuation { continuation in
+            engine.loop.execute {
+                self.closeListener()
+                continuation.resume()
+            }
+        }
+    }
+
+    /// Stops accepting, waits up to `grace` for replies under way, and cuts off any that remain.
+    func close(within grace: Duration = .zero) async {
+        await withCheckedContinuation { continuation in
+            engine.loop.execute { [self] in
+                if isClosed { return continuation.resume() }
+                closeWaiters.append(continuation)
+                closeListener()
+                graceTimer?.set(after: engine.connectionCount == 0 ? .zero : grace)
+                engine.onLastConnectionClosed = { self.graceTimer?.set(after: .zero) }
+            }
+        }
+    }
+
+    private func watchListener() throws {
+        try engine.loop.watch(listener.descriptor, for: .readable) { _ in self.acceptWaitingClients() }
+    }
+
+    private func acceptWaitingClients() {
+        // The bound keeps a flood of new clients from starving those that are already connected.
+        for _ in 0..<32 {
+            let socket = nq_accept(listener.descriptor)
+            if socket >= 0 {
+                isStarved = false
+                engine.add(socket, acceptedOn: address)
+            } else if errno == EAGAIN {
+                return
+            } else if errno != ECONNABORTED, errno != EINTR {
+                return pauseAccepting(after: SystemError("accept a connection on \(address)"))
+            }
+        }
+    }
+
+    /// Without a descriptor the listener stays readable for ever. Clients wait in its backlog meanwhile.
+    private func pauseAccepting(after error: any Error) {
+        if !isStarved { Log.warning("\(error); new clients wait until that passes") }
+        isStarved = true
+        engine.loop.unwatch(listener.descriptor)
+        acceptTimer?.set(after: Self.acceptPause)
+    }
+
+    private func resumeAccepting() {
+        do { try watchListener() } catch { pauseAccepting(after: error) }
+    }
+
+    private func closeListener() {
+        guard acceptTimer != nil else { return }
+        acceptTimer = nil
+        engine.loop.unwatch(listener.descriptor)
+        listener.close()
+        engine.windDown()
+    }
+
+    private func finishClosing() {
+        isClosed = true
+        graceTimer = nil
+        engine.stop()
+        for waiter in closeWaiters { waiter.resume() }
+        closeWaiters = []
+    }
+}
+
+extension EventLoop {
+    /// Runs `work` on the loop and returns what it returns.
+    func result<Value: Sendable>(of work: @escaping @Sendable () throws -> Value) async throws -> Value {
+        try await withCheckedThrowingContinuation { continuation in
+            execute { continuation.resume(with: Result(catching: work)) }
+        }
+    }
+}
