@@ -1,0 +1,77 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// Names a record by keyed hashes of its URL and its identity, so that neither can be read from the name.
+struct CacheKey: Hashable {
+    /// The number is the version of the layout, chunks included.
+    static let prefix = "cache1-"
+    private static let anonymous = Digest(high: 0, low: 0)
+    private static let everyone = Digest(high: 0, low: 1)
+
+    let resource: Digest
+    let owner: Digest
+
+    /// The key under which a shared cache keeps the same URL for all of its callers.
+    var common: CacheKey { CacheKey(resource: resource, owner: Self.everyone) }
+    var isCommon: Bool { owner == Self.everyone }
+
+    var itemName: String { "\(Self.itemPrefix(of: resource))\(owner)" }
+
+    func itemName(ofChunk number: Int, of body: Digest) -> String { "\(itemName)-\(body)-\(number)" }
+
+    static func itemPrefix(of resource: Digest) -> String { "\(prefix)\(resource)-" }
+
+    static func resource(of url: RawURL, salt: Data) -> Digest { Digest(of: Data(url.description.utf8), key: salt) }
+
+    /// Both halves are hashes already.
+    func hash(into hasher: inout Hasher) { hasher.combine(resource.low ^ owner.low) }
+}
+
+extension CacheKey {
+    /// The key of the request's own identity: its name, and the secrets that the caller wrote itself.
+    init(_ request: RawRequest, salt: Data) {
+        resource = Self.resource(of: request.url, salt: salt)
+        let isNamed = request.identity != nil && request.cacheRules.trustsIdentityName
+        let secrets = isNamed ? [] : (request.callerHeaders ?? request.headers).filter { request.isSecret($0.name) }
+        guard request.identity != nil || !secrets.isEmpty else {
+            owner = Self.anonymous
+            return
+        }
+        var writer = RecordWriter(version: 1)
+        writer.write(optional: request.identity?.name)
+        writer.write(secrets.map { "\($0.name.rawValue.lowercased()):\($0.value)" }.sorted()) { $0.write($1) }
+        owner = Digest(of: writer.data, key: salt)
+    }
+}
+
+/// What a storage item's name says about it.
+enum CacheItem {
+    case record(CacheKey)
+    case chunk(CacheKey, body: Digest, number: Int)
+
+    init?(name: String) {
+        let parts = name.utf8.dropFirst(CacheKey.prefix.utf8.count).split(separator: UInt8(ascii: "-"))
+        guard parts.count >= 2, let resource = Self.digest(parts[0]), let owner = Self.digest(parts[1]) else {
+            return nil
+        }
+        let key = CacheKey(resource: resource, owner: owner)
+        if parts.count == 2 {
+            self = .record(key)
+        } else if parts.count == 4, let body = Self.digest(parts[2]), let number = Int(digits: parts[3]),
+            number < 1 << 24
+        {
+            self = .chunk(key, body: body, number: number)
+        } else {
+            return nil
+        }
+    }
+
+    private static func digest(_ hex: Substring.UTF8View) -> Digest? {
+        let nibbles = hex.compactMap(\.hexValue)
+        guard nibbles.count == 32, hex.count == 32 else { return nil }
+        return Digest(
+            high: nibbles[..<16].reduce(0) { $0 << 4 | UInt64($1) },
+            low: nibbles[16...].reduce(0) { $0 << 4 | UInt64($1) })
+    }
+}

@@ -1,0 +1,26 @@
+import Synchronization
+
+/// Lets the tasks that name the same key run one at a time, in the order that they came.
+final class KeyedLock<Key: Hashable & Sendable>: Sendable {
+    /// A key is present while it is held.
+    private let waiting = Mutex<[Key: [CheckedContinuation<Void, Never>]]>([:])
+
+    func withLock<Value>(_ key: Key, _ body: () async -> Value) async -> Value {
+        await withCheckedContinuation { continuation in
+            let isFree = waiting.withLock { waiting in
+                let isFree = waiting[key] == nil
+                if isFree { waiting[key] = [] } else { waiting[key]?.append(continuation) }
+                return isFree
+            }
+            if isFree { continuation.resume() }
+        }
+        defer {
+            waiting.withLock { waiting in
+                if waiting[key]?.isEmpty == false { return waiting[key]?.removeFirst() }
+                waiting[key] = nil
+                return nil
+            }?.resume()
+        }
+        return await body()
+    }
+}
