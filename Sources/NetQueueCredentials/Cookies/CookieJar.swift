@@ -1,0 +1,116 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueStorage
+import NetQueueSystem
+
+/// Keeps the cookies that servers set, and sends them back as RFC 6265 prescribes.
+///
+///     let jar = CookieJar(storage: try FileStorage(path: "cookies"))
+///
+/// Session cookies last as long as the storage does, so that a login outlives a restart. Several processes can share
+/// a jar. The `Set-Cookie` lines that it consumes are removed from the response.
+public final class CookieJar: Middleware {
+    private let storage: any Storage
+    private let name: String
+    private let time: any TimeSource
+
+    /// Makes a jar. Jars with different names can share a storage.
+    public init(storage: any Storage = TransientStorage(), name: String = "default", time: (any TimeSource)? = nil) {
+        self.storage = storage
+        self.name = name
+        self.time = time ?? SystemTime()
+    }
+
+    private var key: String { "cookies/" + name }
+
+    /// The names and values of the cookies that a request to `url` would carry.
+    public func cookies(for url: String) async throws -> [(name: String, value: String)] {
+        try await contents().list.cookies(for: RawURL(url), at: time.now)
+            .map { (String(decoding: $0.name, as: UTF8.self), String(decoding: $0.value, as: UTF8.self)) }
+    }
+
+    /// Takes a `Set-Cookie` value as if `url` had sent it.
+    public func setCookie(_ line: String, from url: String) async throws {
+        let url = try RawURL(url)
+        try await edit { [now = time.now] in $0.receive([Data(line.utf8)], from: url, at: now) }
+    }
+
+    /// Adds the cookies in a Netscape cookies.txt. If a line is bad, the error names it and none is added.
+    public func importCookies(from file: Data) async throws {
+        let imported = try CookieList(netscapeFile: file)
+        try await edit { [now = time.now] in $0.merge(imported, at: now) }
+    }
+
+    /// Forgets every cookie, as at a logout. What was cached for the jar until now is no longer used for it.
+    public func removeAll() async throws { try await storage.remove(key) }
+
+    /// Adds the jar's cookies to a request, and keeps those that its response sets.
+    public func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+        let contents: Contents
+        do {
+            contents = try await self.contents()
+        } catch let error where !(error is CancellationError) {
+            throw RequestError(.local, "cannot read the cookie jar \(name.quoted): \(error)", request: request)
+        }
+        var outgoing = contents.list.adding(to: request, at: time.now)
+        outgoing.identity = Identity(
+            name: (request.identity.map { $0.name + " " } ?? "") + "jar:" + contents.id,
+            incarnation: request.identity?.incarnation)
+
+        var response = try await next.send(outgoing)
+        let lines = response.takeSetCookies()
+        if lines.isEmpty { return response }
+        do {
+            try await storage.modify(key) { [now = time.now] data in
+                // An answer that arrives after a logout must not log in again.
+                guard var latest = try data.map(Contents.init), latest.id == contents.id else { return }
+                latest.list.receive(lines, from: request.url, at: now)
+                data = latest.data
+            }
+        } catch let error where !(error is CancellationError) {
+            var failure = RequestError(
+                .local, "cannot save to the cookie jar \(name.quoted): \(error)", request: request,
+                mayHaveBeenSent: true)
+            failure.response = response
+            throw failure
+        }
+        return response
+    }
+
+    private func contents() async throws -> Contents {
+        if let data = try await storage.read(key) { return try Contents(data) }
+        return try await edit { _ in }
+    }
+
+    @discardableResult
+    private func edit(_ change: @escaping @Sendable (inout CookieList) -> Void) async throws -> Contents {
+        try await storage.modify(key) { data in
+            var contents = try data.map(Contents.init) ?? Contents()
+            change(&contents.list)
+            data = contents.data
+            return contents
+        }
+    }
+}
+
+private struct Contents {
+    private static let version = 1
+
+    /// Tells this jar from every other, so that two which share a response cache never share a response.
+    var id = Entropy.bytes(12).hex
+    var list = CookieList()
+
+    var data: Data {
+        var writer = RecordWriter(version: Self.version)
+        writer.write(id)
+        writer.write(list.cookies) { $0.write($1) }
+        return writer.checkedData
+    }
+}
+
+extension Contents {
+    init(_ data: Data) throws {
+        var reader = try RecordReader(checked: data, version: Self.version)
+        try self.init(id: reader.string(), list: CookieList(reader.list { try $0.cookie() }))
+    }
+}

@@ -1,0 +1,132 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueStorage
+import NetQueueSystem
+
+/// A secret that is added to each request as it goes out, and only for the origins that it is bound to.
+///
+///     Credential.bearer(token)
+///     Credential.token(name: user.id) { try await session.freshToken() }
+///
+/// Without `origins`, it is bound to its client's base URL. A response cache keeps credentials apart by `name`, so
+/// give one that stands for the person if the cache should outlive a change of secret.
+public final class Credential: Middleware, CustomStringConvertible, CustomReflectable {
+    /// The incarnations of the credentials whose refresh closure this task is running.
+    @TaskLocal private static var refreshing: Set<String> = []
+
+    /// What a response cache knows the credential by. It must be on the request before the cache sees it.
+    package let identity: Identity
+    private let authenticator: Authenticator
+
+    private init(
+        _ secret: Secret, token: String? = nil, name: String?, fingerprint: Data, origins: [Origin],
+        storage: any Storage = TransientStorage(), time: (any TimeSource)? = nil, renew: Refresher.Renew? = nil
+    ) {
+        let digest = Digest(of: fingerprint, key: Data("netqueue credential".utf8)).description
+        var record = CredentialRecord(incarnation: digest, origins: origins, secret: secret)
+        // Every process that starts from the same secret must take it for the same revision.
+        record.revision = digest
+        record.token = token.map { AccessToken(value: $0) } ?? record.token
+        identity = Identity(name: name ?? "\(secret.kind.rawValue):\(digest)")
+        let slot = CredentialSlot(
+            title: name.map { "the credential \($0.quoted)" } ?? "the \(secret.kind.rawValue) credential",
+            key: "token/" + digest, storage: storage, leases: storage, time: time ?? SystemTime(), initial: record)
+        authenticator = Authenticator(slot: slot, refresher: Refresher(), renewAppToken: renew)
+    }
+
+    /// `Authorization: Bearer`, with a token that never changes.
+    public static func bearer(_ token: String, name: String? = nil, origins: [Origin] = []) -> Credential {
+        Credential(.bearer(token), name: name, fingerprint: Data(token.utf8), origins: origins)
+    }
+
+    /// `Authorization: Basic` (RFC 7617). The user stands for its name.
+    public static func basic(user: String, password: String, origins: [Origin] = []) -> Credential {
+        Credential(.basic(user + ":" + password), name: user, fingerprint: Data(user.utf8), origins: origins)
+    }
+
+    /// A header of any name, such as an API key.
+    public static func header(
+        _ header: Header.Name, _ value: String, name: String? = nil, origins: [Origin] = []
+    ) -> Credential {
+        Credential(
+            .headers([header: value], kind: .header), name: name, fingerprint: Data(value.utf8), origins: origins)
+    }
+
+    /// A bearer token that `refresh` supplies when there is none, or after a 401: once, however many requests wait.
+    ///
+    /// If `refresh` throws because a server is out of reach, the requests fail as offline. Any other error means that
+    /// a login is needed. Requests that it makes itself go without this credential.
+    public static func token(
+        _ token: String? = nil, name: String? = nil, origins: [Origin] = [],
+        refresh: @escaping @Sendable () async throws -> String
+    ) -> Credential {
+        let fingerprint = token.map { Data($0.utf8) } ?? Entropy.bytes(16)
+        return Credential(.appToken, token: token, name: name, fingerprint: fingerprint, origins: origins) { record in
+            do {
+                let value = try await $refreshing.withValue(refreshing.union([record.incarnation]), operation: refresh)
+                return .granted(AccessToken(value: value), refreshToken: nil)
+            } catch let error as RequestError where error.isOutOfReach || (error.response?.status ?? 0) >= 500 {
+                return .unavailable(error.description)
+            } catch {
+                return .refused("\(error)".printable)
+            }
+        }
+    }
+
+    /// OAuth 2 access tokens, which are fetched and renewed as needed.
+    ///
+    /// Tokens are kept in `storage`, which processes can share. A rotated refresh token is found there again as long
+    /// as the app starts from the same `grant`.
+    public static func oauth2(
+        _ grant: OAuth2, storage: any Storage = TransientStorage(), name: String? = nil, origins: [Origin] = [],
+        time: (any TimeSource)? = nil
+    ) -> Credential {
+        var writer = RecordWriter(version: 1)
+        writer.write(Secret.oauth2(grant))
+        return Credential(
+            .oauth2(grant), name: name, fingerprint: writer.data, origins: origins, storage: storage, time: time)
+    }
+
+    /// Signs each attempt as Standard Webhooks prescribes. The secret is `whsec_` and base64.
+    public static func webhook(secret: String, origins: [Origin] = [], time: (any TimeSource)? = nil) throws
+        -> Credential
+    {
+        let key = try WebhookSignature.key(from: secret)
+        return Credential(.webhook(key: key), name: nil, fingerprint: key, origins: origins, time: time)
+    }
+
+    /// Which credential this is, without its secret.
+    public var description: String { authenticator.slot.title }
+    /// Shows no secret.
+    public var customMirror: Mirror { Mirror(self, children: []) }
+
+    /// Sends a request with the secret, and again with a new token if the first is refused.
+    public func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+        try await step(defaultOrigin: nil).send(request, next: next)
+    }
+
+    /// The step for an executor's `auth` slot. Unless the credential has origins, it is bound to `defaultOrigin`.
+    package func step(defaultOrigin: Origin?) -> any Middleware {
+        var authenticator = authenticator
+        authenticator.boundOrigins =
+            authenticator.slot.initial.flatMap {
+                $0.origins.isEmpty ? defaultOrigin.map { [$0] } : $0.origins
+            } ?? []
+        return Step(authenticator: authenticator)
+    }
+
+    private struct Step: Middleware {
+        let authenticator: Authenticator
+
+        func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+            // A refresh closure that uses the same client would otherwise wait for itself.
+            let isRefreshing = authenticator.slot.initial.map { refreshing.contains($0.incarnation) } ?? false
+            return try await isRefreshing ? next.send(request) : authenticator.send(request, next: next)
+        }
+    }
+}
+
+extension Origin {
+    /// The origin of a URL, such as `https://shop.example`.
+    public init(_ url: String) throws { self = try RawURL(url).origin }
+}

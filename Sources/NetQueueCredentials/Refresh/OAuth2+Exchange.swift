@@ -1,0 +1,95 @@
+import FoundationEssentials
+import NetQueueCore
+
+extension OAuth2 {
+    private static let longestAnswer = 1 << 20
+
+    /// Asks the token endpoint for a token. Redirects are not followed: they would take the secret elsewhere.
+    func exchange(like original: TransferOptions, over transport: any Transport, at now: Date) async throws -> Renewal {
+        do {
+            let response = try await transport.send(tokenRequest(like: original))
+            let body = try await response.body.collect(upTo: Self.longestAnswer)
+            return Renewal(status: response.status, body: body, at: now)
+        } catch let error as RequestError {
+            return .unavailable("its token endpoint, \(tokenURL.origin), is out of reach: \(error.message)")
+        }
+    }
+
+    /// RFC 6749, sections 2.3.1, 4.4.2 and 6.
+    private func tokenRequest(like original: TransferOptions) -> RawRequest {
+        var headers: Headers = [.contentType: "application/x-www-form-urlencoded", .accept: "application/json"]
+        var form = [
+            ("grant_type", refreshToken == nil ? "client_credentials" : "refresh_token"),
+            ("refresh_token", refreshToken), ("scope", scope), ("audience", audience),
+        ]
+        if let clientID, let clientSecret, !sendsSecretInBody {
+            let pair = clientID.utf8.percentEncoded() + ":" + clientSecret.utf8.percentEncoded()
+            headers[.authorization] = "Basic " + Data(pair.utf8).base64EncodedString()
+        } else {
+            form += [("client_id", clientID), ("client_secret", clientSecret)]
+        }
+        let body = form.compactMap { name, value in value.map { "\(name)=\($0.utf8.percentEncoded())" } }
+
+        var request = RawRequest(
+            .post, tokenURL, headers: headers, body: RawBody(Data(body.joined(separator: "&").utf8)))
+        request.transfer = original
+        request.transfer.onProgress = nil
+        request.transfer.brake = nil
+        request.transfer.connectsOnly = false
+        // A refresh token may be good only once, so it must not be lost on a connection that was about to close.
+        request.transfer.usesFreshConnection = true
+        return request
+    }
+}
+
+/// What came of asking for a new token.
+enum Renewal: Equatable, Sendable {
+    case granted(AccessToken, refreshToken: String?)
+    /// Asking again will not help until someone logs in.
+    case refused(String)
+    /// No verdict was had, which counts as being offline.
+    case unavailable(String)
+
+    private static let errorCodes = [
+        "invalid_request", "invalid_client", "invalid_grant", "unauthorized_client", "unsupported_grant_type",
+        "invalid_scope", "access_denied",
+    ]
+
+    /// Reads a token endpoint's answer (RFC 6749, section 5). Only known codes are quoted, as it may echo a secret.
+    init(status: Int, body: Data, at now: Date) {
+        let json = (try? JSON(parsing: body)) ?? .null
+        let isSuccess = (200..<300).contains(status)
+        if isSuccess, let token = json["access_token"].string, AccessToken.isValid(token) {
+            let lifetime = json["expires_in"].double ?? json["expires_in"].string.flatMap(Double.init)
+            let rotated = json["refresh_token"].string
+            self = .granted(
+                AccessToken(token, lifetime: lifetime, at: now), refreshToken: rotated == "" ? nil : rotated)
+        } else if isSuccess
+            ? json["error"].string != nil : (400..<500).contains(status) && ![408, 425, 429].contains(status)
+        {
+            let code = Self.errorCodes.first { $0 == json["error"].string }
+            self = .refused("its token endpoint answered \(status)\(code.map { " " + $0 } ?? "")")
+        } else {
+            self = .unavailable("its token endpoint answered \(status) without a token")
+        }
+    }
+}
+
+/// A bearer token that will need renewing.
+struct AccessToken: Equatable, Sendable {
+    var value: String
+    /// When to stop using it, in milliseconds since 1970. If the clock is wrong, a 401 still renews it.
+    var renewAt: Int?
+
+    static func isValid(_ token: String) -> Bool {
+        !token.isEmpty && token.utf8.allSatisfy { (0x20..<0x7F).contains($0) }
+    }
+}
+
+extension AccessToken {
+    /// A token is given up a little early, so that it does not expire on its way.
+    init(_ value: String, lifetime: Double?, at now: Date) {
+        self.value = value
+        if let lifetime, lifetime > 0 { renewAt = (now + lifetime - min(30, lifetime / 10)).milliseconds }
+    }
+}

@@ -1,0 +1,71 @@
+import FoundationEssentials
+import NetQueueCore
+
+/// Renews tokens, once for everyone who waits: in this process by sharing a task, and between processes by a lease.
+actor Refresher {
+    typealias Renew = @Sendable (CredentialRecord) async throws -> Renewal
+
+    /// A renewal starts from one state of one credential.
+    private struct Start: Hashable {
+        let key: String
+        let revision: String
+        let renewals: Int
+    }
+
+    private var waiters: [Start: [AsyncThrowingStream<CredentialRecord, any Error>.Continuation]] = [:]
+    /// Grants that the storage would not take. The old refresh token is spent, so these are the only way on.
+    private var unsaved: [Start: Renewal] = [:]
+
+    /// Returns the credential with a newer token or secret than `stale` has, once that is stored.
+    ///
+    /// A caller that is cancelled stops waiting, but the renewal goes on, or a rotated token would be lost.
+    func record(after stale: CredentialRecord, in slot: CredentialSlot, renew: @escaping Renew) async throws
+        -> CredentialRecord
+    {
+        let start = Start(key: slot.key, revision: stale.revision, renewals: stale.renewals)
+        let (results, continuation) = AsyncThrowingStream.makeStream(of: CredentialRecord.self)
+        waiters[start, default: []].append(continuation)
+        if waiters[start]?.count == 1 { Task { await fly(from: start, in: slot, renew: renew) } }
+        for try await record in results { return record }
+        throw CancellationError()
+    }
+
+    private func fly(from start: Start, in slot: CredentialSlot, renew: Renew) async {
+        let result: Result<CredentialRecord, any Error>
+        do {
+            result = .success(try await renewUnlessDone(from: start, in: slot, renew: renew))
+        } catch {
+            result = .failure(slot.explaining(error))
+        }
+        for waiter in waiters.removeValue(forKey: start) ?? [] { waiter.yield(with: result) }
+    }
+
+    private func renewUnlessDone(from start: Start, in slot: CredentialSlot, renew: Renew) async throws
+        -> CredentialRecord
+    {
+        let isStillStale: @Sendable (CredentialRecord) -> Bool = {
+            $0.revision == start.revision && $0.renewals == start.renewals
+        }
+        let seen = try await slot.load()
+        guard isStillStale(seen) else { return seen }
+        try slot.checkForRefusal(in: seen)
+
+        return try await Lease(storage: slot.leases, key: "lease/" + slot.key).holding {
+            let record = try await slot.load()
+            guard isStillStale(record) else { return record }
+            try slot.checkForRefusal(in: record)
+
+            let renewal = if let kept = unsaved[start] { kept } else { try await renew(record) }
+            if case .unavailable(let cause) = renewal {
+                throw RequestError(.offline, "\(slot.title) cannot be renewed: \(cause)")
+            }
+            if case .granted = renewal { unsaved[start] = renewal }
+            let saved = try await slot.modify { [now = slot.time.now] in
+                if isStillStale($0) { $0.apply(renewal, at: now) }
+            }
+            unsaved[start] = nil
+            if case .refused(let cause) = renewal, isStillStale(saved) { throw slot.refusal(cause) }
+            return saved
+        }
+    }
+}

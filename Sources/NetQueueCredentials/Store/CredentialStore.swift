@@ -1,0 +1,200 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueStorage
+import NetQueueSystem
+import Synchronization
+
+/// What may be known about a named credential. It holds no secret.
+package struct CredentialSummary: Equatable, Sendable {
+    package let name: String
+    package let incarnation: String
+    /// Nil if the credential is damaged, and must be set again.
+    package let kind: CredentialKind?
+    /// Empty if the credential is damaged.
+    package let origins: [Origin]
+
+    package var identity: Identity { Identity(name: name, incarnation: incarnation) }
+    package var isDamaged: Bool { kind == nil }
+}
+
+/// Credentials by name, in any storage. `request.identity` picks one in ``authStep`` and ``cookieStep``.
+package final class CredentialStore: Sendable {
+    package enum Event: Sendable {
+        /// There is a new secret or new cookies, so requests that needed a login may now succeed.
+        case changed(Identity)
+        case removed(Identity)
+        /// A response was passed on although its cookies could not be saved.
+        case cookiesLost(Identity, cause: String)
+    }
+
+    private static let recordPrefix = "credential/"
+    /// A second copy of each incarnation, so that jobs still belong to a credential that is damaged and set again.
+    private static let incarnationPrefix = "incarnation/"
+    private static let mostLearned = 10_000
+
+    private let storage: any Storage
+    private let leases: any Storage
+    let time: any TimeSource
+    let refresher = Refresher()
+    private let turns = Turns()
+    /// By the bytes of the name, as the storage goes. Learned headers are here so that seeing them again is free.
+    private let index = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])
+    private let listeners = Mutex<[@Sendable (Event) -> Void]>([])
+
+    /// Opens the credentials in a storage, and throws if its encryption key is wrong.
+    ///
+    /// Unless it `isShared` with other processes, refreshes are agreed on in memory, and so one that finds its token
+    /// endpoint out of reach writes nothing.
+    package init(storage: any Storage, isShared: Bool = true, time: any TimeSource = SystemTime()) async throws {
+        self.storage = storage
+        self.time = time
+        leases = isShared ? storage : TransientStorage()
+        try await reload()
+    }
+
+    /// Looks a name up in memory.
+    package subscript(name: String) -> CredentialSummary? { index.withLock { $0[Data(name.utf8)]?.summary } }
+
+    /// Every credential, by name, from memory.
+    package var all: [CredentialSummary] { index.withLock { $0.values.map(\.summary) }.sorted { $0.name < $1.name } }
+
+    /// Calls `listener`, on any thread, after each change has been stored.
+    package func observe(_ listener: @escaping @Sendable (Event) -> Void) { listeners.withLock { $0.append(listener) } }
+
+    /// Reads the storage again, to see damage and what other processes did.
+    package func reload() async throws {
+        try await turns.take { [self] in
+            var names = Set(index.withLock { Array($0.keys) })
+            for prefix in [Self.recordPrefix, Self.incarnationPrefix] {
+                let entries = try await storage.entries(withPrefix: prefix)
+                names.formUnion(entries.map { Data($0.key.utf8.dropFirst(prefix.utf8.count)) })
+            }
+            for name in names { try await inspect(String(decoding: name, as: UTF8.self)) }
+        }
+    }
+
+    /// Gives a name its secret, durably. A name that is already set keeps its incarnation.
+    @discardableResult
+    package func set(_ name: String, to secret: Secret, origins: [Origin]) async throws -> CredentialSummary {
+        try await turns.take { [self] in try await save(name, secret: secret, origins: origins) }
+    }
+
+    /// Keeps a gateway caller's newest auth headers. It writes only if they are new, and never over an operator's.
+    @discardableResult
+    package func learn(_ headers: Headers, as name: String, origin: Origin) async throws -> CredentialSummary {
+        let known = index.withLock { $0[Data(name.utf8)] }
+        if let known, known.learned == headers, known.summary.origins == [origin] { return known.summary }
+        return try await turns.take { [self] in
+            let existing = try await inspect(name)
+            guard existing?.kind == nil || existing?.kind == .learned else {
+                throw InputError("\(name.quoted) is the name of a credential that an operator set")
+            }
+            guard existing != nil || index.withLock({ $0.count }) < Self.mostLearned else {
+                throw InputError("there are already \(Self.mostLearned) identities; remove some that are not in use")
+            }
+            if let existing, existing.origins == [origin], index.withLock({ $0[Data(name.utf8)]?.learned }) == headers {
+                return existing
+            }
+            return try await save(name, secret: .headers(headers, kind: .learned), origins: [origin])
+        }
+    }
+
+    /// Removes a credential with its tokens and cookies. Returns what it was, or nil if there was none.
+    @discardableResult
+    package func remove(_ name: String) async throws -> CredentialSummary? {
+        try await turns.take { [self] in
+            guard let summary = try await inspect(name) else { return nil }
+            try await storage.remove(Self.incarnationPrefix + name)
+            try await storage.remove(Self.recordPrefix + name)
+            index.withLock { $0[Data(name.utf8)] = nil }
+            announce(.removed(summary.identity))
+            return summary
+        }
+    }
+
+    /// The names of the cookies that a credential holds now.
+    package func cookieNames(of name: String) async throws -> [String] {
+        guard case .cookies(let list) = try await slot(for: Identity(name: name)).load().secret else { return [] }
+        return list.names(at: time.now)
+    }
+
+    func slot(for identity: Identity) -> CredentialSlot {
+        CredentialSlot(
+            title: "the credential \(identity.name.quoted)", key: Self.recordPrefix + identity.name, storage: storage,
+            leases: leases, time: time, incarnation: identity.incarnation)
+    }
+
+    func announce(_ event: Event) {
+        for listener in listeners.withLock({ $0 }) { listener(event) }
+    }
+
+    private func save(_ name: String, secret: Secret, origins: [Origin]) async throws -> CredentialSummary {
+        guard (1...Limits.name).contains(name.utf8.count), name == name.printable, name == name.trimmed else {
+            throw InputError(
+                "a credential's name must have 1 to \(Limits.name) bytes, and no control character or outer space")
+        }
+        guard !origins.isEmpty else {
+            throw InputError("a credential needs at least one origin that it may be sent to")
+        }
+        let existing = try await inspect(name)
+        let fresh = CredentialRecord(
+            incarnation: existing?.incarnation ?? Entropy.bytes(8).hex, origins: origins, secret: secret)
+        var record = fresh
+        if existing?.isDamaged == true {
+            try await storage.write(record.data, for: Self.recordPrefix + name)
+        } else {
+            record = try await storage.modify(Self.recordPrefix + name) { data in
+                var record = fresh
+                // Another process may have set the name first.
+                record.incarnation = try data.map(CredentialRecord.init)?.incarnation ?? fresh.incarnation
+                data = record.data
+                return record
+            }
+        }
+        let summary = remember(record, as: name)
+        defer { announce(.changed(summary.identity)) }
+        if try await spareIncarnation(of: name) != record.incarnation {
+            var writer = RecordWriter(version: 1)
+            writer.write(record.incarnation)
+            try await storage.write(writer.checkedData, for: Self.incarnationPrefix + name)
+        }
+        return summary
+    }
+
+    /// Brings one name's entry in the index up to date with the storage.
+    @discardableResult
+    private func inspect(_ name: String) async throws -> CredentialSummary? {
+        var isDamaged = false
+        do {
+            if let data = try await storage.read(Self.recordPrefix + name) {
+                return remember(try CredentialRecord(data), as: name)
+            }
+        } catch let error where error.isDamage {
+            isDamaged = true
+        }
+        // A spare without a record means that the record was lost, since a removal takes the spare first.
+        let spare = try await spareIncarnation(of: name)
+        let incarnation = spare ?? (isDamaged ? self[name]?.incarnation ?? Entropy.bytes(8).hex : nil)
+        let summary = incarnation.map { CredentialSummary(name: name, incarnation: $0, kind: nil, origins: []) }
+        index.withLock { $0[Data(name.utf8)] = summary.map { ($0, nil) } }
+        return summary
+    }
+
+    private func spareIncarnation(of name: String) async throws -> String? {
+        do {
+            guard let data = try await storage.read(Self.incarnationPrefix + name) else { return nil }
+            var reader = try RecordReader(checked: data, version: 1)
+            return try reader.string()
+        } catch let error where error.isDamage {
+            return nil
+        }
+    }
+
+    private func remember(_ record: CredentialRecord, as name: String) -> CredentialSummary {
+        let summary = CredentialSummary(
+            name: name, incarnation: record.incarnation, kind: record.secret.kind, origins: record.origins)
+        let learned: Headers? = if case .headers(let headers, .learned) = record.secret { headers } else { nil }
+        index.withLock { $0[Data(name.utf8)] = (summary, learned) }
+        return summary
+    }
+}
