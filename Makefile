@@ -1,0 +1,68 @@
+# Each target first installs the Debian packages that it lacks, from the lists in scripts/packages.
+
+SWIFT_FLAGS ?=
+# Passed on to what a target runs, as in `make run ARGS='--state-dir ./state'`.
+ARGS ?=
+
+VENV := .build/venv
+PYTHON_TOOLS := $(VENV)/installed
+SWIFT_SOURCES := Package.swift Sources Tests $(wildcard Examples/Package.swift Examples/Sources Examples/Tests)
+SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh)
+HARNESS := PYTHONPATH=Tests/EndToEnd
+
+.PHONY: build debug run test swift-test end-to-end-test lint format demo bench clean help
+# The targets share one build folder and one package manager.
+.NOTPARALLEL:
+
+build: packages-build ## Build netqueued and netqueue in .build/release
+	swift build -c release --static-swift-stdlib --product netqueued $(SWIFT_FLAGS)
+	swift build -c release --static-swift-stdlib --product netqueue $(SWIFT_FLAGS)
+
+debug: packages-build ## Build them, unoptimised, in .build/debug
+	swift build $(SWIFT_FLAGS)
+
+run: build ## Start the daemon in the foreground
+	exec .build/release/netqueued $(ARGS)
+
+test: swift-test end-to-end-test ## Run every test
+
+swift-test: packages-build packages-test ## Run the library's tests
+	swift test $(SWIFT_FLAGS) $(ARGS)
+
+end-to-end-test: debug packages-test $(PYTHON_TOOLS) ## Run the tests that drive the binaries
+	$(VENV)/bin/pytest --numprocesses 4 $(ARGS)
+
+lint: packages-lint $(PYTHON_TOOLS) ## Check formatting, types and scripts
+	swift format lint --strict --parallel --recursive $(SWIFT_SOURCES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	shellcheck $(SHELL_SCRIPTS)
+
+format: $(PYTHON_TOOLS) ## Format the sources in place
+	swift format --in-place --parallel --recursive $(SWIFT_SOURCES)
+	$(VENV)/bin/ruff format
+
+demo: debug packages-python ## Show requests surviving an outage and a crash
+	$(HARNESS) python3 scripts/demo.py
+
+bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
+	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
+
+clean: ## Remove everything that was built
+	rm -rf .build
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
+
+packages-%: scripts/packages/%.txt
+	@scripts/install-packages.sh $<
+
+$(PYTHON_TOOLS): scripts/packages/pypi.txt | packages-python
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+.build/loadgen: Benchmarks/loadgen.c
+	mkdir -p .build
+	$(CC) -O2 -o $@ $<
