@@ -7,13 +7,13 @@ package struct Cookie: Equatable, Sendable {
     /// The most bytes in a name and a value together (RFC 6265, section 6.1).
     static let maximumSize = 4096
 
-    var name: Data
+    package var name: Data
     var value: Data
-    var domain: String
+    package var domain: String
     var isHostOnly = true
-    var path: Data
+    package var path: Data
     /// Milliseconds since 1970, or nil for a session cookie.
-    var expiry: Int?
+    package var expiry: Int?
     var isSecure = false
 
     var size: Int { name.count + value.count + domain.utf8.count + path.count }

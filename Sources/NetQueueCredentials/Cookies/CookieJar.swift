@@ -37,7 +37,7 @@ public final class CookieJar: Middleware {
 
     /// Adds the cookies in a Netscape cookies.txt. If a line is bad, the error names it and none is added.
     public func importCookies(from file: Data) async throws {
-        let imported = try CookieList(netscapeFile: file)
+        let imported = try Cookies(netscapeFile: file)
         try await edit { [now = time.now] in $0.merge(imported, at: now) }
     }
 
@@ -83,7 +83,7 @@ public final class CookieJar: Middleware {
     }
 
     @discardableResult
-    private func edit(_ change: @escaping @Sendable (inout CookieList) -> Void) async throws -> Contents {
+    private func edit(_ change: @escaping @Sendable (inout Cookies) -> Void) async throws -> Contents {
         try await storage.modify(key) { data in
             var contents = try data.map(Contents.init) ?? Contents()
             change(&contents.list)
@@ -98,7 +98,7 @@ private struct Contents {
 
     /// Tells this jar from every other, so that two which share a response cache never share a response.
     var id = Entropy.bytes(12).hex
-    var list = CookieList()
+    var list = Cookies()
 
     var data: Data {
         var writer = RecordWriter(version: Self.version)
@@ -111,6 +111,6 @@ private struct Contents {
 extension Contents {
     init(_ data: Data) throws {
         var reader = try RecordReader(checked: data, version: Self.version)
-        try self.init(id: reader.string(), list: CookieList(reader.list { try $0.cookie() }))
+        try self.init(id: reader.string(), list: Cookies(reader.list { try $0.cookie() }))
     }
 }

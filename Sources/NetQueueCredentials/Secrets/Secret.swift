@@ -4,7 +4,7 @@ import NetQueueCore
 /// The sorts of credential. The raw values are stored, and shown to operators.
 package enum CredentialKind: String, Sendable, CaseIterable {
     case bearer, basic, header, cookies, oauth2
-    case webhookSecret = "webhook-secret"
+    case webhookSecret = "webhook_secret"
     /// The newest auth headers that a gateway saw from one caller.
     case learned
 }
@@ -13,7 +13,7 @@ package enum CredentialKind: String, Sendable, CaseIterable {
 package enum Secret: Equatable, Sendable {
     /// Headers that go out as they are.
     case headers(Headers, kind: CredentialKind)
-    case cookies(CookieList)
+    case cookies(Cookies)
     case oauth2(OAuth2)
     case webhook(key: Data)
     /// A bearer token that an app's closure renews.
@@ -65,7 +65,7 @@ extension Secret {
             }
             self = .headers(Headers([line]), kind: .header)
         case .cookies:
-            self = .cookies(try CookieList(netscapeFile: file))
+            self = .cookies(try Cookies(netscapeFile: file))
         case .oauth2:
             self = .oauth2(try OAuth2(json: TextDecoder.text(of: file)))
         case .webhookSecret:

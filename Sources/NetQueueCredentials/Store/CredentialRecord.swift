@@ -14,6 +14,8 @@ struct CredentialRecord: Equatable, Sendable {
     var incarnation: String
     /// Made each time that the secret is set.
     var revision = Entropy.bytes(8).hex
+    /// When that was, in milliseconds since 1970.
+    var setAt: Int
     var origins: [Origin]
     var secret: Secret
     var token: AccessToken?
@@ -21,7 +23,8 @@ struct CredentialRecord: Equatable, Sendable {
     var renewals = 0
     var refusal: Refusal?
 
-    init(incarnation: String, origins: [Origin], secret: Secret) {
+    init(incarnation: String, origins: [Origin], secret: Secret, setAt: Int = 0) {
+        self.setAt = setAt
         self.incarnation = incarnation
         self.origins = origins
         self.secret = secret
@@ -65,6 +68,7 @@ extension CredentialRecord {
         writer.write(origins) { $0.write($1.description) }
         writer.write(secret)
         writer.write(revision)
+        writer.write(setAt)
         writer.write(optional: token?.value)
         if let token { writer.write(optional: token.renewAt) }
         writer.write(renewals)
@@ -79,6 +83,7 @@ extension CredentialRecord {
             incarnation: reader.string(), origins: reader.list { try RawURL($0.string()).origin },
             secret: reader.secret())
         revision = try reader.string()
+        setAt = try reader.int()
         token = try reader.optionalString().map { AccessToken(value: $0, renewAt: try reader.optionalInt()) }
         renewals = try reader.int()
         refusal = try reader.optionalString().map { Refusal(cause: $0, time: try reader.int()) }

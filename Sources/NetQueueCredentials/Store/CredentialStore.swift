@@ -4,19 +4,6 @@ import NetQueueStorage
 import NetQueueSystem
 import Synchronization
 
-/// What may be known about a named credential. It holds no secret.
-package struct CredentialSummary: Equatable, Sendable {
-    package let name: String
-    package let incarnation: String
-    /// Nil if the credential is damaged, and must be set again.
-    package let kind: CredentialKind?
-    /// Empty if the credential is damaged.
-    package let origins: [Origin]
-
-    package var identity: Identity { Identity(name: name, incarnation: incarnation) }
-    package var isDamaged: Bool { kind == nil }
-}
-
 /// Credentials by name, in any storage. `request.identity` picks one in ``authStep`` and ``cookieStep``.
 package final class CredentialStore: Sendable {
     package enum Event: Sendable {
@@ -112,10 +99,10 @@ package final class CredentialStore: Sendable {
         }
     }
 
-    /// The names of the cookies that a credential holds now.
-    package func cookieNames(of name: String) async throws -> [String] {
+    /// The cookies that a credential holds now, without access to their values.
+    package func cookies(of name: String) async throws -> [Cookie] {
         guard case .cookies(let list) = try await slot(for: Identity(name: name)).load().secret else { return [] }
-        return list.names(at: time.now)
+        return list.cookies.filter { !$0.isExpired(at: time.now) }
     }
 
     func slot(for identity: Identity) -> CredentialSlot {
@@ -138,7 +125,8 @@ package final class CredentialStore: Sendable {
         }
         let existing = try await inspect(name)
         let fresh = CredentialRecord(
-            incarnation: existing?.incarnation ?? Entropy.bytes(8).hex, origins: origins, secret: secret)
+            incarnation: existing?.incarnation ?? Entropy.bytes(8).hex, origins: origins, secret: secret,
+            setAt: time.now.milliseconds)
         var record = fresh
         if existing?.isDamaged == true {
             try await storage.write(record.data, for: Self.recordPrefix + name)
@@ -192,7 +180,8 @@ package final class CredentialStore: Sendable {
 
     private func remember(_ record: CredentialRecord, as name: String) -> CredentialSummary {
         let summary = CredentialSummary(
-            name: name, incarnation: record.incarnation, kind: record.secret.kind, origins: record.origins)
+            name: name, incarnation: record.incarnation, kind: record.secret.kind, origins: record.origins,
+            setAt: Date(milliseconds: record.setAt))
         let learned: Headers? = if case .headers(let headers, .learned) = record.secret { headers } else { nil }
         index.withLock { $0[Data(name.utf8)] = (summary, learned) }
         return summary

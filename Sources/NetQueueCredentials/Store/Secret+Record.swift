@@ -35,7 +35,7 @@ extension RecordReader {
             guard let kind = CredentialKind(rawValue: try string()) else { throw RecordError.damaged }
             return .headers(headers, kind: kind)
         case 2:
-            return .cookies(CookieList(try list { try $0.cookie() }))
+            return .cookies(Cookies(try list { try $0.cookie() }))
         case 3:
             var grant = try OAuth2(
                 tokenURL: string(), clientID: optionalString(), clientSecret: optionalString(),

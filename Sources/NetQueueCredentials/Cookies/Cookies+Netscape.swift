@@ -1,7 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 
-extension CookieList {
+extension Cookies {
     /// Reads a Netscape cookies.txt, as curl, wget, Python and browser extensions write it. Errors quote no field.
     package init(netscapeFile file: Data) throws(InputError) {
         let text = try TextDecoder.text(of: file)

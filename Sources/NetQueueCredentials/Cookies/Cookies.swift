@@ -2,7 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 
 /// The cookies of one jar, oldest first, and the rules for what goes in and comes out. It does no I/O.
-package struct CookieList: Equatable, Sendable {
+package struct Cookies: Equatable, Sendable {
     static let mostPerSite = 180
     static let mostInAll = 3000
     static let mostBytes = 2 << 20
@@ -12,11 +12,6 @@ package struct CookieList: Equatable, Sendable {
     package init() {}
 
     init(_ cookies: [Cookie]) { self.cookies = cookies }
-
-    /// The names of the cookies that have not expired, sorted.
-    func names(at now: Date) -> [String] {
-        cookies.filter { !$0.isExpired(at: now) }.map { String(decoding: $0.name, as: UTF8.self) }.sorted()
-    }
 
     /// The cookies that a request to `url` carries: longer paths first, then older ones (RFC 6265, section 5.4).
     func cookies(for url: RawURL, at now: Date) -> [Cookie] {
@@ -51,7 +46,7 @@ package struct CookieList: Equatable, Sendable {
         evict()
     }
 
-    mutating func merge(_ other: CookieList, at now: Date) {
+    mutating func merge(_ other: Cookies, at now: Date) {
         cookies.removeAll { $0.isExpired(at: now) }
         for cookie in other.cookies { insert(cookie, at: now) }
         evict()

@@ -1,0 +1,99 @@
+import FoundationEssentials
+import NetQueueCache
+import NetQueueCore
+import NetQueueCredentials
+import NetQueueWire
+
+/// The routes under `/v1/credentials`. Secrets go in, and none comes out.
+struct CredentialRoutes: Sendable {
+    private static let largestBody = 8 << 20
+    private static let settableKinds = CredentialKind.allCases.filter { $0 != .learned }
+
+    let store: CredentialStore
+    let cache: ResponseCache
+
+    /// Answers a request whose path has these decoded segments after `/v1/credentials`.
+    func respond(to request: ServerRequest, path: [String]) async throws -> RawResponse {
+        switch (request.method, path.count) {
+        case (.get, 0):
+            try await store.reload()
+            return try reply(CredentialList(credentials: store.all.map(CredentialView.init)))
+        case (.get, 1):
+            return try reply(CredentialView(known(path[0])))
+        case (.put, 1):
+            return try await reply(set(path[0], from: request.body))
+        case (.delete, 1):
+            guard try await store.remove(path[0]) != nil else { throw unknown(path[0]) }
+            _ = await cache.remove(identity: path[0])
+            Log.info("removed the credential \(path[0].quoted)")
+            return RawResponse(status: 204)
+        case (.get, 2) where path[1] == "cookies":
+            return try await reply(cookies(of: known(path[0])))
+        case (_, 0), (_, 1):
+            var response = Problem(status: 405, detail: "this route does not take that method").response
+            response.headers["Allow"] = path.isEmpty ? "GET" : "GET, PUT, DELETE"
+            return response
+        default:
+            throw Problem(status: 404, detail: "there is no such route under /v1/credentials")
+        }
+    }
+
+    private func set(_ name: String, from body: RawBody) async throws -> CredentialView {
+        let given: CredentialBody
+        do {
+            given = try WireCoding.decode(CredentialBody.self, from: await body.collect(upTo: Self.largestBody))
+        } catch let error as RequestError where error.kind == .tooLarge {
+            throw Problem(status: 413, detail: error.message)
+        } catch is DecodingError {
+            // The decoder's own message may quote the secret.
+            throw InputError("the body must be JSON with the strings kind and secret, and the list origins")
+        }
+        guard let kind = Self.settableKinds.first(where: { $0.rawValue == given.kind }) else {
+            throw InputError("the kind must be one of " + Self.settableKinds.map(\.rawValue).joined(separator: ", "))
+        }
+        var origins: [Origin] = []
+        for origin in try given.origins.map(Origin.init(_:)) where !origins.contains(origin) { origins.append(origin) }
+        let secret = try Secret(kind, header: given.header, from: Data(given.secret.utf8))
+        let summary = try await store.set(name, to: secret, origins: origins)
+        Log.info("set the credential \(name.quoted)")
+        return CredentialView(summary)
+    }
+
+    private func cookies(of credential: CredentialSummary) async throws -> CookieList {
+        guard credential.kind == .cookies else {
+            let state = credential.isDamaged ? "is damaged; set it again" : "is not a cookie jar"
+            throw InputError("the credential \(credential.name.quoted) \(state)")
+        }
+        let cookies = try await store.cookies(of: credential.name).map { cookie in
+            var view = CookieList.Cookie(
+                name: String(decoding: cookie.name, as: UTF8.self), domain: cookie.domain,
+                path: String(decoding: cookie.path, as: UTF8.self))
+            view.expiresAt = cookie.expiry.map(Date.init(milliseconds:))
+            return view
+        }
+        return CookieList(cookies: cookies)
+    }
+
+    private func known(_ name: String) throws -> CredentialSummary {
+        guard let summary = store[name] else { throw unknown(name) }
+        return summary
+    }
+
+    private func unknown(_ name: String) -> Problem {
+        Problem(status: 404, detail: "there is no credential named \(name.quoted)")
+    }
+
+    private func reply(_ value: some Encodable) throws -> RawResponse {
+        RawResponse(
+            status: 200, headers: [.contentType: "application/json"], body: RawBody(try WireCoding.encode(value)))
+    }
+}
+
+extension CredentialView {
+    fileprivate init(_ summary: CredentialSummary) {
+        self.init(
+            name: summary.name, kind: summary.kind?.rawValue ?? "unknown", origins: summary.origins.map(\.description))
+        updatedAt = summary.setAt
+        problem = summary.isDamaged ? "damaged; set it again" : nil
+    }
+}
