@@ -3,14 +3,16 @@
 SWIFT_FLAGS ?=
 # Passed on to what a target runs, as in `make run ARGS='--state-dir ./state'`.
 ARGS ?=
+PREFIX ?= /usr/local
+CONFORMANCE ?= ../shared/conformance
 
 VENV := .build/venv
 PYTHON_TOOLS := $(VENV)/installed
 SWIFT_SOURCES := Package.swift Sources Tests $(wildcard Examples/Package.swift Examples/Sources Examples/Tests)
-SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh)
+SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian/p*)
 HARNESS := PYTHONPATH=Tests/EndToEnd
 
-.PHONY: build debug run test swift-test end-to-end-test lint format demo bench clean help
+.PHONY: build debug run test swift-test end-to-end-test lint format demo bench conformance deb install clean help
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -48,6 +50,16 @@ demo: debug packages-python ## Show requests surviving an outage and a crash
 
 bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
 	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
+
+conformance: debug ## Check against the public cases in the folder CONFORMANCE
+	NETQUEUE_CONFORMANCE='$(abspath $(CONFORMANCE))' swift test $(SWIFT_FLAGS) --filter CookieCasesTests
+
+deb: build packages-deb ## Build a Debian package in dist
+	packaging/deb.sh
+
+# It does not build, so that `sudo make install` needs no Swift on root's path.
+install: ## Install what `make build` made, under PREFIX and DESTDIR
+	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install.sh
 
 clean: ## Remove everything that was built
 	rm -rf .build
