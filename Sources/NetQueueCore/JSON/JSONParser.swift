@@ -20,12 +20,19 @@ extension JSON {
 
     /// Reads JSON text.
     public init(parsing text: String) throws(SyntaxError) { try self.init(parsing: Data(text.utf8)) }
+
+    /// Throws what ``init(parsing:)`` would, without the cost of building the value.
+    package static func validate(_ data: Data) throws(SyntaxError) {
+        var parser = JSONParser(bytes: Array(data), keepsValues: false)
+        _ = try parser.document()
+    }
 }
 
 private struct JSONParser {
     typealias Failure = JSON.SyntaxError
 
     let bytes: [UInt8]
+    var keepsValues = true
     var offset = 0
 
     mutating func document() throws(Failure) -> JSON {
@@ -58,7 +65,8 @@ private struct JSONParser {
             guard take(token: "\"") else { throw expected("a name in double quotes") }
             let name = try string()
             guard take(token: ":") else { throw expected("a colon") }
-            members[name] = try value(depth: depth)
+            let member = try value(depth: depth)
+            if keepsValues { members[name] = member }
         } while take(token: ",")
         guard take("}") else { throw expected("a comma or }") }
         return .object(members)
@@ -67,7 +75,10 @@ private struct JSONParser {
     private mutating func array(depth: Int) throws(Failure) -> JSON {
         var elements: [JSON] = []
         if take(token: "]") { return .array(elements) }
-        repeat { elements.append(try value(depth: depth)) } while take(token: ",")
+        repeat {
+            let element = try value(depth: depth)
+            if keepsValues { elements.append(element) }
+        } while take(token: ",")
         guard take("]") else { throw expected("a comma or ]") }
         return .array(elements)
     }
@@ -98,7 +109,7 @@ private struct JSONParser {
             guard let run = String(validating: bytes[start..<offset], as: UTF8.self) else {
                 throw Failure(offset: start, reason: "the string is not UTF-8")
             }
-            text += run
+            if keepsValues { text += run }
             if take("\"") { return text }
             guard take("\\") else { throw expected("a closing quote") }
             text.unicodeScalars.append(try escape())

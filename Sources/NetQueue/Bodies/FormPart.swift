@@ -1,0 +1,91 @@
+import FoundationEssentials
+import NetQueueSystem
+import Synchronization
+
+/// One field of a multipart form (RFC 7578).
+///
+///     Body.multipart([FormPart("title", "Receipt"), FormPart("scan", .file("scan.png", type: .png))])
+public struct FormPart: Sendable {
+    private let name: String
+    private let body: Body
+    private let filename: String?
+    private let statesType: Bool
+
+    /// Makes a field of plain text.
+    public init(_ name: String, _ text: String) {
+        self.name = name
+        body = .text(text)
+        filename = nil
+        statesType = false
+    }
+
+    /// Makes a field of any body. A file goes under its own name unless `filename` gives another.
+    public init(_ name: String, _ body: Body, filename: String? = nil) {
+        self.name = name
+        self.body = body
+        self.filename = filename ?? body.filePath?.fields(separatedBy: "/").last
+        statesType = true
+    }
+
+    fileprivate func pieces(boundary: String, context: Body.Context) async throws -> [RawBody] {
+        let (content, type) = try await body.encode(Body.Context(coding: context.coding, headers: Headers()))
+        try Header.contentType(type).validate()
+        var head = "--\(boundary)\r\nContent-Disposition: form-data; name=\(Self.quote(name))"
+        if let filename { head += "; filename=\(Self.quote(filename))" }
+        if statesType { head += "\r\nContent-Type: \(type.rawValue)" }
+        return [RawBody(Data((head + "\r\n\r\n").utf8)), content, RawBody(Data("\r\n".utf8))]
+    }
+
+    /// Escapes as browsers do. A backslash is escaped too, because some servers let it hide the closing quote.
+    private static func quote(_ text: String) -> String {
+        let escaped = text.unicodeScalars.map { scalar in
+            scalar.value < 0x20 || scalar == "\"" || scalar == "\\" ? scalar.utf8.percentEncoded() : String(scalar)
+        }
+        return "\"\(escaped.joined())\""
+    }
+}
+
+extension Body {
+    /// A multipart form. Its files and streams are read as they are sent.
+    public static func multipart(_ fields: [FormPart]) -> Body {
+        Body { context in
+            // One key must always give the same bytes, or its repeat would be refused as other content.
+            let seed = context.headers[.idempotencyKey].map { Digest(of: Data($0.utf8)).data } ?? Entropy.bytes(16)
+            let boundary = "netqueue-" + seed.hex
+            var pieces: [RawBody] = []
+            for field in fields { pieces += try await field.pieces(boundary: boundary, context: context) }
+            pieces.append(RawBody(Data("--\(boundary)--\r\n".utf8)))
+            return (RawBody(joining: pieces), MediaType(rawValue: "multipart/form-data; boundary=\(boundary)"))
+        }
+    }
+}
+
+extension RawBody {
+    fileprivate init(joining pieces: [RawBody]) {
+        let lengths = pieces.compactMap(\.length)
+        let length = lengths.count == pieces.count ? lengths.reduce(0, +) : nil
+        if pieces.allSatisfy({ $0.data != nil }) {
+            self.init(pieces.compactMap(\.data).reduce(into: Data()) { $0 += $1 })
+        } else if pieces.allSatisfy(\.isReplayable) {
+            self.init(length: length) { JoinedStream(pieces) }
+        } else {
+            self.init(stream: JoinedStream(pieces), length: length)
+        }
+    }
+}
+
+private final class JoinedStream: BodyStream {
+    /// The piece being read is last.
+    private let unread: Mutex<[RawBody.AsyncIterator]>
+
+    init(_ pieces: [RawBody]) { unread = Mutex(pieces.reversed().map { $0.makeAsyncIterator() }) }
+
+    func read() async throws -> Data? {
+        while var piece = unread.withLock({ $0.popLast() }) {
+            guard let chunk = try await piece.next() else { continue }
+            unread.withLock { [piece] in $0.append(piece) }
+            return chunk
+        }
+        return nil
+    }
+}

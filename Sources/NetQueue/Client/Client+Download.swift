@@ -1,0 +1,73 @@
+import FoundationEssentials
+import Glibc
+import NetQueueSystem
+
+extension Client {
+    /// Writes a response's body to a file as it arrives, and returns the response with the number of bytes.
+    ///
+    /// The file appears, or replaces the old one, only once it is whole and on disk. The endpoint's parser and
+    /// ``Validate`` parts are not run, since they need the body in memory.
+    @discardableResult
+    public func download(
+        _ endpoint: some Endpoint, to path: String, progress: (@Sendable (TransferProgress) -> Void)? = nil
+    ) async throws -> Response<Int> {
+        let prepared = try PreparedRequest(endpoint, over: settings)
+        let request = try await prepared.raw()
+        return try await traced(request, settings: prepared.settings) { settings in
+            let draft = try await DraftFile(for: path)
+            do {
+                var response = try await settings.pipeline.makeExecutor(streaming: true).send(request)
+                guard settings.checks.expects(response.status) else {
+                    let whole = try await response.collect(upTo: settings.pipeline.bodyLimit, answering: request)
+                    throw settings.checks.refusal(of: whole, coding: settings.coding)
+                }
+                var done = TransferProgress()
+                done.totalToReceive = response.body.length
+                for try await chunk in response.body {
+                    try Task.checkCancellation()
+                    try await draft.append(chunk)
+                    done.received += chunk.count
+                    progress?(done)
+                }
+                try await draft.commit()
+                response.body = .empty
+                return Response(value: done.received, url: response.redirectedTo ?? request.url, raw: response)
+            } catch {
+                await draft.discard()
+                throw error
+            }
+        }
+    }
+}
+
+/// A file that takes its real name only when it is complete.
+private actor DraftFile {
+    /// A thread of its own, because syncing a large file would hold up every other body.
+    private let executor: BlockingExecutor
+    private let destination: String
+    private let file: File
+
+    nonisolated var unownedExecutor: UnownedSerialExecutor { executor.asUnownedSerialExecutor() }
+
+    init(for destination: String) async throws {
+        let path = "\(Files.folder(of: destination))/.\(Entropy.bytes(8).hex)\(Files.unfinishedSuffix)"
+        self.destination = destination
+        executor = try BlockingExecutor(name: "netqueue-save")
+        do {
+            file = try await executor.run { try File(path, flags: O_WRONLY | O_CREAT | O_EXCL, mode: 0o666) }
+        } catch let error as SystemError {
+            throw RequestError(.local, SystemError("write \(destination)", code: error.code).description)
+        }
+    }
+
+    func append(_ data: Data) throws { try file.write(data) }
+
+    func commit() throws {
+        try file.sync()
+        try Files.move(file.path, to: destination)
+        try Files.syncFolder(Files.folder(of: destination))
+    }
+
+    /// The error that ended the download is the one to report, so a failure to tidy up is not.
+    func discard() { unlink(file.path) }
+}

@@ -1,0 +1,116 @@
+import FoundationEssentials
+import Synchronization
+
+/// Talks to one service.
+///
+///     let client = try Client("https://shop.example/api") {
+///         Header("X-App", "till/1.0")
+///         Retry(attempts: 3)
+///     }
+///     let todos = try await client.send(Request<[Todo]>("todos"))
+///
+/// Clients are cheap to make, safe to share between tasks, and need no closing. All share one pool of connections.
+public struct Client: Sendable {
+    private(set) var settings = Settings()
+    private let givenName: String?
+    let observers: Observers
+
+    /// Makes a client whose requests are relative to `baseURL`. Without one, each request needs a whole URL.
+    public init(
+        _ baseURL: String? = nil, name: String? = nil, @RequestBuilder parts: () throws -> Parts = { Parts() }
+    ) throws {
+        self.init(name: name)
+        let basics = Parts { if let baseURL { BaseURL(baseURL) } }
+        self = try with(basics.overridden(by: parts()))
+    }
+
+    private init(name: String?) {
+        givenName = name
+        observers = Observers()
+        settings.headers.add(Header(.userAgent, "netqueue/\(netqueueVersion)"), named: .userAgent)
+        settings.endLayer()
+    }
+
+    /// What queued jobs call this client: the name it was given, or else its base URL.
+    public var name: String { givenName ?? settings.base.map { $0.origin.description + $0.path } ?? "default" }
+
+    /// A copy with more parts, which win over its own. It shares the cache, cookies and observers.
+    public func with(@RequestBuilder _ parts: () throws -> Parts) throws -> Client { try with(parts()) }
+
+    private func with(_ parts: Parts) throws -> Client {
+        var copy = self
+        do {
+            try parts.apply(to: &copy.settings)
+            copy.settings.executor = copy.settings.executor ?? copy.settings.pipeline.makeExecutor()
+        } catch {
+            throw RequestError.unsendable(because: error)
+        }
+        return copy
+    }
+
+    /// Sends a request and returns its result. It throws ``RequestError`` or `CancellationError`.
+    @discardableResult
+    public func send<Value>(_ endpoint: some Endpoint<Value>) async throws -> Value {
+        try await response(for: endpoint).value
+    }
+
+    /// Sends a request and returns its result, with the status, the headers and where it came from.
+    public func response<Value>(for endpoint: some Endpoint<Value>) async throws -> Response<Value> {
+        let prepared = try PreparedRequest(endpoint, over: settings)
+        let request = try await prepared.raw()
+        return try await traced(request, settings: prepared.settings) { settings in
+            var response = try await (settings.executor ?? settings.pipeline.makeExecutor()).send(request)
+            let whole = try await response.collect(upTo: settings.pipeline.bodyLimit, answering: request)
+            return try prepared.read(whole)
+        }
+    }
+
+    /// Runs an exchange, completes its error and tells the observers, if there are any.
+    func traced<Value>(
+        _ request: RawRequest, settings: Settings, _ exchange: (Settings) async throws -> Response<Value>
+    ) async throws -> Response<Value> {
+        let listeners = settings.observers + observers.all
+        let start = listeners.isEmpty ? .zero : settings.pipeline.clock.uptime
+        func report(_ response: RawResponse?, _ error: (any Error)?) {
+            guard !listeners.isEmpty else { return }
+            let duration = settings.pipeline.clock.uptime - start
+            let trace = Trace(request: request, response: response, error: error, duration: duration)
+            for listener in listeners { listener(trace) }
+        }
+        do {
+            try Task.checkCancellation()
+            let response = try await exchange(settings)
+            report(response.raw, nil)
+            return response
+        } catch {
+            let error = RequestError.completing(error, request: request)
+            report((error as? RequestError)?.response, error)
+            throw error
+        }
+    }
+}
+
+extension Client {
+    private static let processWide = Mutex(Client(name: nil))
+    @TaskLocal private static var scoped: Client?
+
+    /// The client of ``Endpoint/send()``. At first it has no base URL. Setting it affects the whole process.
+    public static var current: Client {
+        get { scoped ?? processWide.withLock { $0 } }
+        set { processWide.withLock { $0 = newValue } }
+    }
+
+    /// Runs `work`, and the tasks that it starts, with this client as ``current``.
+    public nonisolated(nonsending) func asCurrent<Value>(_ work: () async throws -> Value) async rethrows -> Value {
+        try await Self.$scoped.withValue(self, operation: work)
+    }
+}
+
+extension RawResponse {
+    /// Reads the body into memory.
+    mutating func collect(upTo limit: Int, answering request: RawRequest) async throws -> Response<Data> {
+        let data = try await body.collect(upTo: limit)
+        body = RawBody(data)
+        return Response(value: data, url: redirectedTo ?? request.url, raw: self)
+    }
+}

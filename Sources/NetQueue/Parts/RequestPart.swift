@@ -1,0 +1,78 @@
+/// One setting. The same parts configure a client, a family of endpoints or one request, and the nearest wins.
+///
+/// A part of your own is made of others:
+///
+///     struct Page: RequestPart {
+///         let number: Int
+///
+///         var parts: Parts {
+///             Query("page", number)
+///             Query("per_page", 50)
+///         }
+///     }
+public protocol RequestPart: Sendable {
+    /// What this part stands for.
+    @RequestBuilder var parts: Parts { get }
+}
+
+/// Any number of parts, in order.
+public struct Parts: RequestPart {
+    typealias Change = @Sendable (inout Settings) throws -> Void
+
+    fileprivate var changes: [Change] = []
+
+    /// No parts.
+    public init() {}
+
+    /// Collects parts. An error thrown here is reported when they are used.
+    public init(@RequestBuilder _ build: () throws -> Parts) {
+        do {
+            self = try build()
+        } catch {
+            changes = [{ _ in throw error }]
+        }
+    }
+
+    static func change(_ change: @escaping Change) -> Parts {
+        var parts = Parts()
+        parts.changes = [change]
+        return parts
+    }
+
+    /// These parts.
+    public var parts: Parts { return self }
+
+    /// These parts, followed by others that win over them.
+    func overridden(by nearer: Parts) -> Parts {
+        if changes.isEmpty { return nearer }
+        if nearer.changes.isEmpty { return self }
+        var parts = self
+        parts.changes += [{ $0.endLayer() }] + nearer.changes
+        return parts
+    }
+
+    func apply(to settings: inout Settings) throws {
+        for change in changes { try change(&settings) }
+        settings.endLayer()
+    }
+}
+
+/// Lets a block list parts, with `if`, `switch` and `for`.
+@resultBuilder
+public enum RequestBuilder {
+    /// Takes one part.
+    public static func buildExpression(_ part: some RequestPart) -> Parts { part.parts }
+    /// Takes the lines of a block.
+    public static func buildBlock(_ lines: Parts...) -> Parts { buildArray(lines) }
+    /// Takes an `if` without an `else`.
+    public static func buildOptional(_ parts: Parts?) -> Parts { parts ?? Parts() }
+    /// Takes the first branch.
+    public static func buildEither(first parts: Parts) -> Parts { parts }
+    /// Takes the second branch.
+    public static func buildEither(second parts: Parts) -> Parts { parts }
+
+    /// Takes the rounds of a `for`.
+    public static func buildArray(_ rounds: [Parts]) -> Parts {
+        rounds.reduce(into: Parts()) { $0.changes += $1.changes }
+    }
+}

@@ -1,0 +1,92 @@
+import FoundationEssentials
+import NetQueueSystem
+
+/// A request with its client's settings worked in. The typed world ends here, and starts again with the answer.
+struct PreparedRequest<Value: Sendable>: Sendable {
+    private let request: Request<Value>
+    var settings: Settings
+
+    init(_ endpoint: some Endpoint<Value>, over settings: Settings) throws {
+        request = endpoint.wholeRequest
+        self.settings = settings
+        do {
+            try request.parts.apply(to: &self.settings)
+            try self.settings.placeParameters(for: request.method)
+        } catch {
+            throw RequestError.unsendable(because: error)
+        }
+    }
+
+    /// Builds the URL, encodes the body and opens its files.
+    func raw() async throws -> RawRequest {
+        do {
+            let query = settings.query.entries.urlEncoded
+            let url = try request.path.url(under: settings.base, version: settings.version, query: query)
+            var raw = RawRequest(request.method, url, headers: Headers(settings.headers.entries.map(\.value)))
+            raw.transfer = settings.transfer
+            raw.cachePolicy = settings.cachePolicy
+            // The cache must keep apart those who differ only in a custom token.
+            if !settings.authHeaders.isEmpty { raw.cacheRules.identityHeaders += settings.authHeaders }
+            raw.identity = settings.pipeline.route.identity
+            if !raw.headers.contains(.accept), let type = request.parser.accepts(settings.coding) {
+                raw.headers.append(Header(.accept, type.rawValue))
+            }
+            if let body = settings.body {
+                let encoded = try await body.encode(Body.Context(coding: settings.coding, headers: raw.headers))
+                raw.body = encoded.content
+                if !raw.headers.contains(.contentType) { raw.headers.append(.contentType(encoded.type)) }
+            }
+            try raw.validate()
+            try raw.checkLimits()
+            return raw
+        } catch {
+            throw RequestError.unsendable(because: error)
+        }
+    }
+
+    /// Checks a response and parses its body.
+    func read(_ response: Response<Data>) throws(RequestError) -> Response<Value> {
+        try settings.checks.run(on: response, coding: settings.coding)
+        do {
+            return response.holding(try request.parser.parse(response, settings.coding))
+        } catch {
+            throw RequestError(decoding: Value.self, from: response, failedWith: error)
+        }
+    }
+}
+
+extension RawRequest {
+    fileprivate func checkLimits() throws(InputError) {
+        let headerBytes = headers.reduce(0) { $0 + $1.name.rawValue.utf8.count + $1.value.utf8.count + 4 }
+        try check(url.target.utf8.count, of: "the path and query", against: Limits.target)
+        try check(headerBytes, of: "the headers", against: Limits.headers)
+        try check(body.length ?? 0, of: "the body", against: Limits.requestBody)
+    }
+
+    private func check(_ size: Int, of what: String, against limit: Int) throws(InputError) {
+        if size > limit { throw InputError("\(what) would take \(size) bytes, over the limit of \(limit.asByteSize)") }
+    }
+}
+
+extension RequestError {
+    /// The error for a request that could not be built.
+    static func unsendable(because error: any Error) -> any Error {
+        switch error {
+        case is RequestError, is CancellationError: error
+        case is SystemError: RequestError(.local, "\(error)")
+        case EncodingError.invalidValue(_, let context):
+            RequestError(.invalidRequest, "cannot encode \(context.codingPath.keyPath): \(context.debugDescription)")
+        default: RequestError(.invalidRequest, "\(error)")
+        }
+    }
+
+    /// Fills in what the step that threw did not know. The errors of an app's own middleware pass unchanged.
+    static func completing(_ error: any Error, request: RawRequest) -> any Error {
+        if error is SystemError || error is InputError {
+            return RequestError(.local, "\(error)", request: request, mayHaveBeenSent: true)
+        }
+        guard var error = error as? RequestError else { return error }
+        error.request = error.request ?? request
+        return error
+    }
+}

@@ -1,0 +1,44 @@
+import FoundationEssentials
+
+/// A result, together with what else the server said.
+public struct Response<Value: Sendable>: Sendable {
+    /// The body, as the request's parser read it.
+    public let value: Value
+    /// The URL that answered, after any redirects.
+    public let url: RawURL
+    let raw: RawResponse
+
+    /// The status code.
+    public var status: Int { raw.status }
+    /// The header lines.
+    public var headers: Headers { raw.headers }
+    /// Whether the response came from the network or the cache, and if so, how.
+    public var source: RawResponse.Source { raw.source }
+    /// How long ago the server produced or confirmed the response, if it came from the cache.
+    public var age: Duration? { raw.age }
+
+    /// Where the `Link` header with this relation, such as "next", leads (RFC 8288).
+    public func link(_ relation: String) -> RequestPath? {
+        for link in headers[Header.Name("Link")]?.fields(separatedBy: "<") ?? [] {
+            guard let (target, rest) = link.cut(at: ">") else { continue }
+            let relations = rest.parameter("rel")?.fields(separatedBy: " ") ?? []
+            guard relations.contains(where: { $0.equalsIgnoringCase(relation) }) else { continue }
+            // A link that cannot be resolved fails when it is sent, instead of looking like the last page.
+            return RequestPath(raw: (try? url.resolving(target).description) ?? target)
+        }
+        return nil
+    }
+
+    func holding<New>(_ value: New) -> Response<New> { Response<New>(value: value, url: url, raw: raw) }
+}
+
+extension String {
+    /// The value of a header's parameter, as in `; charset="utf-8"` (RFC 9110, section 5.6.6).
+    func parameter(_ name: String) -> String? {
+        for field in fields(separatedBy: ";") {
+            guard let (key, value) = field.cut(at: "="), key.trimmed.equalsIgnoringCase(name) else { continue }
+            return value.cut(at: "\"")?.after.cut(at: "\"")?.before ?? (value.cut(at: ",")?.before ?? value).trimmed
+        }
+        return nil
+    }
+}

@@ -1,0 +1,40 @@
+import FoundationEssentials
+import NetQueue
+import NetQueueTesting
+import TestSupport
+import Testing
+
+@Suite struct DownloadTests {
+    @Test func aDownloadReportsProgressAndHasNoLimit() async throws {
+        let folder = try TemporaryFolder()
+        let client = try FakeTransport { _ in
+            RawResponse(status: 200, body: RawBody(stream: Chunks("ab", "cde"), length: 5))
+        }.client {
+            ResponseLimit(bytes: 4)
+            Retry(attempts: 2)
+        }
+        let progress = Recorder<[Int?]>()
+        let response = try await client.download(Request<Void>("x"), to: folder["out"]) {
+            progress.add([$0.received, $0.totalToReceive])
+        }
+        #expect(response.value == 5 && progress.items == [[2, 5], [5, 5]])
+        #expect(FileManager.default.contents(atPath: folder["out"]) == Data("abcde".utf8))
+        #expect(try await failure { try await client.send(Request<Data>("x")) }.kind == .tooLarge)
+    }
+
+    @Test func aFailedDownloadLeavesTheOldFileAlone() async throws {
+        let folder = try TemporaryFolder()
+        try Data("old".utf8).write(to: URL(filePath: folder["out"]))
+        let cut = Chunks("ab", endingWith: RequestError(.connectionLost, "reset"))
+        let transport = FakeTransport(script: [
+            .success(RawResponse(status: 200, body: RawBody(stream: cut))), .success(RawResponse(status: 404)),
+        ])
+        let client = try transport.client()
+        for (name, kind) in [("out", RequestError.Kind.connectionLost), ("out", .unexpectedResponse), ("a/b", .local)] {
+            #expect(try await failure { try await client.download(Request<Void>("x"), to: folder[name]) }.kind == kind)
+        }
+        #expect(try FileManager.default.contentsOfDirectory(atPath: folder.path) == ["out"])
+        #expect(FileManager.default.contents(atPath: folder["out"]) == Data("old".utf8))
+        #expect(transport.requests.count == 2)
+    }
+}
