@@ -10,7 +10,6 @@ extension ResponseCache {
         package let status: Int
         package let size: Int
         package let storedAt: Date
-        package let age: Duration
         package let isFresh: Bool
         package let isUsableOffline: Bool
     }
@@ -27,22 +26,26 @@ extension ResponseCache {
 
     package func setMaxSize(_ bytes: Int) async { await store.setLimit(bytes) }
 
-    /// The responses that were used most recently, up to about `limit`.
-    package func entries(limit: Int = .max) async -> [Entry] {
-        guard await store.open() != nil else { return [] }
+    package var maxSize: Int { store.limit }
+
+    /// The responses of up to `limit` URLs, and the cursor from which more follow. Listing does not count as a use.
+    package func entries(after cursor: String? = nil, limit: Int = .max) async -> (entries: [Entry], next: String?) {
+        guard await store.open() != nil else { return ([], nil) }
+        var keys = await store.keys()
+        if case .record(let last) = cursor.flatMap(CacheItem.init) { keys.removeAll { $0 <= last } }
+        let page = keys.sorted().prefix(limit)
         var entries: [Entry] = []
-        for key in await store.keys().reversed() where entries.count < limit {
+        for key in page {
             guard let record = await store.peek(key) else { continue }
             entries += record.variants.map { stored in
                 let age = stored.age(at: time.uptime)
                 return Entry(
                     url: record.url, identity: record.identity, status: stored.status, size: stored.body.length,
-                    storedAt: Date(milliseconds: stored.arrival.wall), age: .seconds(age),
-                    isFresh: stored.ttl(atAge: age) > 0,
+                    storedAt: Date(milliseconds: stored.arrival.wall), isFresh: stored.ttl(atAge: age) > 0,
                     isUsableOffline: stored.isUsableOffline(atAge: age, keepsForOffline: stored.isKeptForOffline))
             }
         }
-        return entries
+        return (entries.sorted { $0.url < $1.url }, page.count < keys.count ? page.last?.itemName : nil)
     }
 
     /// Removes the responses for `url`, and for everything beneath it unless it has a query. Returns their number.

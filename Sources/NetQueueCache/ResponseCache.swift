@@ -25,6 +25,7 @@ public final class ResponseCache: Middleware {
 
     let store: CacheStore
     let flights = Flights()
+    let patience = Patience()
     let time: any TimeSource
     /// Nil if each request brings its own.
     private let rules: CacheRules?
@@ -68,25 +69,6 @@ public final class ResponseCache: Middleware {
         return response
     }
 
-    /// The response to a plain GET, if a fresh one is in memory. It never waits, so an event thread can call it.
-    package func freshResponse(to request: RawRequest) -> RawResponse? {
-        guard request.method == .get, request.isCacheableRead, request.cachePolicy != .reload, let salt = store.salt
-        else { return nil }
-        let key = CacheKey(request, salt: salt)
-        var lookup = Lookup()
-        lookup.consider(store.recordInMemory(key), at: key, for: request, salt: salt)
-        if request.cacheRules.isShared {
-            lookup.consider(store.recordInMemory(key.common), at: key.common, for: request, salt: salt)
-        }
-        guard let stored = lookup.match?.stored, case .inline(let data) = stored.body else { return nil }
-        let age = stored.age(at: time.uptime)
-        guard stored.reuse(atAge: age, for: Directives(request: request.headers), policy: request.cachePolicy) == .serve
-        else { return nil }
-        var shown = Presentation(of: stored, to: request, age: age, status: .hit)
-        shown.response.body = RawBody(shown.bytes.count == data.count ? data : data.subdata(in: shown.bytes))
-        return shown.response
-    }
-
     /// Sends a write, and invalidates what it may have changed (RFC 9111, section 4.4).
     private func write(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         let sent = time.moment
@@ -120,7 +102,7 @@ public final class ResponseCache: Middleware {
 
 extension RawRequest {
     /// Only the origin can judge `If-Match` and `If-Unmodified-Since` (RFC 9111, section 4.3.2), or a body.
-    fileprivate var isCacheableRead: Bool {
+    var isCacheableRead: Bool {
         (method == .get || method == .head) && cachePolicy != .bypass && body.length == 0 && !transfer.connectsOnly
             && !headers.contains(.ifMatch) && !headers.contains(.ifUnmodifiedSince)
     }

@@ -37,6 +37,7 @@ struct Fetch: Sendable {
         let ticket = store.tickets.issue(for: read.key.resource)
         let sent = read.cache.time.moment
         var response = try await read.next.send(outgoing)
+        read.cache.patience.noteAnswer(from: request.url.origin)
 
         if let copy {
             let isConfirmed =

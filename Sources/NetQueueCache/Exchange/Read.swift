@@ -3,9 +3,7 @@ import NetQueueCore
 
 /// One GET or HEAD on its way through the cache: answered from storage, by another's fetch, or by a fetch of its own.
 struct Read: Sendable {
-    /// How long a server may keep a reader waiting when a stored copy could stand in.
-    private static let patience = Duration.seconds(3)
-    /// How long a request without such a copy waits for another's fetch before it makes its own.
+    /// How long a request without a copy to fall back on waits for another's fetch before it makes its own.
     private static let longestFollowing = Duration.seconds(10)
 
     let cache: ResponseCache
@@ -81,7 +79,8 @@ struct Read: Sendable {
         let standIn = lookup.standIn(for: request, at: cache.time.uptime)
         if request.cachePolicy == .offline { return try await settle(.failure(request.notCached), standIn: standIn) }
 
-        let deadline = start + (standIn == nil ? Self.longestFollowing : Self.patience)
+        let patience = cache.patience.allowance(for: request.url.origin, at: start)
+        let deadline = start + (standIn == nil ? Self.longestFollowing : patience)
         var fetch = Fetch(read: self, copy: lookup.match, reason: reason, hasStandIn: standIn != nil)
         switch hasFollowed || !isCollapsible ? .alone : cache.flights.join(flightKey) {
         case .leader(let flight):
@@ -113,6 +112,7 @@ struct Read: Sendable {
         if let result = try await result.value(by: deadline, on: cache.time) {
             return try await settle(result, standIn: standIn)
         }
+        cache.patience.noteSilence(of: request.url.origin, at: cache.time.uptime)
         guard let response = await present(standIn, .offline) else { return try await self.response(hasFollowed: true) }
         Task {
             let late = try await result.value(by: start + request.transfer.timeout * 2, on: cache.time)

@@ -3,7 +3,7 @@ import NetQueueCore
 import NetQueueSystem
 
 /// Names a record by keyed hashes of its URL and its identity, so that neither can be read from the name.
-struct CacheKey: Hashable {
+struct CacheKey: Hashable, Comparable {
     /// The number is the version of the layout, chunks included.
     static let prefix = "cache1-"
     private static let anonymous = Digest(high: 0, low: 0)
@@ -24,6 +24,11 @@ struct CacheKey: Hashable {
 
     static func resource(of url: RawURL, salt: Data) -> Digest { Digest(of: Data(url.description.utf8), key: salt) }
 
+    static func < (left: Self, right: Self) -> Bool {
+        (left.resource.high, left.resource.low, left.owner.high, left.owner.low)
+            < (right.resource.high, right.resource.low, right.owner.high, right.owner.low)
+    }
+
     /// Both halves are hashes already.
     func hash(into hasher: inout Hasher) { hasher.combine(resource.low ^ owner.low) }
 }
@@ -40,6 +45,7 @@ extension CacheKey {
         }
         var writer = RecordWriter(version: 1)
         writer.write(optional: request.identity?.name)
+        writer.write(optional: request.identity?.incarnation)
         writer.write(secrets.map { "\($0.name.rawValue.lowercased()):\($0.value)" }.sorted()) { $0.write($1) }
         owner = Digest(of: writer.data, key: salt)
     }

@@ -19,6 +19,7 @@ final class CacheStore: Sendable {
 
     let chunks: ChunkStore
     let tickets = FetchTickets()
+    let changes = ChangeMarks()
     private let storage: any Storage
     private let options: ResponseCache.Options
     private let state: Mutex<State>
@@ -164,6 +165,7 @@ final class CacheStore: Sendable {
                 state.index.remove(key)
             }
         }
+        changes.noteChange(to: key.resource)
         do {
             try await storage.write(data, for: key.itemName, durability: .expendable)
         } catch {

@@ -35,6 +35,8 @@ struct StoredResponse {
     /// The age in seconds (RFC 9111, section 4.2.3).
     func age(at uptime: Duration) -> Int { (initialAge + max(0, uptime.milliseconds - arrival.uptime)) / 1000 }
 
+    func uptime(atAge age: Int) -> Duration { .milliseconds(arrival.uptime + age * 1000 - initialAge) }
+
     /// For how many more seconds it can be used without asking; zero or less if it cannot.
     func ttl(atAge age: Int) -> Int { (isUnvalidated || freshness.needsValidation ? 0 : freshness.lifetime) - age }
 }
