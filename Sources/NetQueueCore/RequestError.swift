@@ -17,6 +17,8 @@ public struct RequestError: Error, CustomStringConvertible {
         public static let offline = Self(description: "offline")
         /// The server's certificate does not verify.
         public static let untrusted = Self(description: "untrusted")
+        /// A captive portal answers in the server's place.
+        public static let portal = Self(description: "portal")
         /// The server's address is not public, and the request may only go to public ones.
         public static let forbiddenAddress = Self(description: "forbidden address")
         /// The connection was made, and then nothing moved for too long.
@@ -62,7 +64,7 @@ public struct RequestError: Error, CustomStringConvertible {
     public var description: String { request.map { "\($0.method) \($0.url.origin): \(message)" } ?? message }
 
     /// Whether no complete answer could be had from the server.
-    package var isOutOfReach: Bool { [.offline, .untrusted, .timedOut, .connectionLost].contains(kind) }
+    package var isOutOfReach: Bool { [.offline, .untrusted, .portal, .timedOut, .connectionLost].contains(kind) }
 }
 
 /// Input that cannot be used. The message names it and says why, and holds no secret.

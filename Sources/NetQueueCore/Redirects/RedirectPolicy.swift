@@ -3,7 +3,8 @@ package enum RedirectPolicy: Sendable, Equatable {
     /// As a browser does: anywhere, and a 301, 302 or 303 turns a POST into a GET.
     case browsing
     /// Only where the request itself goes on, method and body, to a server that it was meant for.
-    case delivering(otherOrigins: [Origin])
+    /// A status in `stoppingAt` has a meaning of its own to the caller, and is not followed.
+    case delivering(otherOrigins: [Origin], stoppingAt: [Int] = [])
 
     package static let maximumHops = 10
 
@@ -16,9 +17,9 @@ package enum RedirectPolicy: Sendable, Equatable {
         next.url = url
 
         switch self {
-        case .delivering(let others):
+        case .delivering(let others, let stops):
             let isAllowed = url.origin == origin || origin.isUpgraded(by: url.origin) || others.contains(url.origin)
-            guard keepsMethod, isAllowed else { return nil }
+            guard keepsMethod, isAllowed, !stops.contains(response.status) else { return nil }
         case .browsing where !keepsMethod && (response.status == 303 || request.method == .post):
             next.method = .get
             next.body = .empty

@@ -22,6 +22,19 @@ package final class File: Sendable {
         return status.st_size
     }
 
+    /// When the contents last changed, in nanoseconds since 1970.
+    package func modificationTime() throws(SystemError) -> Int {
+        var status = stat()
+        try systemCall("inspect \(path)") { fstat(descriptor, &status) }
+        return status.st_mtim.tv_sec &* 1_000_000_000 &+ status.st_mtim.tv_nsec
+    }
+
+    /// Takes disk space for the file's first `size` bytes without writing them.
+    package func allocate(_ size: Int) throws(SystemError) {
+        let code = posix_fallocate(descriptor, 0, size)
+        guard code == 0 else { throw SystemError("reserve space in \(path)", code: code) }
+    }
+
     /// Reads `count` bytes, or fewer at the end of the file.
     package func read(at offset: Int, count: Int) throws -> Data {
         var data = Data(count: count)

@@ -9,6 +9,7 @@ package final class SQLiteConnection {
     package let path: String
     private let handle: OpaquePointer
     private var statements: [String: SQLiteStatement] = [:]
+    private var statementsByLiteral: [UnsafePointer<UInt8>: SQLiteStatement] = [:]
 
     package init(path: String, readOnly: Bool = false) throws {
         self.path = path
@@ -28,6 +29,7 @@ package final class SQLiteConnection {
 
     deinit {
         statements.removeAll()
+        statementsByLiteral.removeAll()
         sqlite3_close_v2(handle)
     }
 
@@ -40,7 +42,7 @@ package final class SQLiteConnection {
         guard code == SQLITE_OK else { throw SQLiteError(code, on: handle, path: path) }
     }
 
-    /// The prepared form of `sql`, compiled once. A hot path keeps the result to save the look-up.
+    /// The prepared form of `sql`, compiled once.
     package func statement(_ sql: String) throws(SQLiteError) -> SQLiteStatement {
         if let known = statements[sql] { return known }
         let statement = try SQLiteStatement(sql, on: handle, path: path)
@@ -48,12 +50,22 @@ package final class SQLiteConnection {
         return statement
     }
 
+    /// The same for a hot path: the statement is found by the address of a literal, so no text is hashed.
+    /// The SQL is the literal itself, unless `sql` builds it.
+    package func statement(at literal: StaticString, sql: (() -> String)? = nil) throws(SQLiteError) -> SQLiteStatement
+    {
+        if let known = statementsByLiteral[literal.utf8Start] { return known }
+        let statement = try statement(sql?() ?? literal.description)
+        statementsByLiteral[literal.utf8Start] = statement
+        return statement
+    }
+
     /// Runs `body` in a write transaction, which is rolled back if it or the commit throws.
     package func transaction<Value>(_ body: () throws -> Value) throws -> Value {
-        try statement("BEGIN IMMEDIATE").run()
+        try statement(at: "BEGIN IMMEDIATE").run()
         do {
             let value = try body()
-            try statement("COMMIT").run()
+            try statement(at: "COMMIT").run()
             return value
         } catch {
             // After some errors, a full disk among them, SQLite has already rolled back.

@@ -1,0 +1,134 @@
+import FoundationEssentials
+import Glibc
+import NetQueueCore
+import NetQueueSystem
+import Synchronization
+
+/// A folder with one file for each large body, holding exactly its bytes.
+final class FileSpool: Spool {
+    private let folder: String
+    /// Starts the names of this run's files, which may be in use before any job refers to them.
+    private let runPrefix = Entropy.bytes(4).hex
+    /// Syncing and removing large files is slow, and must not hold up reading and writing.
+    private let slowWork: BlockingExecutor
+    /// The modification time at which each of some files was last found intact, so that probes need not hash it again.
+    private let verified = Mutex<[String: Int]>([:])
+    /// The files from earlier runs that have not been looked at yet. Nil until they are listed.
+    private let possibleOrphans = Mutex<[String]?>(nil)
+
+    init(folder: String) throws {
+        try Files.createFolder(folder)
+        self.folder = folder
+        slowWork = try BlockingExecutor(name: "netqueue-spool")
+    }
+
+    func create() async throws -> any SpoolWriter {
+        let name = runPrefix + Entropy.bytes(12).hex
+        let file = try await BlockingExecutor.files().run {
+            try File(self.path(name), flags: O_WRONLY | O_CREAT | O_EXCL)
+        }
+        return Writer(name: name, file: file, spool: self)
+    }
+
+    func open(_ name: String, expecting body: StoredBody) async throws -> RawBody {
+        let (file, modified) = try await BlockingExecutor.files().run {
+            do throws(SystemError) {
+                let file = try File(self.path(name))
+                return try file.size() == body.size ? (file, try file.modificationTime()) : nil
+            } catch  where error.isMissingFile {
+                return nil as (File, Int)?
+            }
+        }.orThrow(RecordError.damaged)
+
+        let checked = RawBody(length: body.size) {
+            CheckedStream(file, body) { self.verified.withLock { $0[name] = nil } }
+        }
+        if verified.withLock({ $0[name] }) != modified {
+            for try await _ in checked { try Task.checkCancellation() }
+            remember(name, intactAt: modified)
+        }
+        return checked
+    }
+
+    func remove(_ names: [String]) {
+        verified.withLock { for name in names { $0[name] = nil } }
+        slowWork.execute { for name in names { unlink(self.path(name)) } }
+    }
+
+    func removeOrphans(isInUse: (String) throws -> Bool) throws -> Bool {
+        var names = try possibleOrphans.withLock { $0 } ?? Files.names(in: folder).filter { !$0.hasPrefix(runPrefix) }
+        let orphans = try names.suffix(256).filter { try !isInUse($0) }
+        if !orphans.isEmpty { remove(orphans) }
+        names.removeLast(min(256, names.count))
+        possibleOrphans.withLock { $0 = names.isEmpty ? [] : names }
+        return !names.isEmpty
+    }
+
+    private func path(_ name: String) -> String { folder + "/" + name }
+
+    private func remember(_ name: String, intactAt modified: Int) {
+        verified.withLock { verified in
+            if verified.count >= 1024 { verified.remove(at: verified.startIndex) }
+            verified[name] = modified
+        }
+    }
+
+    private struct Writer: SpoolWriter {
+        let name: String
+        let file: File
+        let spool: FileSpool
+
+        func append(_ data: Data) async throws { try await BlockingExecutor.files().run { try file.write(data) } }
+
+        func finish() async throws {
+            try await spool.slowWork.run {
+                try file.sync()
+                try Files.syncFolder(spool.folder)
+                spool.remember(name, intactAt: try file.modificationTime())
+            }
+        }
+    }
+}
+
+/// Reads a file, and throws in place of its last chunk if it does not match its digest. So a body that went bad
+/// after it was checked still never arrives whole.
+private final class CheckedStream: BodyStream {
+    private static let chunkSize = 256 << 10
+
+    private let file: File
+    private let expected: StoredBody
+    private let onDamage: @Sendable () -> Void
+    private let progress = Mutex((offset: 0, digest: Digest.Builder()))
+
+    init(_ file: File, _ expected: StoredBody, onDamage: @escaping @Sendable () -> Void) {
+        self.file = file
+        self.expected = expected
+        self.onDamage = onDamage
+    }
+
+    func read() async throws -> Data? {
+        try await BlockingExecutor.files().run { [self] in
+            try progress.withLock { progress in
+                let count = min(Self.chunkSize, expected.size - progress.offset)
+                guard count > 0 else { return nil }
+                let chunk = try file.read(at: progress.offset, count: count)
+                progress.digest.add(chunk)
+                progress.offset += count
+                guard chunk.count == count,
+                    progress.offset < expected.size || progress.digest.finish() == expected.digest
+                else {
+                    onDamage()
+                    throw RecordError.damaged
+                }
+                return chunk
+            }
+        }
+    }
+}
+
+extension Optional {
+    func orThrow(_ error: @autoclosure () -> any Error) throws -> Wrapped {
+        guard let self else { throw error() }
+        return self
+    }
+}

@@ -1,0 +1,97 @@
+import NetQueueCore
+import Synchronization
+
+/// A transport that uses upstreams' `probe` URLs to catch captive portals which answer 200.
+///
+/// Over plain http anything can answer, so the probe is fetched before a request, unless it has just passed, and
+/// again after the answer, before that is believed. Over https only the server can answer, so the probe is just the
+/// first thing sent after a failure. Concurrent requests share probes.
+package final class PortalGuard: Transport {
+    private struct Watch {
+        var passedAt: Duration?
+        var running: (startedAt: Duration, task: Task<Void, any Error>)?
+    }
+
+    private static let freshness = Duration.seconds(1)
+
+    private let transport: any Transport
+    private let time: any TimeSource
+    private let settings = Mutex<QueueSettings?>(nil)
+    private let watches = Mutex<[Upstream.Probe: Watch]>([:])
+
+    package init(_ transport: any Transport, time: any TimeSource = SystemTime()) {
+        self.transport = transport
+        self.time = time
+    }
+
+    /// Takes on new upstreams, and forgets which probes have passed.
+    package func update(_ new: QueueSettings) {
+        settings.withLock { $0 = new.upstreams.values.contains { $0.probe != nil } ? new : nil }
+        watches.withLock { $0 = [:] }
+    }
+
+    package func send(_ request: RawRequest) async throws -> RawResponse {
+        guard !request.transfer.publicOnly, let probe = settings.withLock({ $0?.upstream(above: request.url)?.probe })
+        else { return try await transport.send(request) }
+
+        let isSecure = request.url.origin.isSecure
+        try await check(probe, for: request, since: isSecure ? .zero : time.uptime - Self.freshness)
+        let response: RawResponse
+        do {
+            response = try await transport.send(request)
+        } catch {
+            watches.withLock { $0[probe]?.passedAt = nil }
+            throw error
+        }
+        guard !isSecure, !request.transfer.connectsOnly else { return response }
+        do {
+            try await check(probe, for: request, since: time.uptime)
+        } catch var error as RequestError where error.kind == .portal {
+            error.mayHaveBeenSent = true
+            throw error
+        } catch is RequestError {
+            // A portal would have answered. The link has merely dropped since the server did.
+        }
+        return response
+    }
+
+    /// Returns once a probe that started no earlier than `since` has passed.
+    private func check(_ probe: Upstream.Probe, for request: RawRequest, since: Duration) async throws {
+        let task = watches.withLock { watches -> Task<Void, any Error>? in
+            if let passedAt = watches[probe]?.passedAt, passedAt > since { return nil }
+            if let running = watches[probe]?.running, running.startedAt > since { return running.task }
+            let startedAt = time.uptime
+            let task = Task { try await self.fetch(probe, like: request, startedAt: startedAt) }
+            watches[probe, default: Watch()].running = (startedAt, task)
+            return task
+        }
+        try await task?.value
+    }
+
+    private func fetch(_ probe: Upstream.Probe, like original: RawRequest, startedAt: Duration) async throws {
+        var hasPassed = false
+        defer {
+            watches.withLock { watches in
+                watches[probe]?.passedAt = hasPassed ? startedAt : nil
+                if watches[probe]?.running?.startedAt == startedAt { watches[probe]?.running = nil }
+            }
+        }
+        var request = RawRequest(.get, probe.url, headers: [.cacheControl: "no-cache"])
+        request.transfer = original.transfer
+        (request.transfer.connectsOnly, request.transfer.usesFreshConnection) = (false, false)
+        (request.transfer.onProgress, request.transfer.brake) = (nil, nil)
+        request.transfer.timeout = min(request.transfer.timeout, request.transfer.connectTimeout)
+        let status: Int
+        do {
+            status = try await transport.send(request).status
+        } catch var error as RequestError {
+            (error.request, error.mayHaveBeenSent) = (original, false)
+            if error.kind != .untrusted { error.kind = .offline }
+            throw error
+        }
+        guard status == probe.status else {
+            throw RequestError(.portal, "its probe answered \(status), not \(probe.status)", request: original)
+        }
+        hasPassed = true
+    }
+}

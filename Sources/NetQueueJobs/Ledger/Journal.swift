@@ -1,0 +1,125 @@
+import NetQueueCore
+import NetQueueSystem
+import Synchronization
+
+/// Runs the ledger on the store's own thread, with group commit.
+///
+/// There is no timer. Whatever arrives during one sync goes into the next transaction, so a lone caller waits for
+/// one sync and a crowd shares it.
+final class Journal: Sendable {
+    private struct Member: Sendable {
+        /// Makes the change, and returns what tells its caller once it is committed.
+        let apply: @Sendable (Ledger) throws -> @Sendable () -> Void
+        let fail: @Sendable (any Error) -> Void
+    }
+
+    let traits: StoreTraits
+    private let executor: BlockingExecutor
+    /// Only ever locked on the executor's thread.
+    private let ledger: Mutex<Ledger>
+    private let waiting = Mutex<[Member]>([])
+    private let failure = Mutex<String?>(nil)
+    private let onCommit: @Sendable (Effects) -> Void
+
+    /// Opens a store on a new thread. `onCommit` is called there after each batch, and must return quickly.
+    static func open(
+        _ open: @escaping @Sendable () throws -> sending any JobStore, onCommit: @escaping @Sendable (Effects) -> Void
+    ) async throws -> Journal {
+        let executor = try BlockingExecutor(name: "netqueue-store")
+        return try await executor.run { Journal(store: try open(), executor: executor, onCommit: onCommit) }
+    }
+
+    private init(
+        store: sending any JobStore, executor: BlockingExecutor, onCommit: @escaping @Sendable (Effects) -> Void
+    ) {
+        traits = store.traits
+        ledger = Mutex(Ledger(store: store))
+        self.executor = executor
+        self.onCommit = onCommit
+    }
+
+    /// Why the last write failed, unless one has succeeded since.
+    var lastFailure: String? { failure.withLock { $0 } }
+
+    /// Looks at what has been committed.
+    func read<Value: Sendable>(_ query: @escaping @Sendable (Ledger) throws -> Value) async throws -> Value {
+        try await executor.run { try self.ledger.withLock { try query($0) } }
+    }
+
+    /// Claims jobs for each request, or gives nil for one that the store failed.
+    func claim(_ requests: [ClaimRequest]) async -> [Claim?] {
+        await withUnsafeContinuation { continuation in
+            executor.execute {
+                let claims = self.ledger.withLock { ledger in
+                    requests.map { request -> Claim? in
+                        do {
+                            return try ledger.store.claim(request)
+                        } catch {
+                            self.failure.withLock { $0 = "\(error)" }
+                            return nil
+                        }
+                    }
+                }
+                continuation.resume(returning: claims)
+            }
+        }
+    }
+
+    /// Makes a change, and returns once it is on disk. It may be run a second time if its batch is rolled back.
+    func write<Value: Sendable>(_ change: @escaping @Sendable (Ledger) throws -> Value) async throws -> Value {
+        try await withUnsafeThrowingContinuation { continuation in
+            let member = Member { ledger in
+                do {
+                    let value = try change(ledger)
+                    return { continuation.resume(returning: value) }
+                } catch  where error is QueueError || error is InputError {
+                    // A refusal has written nothing, so the rest of the batch can go on.
+                    return { continuation.resume(throwing: error) }
+                }
+            } fail: {
+                continuation.resume(throwing: $0)
+            }
+            let isFirst = waiting.withLock { waiting in
+                waiting.append(member)
+                return waiting.count == 1
+            }
+            if isFirst { executor.execute { self.commitWaiting() } }
+        }
+    }
+
+    private func commitWaiting() {
+        let batch = waiting.withLock { waiting in
+            defer { waiting = [] }
+            return waiting
+        }
+        ledger.withLock { ledger in
+            do {
+                try commit(batch, to: ledger)
+            } catch {
+                // One bad member must fail alone.
+                for member in batch {
+                    do {
+                        try commit([member], to: ledger)
+                    } catch {
+                        failure.withLock { $0 = "\(error)" }
+                        member.fail(error.meansDiskFull ? QueueError.diskFull : error)
+                    }
+                }
+                onCommit(Effects(needsSweep: true))
+            }
+        }
+    }
+
+    private func commit(_ batch: [Member], to ledger: Ledger) throws {
+        var replies: [@Sendable () -> Void] = []
+        try ledger.store.transaction {
+            ledger.beginBatch()
+            replies = try batch.map { try $0.apply(ledger) }
+        }
+        let effects = ledger.effects
+        if !effects.changes.isEmpty { failure.withLock { $0 = nil } }
+        if !effects.unusedBodies.isEmpty { traits.spool.remove(effects.unusedBodies) }
+        if !effects.isEmpty { onCommit(effects) }
+        for reply in replies { reply() }
+    }
+}

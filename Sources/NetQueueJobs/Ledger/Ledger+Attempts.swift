@@ -1,0 +1,117 @@
+import FoundationEssentials
+
+/// How an attempt went, and what was decided about it.
+struct AttemptReport: Sendable {
+    var verdict: Verdict
+    /// Nil if no attempt was spent.
+    var attempt: QueuedJob.Attempt?
+    var response: (summary: QueuedJob.Response, payload: Payload)?
+    /// Whether the server may have acted on the request without that being settled.
+    var leavesDoubt = false
+    /// The wait that the server asked of everyone.
+    var throttle: (destination: Destination, until: QueueTime)?
+
+    /// Gives up the response's body, for a store that has no room for it, and returns what it was.
+    mutating func dropResponseBody() -> StoredBody? {
+        guard var (summary, payload) = response, summary.body.size > 0 else { return nil }
+        let body = summary.body
+        (summary.body, summary.isTruncated, payload.inlineBody) = (.empty, true, Data())
+        response = (summary, payload)
+        return body
+    }
+}
+
+extension Ledger {
+    /// Records that an at-most-once job is about to be sent. Returns false if it should not be, after all.
+    func markSending(_ id: JobID) throws -> Bool {
+        guard let old = try find(id), old.isClaimed, old.intent == nil else { return false }
+        var job = old
+        job.isSending = true
+        try save(old, as: job)
+        return true
+    }
+
+    /// Records the end of an attempt and releases the job. One that spent nothing writes nothing.
+    func finish(_ id: JobID, _ report: AttemptReport) throws {
+        let found = try find(id)
+        guard try store.release(id), let old = found else {
+            effects.unusedBodies += [report.response?.summary.body.spooledName].compactMap(\.self)
+            return
+        }
+        var job = old
+        job.isClaimed = false
+        if report.verdict == .wait, old.intent == nil, !old.isSending, !report.leavesDoubt || old.mayHaveBeenSeen {
+            effects.offer(job)
+            if let lane = job.options.lane { try passTurn(in: lane) }
+            return
+        }
+        var report = report
+        // On a full disk what is left must last for the whole backlog.
+        if report.response?.payload.inlineBody.count ?? 0 > 1024, store.space() == .full {
+            _ = report.dropResponseBody()
+        }
+        if let (destination, until) = report.throttle {
+            _ = try Restraints.update(in: self) { $0.throttle(destination, until: until, at: now) }
+        }
+        if let (summary, payload) = report.response {
+            job.size += summary.body.size - (old.response?.body.size ?? 0)
+            job.response = summary
+            try store.setPayload(payload, .response, of: id)
+        }
+        job.apply(report, at: now)
+        try save(old, as: job)
+    }
+
+    /// Settles the jobs that were running when their worker died, and returns how many it looked at.
+    func recoverInterrupted(limit: Int) throws -> Int {
+        let interrupted = try store.jobs(.marked(.unsettled, after: 0), limit: limit).filter { !$0.isClaimed }
+        for id in interrupted.map(\.id) {
+            let old = try job(id)
+            var job = old
+            var report = AttemptReport(verdict: .wait, leavesDoubt: true)
+            if job.isSending {
+                let cause = Outcome.interruption
+                report.verdict = .failed(.uncertain, note: cause)
+                report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: cause)
+            }
+            job.apply(report, at: now)
+            try save(old, as: job)
+        }
+        return interrupted.count
+    }
+}
+
+extension QueuedJob {
+    fileprivate mutating func apply(_ report: AttemptReport, at now: QueueTime) {
+        let pending = intent
+        (intent, isSending) = (nil, false)
+        if let attempt = report.attempt { remember(attempt) }
+        if report.leavesDoubt { mayHaveBeenSeen = true }
+
+        switch report.verdict {
+        case .delivered:
+            return end(as: .delivered, at: now)
+        case .failed(let reason, let note) where pending != .hold || reason == .uncertain || reason == .damaged:
+            end(as: .failed, reason, note: note, at: now)
+        case .retry(let backoff, let demanded):
+            (due, notBefore) = (now + max(backoff, demanded), now + demanded)
+            conflictSince = report.attempt?.status == 409 ? conflictSince ?? now : nil
+        case .wait, .failed:
+            break
+        }
+
+        switch pending {
+        case .cancel: end(as: .cancelled, .operator, at: now)
+        case .replace: end(as: .cancelled, .replaced, at: now)
+        case .expire where !state.hasEnded: expire(at: now)
+        case .hold where !state.hasEnded: state = .held
+        default: break
+        }
+    }
+
+    mutating func expire(at now: QueueTime) {
+        end(as: .failed, .expired, note: expiryNote, at: now)
+    }
+
+    var expiryNote: String { "it was not delivered within \(options.expire?.roughText ?? "its time")" }
+}

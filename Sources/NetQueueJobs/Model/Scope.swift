@@ -1,0 +1,101 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// What jobs have in common when they flow or stop together: one server, one group, one identity.
+///
+/// A store finds due jobs by scope. Which destination a scope leads to is decided later, by the configuration.
+package struct Scope: Hashable, Sendable {
+    package typealias ID = Int
+
+    package let base: JobTarget.Base
+    /// The upstream that is named, or that a plain URL lay under when it was accepted.
+    package let upstream: String?
+    package let group: String?
+    package let identity: Identity?
+    /// A hash of all the above, never 0. It only orders work: a job is routed by the scope in its own record.
+    package let id: ID
+    /// A hash of the base, the group and the identity's name, within which keys and replace tags are unique.
+    package let keyspace: Int
+
+    package init(base: JobTarget.Base, upstream: String? = nil, group: String? = nil, identity: Identity? = nil) {
+        func hash(_ parts: String?...) -> Int {
+            Int(truncatingIfNeeded: Digest(of: Data(parts.map { $0 ?? "" }.joined(separator: "\n").utf8)).high | 1)
+        }
+        (self.base, self.upstream, self.group, self.identity) = (base, upstream, group, identity)
+        keyspace = hash(base.description, group, identity?.name)
+        id = upstream == nil && identity == nil ? keyspace : hash(String(keyspace), upstream, identity?.incarnation)
+    }
+
+    package static func == (left: Self, right: Self) -> Bool { left.id == right.id }
+    package func hash(into hasher: inout Hasher) { hasher.combine(id) }
+}
+
+extension Scope {
+    package init(from reader: inout RecordReader) throws {
+        id = try reader.int()
+        keyspace = try reader.int()
+        let name = try reader.string()
+        if let port = try reader.optionalInt() {
+            base = .origin(Origin(isSecure: try reader.bool(), host: name, port: port))
+        } else {
+            base = .upstream(name)
+        }
+        upstream = try reader.optionalString()
+        group = try reader.optionalString()
+        identity = try reader.optionalString().map { Identity(name: $0, incarnation: try reader.optionalString()) }
+    }
+
+    package func write(to writer: inout RecordWriter) {
+        writer.write(id)
+        writer.write(keyspace)
+        switch base {
+        case .origin(let origin):
+            writer.write(origin.host)
+            writer.write(optional: origin.port)
+            writer.write(origin.isSecure)
+        case .upstream(let name):
+            writer.write(name)
+            writer.write(optional: Int?.none)
+        }
+        writer.write(optional: upstream)
+        writer.write(optional: group)
+        writer.write(optional: identity?.name)
+        if let identity { writer.write(optional: identity.incarnation) }
+    }
+}
+
+/// A server, and the group whose share of it this is. Each has its own state, concurrency and rate.
+package struct Destination: Hashable, Sendable, CustomStringConvertible {
+    package var origin: Origin
+    package var group: String?
+
+    package init(origin: Origin, group: String? = nil) {
+        self.origin = origin
+        self.group = group
+    }
+
+    package var description: String { group.map { "\(origin) (group \($0))" } ?? origin.description }
+}
+
+extension QueueSettings {
+    /// Where a scope's jobs go now, or nil if their upstream is no longer configured.
+    package func destination(of scope: Scope) -> Destination? {
+        switch scope.base {
+        case .origin(let origin): Destination(origin: origin, group: scope.group)
+        case .upstream(let name): upstreams[name].map { Destination(origin: $0.url.origin, group: scope.group) }
+        }
+    }
+
+    /// The upstream whose concurrency and rate apply to a scope.
+    func upstream(pacing scope: Scope) -> Upstream? {
+        let named = scope.upstream.flatMap { upstreams[$0] }
+        guard case .origin(let origin) = scope.base, named?.url.origin != origin else { return named }
+        return upstream(above: RawURL(origin: origin, target: "/"))
+    }
+
+    /// Every base that leads to an origin.
+    func bases(leadingTo origin: Origin) -> [JobTarget.Base] {
+        [.origin(origin)] + upstreams.values.filter { $0.url.origin == origin }.map { .upstream($0.name) }
+    }
+}

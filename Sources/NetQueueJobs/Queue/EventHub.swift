@@ -1,0 +1,113 @@
+import Synchronization
+
+/// Something that has happened in a queue.
+package enum QueueEvent: Sendable {
+    case job(JobChange)
+    case destination(Destination, DestinationState, cause: String?)
+    case loginNeeded(Scope, cause: String)
+    case storeFailed(String)
+}
+
+/// Tells observers what happens in a queue.
+package final class EventHub: Sendable {
+    /// Called on whichever thread made the change, often the store's, so it must return quickly.
+    package typealias Observer = @Sendable ([QueueEvent]) -> Void
+
+    /// Counts since the queue was opened.
+    package struct Totals: Sendable {
+        package var accepted = 0
+        package var attempts = 0
+        package var delivered = 0
+        package var failed = 0
+    }
+
+    /// Keeps an observer registered for as long as it is kept.
+    package final class Subscription: Sendable {
+        private let end: @Sendable () -> Void
+
+        fileprivate init(end: @escaping @Sendable () -> Void) { self.end = end }
+        deinit { end() }
+
+        /// Stops the calls now.
+        package func cancel() { end() }
+    }
+
+    private struct State {
+        var lastID = 0
+        var observers: [Int: Observer] = [:]
+        var waiters: [JobID: [Int: AsyncStream<Void>.Continuation]] = [:]
+        var isClosed = false
+        var totals = Totals()
+    }
+
+    private let state = Mutex(State())
+
+    package init() {}
+
+    package var totals: Totals { state.withLock { $0.totals } }
+
+    package func observe(_ observer: @escaping Observer) -> Subscription {
+        let id = state.withLock { state in
+            state.lastID += 1
+            state.observers[state.lastID] = observer
+            return state.lastID
+        }
+        return Subscription { _ = self.state.withLock { $0.observers.removeValue(forKey: id) } }
+    }
+
+    /// Yields whenever a job ends or is removed, and finishes when the hub is closed.
+    func endings(of job: JobID) -> (stream: AsyncStream<Void>, continuation: AsyncStream<Void>.Continuation) {
+        let (stream, continuation) = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
+        let id = state.withLock { state -> Int? in
+            guard !state.isClosed else { return nil }
+            state.lastID += 1
+            state.waiters[job, default: [:]][state.lastID] = continuation
+            return state.lastID
+        }
+        continuation.onTermination = { _ in
+            guard let id else { return }
+            self.state.withLock { state in
+                state.waiters[job]?[id] = nil
+                if state.waiters[job]?.isEmpty == true { state.waiters[job] = nil }
+            }
+        }
+        if id == nil { continuation.finish() }
+        return (stream, continuation)
+    }
+
+    func publish(_ events: [QueueEvent]) {
+        var waiters: [AsyncStream<Void>.Continuation] = []
+        let observers = state.withLock { state in
+            for case .job(let change) in events {
+                state.totals.count(change)
+                if !state.waiters.isEmpty, change.job.state.hasEnded || change.wasRemoved,
+                    let found = state.waiters[change.job.id]
+                {
+                    waiters += found.values
+                }
+            }
+            return state.observers
+        }
+        for observer in observers.values { observer(events) }
+        for waiter in waiters { waiter.yield() }
+    }
+
+    /// Ends every wait.
+    func close() {
+        let waiters = state.withLock { state in
+            state.isClosed = true
+            return state.waiters.values.flatMap(\.values)
+        }
+        for waiter in waiters { waiter.finish() }
+    }
+}
+
+extension EventHub.Totals {
+    fileprivate mutating func count(_ change: JobChange) {
+        if change.from == nil { accepted += 1 }
+        if change.wasAttempted { attempts += 1 }
+        guard change.from != change.job.state else { return }
+        if change.job.state == .delivered { delivered += 1 }
+        if change.job.state == .failed { failed += 1 }
+    }
+}

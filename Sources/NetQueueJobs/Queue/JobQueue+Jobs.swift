@@ -1,0 +1,170 @@
+import FoundationEssentials
+import NetQueueCore
+
+// Finding jobs and changing them. Anything over many jobs goes in small steps, so that intake never stalls.
+
+extension JobQueue {
+    /// How many jobs one step reads or changes.
+    static let bulkSize = 256
+
+    package func job(_ id: JobID) async throws -> QueuedJob { try await journal.read { try $0.job(id) } }
+
+    /// The headers of a job's request or last response, or nil if there are none or they are damaged.
+    package func headers(_ part: JobPart, of id: JobID) async throws -> Headers? {
+        let payload = try await journal.read { try $0.store.payload(part, of: id) }
+        return try? payload?.headers()
+    }
+
+    /// A job's request or last response. With `filling`, a request whose parent is delivered has its values filled in.
+    package func message(_ part: JobPart, of id: JobID, filling: Bool = false) async throws -> StoredMessage {
+        var message = try await journal.message(part, of: id)
+        guard filling, part == .request, message.job.options.after != nil, !message.job.waits.contains(.parent) else {
+            return message
+        }
+        let url = RawURL(origin: Origin(isSecure: false, host: ""), target: message.job.path)
+        var request = RawRequest(message.job.method, url, headers: message.headers, body: message.body)
+        try await journal.fillPlaceholders(in: &request, of: message.job)
+        (message.job.path, message.body) = (request.url.target, request.body)
+        return message
+    }
+
+    /// Returns a job once it has ended, the time is up, or the queue is stopping.
+    package func wait(for id: JobID, timeout: Duration? = nil) async throws -> QueuedJob {
+        let (endings, continuation) = events.endings(of: id)
+        let timer = timeout.map { timeout in
+            Task { [time = traits.clock.source] in
+                try await time.sleep(for: timeout)
+                continuation.finish()
+            }
+        }
+        defer {
+            timer?.cancel()
+            continuation.finish()
+        }
+        var signals = endings.makeAsyncIterator()
+        var isOver = false
+        while true {
+            let job = try await job(id)
+            if job.state.hasEnded || isOver { return job }
+            isOver = await signals.next() == nil
+            try Task.checkCancellation()
+        }
+    }
+
+    /// Up to `limit` jobs, oldest first, and the cursor of the next page if there may be one.
+    package func jobs(matching filter: JobFilter, after cursor: Int = 0, limit: Int) async throws -> (
+        jobs: [QueuedJob], next: Int?
+    ) {
+        let selection = try JobSelection(filter, settings: settings)
+        var found: [QueuedJob] = []
+        var position = Optional(cursor)
+        while let after = position, found.count <= limit {
+            try Task.checkCancellation()
+            let page = try await journal.read { try selection.page(in: $0.store, after: after) }
+            found += page.jobs
+            position = page.last
+        }
+        return (Array(found.prefix(limit)), found.count > limit ? found[limit - 1].id.sequence : nil)
+    }
+
+    /// The oldest unfinished and failed jobs with exactly this label.
+    package func jobs(labelled label: String, limit: Int) async throws -> [QueuedJob] {
+        try await journal.read { try $0.store.jobs(.label(label), limit: limit) }
+    }
+
+    /// Whether a new job in this lane would have to wait for another.
+    package func isOccupied(lane: String) async throws -> Bool {
+        try await journal.read { try !$0.store.jobs(.lane(lane), limit: 1).isEmpty }
+    }
+
+    /// Applies an action to one job, and returns the job as it is then, or nil if it is gone.
+    @discardableResult
+    package func perform(_ action: JobAction, on id: JobID) async throws -> QueuedJob? {
+        let rescope = try rescope(for: action)
+        let job = try await journal.write { ledger in
+            _ = try ledger.perform(action, on: try ledger.job(id), rescope: rescope)
+            return try ledger.find(id)
+        }
+        await nudge(after: action)
+        return job
+    }
+
+    /// Applies an action to the jobs that match and whose state allows it, and returns how many it changed.
+    /// Jobs that are accepted meanwhile are left alone.
+    package func perform(_ action: JobAction, matching filter: JobFilter) async throws -> Int {
+        let (selection, rescope) = (try JobSelection(filter, settings: settings), try rescope(for: action))
+        let end = try await journal.read { try $0.store.nextSequence() }
+        var (total, position) = (0, Optional(0))
+        var refusal: InputError?
+        while let after = position, after < end {
+            let step = try await journal.write { ledger in
+                let page = try selection.page(in: ledger.store, after: after)
+                var (changed, refusal) = (0, InputError?.none)
+                for listed in page.jobs where listed.id.sequence < end {
+                    // An earlier change in this step may have had consequences for this job.
+                    guard let job = try ledger.find(listed.id) else { continue }
+                    do {
+                        if try ledger.perform(action, on: job, rescope: rescope) { changed += 1 }
+                    } catch is QueueError {
+                        continue
+                    } catch let error as InputError {
+                        refusal = error
+                    }
+                }
+                return (changed: changed, refusal: refusal, last: page.last)
+            }
+            (total, position, refusal) = (total + step.changed, step.last, refusal ?? step.refusal)
+        }
+        if total == 0, let refusal { throw refusal }
+        await nudge(after: action)
+        return total
+    }
+
+    /// A fact that some part of the program keeps beside the jobs.
+    package func note(_ name: String) async throws -> Data? { try await journal.read { try $0.store.note(name) } }
+
+    package func setNote(_ value: Data?, for name: String) async throws {
+        try await journal.write { try $0.store.setNote(value, for: name) }
+    }
+
+    /// Runs one of the store's own queries.
+    package func jobs(_ query: JobQuery, limit: Int) async throws -> [QueuedJob] {
+        try await journal.read { try $0.store.jobs(query, limit: limit) }
+    }
+
+    private func rescope(for action: JobAction) throws -> Ledger.Rescope {
+        var namesCredential = false
+        if case .retry(let edit) = action {
+            try edit.validate(settings: settings)
+            namesCredential = edit.credential != nil
+        }
+        return { [settings, namesCredential] target, options in
+            if options.publicOnly, case .upstream = target.base {
+                throw InputError("a public-only job cannot name an upstream")
+            }
+            return try self.scope(of: target, options, settings: settings, requiresCredential: namesCredential).0
+        }
+    }
+
+    /// Whoever retries a job expects it to be tried now, also where the worker had given up for a while.
+    private func nudge(after action: JobAction) async {
+        guard case .retry = action else { return }
+        await worker.probeNow()
+        await worker.loginChanged(nil)
+    }
+}
+
+extension JobEdit {
+    fileprivate func validate(settings: QueueSettings) throws {
+        if case .upstream(let name) = base { _ = try settings.upstream(named: name) }
+        if let path { try RawURL.validate(target: path) }
+        guard path?.utf8.count ?? 0 <= Limits.target else {
+            throw QueueError.tooLarge("the target is longer than the limit of \(Limits.target.asByteSize)")
+        }
+        for header in headers { try header.validate() }
+        for name in headers.map(\.name) + removedHeaders
+        where name.isSetByQueue || name.hasPrefix(JobOption.headerPrefix) || Header.Name.hopByHop.contains(name) {
+            throw InputError("a retry cannot change the header \(name.rawValue.quoted)")
+        }
+    }
+}

@@ -1,0 +1,96 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// A request to be queued.
+package struct NewJob: Sendable {
+    /// What an imported job brings with it. Such a job is skipped if its key is known, whatever its content.
+    package struct Past: Sendable {
+        package var state = JobState.waiting
+        package var reason: EndReason?
+        package var note: String?
+        package var attempts = 0
+        package var createdAt: Date?
+
+        package init() {}
+    }
+
+    package var method: HTTPMethod
+    package var target: JobTarget
+    package var headers: Headers
+    package var body: RawBody
+    package var options: JobOptions
+    package var past: Past?
+
+    package init(
+        _ method: HTTPMethod, _ target: JobTarget, headers: Headers = Headers(), body: RawBody = .empty,
+        options: JobOptions = JobOptions()
+    ) {
+        self.method = method
+        self.target = target
+        self.headers = headers
+        self.body = body
+        self.options = options
+    }
+
+    /// Removes the headers that belong to one hop, takes a key from its header, and throws if the rest cannot be sent.
+    package mutating func normalize() throws {
+        guard method.rawValue.isToken, method.rawValue != "CONNECT" else {
+            throw InputError("\(method.rawValue.quoted) is not a method that can be queued")
+        }
+        try RawURL.validate(target: target.path)
+        guard target.base.description.utf8.count + target.path.utf8.count <= Limits.target else {
+            throw QueueError.tooLarge("the target is longer than the limit of \(Limits.target.asByteSize)")
+        }
+        for header in headers { try header.validate() }
+        try Self.checkSize(of: headers)
+        if options.key == nil, let key = headers[.idempotencyKey] {
+            try options.set(.key, to: key, named: "Idempotency-Key")
+        }
+        headers.removeHopByHop()
+        headers.removeAll { $0.name.isSetByQueue }
+        try options.validate()
+        if let length = body.length, length > Limits.requestBody { throw QueueError.bodyTooLarge }
+        if options.publicOnly, case .upstream(let name) = target.base {
+            throw InputError("a public-only job needs a URL, and cannot name the upstream \(name.quoted)")
+        }
+    }
+
+    static func checkSize(of headers: Headers) throws {
+        guard headers.reduce(0, { $0 + $1.name.rawValue.utf8.count + $1.value.utf8.count + 4 }) <= Limits.headers else {
+            throw QueueError.tooLarge("the headers are larger than the limit of \(Limits.headers.asByteSize)")
+        }
+    }
+
+    /// A version 7 UUID (RFC 9562). It starts with the time, so new keys share a page of the store's index.
+    static func makeKey(at date: Date) -> String {
+        let entropy = Entropy()
+        let high = UInt64(truncatingIfNeeded: date.milliseconds) << 16 | 0x7000 | entropy.next() >> 52
+        let low = 1 << 63 | entropy.next() >> 2
+        return String(unsafeUninitializedCapacity: 36) { text in
+            var digit = 0
+            for index in 0..<36 {
+                if index == 8 || index == 13 || index == 18 || index == 23 {
+                    text[index] = UInt8(ascii: "-")
+                    continue
+                }
+                let nibble = UInt8((digit < 16 ? high : low) >> (60 - 4 * (digit % 16)) & 15)
+                text[index] = nibble + (nibble < 10 ? 48 : 87)
+                digit += 1
+            }
+            return 36
+        }
+    }
+}
+
+extension Header.Name {
+    /// Whether each attempt gets this header from the queue or the transport, whatever the caller wrote.
+    package var isSetByQueue: Bool {
+        self == .host || self == .contentLength || self == .expect || self == .idempotencyKey
+    }
+}
+
+extension QueueError {
+    static let bodyTooLarge = QueueError.tooLarge(
+        "the body is larger than the limit of \(Limits.requestBody.asByteSize)")
+}

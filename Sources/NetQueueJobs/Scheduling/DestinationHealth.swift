@@ -1,0 +1,126 @@
+import NetQueueCore
+
+/// What attempts have shown about one destination, and so how many may start. It does no I/O.
+struct DestinationHealth: Sendable {
+    /// What one attempt says about its destination.
+    enum Signal: Equatable, Sendable {
+        /// Any answer that is not worth a retry.
+        case answered
+        case retryable(job: Int, cause: String)
+        case throttled(until: QueueTime, cause: String)
+        case unreachable(DestinationState, cause: String)
+    }
+
+    /// How many different jobs in a row must get a retryable outcome before the destination is to blame.
+    private static let failingThreshold = 3
+    /// A server that has been down this long, while others answer, is probed more slowly.
+    private static let longOutage = Duration.seconds(3600)
+    private static let slowestProbe = Duration.seconds(300)
+
+    /// Never `paused`, which is the operator's doing and is kept elsewhere.
+    private(set) var state = DestinationState.online
+    private(set) var since: QueueTime
+    private(set) var cause: String?
+    /// While it is not online, when the next single request may try it.
+    private(set) var nextProbe = QueueTime.distantPast
+    private var failedProbes = 0
+    /// How many attempts may run at once. After an outage it grows by one for each answer, doubling each round trip.
+    private var window = Int.max
+    private var failingJobs: Set<Int> = []
+    /// When the state last got worse. An attempt that began earlier says nothing new.
+    private var learnedAt = QueueTime.distantPast
+
+    init(at now: QueueTime) { since = now }
+
+    /// How many attempts may be under way now.
+    func limit(concurrency: Int, at now: QueueTime) -> Int {
+        state == .online ? min(window, concurrency) : now >= nextProbe ? 1 : 0
+    }
+
+    /// `othersAnswer` says whether any other destination has answered lately, so that the fault is not our link's.
+    mutating func record(
+        _ signal: Signal, startedAt: QueueTime, at now: QueueTime, settings: DeliverySettings,
+        othersAnswer: Bool = false,
+        jitter: Double = 0.5
+    ) {
+        let isNews = startedAt >= learnedAt
+        func probeLater(_ health: inout Self, as state: DestinationState, _ cause: String) {
+            guard isNews, health.state != .throttled || now >= health.nextProbe else { return }
+            health.enter(state, cause: cause, at: now)
+            health.failedProbes += 1
+            let isLongOutage = othersAnswer && now - health.since >= Self.longOutage
+            let longest = isLongOutage ? max(settings.probeMax, Self.slowestProbe) : settings.probeMax
+            let shortest = min(settings.retry.backoffMin, .seconds(1), longest)
+            health.nextProbe =
+                now
+                + RetryPolicy.backoff(afterAttempt: health.failedProbes, from: shortest, to: longest, jitter: jitter)
+        }
+
+        switch signal {
+        case .answered:
+            failingJobs = []
+            if state == .online {
+                if window < settings.concurrency { window += 1 }
+            } else if isNews || state == .failing || state == .portal {
+                recover(at: now)
+            }
+        case .retryable(let job, let cause):
+            if failingJobs.count < Self.failingThreshold { failingJobs.insert(job) }
+            if failingJobs.count >= Self.failingThreshold {
+                probeLater(&self, as: .failing, cause)
+            } else if state != .online, isNews {
+                recover(at: now)
+            }
+        case .throttled(let until, let cause):
+            throttle(until: until, cause: cause, at: now)
+        case .unreachable(let state, let cause):
+            probeLater(&self, as: state, cause)
+        }
+    }
+
+    mutating func throttle(until: QueueTime, cause: String, at now: QueueTime) {
+        nextProbe = state == .throttled ? max(nextProbe, until) : until
+        enter(.throttled, cause: cause, at: now)
+    }
+
+    /// Brings the next probe forward, unless the server asked for the wait.
+    mutating func probeNow() {
+        guard state != .throttled else { return }
+        (nextProbe, failedProbes) = (.distantPast, 0)
+    }
+
+    private mutating func enter(_ new: DestinationState, cause: String, at now: QueueTime) {
+        if new != state { since = now }
+        (state, self.cause, learnedAt) = (new, cause, now)
+    }
+
+    private mutating func recover(at now: QueueTime) {
+        (state, since, cause, failedProbes, window) = (.online, now, nil, 0, 2)
+    }
+}
+
+extension DestinationHealth.Signal {
+    /// Nil if the attempt says nothing about the destination.
+    init?(_ outcome: Outcome, of job: JobID, policy: RetryPolicy, verdict: Verdict, at now: QueueTime) {
+        switch outcome {
+        case .answered(let status, let retryAfter):
+            guard policy.classify(status: status) == .retryable else {
+                self = .answered
+                return
+            }
+            if let retryAfter, retryAfter > .zero, status == 429 || status == 503 {
+                self = .throttled(until: now + retryAfter, cause: "it answered \(status) with Retry-After")
+            } else {
+                self = .retryable(job: job.sequence, cause: "it answers \(status)")
+            }
+        case .unanswered(let cause):
+            self = .retryable(job: job.sequence, cause: cause)
+        case .unreachable(let state, let cause):
+            self = .unreachable(state, cause: cause)
+        case .intercepted(let cause, let redirect, _):
+            self = redirect != nil && verdict != .wait ? .answered : .unreachable(.portal, cause: cause)
+        case .interrupted, .loginNeeded, .unsendable, .skipped:
+            return nil
+        }
+    }
+}

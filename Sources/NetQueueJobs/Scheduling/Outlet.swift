@@ -1,0 +1,106 @@
+import NetQueueCore
+
+/// The worker's view of one scope that has unfinished jobs.
+final class Channel {
+    let scope: Scope
+    /// Nil while its upstream is not configured.
+    var outlet: Outlet?
+    /// The upstream whose settings pace it, and those settings.
+    var pace: (upstream: String?, settings: DeliverySettings) = (nil, DeliverySettings())
+    /// When it may next have a job to claim. Only the store knows for sure.
+    var due: QueueTime?
+    /// Why its jobs wait for a login, if they do.
+    var login: (cause: String, since: QueueTime)?
+    /// The job that probed last, if the next probe should be another.
+    var lastProbe = ClaimPosition.start
+
+    init(_ scope: Scope) { self.scope = scope }
+
+    func offer(at time: QueueTime?) {
+        if let time { due = min(due ?? time, time) }
+    }
+}
+
+/// The worker's view of one destination: its health, its channels, and the attempts under way.
+final class Outlet {
+    /// What an outlet can do now.
+    enum Plan {
+        case claim([Channel], limit: Int)
+        case sleep(until: QueueTime)
+        /// Nothing, until an attempt ends or a job comes.
+        case idle
+    }
+
+    /// How many channels one claim looks at. The others get their turn next.
+    private static let channelsPerClaim = 16
+    /// How recent a delivery must be to show that a redirect is the server's own, not a portal's.
+    private static let recently = Duration.seconds(60)
+
+    let destination: Destination
+    var channels: [Channel] = []
+    var health: DestinationHealth
+    var limiter = RateLimiter()
+    var deliveries = RateMeter()
+    /// Attempts under way, and slots that a claim is about to fill.
+    var sending = 0
+    /// Attempts that are over, and whose outcomes are not on disk yet.
+    var recording = 0
+    var isQueued = false
+    var wakesAt: QueueTime?
+
+    private var turn = 0
+    /// When some jobs were first redirected as a portal would, and when the latest delivery was started.
+    private var suspects: [JobID: QueueTime] = [:]
+    private var lastDeliveryStart = QueueTime.distantPast
+
+    init(_ destination: Destination, at now: QueueTime) {
+        self.destination = destination
+        health = DestinationHealth(at: now)
+    }
+
+    /// `slots` is how many more attempts the other destinations leave room for.
+    func plan(slots: Int, at now: QueueTime) -> Plan {
+        var due: [Channel] = []
+        var next: QueueTime?
+        let most = health.state == .online ? Self.channelsPerClaim : 1
+        for offset in channels.indices where due.count < most {
+            let channel = channels[(turn + offset) % channels.count]
+            guard let time = channel.due, channel.login == nil else { continue }
+            if time > now {
+                next = min(next ?? time, time)
+            } else if due.isEmpty || channel.pace.upstream == due[0].pace.upstream {
+                due.append(channel)
+            }
+        }
+        guard let first = due.first else { return next.map(Plan.sleep) ?? .idle }
+
+        let settings = first.pace.settings
+        let limit = health.limit(concurrency: settings.concurrency, at: now)
+        guard limit > 0 else { return .sleep(until: health.nextProbe) }
+        // Sending goes on while outcomes are synced, but only so far: after a crash they are all sent again.
+        var free = min(slots, limit - sending, 2 * limit - sending - recording)
+        if health.state != .online, recording > 0 { free = 0 }
+        guard free > 0 else { return .idle }
+        if let rate = settings.rate {
+            free = min(free, limiter.allowance(rate: rate, at: now))
+            guard free > 0 else { return .sleep(until: limiter.nextAllowance(rate: rate)) }
+        }
+        turn = (channels.firstIndex { $0 === first } ?? 0) + 1
+        return .claim(due, limit: free)
+    }
+
+    /// Notes a delivery, or a redirect like a portal's. For the latter, returns whether other jobs have been sent and
+    /// delivered since this one first got it, which no portal allows.
+    func othersGetThrough(_ job: JobID, _ result: Courier.Result, startedAt: QueueTime, at now: QueueTime) -> Bool {
+        if case .answered(let status, _) = result.outcome, result.policy.classify(status: status) == .success {
+            lastDeliveryStart = max(lastDeliveryStart, startedAt)
+            deliveries.tick(at: now)
+        }
+        let suspectedAt = suspects.isEmpty ? nil : suspects.removeValue(forKey: job)
+        guard case .intercepted(_, .some, _) = result.outcome else { return false }
+        if let suspectedAt, lastDeliveryStart >= suspectedAt, now - lastDeliveryStart < Self.recently { return true }
+        if suspects.count >= 256 { suspects.remove(at: suspects.startIndex) }
+        suspects[job] = now
+        return false
+    }
+}

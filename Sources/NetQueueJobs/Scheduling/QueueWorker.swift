@@ -1,0 +1,204 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// Delivers a store's jobs: claims what the ``Scheduler`` allows, has a ``Courier`` attempt each, and records how
+/// it went.
+actor QueueWorker {
+    private struct Attempt {
+        var channel: Channel
+        var outlet: Outlet
+        var task: Task<Void, Never>
+    }
+
+    /// How long to wait before asking a failing store again.
+    private static let storeRetry = Duration.milliseconds(500)
+
+    let scheduler: Scheduler
+    let clock: QueueClock
+    private let journal: Journal
+    private let courier: Courier
+    private let events: EventHub
+    private let executor: (any TaskExecutor)?
+    private let alarm: Alarm
+
+    private var attempts: [Int: Attempt] = [:]
+    private var lastAttempt = 0
+    /// The claim that the store is working on. There is one at a time, so that freed slots gather into batches.
+    private var reservations: [Scheduler.Reservation] = []
+    private var isStopping = false
+    /// Counts changes of credentials, so that a 401 to an old secret does not park the jobs of a new one.
+    private var loginEpoch = 0
+    private var lastAnswer = QueueTime.distantPast
+    private var idleWaiters: [CheckedContinuation<Void, Never>] = []
+
+    init(
+        journal: Journal, pipeline: @escaping JobQueue.Pipeline, settings: QueueSettings, events: EventHub,
+        executor: (any TaskExecutor)?
+    ) {
+        scheduler = Scheduler(settings: settings)
+        clock = journal.traits.clock
+        self.journal = journal
+        courier = Courier(journal: journal, pipeline: pipeline)
+        self.events = events
+        self.executor = executor
+        alarm = Alarm(clock)
+    }
+
+    /// Starts jobs as their times come, until the task is cancelled.
+    func keepTime() async {
+        while (try? await alarm.wait()) != nil { pump() }
+    }
+
+    /// Takes in what a commit has changed.
+    func absorb(_ effects: Effects) {
+        let now = clock.now
+        if let restraints = effects.restraints { scheduler.update(restraints, at: now) }
+        for scope in effects.emptied { scheduler.forget(scope) }
+        for (scope, due) in effects.runnable { scheduler.offer(scope, at: due, now: now) }
+        pump()
+    }
+
+    func update(_ settings: QueueSettings) {
+        scheduler.update(settings, at: clock.now)
+        loginChanged(nil)
+    }
+
+    func probeNow() {
+        scheduler.probeAll()
+        pump()
+    }
+
+    func loginChanged(_ name: String?) {
+        loginEpoch += 1
+        scheduler.clearLogins(of: name)
+        pump()
+    }
+
+    /// Starts nothing more, gives running attempts `grace` to end, and returns once their outcomes are recorded.
+    func stop(grace: Duration) async {
+        isStopping = true
+        let deadline = Task {
+            try await clock.source.sleep(for: grace)
+            for attempt in attempts.values { attempt.task.cancel() }
+        }
+        if !reservations.isEmpty || !attempts.isEmpty { await withCheckedContinuation { idleWaiters.append($0) } }
+        deadline.cancel()
+    }
+
+    private func pump() {
+        guard reservations.isEmpty else { return }
+        guard !isStopping else {
+            while attempts.isEmpty, let waiter = idleWaiters.popLast() { waiter.resume() }
+            return
+        }
+        reservations = scheduler.reserve(at: clock.now)
+        if let time = scheduler.nextWake { alarm.ring(by: time) }
+        if !reservations.isEmpty { Task(executorPreference: executor) { await self.claim() } }
+    }
+
+    private func claim() async {
+        let results = await journal.claim(reservations.map(\.request))
+        let now = clock.now
+        for (reservation, result) in zip(reservations, results) {
+            let outlet = reservation.outlet
+            var allowance = isStopping ? 0 : scheduler.allowance(for: reservation, at: now)
+            for channel in reservation.channels {
+                channel.offer(at: result == nil ? now + Self.storeRetry : result?.nextDue[channel.scope.id])
+                if let current = channel.outlet { scheduler.wake(current) }
+            }
+            for (job, payload) in result?.jobs ?? [] {
+                let channel = reservation.channels.first { $0.scope == job.scope } ?? reservation.channels[0]
+                let mayStart = allowance > 0 && channel.login == nil
+                allowance -= 1
+                if mayStart, let rate = channel.pace.settings.rate { outlet.limiter.spend(rate: rate, at: now) }
+                lastAttempt += 1
+                let task = Task(executorPreference: executor) { [lastAttempt] in
+                    await self.run(attempt: lastAttempt, at: job, payload: payload, isSkipped: !mayStart)
+                }
+                attempts[lastAttempt] = Attempt(channel: channel, outlet: outlet, task: task)
+            }
+            scheduler.count(sending: (result?.jobs.count ?? 0) - reservation.request.limit, at: outlet)
+        }
+        reservations = []
+        pump()
+    }
+
+    private func run(attempt number: Int, at job: QueuedJob, payload: Payload?, isSkipped: Bool) async {
+        guard let (channel, outlet) = attempts[number].map({ ($0.channel, $0.outlet) }) else { return }
+        let (startedAt, epoch) = (clock.now, loginEpoch)
+        let result =
+            isSkipped
+            ? Courier.Result(outcome: .skipped)
+            : await courier.attempt(job, payload: payload, settings: scheduler.settings)
+        let now = clock.now
+        let circumstances = RetryPolicy.Circumstances(
+            attempt: job.countedAttempts + 1, atMostOnce: job.options.atMostOnce,
+            mayBeKnown: job.mayHaveBeenSeen || job.clearedAt <= journal.traits.recoveredAt ?? .distantPast,
+            inConflictFor: now - (job.conflictSince ?? now),
+            othersGetThrough: outlet.othersGetThrough(job.id, result, startedAt: startedAt, at: now),
+            jitter: Self.jitter())
+        let verdict = result.policy.verdict(on: result.outcome, circumstances)
+
+        let signal = DestinationHealth.Signal(
+            result.outcome, of: job.id, policy: result.policy, verdict: verdict, at: now)
+        if let signal { learn(signal, about: outlet, settings: channel.pace.settings, startedAt: startedAt) }
+        if !isSkipped {
+            channel.lastProbe = verdict == .wait && !result.isDestinationAtFault ? ClaimPosition(of: job) : .start
+        }
+        if case .loginNeeded(let cause) = result.outcome, epoch == loginEpoch, channel.login == nil {
+            channel.login = (cause, now)
+            events.publish([.loginNeeded(channel.scope, cause: cause)])
+        }
+
+        scheduler.count(sending: -1, recording: 1, at: outlet)
+        pump()
+        var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
+        if case .throttled(let until, _) = signal { report.throttle = (outlet.destination, until) }
+        if verdict == .wait, let body = result.response?.summary.body { journal.traits.spool.discard(body) }
+        await record(report, for: job.id)
+        scheduler.count(recording: -1, at: outlet)
+        attempts[number] = nil
+        pump()
+    }
+
+    private func learn(
+        _ signal: DestinationHealth.Signal, about outlet: Outlet, settings: DeliverySettings, startedAt: QueueTime
+    ) {
+        let (before, now) = (outlet.health.state, clock.now)
+        if signal == .answered { lastAnswer = now }
+        outlet.health.record(
+            signal, startedAt: startedAt, at: now, settings: settings, othersAnswer: now - lastAnswer < .seconds(600),
+            jitter: Self.jitter())
+        guard outlet.health.state != before else { return }
+        events.publish([.destination(outlet.destination, outlet.health.state, cause: outlet.health.cause)])
+    }
+
+    /// The job stays claimed until its outcome is stored, so a store that fails cannot cause a loop of resends.
+    private func record(_ report: AttemptReport, for id: JobID) async {
+        var report = report
+        for failures in 1... {
+            do {
+                return try await journal.write { [report] in try $0.finish(id, report) }
+            } catch {
+                if failures == 1 { events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")]) }
+                if failures == 2, let body = report.dropResponseBody() { journal.traits.spool.discard(body) }
+                guard (try? await clock.source.sleep(for: Self.storeRetry)) != nil else { return }
+            }
+        }
+    }
+
+    private static func jitter() -> Double {
+        var entropy = Entropy()
+        return Double.random(in: 0..<1, using: &entropy)
+    }
+}
+
+extension AttemptReport {
+    fileprivate init(_ result: Courier.Result, verdict: Verdict, at date: Date) {
+        self.init(verdict: verdict, leavesDoubt: result.outcome.leavesDoubt)
+        guard verdict != .wait else { return }
+        attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
+        response = result.response
+    }
+}

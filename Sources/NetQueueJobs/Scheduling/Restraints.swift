@@ -1,0 +1,74 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// The pauses and `Retry-After` waits that outlive a restart, kept as one note in the store.
+package struct Restraints: Equatable, Sendable {
+    private static let noteName = "restraints"
+    private static let format = 1
+
+    /// Whether every destination is paused, including those not yet seen.
+    package private(set) var pausesAll = false
+    /// True to pause, false for an exception to a wider pause. One without a group covers the origin's groups too.
+    private(set) var pauses: [Destination: Bool] = [:]
+    private(set) var throttles: [Destination: QueueTime] = [:]
+
+    func isPaused(_ destination: Destination) -> Bool {
+        pauses.isEmpty ? pausesAll : pauses[destination] ?? pauses[Destination(origin: destination.origin)] ?? pausesAll
+    }
+
+    /// Pauses or resumes a destination, or all if it is nil, in place of anything narrower.
+    mutating func set(paused: Bool, _ destination: Destination?) {
+        guard let destination else { return (pausesAll, pauses) = (paused, [:]) }
+        pauses = pauses.filter {
+            $0.key != destination && (destination.group != nil || $0.key.origin != destination.origin)
+        }
+        if isPaused(destination) != paused { pauses[destination] = paused }
+    }
+
+    mutating func throttle(_ destination: Destination, until: QueueTime, at now: QueueTime) {
+        throttles = throttles.filter { $0.value > now }
+        throttles[destination] = max(until, throttles[destination] ?? until)
+    }
+
+    /// Changes the stored restraints inside a transaction, and returns whether that made a difference.
+    static func update(in ledger: Ledger, _ change: (inout Restraints) -> Void) throws -> Bool {
+        let old = try Restraints(in: ledger.store)
+        var new = old
+        change(&new)
+        guard new != old else { return false }
+        var writer = RecordWriter(version: format)
+        writer.write(new.pausesAll)
+        for table in [new.pauses.mapValues { $0 ? 1 : 0 }, new.throttles.mapValues(\.microseconds)] {
+            writer.write(table) { writer, entry in
+                writer.write(entry.key.origin.description)
+                writer.write(optional: entry.key.group)
+                writer.write(entry.value)
+            }
+        }
+        try ledger.store.setNote(writer.checkedData, for: noteName)
+        ledger.effects.restraints = new
+        return true
+    }
+}
+
+extension Restraints {
+    /// Reads the stored restraints. If they are damaged everything is paused: status shows that, and it is safe.
+    init(in store: any JobStore) throws {
+        guard let note = try store.note(Self.noteName) else { return }
+        func table(_ reader: inout RecordReader) throws -> [Destination: Int] {
+            let entries = try reader.list {
+                (Destination(origin: try RawURL($0.string()).origin, group: try $0.optionalString()), try $0.int())
+            }
+            return Dictionary(entries) { first, _ in first }
+        }
+        do {
+            var reader = try RecordReader(checked: note, version: Self.format)
+            pausesAll = try reader.bool()
+            pauses = try table(&reader).mapValues { $0 != 0 }
+            throttles = try table(&reader).mapValues(QueueTime.init)
+        } catch {
+            pausesAll = true
+        }
+    }
+}

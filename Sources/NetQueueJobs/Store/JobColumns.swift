@@ -1,0 +1,85 @@
+import NetQueueCore
+import NetQueueSystem
+
+/// What a store indexes about a job, all derived from its record. A nil keeps the job out of that index.
+package struct JobColumns: Equatable, Sendable {
+    /// The few jobs that have to be found without knowing anything else about them. The numbers are stored.
+    package enum Mark: Int, Sendable {
+        /// It has something to settle if its attempt never ends.
+        case unsettled = 1
+        /// It has its lane's turn, and only an operator can move it.
+        case blockingLane
+        case backingOff
+    }
+
+    /// What happens to a job with time. The numbers are stored.
+    package enum Timer: Int, Sendable {
+        case expires = 1
+        /// It was delivered or cancelled then.
+        case finished
+        case failed
+    }
+
+    package var unfinishedScope: Scope.ID?
+    /// Set while the job waits for nothing but this time.
+    package var due: QueueTime?
+    package var rank: Int
+    package var lane: String?
+    package var isBehindInLane: Bool
+    package var tag: String?
+    package var parent: Int?
+    package var label: String?
+    package var mark: Mark?
+    package var timer: Timer?
+    package var timerTime: QueueTime?
+    /// Milliseconds on the wall clock.
+    package var startsAt: Int?
+
+    package init(of job: QueuedJob) {
+        let isKept = !job.state.hasEnded || job.state == .failed
+        unfinishedScope = job.state.hasEnded ? nil : job.scope.id
+        due = job.isRunnable ? job.due : nil
+        rank = -job.options.priority
+        lane = job.occupiesLane ? job.options.lane : nil
+        isBehindInLane = job.waits.contains(.lane)
+        tag = isKept && (!job.isSuperseded || job.intent != nil) ? job.options.replace : nil
+        parent = isKept ? job.options.after?.sequence : nil
+        label = isKept ? job.options.label : nil
+        startsAt = !job.state.hasEnded && job.waits.contains(.startTime) ? job.options.at?.milliseconds : nil
+
+        if job.intent != nil || job.isSending {
+            mark = .unsettled
+        } else if job.occupiesLane, !isBehindInLane, job.state != .waiting {
+            mark = .blockingLane
+        } else if job.isBackingOff {
+            mark = .backingOff
+        }
+        (timer, timerTime) = (job.timer?.kind, job.timer?.time)
+    }
+}
+
+extension QueuedJob {
+    var timer: (kind: JobColumns.Timer, time: QueueTime)? {
+        if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
+        return intent == nil ? expiresAt.map { (.expires, $0) } : nil
+    }
+}
+
+extension QueuedJob {
+    private static let unreadable = HTTPMethod(rawValue: "?")
+
+    /// Stands in for a job whose record cannot be read, so that it can be failed and its lane can move on.
+    package init(damaged id: JobID, scope: Scope?, state: JobState, size: Int, at now: QueueTime) {
+        self.init(
+            id: id, scope: scope ?? Scope(base: .upstream("unknown")), method: Self.unreadable, path: "/",
+            options: JobOptions(), createdAt: .init(milliseconds: 0), body: .dropped, size: size, clearedAt: now,
+            due: now, notBefore: now)
+        self.state = state
+        note = "its record is damaged"
+        if state.hasEnded { endedAt = now }
+        if state == .failed { reason = .damaged }
+    }
+
+    /// Whether the job's request is lost, because its record could not be read.
+    package var isDamaged: Bool { method == Self.unreadable }
+}

@@ -1,0 +1,107 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+// A job's stored form, the same in every store: format 1, with a checksum. Later formats may only append fields.
+
+extension QueuedJob {
+    private static let format = 1
+
+    package var record: Data {
+        var writer = RecordWriter(version: Self.format)
+        writer.write(id.sequence)
+        writer.write(id.nonce)
+        scope.write(to: &writer)
+        writer.write(method.rawValue)
+        writer.write(path)
+        writer.write(options.settings) { writer, setting in
+            writer.write(setting.option.rawValue)
+            writer.write(setting.text)
+        }
+        writer.write(createdAt.milliseconds)
+        body.write(to: &writer)
+        writer.write(size)
+        for time in [clearedAt, due, notBefore] { writer.write(time.microseconds) }
+        for time in [expiresAt, endedAt, conflictSince] { writer.write(optional: time?.microseconds) }
+        writer.write(state.rawValue)
+        writer.write(optional: reason?.rawValue)
+        writer.write(optional: note)
+        for number in [attempts, forgivenAttempts, waits.rawValue, intent?.rawValue ?? 0] { writer.write(number) }
+        for flag in [isSending, mayHaveBeenSeen, isSuperseded] { writer.write(flag) }
+        writer.write(history) { writer, attempt in
+            writer.write(attempt.at.milliseconds)
+            writer.write(optional: attempt.status)
+            writer.write(optional: attempt.error)
+        }
+        writer.write(optional: response?.status)
+        if let response {
+            response.body.write(to: &writer)
+            writer.write(response.isTruncated)
+        }
+        return writer.checkedData
+    }
+
+    package init(record: Data) throws {
+        var reader = try RecordReader(checked: record, version: Self.format)
+        id = JobID(sequence: try reader.int(), nonce: try reader.int())
+        scope = try Scope(from: &reader)
+        method = HTTPMethod(rawValue: try reader.string())
+        path = try reader.string()
+        options = JobOptions()
+        for (option, text) in try reader.list(each: { (try $0.word(JobOption.self), try $0.string()) }) {
+            try options.set(option, to: text, named: option.rawValue)
+        }
+        createdAt = Date(milliseconds: try reader.int())
+        body = try StoredBody(from: &reader)
+        size = try reader.int()
+        (clearedAt, due, notBefore) = (try reader.time(), try reader.time(), try reader.time())
+        expiresAt = try reader.optionalTime()
+        endedAt = try reader.optionalTime()
+        conflictSince = try reader.optionalTime()
+        state = try reader.word(JobState.self)
+        reason = try reader.bool() ? try reader.word(EndReason.self) : nil
+        note = try reader.optionalString()
+        (attempts, forgivenAttempts) = (try reader.int(), try reader.int())
+        waits = Waits(rawValue: try reader.int())
+        intent = Intent(rawValue: try reader.int())
+        (isSending, mayHaveBeenSeen, isSuperseded) = (try reader.bool(), try reader.bool(), try reader.bool())
+        history = try reader.list {
+            Attempt(at: Date(milliseconds: try $0.int()), status: try $0.optionalInt(), error: try $0.optionalString())
+        }
+        response = try reader.optionalInt().map {
+            Response(status: $0, body: try StoredBody(from: &reader), isTruncated: try reader.bool())
+        }
+    }
+}
+
+extension RecordReader {
+    fileprivate mutating func word<Word: RawRepresentable<String>>(_: Word.Type) throws -> Word {
+        guard let word = Word(rawValue: try string()) else { throw RecordError.damaged }
+        return word
+    }
+}
+
+/// The headers of a request or a response, and its body if that is small, as a store keeps them.
+package struct Payload: Equatable, Sendable {
+    private static let format = 1
+
+    /// With a checksum of their own. The body's is in the job's record.
+    package var encodedHeaders: Data
+    package var inlineBody: Data
+
+    package init(encodedHeaders: Data, inlineBody: Data) {
+        self.encodedHeaders = encodedHeaders
+        self.inlineBody = inlineBody
+    }
+
+    package init(headers: Headers, inlineBody: Data) {
+        var writer = RecordWriter(version: Self.format)
+        writer.write(headers)
+        self.init(encodedHeaders: writer.checkedData, inlineBody: inlineBody)
+    }
+
+    package func headers() throws -> Headers {
+        var reader = try RecordReader(checked: encodedHeaders, version: Self.format)
+        return try reader.headers()
+    }
+}

@@ -1,0 +1,257 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// Jobs in SQLite: on disk, or in memory for a transient queue.
+///
+/// One process owns the store, so claims live in memory. After a crash an unfinished job is simply still waiting.
+package final class SQLiteJobStore: JobStore {
+    package let traits: StoreTraits
+
+    private var open: (database: SQLiteConnection, disk: QueueFolder?)?
+    private var session: StoreSession
+    private var counts: StoredTallies
+    /// The claimed jobs, as they are now.
+    private var claims: [Int: QueuedJob] = [:]
+    private var lastSequence: Int
+    private var hasChanges = false
+
+    /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
+    package convenience init(folder path: String, time: any TimeSource = SystemTime()) throws {
+        let folder = try QueueFolder(path: path)
+        let database = try SQLiteConnection(path: path + "/jobs.db")
+        // Exclusive locking keeps the log's index in memory, which saves system calls on every commit.
+        try database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        let isNew = try database.formatVersion(supported: JobSchema.migrations.count) == 0
+        if isNew { try database.execute("PRAGMA page_size = \(Self.pageSize); PRAGMA auto_vacuum = INCREMENTAL") }
+        try database.execute(
+            """
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;
+            PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY;
+            PRAGMA wal_autocheckpoint = \(folder.logLimit / Self.pageSize);
+            PRAGMA journal_size_limit = \(folder.logLimit * 5 / 4);
+            """)
+        try self.init(
+            database, backend: "sqlite", disk: folder, spool: try FileSpool(folder: path + "/spool"), time: time)
+        if isNew { try Files.syncFolder(path) }
+    }
+
+    /// Makes a store that is gone when the process ends.
+    package static func inMemory(time: any TimeSource = SystemTime()) throws -> SQLiteJobStore {
+        let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
+        try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        return try SQLiteJobStore(database, backend: "transient", disk: nil, spool: MemorySpool(), time: time)
+    }
+
+    private static let pageSize = 4096
+    /// The memory that a transient store lets delivered and cancelled jobs take before it drops them early.
+    private static let transientHistoryLimit = 256 << 20
+
+    private init(
+        _ database: SQLiteConnection, backend: String, disk: QueueFolder?, spool: any Spool, time: any TimeSource
+    )
+        throws
+    {
+        try database.migrate(JobSchema.migrations)
+        open = (database, disk)
+        session = try StoreSession(resuming: try Self.note(StoreSession.noteName, in: database), time: time)
+        counts = try StoredTallies(in: database)
+        lastSequence = try database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
+
+        var traits = StoreTraits(backend: backend, clock: session.clock, spool: spool)
+        traits.folder = disk?.path
+        traits.isTransient = disk == nil
+        traits.recoveredAt = session.recoveredAt
+        self.traits = traits
+        do {
+            try saveSession()
+        } catch  where error.meansDiskFull {
+            // The first failure has freed the reserve.
+            try saveSession()
+        }
+    }
+
+    private var database: SQLiteConnection {
+        get throws {
+            guard let open else { throw QueueError.stopped }
+            return open.database
+        }
+    }
+
+    package func transaction(_ changes: () throws -> Void) throws {
+        let database = try database
+        let (claimsBefore, sessionBefore) = (claims, session)
+        hasChanges = false
+        do {
+            try database.transaction {
+                try changes()
+                try counts.write(to: database)
+                if hasChanges, let note = session.renewal() { try setNote(note, for: StoreSession.noteName) }
+            }
+            counts.commit()
+        } catch {
+            (claims, session) = (claimsBefore, sessionBefore)
+            counts.rollBack()
+            if error.meansDiskFull { try open?.disk?.spendReserve(checkpointing: database) }
+            throw error
+        }
+    }
+
+    package func nextSequence() -> Int {
+        lastSequence += 1
+        return lastSequence
+    }
+
+    package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
+        let database = try database
+        hasChanges = true
+        if let old { try counts.subtract(old, in: database) }
+        if let new {
+            let bucket = Tallies.Bucket(of: new)
+            counts.add(new, to: bucket)
+            let statement = try database.statement(at: old == nil ? JobSchema.insert : JobSchema.update)
+            let bound = JobSchema.bind(new, in: bucket, to: statement)
+            try (old == nil ? bound.bind(new.id.nonce).bind(new.key).bind(new.scope.keyspace) : bound).run()
+            if let old, old.scope.keyspace != new.scope.keyspace {
+                try database.statement("UPDATE jobs SET keyspace = ? WHERE sequence = ?")
+                    .bind(new.scope.keyspace).bind(new.id.sequence).run()
+            }
+            if new.isClaimed { claims[new.id.sequence] = new }
+        } else if let old {
+            try database.statement(at: "DELETE FROM jobs WHERE sequence = ?").bind(old.id.sequence).run()
+            try setPayload(nil, .request, of: old.id)
+            try setPayload(nil, .response, of: old.id)
+        }
+        let (before, after) = (old?.spooledNames ?? [], new?.spooledNames ?? [])
+        for name in before where !after.contains(name) {
+            try database.statement("DELETE FROM spooled WHERE name = ?").bind(name).run()
+        }
+        for name in after where !before.contains(name) {
+            try database.statement("INSERT OR IGNORE INTO spooled VALUES (?)").bind(name).run()
+        }
+    }
+
+    package func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] {
+        if case .sequence(let sequence) = query, let claimed = claims[sequence] { return [claimed] }
+        let rows = try JobSchema.select(query, in: database).bind(limit).all { ($0.int(0), $0.data(1)) }
+        return try rows.compactMap(decode)
+    }
+
+    package func page(after sequence: Int, states: Set<JobState>, limit: Int) throws -> (jobs: [QueuedJob], last: Int?)
+    {
+        var (rows, seen, last) = ([(Int, Data)](), 0, Int?.none)
+        try database.statement("SELECT sequence, state, record FROM jobs WHERE sequence > ? ORDER BY sequence")
+            .bind(sequence).scan { row in
+                seen += 1
+                if states.isEmpty || JobState(rawValue: row.string(1)).map(states.contains) ?? true {
+                    rows.append((row.int(0), row.data(2)))
+                }
+                // Passing a job over is far cheaper than decoding it.
+                if rows.count >= limit || seen >= limit * 32 { last = row.int(0) }
+                return last == nil
+            }
+        return (try rows.compactMap(decode), last)
+    }
+
+    package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
+        try database.statement(
+            at: part == .request
+                ? "SELECT headers, body FROM requests WHERE sequence = ?"
+                : "SELECT headers, body FROM responses WHERE sequence = ?"
+        ).bind(job.sequence).first { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
+    }
+
+    package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws {
+        guard let payload else {
+            return try database.statement(
+                at: part == .request
+                    ? "DELETE FROM requests WHERE sequence = ?" : "DELETE FROM responses WHERE sequence = ?"
+            ).bind(job.sequence).run()
+        }
+        try database.statement(
+            at: part == .request ? "REPLACE INTO requests VALUES (?, ?, ?)" : "REPLACE INTO responses VALUES (?, ?, ?)"
+        ).bind(job.sequence).bind(payload.encodedHeaders).bind(payload.inlineBody).run()
+    }
+
+    package func claim(_ request: ClaimRequest) throws -> Claim {
+        let picked = try DueJobs(in: database, at: traits.clock.now) { self.claims[$0] != nil }.pick(request)
+        var claim = Claim()
+        claim.nextDue = picked.nextDue
+        for sequence in picked.sequences {
+            guard var job = try jobs(.sequence(sequence), limit: 1).first else { continue }
+            job.isClaimed = true
+            claim.jobs.append((job, try payload(.request, of: job.id)))
+        }
+        for (job, _) in claim.jobs { claims[job.id.sequence] = job }
+        return claim
+    }
+
+    package func release(_ job: JobID) -> Bool { claims.removeValue(forKey: job.sequence) != nil }
+
+    package func tallies() -> Tallies { counts.current }
+
+    package func running() -> [Scope.ID: Int] { claims.values.reduce(into: [:]) { $0[$1.scope.id, default: 0] += 1 } }
+
+    package func note(_ name: String) throws -> Data? { try Self.note(name, in: database) }
+
+    package func setNote(_ value: Data?, for name: String) throws {
+        hasChanges = true
+        guard let value else { return try database.statement("DELETE FROM notes WHERE name = ?").bind(name).run() }
+        try database.statement("REPLACE INTO notes VALUES (?, ?)").bind(name).bind(value).run()
+    }
+
+    package func space() -> StoreSpace {
+        guard let disk = open?.disk else {
+            return counts.current.done.size > Self.transientHistoryLimit ? .short : .ample
+        }
+        return disk.restoreReserve() ? .ample : .full
+    }
+
+    package func tidy() throws -> Bool {
+        let database = try database
+        let hasOrphans = try traits.spool.removeOrphans { name in
+            try database.statement("SELECT 1 FROM spooled WHERE name = ?").bind(name).first { _ in true } ?? false
+        }
+        // A few free pages are left for the next jobs, so that a busy queue does not shrink and grow all day.
+        let freePages = try database.statement("PRAGMA freelist_count").first { $0.int(0) } ?? 0
+        guard freePages > (space() == .full ? 0 : 1024) else { return hasOrphans }
+        try database.execute("PRAGMA incremental_vacuum(512)")
+        // The file shrinks at the next checkpoint, which an idle queue would never reach.
+        if freePages <= 1536, !traits.isTransient { try database.execute("PRAGMA wal_checkpoint(RESTART)") }
+        return true
+    }
+
+    package func close() throws {
+        defer { open = nil }
+        session.end(leavingClaims: !claims.isEmpty)
+        try saveSession()
+    }
+
+    private func saveSession() throws { try transaction { hasChanges = true } }
+
+    private static func note(_ name: String, in database: SQLiteConnection) throws -> Data? {
+        try database.statement("SELECT value FROM notes WHERE name = ?").bind(name).first { $0.data(0) }
+    }
+
+    private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
+        if let claimed = claims[sequence] { return claimed }
+        if let job = try? QueuedJob(record: record), job.id.sequence == sequence { return job }
+        return try damagedJob(sequence)
+    }
+
+    private func damagedJob(_ sequence: Int) throws -> QueuedJob? {
+        let sql = "SELECT nonce, bucket, state, size, key, lane, behind, due, timer_time FROM jobs WHERE sequence = ?"
+        return try database.statement(sql).bind(sequence).first { row in
+            var job = QueuedJob(
+                damaged: JobID(sequence: sequence, nonce: row.int(0)),
+                scope: counts.current.backlogs[row.int(1)]?.scope,
+                state: JobState(rawValue: row.string(2)) ?? .waiting, size: row.int(3),
+                at: row.optionalInt(7).map(QueueTime.init) ?? traits.clock.now)
+            try? job.options.set(.key, to: row.string(4), named: "key")
+            try? job.options.set(.lane, to: row.string(5), named: "lane")
+            if row.int(6) != 0 { job.waits = .lane }
+            if job.state.hasEnded { job.endedAt = QueueTime(microseconds: row.int(8)) }
+            return job
+        }
+    }
+}

@@ -1,0 +1,84 @@
+/// Counts of jobs, kept up to date with each change so that nothing ever has to count them.
+package struct Tallies: Sendable {
+    package struct Tally: Equatable, Sendable {
+        package var count = 0
+        package var size = 0
+
+        package init(count: Int = 0, size: Int = 0) { (self.count, self.size) = (count, size) }
+
+        package static func += (left: inout Self, right: Self) {
+            left = Tally(count: left.count &+ right.count, size: left.size &+ right.size)
+        }
+
+        package static prefix func - (tally: Self) -> Self { Tally(count: 0 &- tally.count, size: 0 &- tally.size) }
+    }
+
+    /// Jobs that are counted together.
+    package struct Bucket: Hashable, Sendable {
+        /// 0 for delivered and cancelled jobs, so that servers which are done with take no memory.
+        package var scope: Scope.ID
+        package var state: JobState
+        /// For a failed job, its reason and any status, as "rejected 400". For one that is being retried, its last
+        /// status, or "0" if there was no response. Otherwise empty.
+        package var cause: String
+
+        package init(scope: Scope.ID, state: JobState, cause: String) {
+            (self.scope, self.state, self.cause) = (scope, state, cause)
+        }
+
+        package init(of job: QueuedJob) {
+            let status = job.countedAttempts > 0 ? job.history.last?.status : nil
+            let cause =
+                switch job.state {
+                case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
+                case .waiting where job.countedAttempts > 0: String(status ?? 0)
+                default: ""
+                }
+            let isDone = job.state == .delivered || job.state == .cancelled
+            self.init(scope: isDone ? 0 : job.scope.id, state: job.state, cause: cause)
+        }
+    }
+
+    /// A scope that has unfinished or failed jobs.
+    package struct Backlog: Sendable {
+        package var scope: Scope
+        package var unfinished = Tally()
+        var total = 0
+    }
+
+    private struct Place: Hashable {
+        var base: JobTarget.Base
+        var group: String?
+    }
+
+    package private(set) var buckets: [Bucket: Tally] = [:]
+    package private(set) var backlogs: [Scope.ID: Backlog] = [:]
+    /// Unfinished and failed jobs.
+    package private(set) var kept = Tally()
+    /// Delivered and cancelled jobs.
+    package private(set) var done = Tally()
+    private var unfinishedSizes: [Place: Int] = [:]
+
+    package init() {}
+
+    package mutating func add(_ change: Tally, to bucket: Bucket, of scope: Scope?) {
+        buckets[bucket, default: Tally()] += change
+        if buckets[bucket]?.count == 0 { buckets[bucket] = nil }
+        guard bucket.scope != 0 else { return done += change }
+        kept += change
+        guard var backlog = backlogs[bucket.scope] ?? scope.map({ Backlog(scope: $0) }) else { return }
+        backlog.total &+= change.count
+        if !bucket.state.hasEnded {
+            backlog.unfinished += change
+            let place = Place(base: backlog.scope.base, group: backlog.scope.group)
+            let size = unfinishedSizes[place, default: 0] &+ change.size
+            unfinishedSizes[place] = size == 0 ? nil : size
+        }
+        backlogs[bucket.scope] = backlog.total == 0 ? nil : backlog
+    }
+
+    /// The size of the unfinished jobs for any of `bases` in one group.
+    func unfinishedSize(at bases: [JobTarget.Base], group: String?) -> Int {
+        bases.reduce(0) { $0 + unfinishedSizes[Place(base: $1, group: group), default: 0] }
+    }
+}
