@@ -1,0 +1,115 @@
+import FoundationEssentials
+import NetQueueCache
+import NetQueueCore
+import NetQueueTesting
+import TestSupport
+import Testing
+
+struct ConcurrencyTests {
+    private func hold(_ bench: Bench, text: String, _ cacheControl: String) -> Gate {
+        let gate = Gate()
+        bench.server.answer { request in
+            if request.method == .get { try await gate.pass() }
+            return RawResponse(status: 200, headers: [.cacheControl: cacheControl], text: text)
+        }
+        return gate
+    }
+
+    @Test(arguments: [("max-age=60", 1), ("no-store", 20), ("no-cache", 20)])
+    func concurrentMissesShareWhatMayBeShared(cacheControl: String, fetches: Int) async throws {
+        let bench = try Bench()
+        let gate = hold(bench, text: "a", cacheControl)
+        let readers = (0..<20).map { _ in Task { try await bench.get() } }
+        try await eventually { bench.fetches == 1 && bench.clock.nextWake != nil }
+        gate.open()
+        for reader in readers { #expect(try await reader.value == "a") }
+        #expect(bench.fetches == fetches)
+    }
+
+    @Test func aCancelledLeaderDoesNotFailItsFollowers() async throws {
+        let bench = try Bench()
+        let gate = hold(bench, text: "a", "max-age=60")
+        let leader = Task { try await bench.get() }
+        try await eventually { bench.fetches == 1 }
+        let follower = Task { try await bench.get() }
+        try await eventually { bench.clock.nextWake != nil }
+        leader.cancel()
+        await #expect(throws: CancellationError.self) { try await leader.value }
+        gate.open()
+        #expect(try await follower.value == "a")
+    }
+
+    @Test func aHangingServerCostsThreeSecondsAndStillRenewsTheCopy() async throws {
+        let bench = try Bench()
+        bench.serve("old", [.cacheControl: "max-age=1"])
+        try await bench.get()
+        bench.clock.advance(by: .seconds(5))
+        let gate = hold(bench, text: "new", "max-age=60")
+        let reader = Task { try await bench.get() }
+        try await eventually { bench.clock.nextWake == .seconds(3) }
+        bench.clock.advance(by: .seconds(3))
+        #expect(try await reader.value == "old")
+        gate.open()
+        try await eventually { try await bench.get { $0.cachePolicy = .offline } == "new" }
+    }
+
+    @Test func staleWhileRevalidateRefreshesOnceBehindTheReaders() async throws {
+        let bench = try Bench()
+        bench.serve("old", [.cacheControl: "max-age=1, stale-while-revalidate=60"])
+        try await bench.get()
+        bench.clock.advance(by: .seconds(5))
+        let gate = hold(bench, text: "new", "max-age=60")
+        for _ in 0..<5 { #expect(try await bench.get() == "old") }
+        gate.open()
+        try await eventually { try await bench.get() == "new" }
+        #expect(bench.fetches == 2)
+    }
+
+    @Test func staleIfErrorCoversItsWindowAndErrorsDisplaceNothing() async throws {
+        let bench = try Bench()
+        bench.serve("good", [.cacheControl: "max-age=1, stale-if-error=60"])
+        try await bench.get()
+        bench.serve("broken", [.cacheControl: "max-age=5"], status: 503)
+        bench.clock.advance(by: .seconds(30))
+        #expect(try await bench.get() == "good")
+        bench.clock.advance(by: .seconds(60))
+        #expect(try await bench.get() == "broken")
+        bench.server.goOffline()
+        #expect(try await bench.get() == "good")
+    }
+
+    @Test func aResponseThatAWriteOvertookIsNotStored() async throws {
+        let bench = try Bench()
+        let gate = hold(bench, text: "before", "max-age=60")
+        let reader = Task { try await bench.get() }
+        try await eventually { bench.fetches == 1 }
+        _ = try await bench.send(.delete)
+        gate.open()
+        #expect(try await reader.value == "before")
+        #expect(try await bench.items().isEmpty)
+    }
+
+    @Test func aBodyThatIsCutShortGivesWayToTheCopy() async throws {
+        let bench = try Bench()
+        bench.serve("whole")
+        try await bench.get()
+        bench.server.answer { _ in
+            RawResponse(status: 200, body: RawBody(stream: Pieces(Data("par".utf8), isCutShort: true)))
+        }
+        #expect(try await bench.get() == "whole")
+        await #expect(throws: RequestError.self) { try await bench.get("/b") }
+        #expect(try await bench.items().count == 1)
+    }
+
+    @Test func freshHitsNeedNoWaiting() async throws {
+        let bench = try Bench()
+        let request = RawRequest(.get, try RawURL("http://shop.test/a"))
+        bench.serve("a", [.cacheControl: "max-age=60"])
+        #expect(bench.cache.freshHit(for: request) == nil)
+        try await bench.get()
+        #expect(bench.cache.freshHit(for: request)?.response.body.data == Data("a".utf8))
+        #expect(bench.cache.freshHit(for: RawRequest(.get, request.url, headers: [.cookie: "s=1"])) == nil)
+        bench.clock.advance(by: .seconds(60))
+        #expect(bench.cache.freshHit(for: request) == nil)
+    }
+}
