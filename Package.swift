@@ -55,7 +55,7 @@ let package = Package(
             "NetQueueDaemon",
             uses: [
                 "NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueueWire",
-                "CMicroHTTPD", "CSystemd", "CTOML",
+                "CLinux", "CMicroHTTPD", "CSystemd", "CTOML",
             ]
         ),
         module("NetQueueCommand", uses: ["NetQueueWire"]),

@@ -1,4 +1,5 @@
 #include <microhttpd.h>
+#include <stdbool.h>
 #include <string.h>
 
 // Swift can call neither variadic functions nor macros with casts, and the names that it gives to the cases of an
@@ -40,6 +41,11 @@ static inline int nq_connection_socket(struct MHD_Connection *connection) {
 static inline void *nq_connection_context(struct MHD_Connection *connection) {
     const union MHD_ConnectionInfo *info = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT);
     return info ? info->socket_context : NULL;
+}
+
+static inline bool nq_has_unread_input(int socket) {
+    char byte;
+    return recv(socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
 }
 
 static inline struct MHD_Response *nq_response_from_copy(const void *bytes, size_t count) {

@@ -22,6 +22,8 @@ final class Connection {
     let socket: Int32
     let engine: Engine
     private(set) var isHTTP10 = false
+    /// Whether it has yet to begin its first request.
+    private(set) var isNew = true
     /// Set when the client may still be sending as the connection ends.
     var closesSlowly = false
 
@@ -53,7 +55,10 @@ final class Connection {
         }
     }
 
-    func begin(target: UnsafePointer<CChar>) { stage = .readingHead(target: RequestHead.takeTarget(target)) }
+    func begin(target: UnsafePointer<CChar>) {
+        isNew = false
+        stage = .readingHead(target: RequestHead.takeTarget(target))
+    }
 
     /// Returns false to have the connection closed.
     func advance(method: UnsafePointer<CChar>, version: UnsafePointer<CChar>, piece: UnsafeRawBufferPointer) -> Bool {
@@ -96,6 +101,8 @@ final class Connection {
         handle = nil
         caller.forget()
         engine.loop.unwatch(socket)
+        // Unread input means that the library refused the request itself, as it does a head that outgrows its pool.
+        if !isAborted, nq_has_unread_input(socket) { closesSlowly = true }
         if closesSlowly { LingeringClose.begin(fcntl(socket, F_DUPFD_CLOEXEC, 0), on: engine.loop) }
     }
 
@@ -156,6 +163,8 @@ final class Connection {
     }
 
     private func didHangUp() {
+        // The event may be left over from an earlier socket that had this number.
+        guard caller.hasLeft else { return }
         engine.loop.unwatch(socket)
         // A client that has only stopped sending may be owed a reply that needs no waiting.
         engine.run()

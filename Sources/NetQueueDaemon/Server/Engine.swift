@@ -9,7 +9,11 @@ import NetQueueSystem
 /// pointers, which stay valid because the engine keeps a connection until the library reports it closed.
 final class Engine: @unchecked Sendable {
     /// Holds a request's head and its reply's. The library clears all of it for each request, so it is kept small.
+    ///
+    /// A head that does not fit gets the library's own 414 or 431. `Cookie` takes twice its size, as it is copied.
     private static let poolSize = 64 << 10
+    /// A client that has only just connected is about to ask something, and would not expect to have to try again.
+    private static let firstRequestWait = Duration.milliseconds(250)
 
     let loop: EventLoop
     let limits: ServerLimits
@@ -40,6 +44,7 @@ final class Engine: @unchecked Sendable {
             idleTimer = try LoopTimer(on: loop) {
                 self.isIdleTimerSet = false
                 self.run()
+                if self.isWindingDown { self.closeIdleConnections(sparingNew: false) }
             }
             try loop.watch(nq_daemon_poller(daemon), for: .readable) { _ in self.run() }
         } catch {
@@ -91,7 +96,9 @@ final class Engine: @unchecked Sendable {
     func windDown() {
         isWindingDown = true
         run()
-        for connection in connections.values where connection.isIdle { connection.abort() }
+        closeIdleConnections(sparingNew: true)
+        isIdleTimerSet = true
+        idleTimer?.set(after: Self.firstRequestWait)
     }
 
     func stop() {
@@ -105,6 +112,12 @@ final class Engine: @unchecked Sendable {
         self.daemon = nil
         MHD_stop_daemon(daemon)
         connections = [:]
+    }
+
+    private func closeIdleConnections(sparingNew: Bool) {
+        for connection in connections.values where connection.isIdle && !(sparingNew && connection.isNew) {
+            connection.abort()
+        }
     }
 
     private func startDaemon() throws(SystemError) {

@@ -24,8 +24,14 @@ final class Exchange: @unchecked Sendable {
         var request = request
         if let upload { request.body = RawBody(stream: upload, length: upload.length) }
         task = Task(executorPreference: connection.engine.loop) { [request, handler = connection.engine.handler] in
-            let response: RawResponse
-            do { response = try await handler(request) } catch { response = Problem(error).response }
+            var response: RawResponse
+            do {
+                response = try await handler(request)
+                // A reply of no length is whole as soon as it starts, so its source must end first.
+                if response.body.length == 0 { response.body = RawBody(try await response.body.collect(upTo: 0)) }
+            } catch {
+                response = Problem(error).response
+            }
             await self.answer(with: response)
         }
     }

@@ -14,7 +14,8 @@ import NetQueueSystem
 final class HTTPServer: @unchecked Sendable {
     /// Answers a request, in a task on the loop that is cancelled if the caller leaves. An error becomes a ``Problem``.
     ///
-    /// The reply's framing comes from its body. `Content-Length` counts only on a reply to HEAD and on a 304.
+    /// The reply's framing comes from its body. `Content-Length` counts only on a reply to HEAD and on a 304,
+    /// which end their connection if they have no length to give.
     typealias Handler = @Sendable (ServerRequest) async throws -> RawResponse
     /// Answers on the loop's thread, with no task, or returns nil to leave the request to the handler.
     ///

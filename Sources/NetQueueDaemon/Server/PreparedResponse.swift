@@ -60,6 +60,8 @@ final class PreparedResponse: @unchecked Sendable {
     private static func makeBodiless(length: Int?) -> OpaquePointer? {
         let handle = MHD_create_response_from_callback(
             length.map(UInt64.init) ?? nq_size_unknown, 1, { _, _, _, _ in nq_end_of_stream }, nil, nil)
+        // Otherwise version 0.9.75 sends a last chunk, which the client would take for the start of its next reply.
+        if length == nil, let handle { nq_response_ends_by_closing(handle) }
         return handle
     }
 
