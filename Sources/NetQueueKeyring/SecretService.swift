@@ -7,6 +7,8 @@ import NetQueueStorage
 ///
 /// The pointers here are libsecret's, and each is released in the scope that received it.
 struct SecretService {
+    private static let locked = StorageError(.unavailable, "the keyring is locked; unlock it and try again")
+
     let service: String
 
     func store(_ text: String, key: String) throws {
@@ -23,6 +25,7 @@ struct SecretService {
 
     /// The item with a key, or every item. libsecret's own look-up is not used: it reports a locked item as missing.
     func items(key: String?) throws -> [(key: String, text: String)] {
+        try unlock()
         let flags = SecretSearchFlags(
             SECRET_SEARCH_ALL.rawValue | SECRET_SEARCH_UNLOCK.rawValue | SECRET_SEARCH_LOAD_SECRETS.rawValue)
         let found = try call(key: key) { secret_password_searchv_sync(nq_secret_schema(), $0, flags, nil, $1) }
@@ -31,9 +34,22 @@ struct SecretService {
         return try sequence(first: found) { $0.pointee.next }.map { try contents(of: OpaquePointer($0.pointee.data)) }
     }
 
+    /// A search of a locked gnome-keyring can come back empty and without an error, so the lock is looked at first.
+    private func unlock() throws {
+        let bus = try checked { secret_service_get_sync(SECRET_SERVICE_NONE, nil, $0) }
+        defer { g_object_unref(bus) }
+        let found = try checked { secret_collection_for_alias_sync(bus, "default", SECRET_COLLECTION_NONE, nil, $0) }
+        guard let collection = found else { return }
+        defer { g_object_unref(collection) }
+        guard secret_collection_get_locked(collection) != 0 else { return }
+        let list = g_list_append(nil, collection)
+        defer { g_list_free(list) }
+        guard try checked({ secret_service_unlock_sync(bus, list, nil, nil, $0) }) > 0 else { throw Self.locked }
+    }
+
     private func contents(of item: OpaquePointer?) throws -> (key: String, text: String) {
         guard let value = try checked({ secret_retrievable_retrieve_secret_sync(item, nil, $0) }) else {
-            throw StorageError(.unavailable, "the keyring is locked; unlock it and try again")
+            throw Self.locked
         }
         defer { secret_value_unref(UnsafeMutableRawPointer(value)) }
         let attributes = secret_retrievable_get_attributes(item)

@@ -58,6 +58,15 @@ struct BackendTests {
         #expect(try Files.read(folder["other.db"]) == before)
     }
 
+    @Test func aDurableValueDoesNotDependOnTheLog() async throws {
+        let storage = try SQLiteStorage(path: folder["live.db"])
+        try await storage.write(Data([1]), for: "credential")
+        try await storage.write(Data([2]), for: "cached", durability: .expendable)
+        try Files.replace(folder["copy.db"], with: #require(try Files.read(folder["live.db"])))
+        #expect(try await SQLiteStorage(path: folder["copy.db"]).entries(withPrefix: "").map(\.key) == ["credential"])
+        #expect(try await storage.read("cached") == Data([2]))
+    }
+
     @Test func aPathThatCannotBeAStorageIsAnError() async throws {
         try Files.replace(folder["notes"], with: Data(repeating: 65, count: 4096))
         #expect(await failure { try SQLiteStorage(path: folder["notes"]) } == .damaged)

@@ -17,6 +17,8 @@ struct CredentialSlot: Sendable {
     let time: any TimeSource
     /// The incarnation that it must have, if any.
     var incarnation: String?
+    /// Whether it is known to have been set, so that its absence is damage.
+    var isLost = false
     /// What it is while the storage has nothing under the key.
     var initial: CredentialRecord?
 
@@ -61,7 +63,9 @@ struct CredentialSlot: Sendable {
     }
 
     private func record(in data: Data?) throws -> CredentialRecord {
-        guard let record = try data.map(CredentialRecord.init) ?? initial else { throw loginNeeded("is not set") }
+        guard let record = try data.map(CredentialRecord.init) ?? initial else {
+            throw isLost ? explaining(RecordError.damaged) : loginNeeded("is not set")
+        }
         guard incarnation == nil || incarnation == record.incarnation else {
             throw loginNeeded(
                 "was removed after the request was made, and the one now of that name may be another person's")

@@ -15,11 +15,10 @@ package final class CredentialStore: Sendable {
     }
 
     private static let recordPrefix = "credential/"
-    /// A second copy of each incarnation, so that jobs still belong to a credential that is damaged and set again.
-    private static let incarnationPrefix = "incarnation/"
     private static let mostLearned = 10_000
 
     private let storage: any Storage
+    private let roster: Roster
     private let leases: any Storage
     let time: any TimeSource
     let refresher = Refresher()
@@ -31,9 +30,13 @@ package final class CredentialStore: Sendable {
     /// Opens the credentials in a storage, and throws if its encryption key is wrong.
     ///
     /// Unless it `isShared` with other processes, refreshes are agreed on in memory, and so one that finds its token
-    /// endpoint out of reach writes nothing.
-    package init(storage: any Storage, isShared: Bool = true, time: any TimeSource = SystemTime()) async throws {
+    /// endpoint out of reach writes nothing. With the names in a separate `roster`, even the loss of the whole
+    /// storage is reported name by name.
+    package init(
+        storage: any Storage, roster: (any Storage)? = nil, isShared: Bool = true, time: any TimeSource = SystemTime()
+    ) async throws {
         self.storage = storage
+        self.roster = Roster(storage: roster ?? storage)
         self.time = time
         leases = isShared ? storage : TransientStorage()
         try await reload()
@@ -51,12 +54,9 @@ package final class CredentialStore: Sendable {
     /// Reads the storage again, to see damage and what other processes did.
     package func reload() async throws {
         try await turns.take { [self] in
-            var names = Set(index.withLock { Array($0.keys) })
-            for prefix in [Self.recordPrefix, Self.incarnationPrefix] {
-                let entries = try await storage.entries(withPrefix: prefix)
-                names.formUnion(entries.map { Data($0.key.utf8.dropFirst(prefix.utf8.count)) })
-            }
-            for name in names { try await inspect(String(decoding: name, as: UTF8.self)) }
+            let known = index.withLock { Array($0.keys) }
+            let names = try await known + storage.names(after: Self.recordPrefix) + roster.names()
+            for name in Set(names) { try await inspect(String(decoding: name, as: UTF8.self)) }
         }
     }
 
@@ -91,7 +91,7 @@ package final class CredentialStore: Sendable {
     package func remove(_ name: String) async throws -> CredentialSummary? {
         try await turns.take { [self] in
             guard let summary = try await inspect(name) else { return nil }
-            try await storage.remove(Self.incarnationPrefix + name)
+            try await roster.remove(name)
             try await storage.remove(Self.recordPrefix + name)
             index.withLock { $0[Data(name.utf8)] = nil }
             announce(.removed(summary.identity))
@@ -108,7 +108,8 @@ package final class CredentialStore: Sendable {
     func slot(for identity: Identity) -> CredentialSlot {
         CredentialSlot(
             title: "the credential \(identity.name.quoted)", key: Self.recordPrefix + identity.name, storage: storage,
-            leases: leases, time: time, incarnation: identity.incarnation)
+            leases: leases, time: time, incarnation: identity.incarnation,
+            isLost: self[identity.name]?.isDamaged == true)
     }
 
     func announce(_ event: Event) {
@@ -141,11 +142,7 @@ package final class CredentialStore: Sendable {
         }
         let summary = remember(record, as: name)
         defer { announce(.changed(summary.identity)) }
-        if try await spareIncarnation(of: name) != record.incarnation {
-            var writer = RecordWriter(version: 1)
-            writer.write(record.incarnation)
-            try await storage.write(writer.checkedData, for: Self.incarnationPrefix + name)
-        }
+        try await roster.add(name, incarnation: record.incarnation)
         return summary
     }
 
@@ -160,22 +157,12 @@ package final class CredentialStore: Sendable {
         } catch let error where error.isDamage {
             isDamaged = true
         }
-        // A spare without a record means that the record was lost, since a removal takes the spare first.
-        let spare = try await spareIncarnation(of: name)
-        let incarnation = spare ?? (isDamaged ? self[name]?.incarnation ?? Entropy.bytes(8).hex : nil)
+        // A name without a record means that the record was lost, since a removal takes the name first.
+        let listed = try await roster.incarnation(of: name)
+        let incarnation = listed ?? (isDamaged ? self[name]?.incarnation ?? Entropy.bytes(8).hex : nil)
         let summary = incarnation.map { CredentialSummary(name: name, incarnation: $0, kind: nil, origins: []) }
         index.withLock { $0[Data(name.utf8)] = summary.map { ($0, nil) } }
         return summary
-    }
-
-    private func spareIncarnation(of name: String) async throws -> String? {
-        do {
-            guard let data = try await storage.read(Self.incarnationPrefix + name) else { return nil }
-            var reader = try RecordReader(checked: data, version: 1)
-            return try reader.string()
-        } catch let error where error.isDamage {
-            return nil
-        }
     }
 
     private func remember(_ record: CredentialRecord, as name: String) -> CredentialSummary {

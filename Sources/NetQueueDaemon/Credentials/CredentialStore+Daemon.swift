@@ -7,7 +7,9 @@ import NetQueueSystem
 extension CredentialStore {
     /// Opens the daemon's credentials. Only the process that owns the state folder may call this.
     static func open(_ configuration: Configuration, paths: DaemonPaths) async throws -> CredentialStore {
-        let store = try await CredentialStore(storage: storage(for: configuration, paths: paths), isShared: false)
+        let store =
+            try await configuration.storage.backend == .transient
+            ? CredentialStore(storage: TransientStorage(), isShared: false) : openOnDisk(configuration, paths: paths)
         for credential in store.all where credential.isDamaged {
             Log.error("the credential \(credential.name.quoted) is damaged; set it again")
         }
@@ -18,13 +20,12 @@ extension CredentialStore {
         return store
     }
 
-    private static func storage(for configuration: Configuration, paths: DaemonPaths) async throws -> any Storage {
-        let backend = configuration.storage.backend
-        if backend == .transient { return TransientStorage() }
-
+    private static func openOnDisk(_ configuration: Configuration, paths: DaemonPaths) async throws -> CredentialStore {
         let folder = paths.stateFolder + "/credentials"
         let disk = try BlockingExecutor(name: "credentials")
-        let (base, former) = try await disk.run { try backends(in: folder, usesFiles: backend == .file) }
+        let usesFiles = configuration.storage.backend == .file
+        let (base, former) = try await backends(in: folder, usesFiles: usesFiles, on: disk)
+        let roster = try await disk.run { try FileStorage(path: folder + "/names") }
         var used: [any Storage] = []
         for storage in [base, former] {
             if let storage, try await !storage.entries(withPrefix: "").isEmpty { used.append(storage) }
@@ -36,7 +37,7 @@ extension CredentialStore {
             let key = try await disk.run { [isInUse = !used.isEmpty] in try source.load(isInUse: isInUse) }
             for storage in used { _ = try await EncryptedStorage(storage, key: key).entries(withPrefix: "") }
             if let former { try await move(from: former, to: base) }
-            return try EncryptedStorage(base, key: key)
+            return try await CredentialStore(storage: EncryptedStorage(base, key: key), roster: roster, isShared: false)
         } catch let error as StorageError where error.kind == .wrongKey {
             throw InputError("the key \(source.path) is not the one that the credentials were encrypted with. \(cure)")
         } catch let error as InputError where !used.isEmpty {
@@ -45,11 +46,33 @@ extension CredentialStore {
     }
 
     /// The storage to use, and the other backend's if it was ever used.
-    private static func backends(in folder: String, usesFiles: Bool) throws -> (any Storage, (any Storage)?) {
-        let (files, database) = (folder + "/files", folder + "/credentials.db")
+    private static func backends(in folder: String, usesFiles: Bool, on disk: BlockingExecutor) async throws -> (
+        any Storage, (any Storage)?
+    ) {
+        let (filesPath, databasePath) = (folder + "/files", folder + "/credentials.db")
+        let hasFormer = try await disk.run { Files.exists(usesFiles ? databasePath : filesPath) }
+        let files = { try await disk.run { try FileStorage(path: filesPath) } }
         return usesFiles
-            ? try (FileStorage(path: files), Files.exists(database) ? SQLiteStorage(path: database) : nil)
-            : try (SQLiteStorage(path: database), Files.exists(files) ? FileStorage(path: files) : nil)
+            ? try await (files(), hasFormer ? database(at: databasePath, on: disk) : nil)
+            : try await (database(at: databasePath, on: disk), hasFormer ? files() : nil)
+    }
+
+    /// A database that cannot be read at all is set aside, so that jobs without a credential still go.
+    private static func database(at path: String, on disk: BlockingExecutor) async throws -> SQLiteStorage {
+        do {
+            let storage = try await disk.run { try SQLiteStorage(path: path) }
+            _ = try await storage.entries(withPrefix: "")
+            return storage
+        } catch let error as StorageError where error.kind == .damaged {
+            let aside = "\(path).damaged-\(Entropy.bytes(4).hex)"
+            Log.error("\(error); it was moved to \(aside)")
+            return try await disk.run {
+                for suffix in ["-wal", "-shm", ""] where Files.exists(path + suffix) {
+                    try Files.move(path + suffix, to: aside + suffix)
+                }
+                return try SQLiteStorage(path: path)
+            }
+        }
     }
 
     /// Each item is durable in its new place before it leaves the old, so a crash only repeats a step.

@@ -96,15 +96,19 @@ private final class ItemDatabase: BlockingBackend {
         let key = Data(key.utf8)
         if let value {
             try connection.statement("INSERT OR REPLACE INTO items VALUES (?, ?)").bind(key).bind(value).run()
-            return
+        } else {
+            let size = try connection.statement("SELECT length(value) FROM items WHERE key = ?").bind(key)
+                .first { $0.int(0) }
+            try connection.statement("DELETE FROM items WHERE key = ?").bind(key).run()
+            removedBytes += size ?? 0
         }
-        let size = try connection.statement("SELECT length(value) FROM items WHERE key = ?").bind(key)
-            .first { $0.int(0) }
-        try connection.statement("DELETE FROM items WHERE key = ?").bind(key).run()
-        removedBytes += size ?? 0
-        if removedBytes >= Self.removalsPerCheckpoint {
-            removedBytes = 0
+        // One bad bit in the log silently drops every later commit, so a durable value does not stay there.
+        guard durability == .durable || removedBytes >= Self.removalsPerCheckpoint else { return }
+        removedBytes = 0
+        do {
             try connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        } catch let error as SQLiteError where error.isDiskFull {
+            // The write itself has succeeded, and a later checkpoint will move it.
         }
     }
 
