@@ -72,7 +72,10 @@ import Testing
             try await withThrowingDiscardingTaskGroup { group in
                 for _ in 0..<16 {
                     group.addTask {
-                        for _ in 0..<40 { #expect(try await WireClient(server.address).ask("GET /").status == 204) }
+                        for _ in 0..<40 {
+                            let reply = try await WireClient(server.address).ask("GET /")
+                            #expect(reply.status == 204)
+                        }
                     }
                 }
             }
