@@ -1,1 +1,4 @@
+import Glibc
 import NetQueueCommand
+
+exit(await Program.run())

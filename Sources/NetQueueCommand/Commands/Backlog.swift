@@ -1,0 +1,46 @@
+import NetQueueCore
+import NetQueueJobs
+import NetQueueWire
+
+extension Command {
+    static let export = Command(
+        name: "export", summary: "Print jobs as JSON Lines",
+        details: [
+            """
+            Without a filter: the unfinished and the failed jobs. Keys, order, options and dependencies are kept. \
+            Headers and URLs are not masked, so a file made by -o is readable only by you.
+            """
+        ],
+        groups: [OptionGroup("Filters", Option.filters), OptionGroup([.saveTo])],
+        examples: ["netqueue export -o backlog.jsonl"]
+    ) { arguments in
+        var filter = try arguments.filter()
+        if arguments.has(.everything), filter.states.isEmpty { filter.states = Set(JobState.allCases) }
+        let jobs = try await arguments.daemon.export(filter)
+        try await Output.open(arguments[.saveTo], mode: 0o600).write(body: jobs, meter: Meter("Exporting"))
+        return .done
+    }
+
+    static let importFile = Command(
+        name: "import", operands: .one("FILE", completes: .file), summary: "Queue the jobs in a JSON Lines file",
+        details: [
+            """
+            A line needs only url. It may have method, headers, one of body, body_base64 and json, and the job \
+            options of send, with underscores. Known keys are skipped. If a line is bad, nothing is imported. A FILE \
+            named - is standard input.
+            """
+        ],
+        examples: ["netqueue import backlog.jsonl"]
+    ) { arguments in
+        let file = try Input(arguments.operands.first ?? "-").streamed
+        let meter = Meter("Importing")
+        defer { meter?.clear() }
+        let reply = try await arguments.daemon.importJobs(file) { meter?.show($0.sent, of: $0.totalToSend) }
+        meter?.clear()
+        try arguments.print(reply) { count in
+            let skipped = count.skipped == 0 ? "" : "; skipped \(count.skipped.grouped) already known"
+            return ["Imported \(count.imported.of("job"))\(skipped)."]
+        }
+        return .done
+    }
+}

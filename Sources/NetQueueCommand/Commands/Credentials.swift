@@ -1,0 +1,81 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueWire
+
+extension Command {
+    static let credentialSet = Command(
+        name: "credential set", operands: .one("NAME"), summary: "Store a secret under a name",
+        details: [
+            """
+            The secret is read from standard input, less one last newline, and never from an argument. It is \
+            encrypted, goes only to its origins, and never comes out again. Jobs that waited for it go on at once.
+            """
+        ],
+        groups: [OptionGroup([.origin]), OptionGroup("The kind, of which one is needed", Option.credentialKinds)],
+        examples: ["netqueue credential set shop --origin https://shop.example --bearer <token"]
+    ) { arguments in
+        let name = try arguments.credentialName()
+        let reply = try await arguments.daemon.setCredential(name, to: CredentialBody(arguments))
+        try arguments.print(reply) { ["Set the credential \($0.name) for \($0.origins.joined(separator: ", "))."] }
+        return .done
+    }
+
+    static let credentialList = Command(
+        name: "credential list", summary: "List credentials, without their secrets"
+    ) { arguments in
+        let reply = try await arguments.daemon.credentials()
+        try arguments.print(reply) { $0.lines(now: Date(), width: Output.standard.size?.columns) }
+        if reply.value.credentials.isEmpty, !arguments.wantsJSON { Output.error.note("No credentials.") }
+        return .done
+    }
+
+    static let credentialCookies = Command(
+        name: "credential cookies", operands: .one("NAME"), summary: "List the cookies in a jar, without their values"
+    ) { arguments in
+        let reply = try await arguments.daemon.cookies(ofCredential: arguments.credentialName())
+        try arguments.print(reply) { $0.lines(now: Date(), width: Output.standard.size?.columns) }
+        if reply.value.cookies.isEmpty, !arguments.wantsJSON { Output.error.note("No cookies.") }
+        return .done
+    }
+
+    static let credentialRemove = Command(
+        name: "credential remove", operands: .one("NAME"), summary: "Remove a credential, its cookies and its cache",
+        details: ["Its jobs wait, and pass to a later credential of the same name only through `netqueue retry`."]
+    ) { arguments in
+        let name = try arguments.credentialName()
+        try await arguments.daemon.removeCredential(name)
+        if !arguments.wantsJSON { try Output.standard.print("Removed the credential \(name).") }
+        return .done
+    }
+}
+
+extension Arguments {
+    fileprivate func credentialName() throws -> String {
+        guard let name = operands.first, !name.isEmpty else { throw InputError("the credential's name is empty") }
+        return name
+    }
+}
+
+extension CredentialBody {
+    fileprivate init(_ arguments: Arguments) throws {
+        func lack(of what: String) -> UsageError {
+            UsageError(message: "credential set needs \(what)", command: "credential set")
+        }
+        let kinds = Option.credentialKinds.filter(arguments.has)
+        guard let kind = kinds.first, kinds.count == 1 else {
+            throw lack(of: "exactly one of " + Option.credentialKinds.map(\.flag).joined(separator: ", "))
+        }
+        guard arguments.has(.origin) else { throw lack(of: "--origin, to say where the secret may go") }
+        self.init(
+            kind: kind.name.fields(separatedBy: "-").joined(separator: "_"), origins: arguments.all(.origin),
+            secret: try Self.readSecret(of: kind))
+        header = arguments[.secretHeader]
+    }
+
+    private static func readSecret(of kind: Option) throws -> String {
+        if Input.isTerminal, kind != .oauth2 { return kind == .cookies ? "" : Input.secret(prompt: "Secret: ") }
+        if Input.isTerminal { Output.error.note("Paste the JSON, then press Ctrl-D.") }
+        let text = try Input("-").text()
+        return text.last == "\n" || text.last == "\r\n" ? String(text.dropLast()) : text
+    }
+}

@@ -1,0 +1,82 @@
+import FoundationEssentials
+import Glibc
+import NetQueueCore
+import NetQueueSystem
+
+/// A file that a command line names, where "-" is standard input.
+struct Input: Sendable {
+    /// Nil for standard input, unless that is a large regular file.
+    private let file: File?
+    private let descriptor: Int32
+    private let name: String
+    /// What there is to read, if that is known and can be read again.
+    private let range: Range<Int>?
+
+    init(_ path: String) throws {
+        let named = path == "-" ? nil : try File(path)
+        let descriptor = named?.descriptor ?? STDIN_FILENO
+        self.descriptor = descriptor
+        name = named?.path ?? "standard input"
+        var status = stat()
+        try systemCall("read \(path)") { fstat(descriptor, &status) }
+        guard status.st_mode & S_IFMT != S_IFDIR else { throw SystemError("read \(name)", code: EISDIR) }
+        // Files under /proc and /sys claim sizes that they do not have, so only a large size is believed.
+        let isLarge = status.st_mode & S_IFMT == S_IFREG && status.st_size > BodyBuilder.memoryLimit
+        file = named ?? (isLarge ? try? File("/proc/self/fd/0") : nil)
+        let start = min(max(0, lseek(descriptor, 0, SEEK_CUR)), status.st_size)
+        range = isLarge ? start..<status.st_size : nil
+    }
+
+    /// The file as a body that can be sent twice without being copied, if it is a large regular one.
+    var inPlace: RawBody? {
+        guard let file, let range else { return nil }
+        return RawBody(file: file, range: range)
+    }
+
+    /// The file as a body that is read once, as it is sent.
+    var streamed: RawBody { inPlace ?? RawBody(stream: self) }
+
+    /// Blocks until there is more, and returns nil at the end.
+    func nextChunk() throws -> Data? {
+        var buffer = [UInt8](repeating: 0, count: 64 << 10)
+        while true {
+            do {
+                let count = try systemCall("read \(name)") { Glibc.read(descriptor, &buffer, buffer.count) }
+                return count == 0 ? nil : Data(buffer.prefix(count))
+            } catch {
+                guard error.code == EAGAIN else { throw error }
+                var waiting = pollfd(fd: descriptor, events: Int16(POLLIN), revents: 0)
+                poll(&waiting, 1, -1)
+            }
+        }
+    }
+
+    /// The whole of a small text file, however an editor saved it.
+    func text() throws -> String {
+        let limit = 4 << 20
+        var whole = Data()
+        while let chunk = try nextChunk() {
+            whole += chunk
+            guard whole.count <= limit else { throw InputError("\(name) is over the limit of \(limit.asByteSize)") }
+        }
+        do {
+            return try TextDecoder.text(of: whole)
+        } catch {
+            throw InputError("\(name): \(error)")
+        }
+    }
+
+    /// The lines of such a file, trimmed, with their numbers, less the blank ones.
+    func lines() throws -> [(number: Int, text: String)] {
+        zip(1..., try text().fields(separatedBy: "\n").map(\.trimmed)).filter { !$1.isEmpty }
+    }
+
+    static var isTerminal: Bool { isatty(STDIN_FILENO) == 1 }
+
+    /// Asks at the terminal without showing what is typed.
+    static func secret(prompt: String) -> String { getpass(prompt).map { String(cString: $0) } ?? "" }
+}
+
+extension Input: BodyStream {
+    func read() async throws -> Data? { try await BlockingExecutor.files().run { try nextChunk() } }
+}

@@ -1,0 +1,47 @@
+import NetQueueCore
+
+/// The help pages, made from the table of commands.
+enum Help {
+    /// The page of one command, or a list of those whose names start with `words`.
+    static func page(for words: [String], width: Int) -> [Line] {
+        let width = min(max(width, 50), 100)
+        if let command = Command.all.first(where: { $0.words == words }) { return page(for: command, width: width) }
+        var blocks: [[Line]] = [
+            ["\("netqueue", .strong): HTTP that survives a bad network"],
+            ["\("Usage:", .strong) netqueue [--socket PATH] COMMAND [OPTIONS]"],
+        ]
+        for (title, commands) in Command.sections {
+            let rows = commands.filter { $0.words.starts(with: words) }.map { ($0.name, $0.summary) }
+            blocks.append(section(title, rows, termWidth: 21, width: width))
+        }
+        blocks.append(options("Options", Option.common, termWidth: 21, width: width))
+        return (blocks + [["See `netqueue help COMMAND` for more."]]).paragraphs
+    }
+
+    private static func page(for command: Command, width: Int) -> [Line] {
+        var blocks: [[Line]] = [["\("Usage:", .strong) \(command.synopsis)"]]
+        blocks += ([command.summary + "."] + command.details).map { $0.lines(width: width) }
+        blocks += command.groups.map { options($0.title, $0.options, width: width) }
+        blocks.append(options("Common options", command.commonOptions.filter { $0 != .version }, width: width))
+        if !command.examples.isEmpty {
+            blocks.append([Line("Examples", .strong)] + command.examples.map { Line($0) }.indented(by: 2))
+        }
+        return blocks.paragraphs
+    }
+
+    private static func options(_ title: String, _ options: [Option], termWidth: Int = 27, width: Int) -> [Line] {
+        let rows = options.map { (($0.letter == nil ? "    " : "") + $0.synopsis, $0.summary) }
+        return section(title, rows, termWidth: termWidth, width: width)
+    }
+
+    private static func section(_ title: String, _ rows: [(String, String)], termWidth: Int, width: Int) -> [Line] {
+        if rows.isEmpty { return [] }
+        let lines = rows.flatMap { term, meaning -> [Line] in
+            let text = meaning.lines(width: width - termWidth - 2)
+            guard term.count + 2 <= termWidth else { return [Line(term, .accent)] + text.indented(by: termWidth) }
+            return [Line(term, .accent).padded(to: termWidth) + (text.first ?? "")]
+                + Array(text.dropFirst()).indented(by: termWidth)
+        }
+        return [Line(title, .strong)] + lines.indented(by: 2)
+    }
+}
