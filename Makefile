@@ -12,7 +12,7 @@ SWIFT_SOURCES := Package.swift Sources Tests $(wildcard Examples/Package.swift E
 SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian/p*)
 HARNESS := PYTHONPATH=Tests/EndToEnd
 
-.PHONY: build debug run test swift-test end-to-end-test lint format demo bench conformance deb install clean help
+.PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench conformance deb install clean help
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -33,6 +33,9 @@ swift-test: packages-build packages-test ## Run the library's tests
 
 end-to-end-test: debug packages-test $(PYTHON_TOOLS) ## Run the tests that drive the binaries
 	$(VENV)/bin/pytest --numprocesses 4 $(ARGS)
+
+examples: packages-build ## Build the example app
+	swift build --package-path Examples $(SWIFT_FLAGS)
 
 lint: packages-lint $(PYTHON_TOOLS) ## Check formatting, types and scripts
 	swift format lint --strict --parallel --recursive $(SWIFT_SOURCES)

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Installs those of the Debian packages named in a list that are missing.
+# A name that ends in "?" is left out where the distribution has no such package.
 set -euo pipefail
 
 list=${1:?usage: install-packages.sh LIST}
@@ -13,18 +14,27 @@ if ! command -v apt-get >/dev/null; then
     exit 0
 fi
 
-missing=()
-for package in "${wanted[@]}"; do
-    status=$(dpkg-query --show --showformat '${db:Status-Status}\n' "$package" 2>/dev/null || true)
-    grep -qx installed <<<"$status" || missing+=("$package")
-done
+is_installed() { [[ $(dpkg-query --show --showformat '<${db:Status-Status}>' "$1" 2>/dev/null) == *"<installed>"* ]]; }
+is_offered() { [[ $(LC_ALL=C apt-cache policy "$1") =~ Candidate:\ [0-9] ]]; }
+
+find_missing() {
+    missing=()
+    for entry in "${wanted[@]}"; do
+        package=${entry%\?}
+        if ! is_installed "$package" && { [[ $entry == "$package" ]] || is_offered "$package"; }; then
+            missing+=("$package")
+        fi
+    done
+}
+
+find_missing
 ((${#missing[@]})) || exit 0
 
-echo "Installing missing packages: ${missing[*]}" >&2
+echo "Missing packages: ${missing[*]}" >&2
 as_root=()
 if ((EUID != 0)); then
     if ! command -v sudo >/dev/null; then
-        echo "That needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+        echo "Installing them needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
         exit 1
     fi
     as_root=(sudo)
@@ -39,6 +49,8 @@ done
 
 apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 "${apt[@]}" update || echo "Some package lists could not be updated; trying with those that are there." >&2
+find_missing
+echo "Installing: ${missing[*]}" >&2
 "${apt[@]}" install --yes --no-install-recommends --no-remove "${missing[@]}"
 
 for service in "${absent[@]}"; do
