@@ -1,4 +1,5 @@
 #include <curl/curl.h>
+#include <locale.h>
 
 #if LIBCURL_VERSION_NUM < 0x075700
 #error "netqueue needs libcurl 7.87 or later"
@@ -53,3 +54,9 @@ static inline void nq_multi_set_callbacks(
 
 // Swift does not import a macro that is made of other macros.
 static inline CURLcode nq_global_init(void) { return curl_global_init(CURL_GLOBAL_DEFAULT); }
+
+// libcurl reads a host name beyond ASCII in the thread's locale, and fails in the default one.
+static inline void nq_use_utf8_on_this_thread(void) {
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    if (utf8) uselocale(utf8);
+}

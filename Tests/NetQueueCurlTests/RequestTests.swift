@@ -90,6 +90,11 @@ import Testing
         #expect(seen.headers.map(\.name) == [.host, "Proxy-Authorization"])
     }
 
+    @Test func hostBeyondASCIIGoesInItsIDNAForm() async throws {
+        _ = try await send(.get, RawURL("http://bücher.localhost:\(server.port)/"))
+        #expect(server.requests.first?.headers[.host] == "xn--bcher-kva.localhost:\(server.port)")
+    }
+
     @Test func taskOnTheLoopStaysThere() async throws {
         let loop = try EventLoop.shared()
         let task = Task(executorPreference: loop) { (try await send(.get, server.url()).status, loop.isCurrent) }

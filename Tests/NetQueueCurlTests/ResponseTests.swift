@@ -121,4 +121,19 @@ import Testing
         brake.set(on: false)
         #expect(try await response.text() == "held")
     }
+
+    @Test func brakeStillWorksAfterAnEarlierHopEnds() async throws {
+        let brake = TransferBrake()
+        let server = try LoopbackServer { request, connection in
+            guard request.target == "/next" else { return _ = connection.write(Self.chunkedHead) }
+            brake.set(on: true)
+            connection.respond(200, body: "held")
+        }
+        var first: RawResponse? = try await send(.get, server.url()) { $0.brake = brake }
+        let second = try await send(.get, server.url("/next")) { $0.brake = brake }
+        #expect(first.take()?.status == 200)
+        try await eventually { server.openConnectionCount == 1 }
+        brake.set(on: false)
+        #expect(try await second.text() == "held")
+    }
 }

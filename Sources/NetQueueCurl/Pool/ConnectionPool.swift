@@ -5,7 +5,10 @@ import NetQueueSystem
 /// A libcurl multi handle, with its connections and DNS cache, driven by the event loop and used only there.
 final class ConnectionPool {
     private static let mostIdle = 256
-    private static let isCurlReady = nq_global_init() == CURLE_OK
+    private static let isCurlReady = {
+        nq_use_utf8_on_this_thread()
+        return nq_global_init() == CURLE_OK
+    }()
     /// Confined to the loop's thread.
     nonisolated(unsafe) private static var shared: ConnectionPool?
 

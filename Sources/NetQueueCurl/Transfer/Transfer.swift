@@ -74,6 +74,7 @@ final class Transfer: @unchecked Sendable {
         self.caller = caller
         guard case .notStarted = phase else { return deliver() }
         phase = .held
+        // Weak, and never withdrawn: by the time this transfer ends, the next hop of a redirect may be the listener.
         request.transfer.brake?.listen { [weak self, loop] in loop.execute { [self] in self?.proceed() } }
         proceed()
     }
@@ -169,7 +170,6 @@ final class Transfer: @unchecked Sendable {
         pool = nil
         upload?.task?.cancel()
         upload = nil
-        request.transfer.brake?.listen(nil)
         deliver()
     }
 
