@@ -1,0 +1,25 @@
+import FoundationEssentials
+import NetQueueSystem
+import Testing
+
+@Suite struct DigestTests {
+    @Test func isBLAKE2b128() {
+        #expect(Digest(of: Data("abc".utf8)).description == "cf4ab791c62b8d2b2109c90275287816")
+        #expect(Digest(of: Data("abc".utf8), key: Data("key".utf8)).description == "2cf02ae16ac225ee731f9d359d8a1c38")
+    }
+
+    @Test func piecesHashLikeTheWhole() {
+        let whole = Entropy.bytes(1000)
+        let builder = Digest.Builder()
+        for piece in [whole.prefix(129), Data(), whole.dropFirst(129)] { builder.add(piece) }
+        #expect(builder.finish() == Digest(of: whole))
+    }
+
+    @Test func everyByteOfALongKeyCounts() {
+        #expect(Digest(of: Data(), key: Data(count: 100) + [1]) != Digest(of: Data(), key: Data(count: 100) + [2]))
+    }
+
+    @Test func entropyDoesNotRepeatAcrossRefills() {
+        #expect(Set((0..<1000).map { _ in Entropy().next() }).count == 1000)
+    }
+}
