@@ -21,6 +21,9 @@ extension ResponseCache {
     /// Reads the storage's index, which otherwise the first request would wait for.
     package func open() async { _ = await store.open() }
 
+    /// Notes which responses were used most recently, so that the next run evicts the right ones.
+    package func saveOrderOfUse() async { await store.saveOrder() }
+
     /// The number of URLs stored, once for each identity, and the bytes that they take. Zero until it is open.
     package var totals: (count: Int, bytes: Int) { store.totals }
 

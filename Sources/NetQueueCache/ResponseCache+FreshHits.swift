@@ -19,12 +19,11 @@ extension ResponseCache {
         if request.cacheRules.isShared {
             lookup.consider(store.recordInMemory(key.common), at: key.common, for: request, salt: salt)
         }
-        guard let stored = lookup.match?.stored, case .inline(let data) = stored.body else { return nil }
+        guard let stored = lookup.match?.stored, case .inline = stored.body else { return nil }
         let age = stored.age(at: time.uptime)
         guard stored.reuse(atAge: age, for: Directives(request: request.headers), policy: request.cachePolicy) == .serve
         else { return nil }
-        var shown = Presentation(of: stored, to: request, age: age, status: .hit)
-        shown.response.body = RawBody(shown.bytes.count == data.count ? data : data.subdata(in: shown.bytes))
+        let shown = Presentation(of: stored, to: request, age: age, status: .hit)
         return (shown.response, Validity(until: stored.uptime(atAge: age + 1), mark: mark))
     }
 

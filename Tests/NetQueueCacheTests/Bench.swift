@@ -62,9 +62,10 @@ final class Bench: Sendable {
         try await send(.get, target, headers, change: change).text
     }
 
-    /// The names of the stored items, less the salt.
+    /// The names of the stored records and chunks.
     func items() async throws -> [String] {
-        try await storage.entries(withPrefix: "").map(\.key).filter { !$0.hasSuffix("salt") }.sorted()
+        try await storage.entries(withPrefix: "").map(\.key).filter { !$0.hasSuffix("salt") && !$0.hasSuffix("order") }
+            .sorted()
     }
 }
 

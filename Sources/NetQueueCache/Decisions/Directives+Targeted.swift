@@ -20,7 +20,7 @@ extension Directives {
         self.init()
         areTargeted = true
         for (name, item) in members where item != "?0" {
-            if Self.timed.contains(name), Int(digits: item.utf8) == nil { continue }
+            if Self.timed.contains(name), Int(digits: item.utf8) == nil { return nil }
             add(name, argument: item == "?1" ? nil : item.unquoted)
         }
     }

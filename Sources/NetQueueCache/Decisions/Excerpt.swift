@@ -20,6 +20,7 @@ struct StoredPart: Equatable {
 
 /// How much of a stored response answers a request (RFC 9110, section 14).
 enum Excerpt: Equatable {
+    /// All that is stored, as it is.
     case whole
     /// `bytes` count from the start of the stored body, which itself begins at `offset` of `total`.
     case range(bytes: Range<Int>, offset: Int, total: Int)
@@ -37,6 +38,8 @@ extension StoredResponse {
         else { return status == 206 ? .missing : .whole }
 
         guard let part else { return asked.isEmpty ? .unsatisfiable : .range(bytes: asked, offset: 0, total: total) }
+        // A server may send more or less than was asked for, and the same question gets the same answer.
+        if value == askedRange { return .whole }
         let offset = part.range.lowerBound
         guard !asked.isEmpty, asked.clamped(to: part.range) == asked else { return .missing }
         let bytes = (asked.lowerBound - offset..<asked.upperBound - offset).clamped(to: 0..<body.length)

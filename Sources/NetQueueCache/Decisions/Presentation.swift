@@ -1,7 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 
-/// A stored response as one request gets it, still without its body.
+/// A stored response as one request gets it. A body that is not in memory is still to be attached.
 struct Presentation {
     /// What a 304 repeats of the response that it stands for (RFC 9110, section 15.4.5).
     private static let notModifiedFields: [Header.Name] = [
@@ -44,7 +44,11 @@ struct Presentation {
         response.headers.append(Header(.age, String(age)))
         response.headers.append(status.header(ttl: response.source == .stale ? min(ttl, -1) : ttl))
         response.age = .seconds(age)
+        if request.method == .head { bytes = 0..<0 }
+        if case .inline(let data) = stored.body {
+            response.body = RawBody(bytes.count == data.count ? data : data.subdata(in: bytes))
+        }
         self.response = response
-        self.bytes = request.method == .head ? 0..<0 : bytes
+        self.bytes = bytes
     }
 }

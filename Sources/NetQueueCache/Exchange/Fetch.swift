@@ -77,6 +77,8 @@ struct Fetch: Sendable {
     private func renew(_ copy: Copy, by answer: RawResponse, sent: Moment, ticket: FetchTickets.Ticket) async
         -> RawResponse?
     {
+        var request = request
+        if let range = copy.stored.askedRange { request.headers[.range] = range }
         let merged = RawResponse(status: copy.stored.status, headers: copy.stored.headers(updatedBy: answer.headers))
         let placement = Placement(of: merged, to: request)
         var stored = StoredResponse(merged, to: request, sent: sent, arrival: read.cache.time.moment, salt: read.salt)

@@ -51,10 +51,7 @@ struct Read: Sendable {
     /// The copy as a response. If its body turns out to be damaged it is removed, and the result is nil.
     func present(_ copy: Copy, _ status: CacheStatus, cookies: [Header] = []) async -> RawResponse? {
         var shown = Presentation(of: copy.stored, to: request, age: age(of: copy), status: status, cookies: cookies)
-        switch copy.stored.body {
-        case .inline(let data):
-            shown.response.body = RawBody(shown.bytes.count == data.count ? data : data.subdata(in: shown.bytes))
-        case .chunked(let chunked):
+        if let chunked = copy.stored.body.chunked {
             guard let body = await ChunkReader.open(shown.bytes, of: chunked, key: copy.key, in: cache.store.chunks)
             else {
                 if !Task.isCancelled { await cache.store.replace(copy, with: nil) }

@@ -17,7 +17,7 @@ struct CacheIndex: Sendable {
     init() {}
 
     /// Chunks that a crash left without a record are indexed too, as the first to be evicted.
-    init(listing: [StorageEntry]) {
+    init(listing: [StorageEntry], order: UseOrder = UseOrder(decoding: nil)) {
         var sizes: [CacheKey: Int] = [:]
         var bodies: [CacheKey: [Digest: Int]] = [:]
         for entry in listing {
@@ -31,7 +31,7 @@ struct CacheIndex: Sendable {
                 break
             }
         }
-        for key in bodies.keys.filter({ sizes[$0] == nil }) + sizes.keys {
+        for key in bodies.keys.filter({ sizes[$0] == nil }) + order.sorted(sizes.keys) {
             set(
                 recordSize: sizes[key] ?? 0, bodies: bodies[key]?.map { ChunkedBody(id: $0, length: $1) } ?? [],
                 for: key)

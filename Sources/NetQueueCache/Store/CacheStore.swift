@@ -8,12 +8,14 @@ import Synchronization
 final class CacheStore: Sendable {
     private static let saltName = CacheKey.prefix + "salt"
     private static let saltSize = 32
+    private static let orderInterval = Duration.seconds(300)
 
     private struct State {
         var limit: Int
         /// Nil until the storage has been opened.
         var salt: Data?
         var index = CacheIndex()
+        var orderSavedAt: Duration?
         var memory = RecencyList<CacheKey, CacheRecord>()
     }
 
@@ -49,7 +51,9 @@ final class CacheStore: Sendable {
             if let salt { return salt }
             do {
                 let (salt, isNew) = try await loadSalt()
-                let index = CacheIndex(listing: try await storage.entries(withPrefix: CacheKey.prefix))
+                // Damage here has cost nothing but the order.
+                let order = UseOrder(decoding: try? await storage.read(UseOrder.itemName))
+                let index = CacheIndex(listing: try await storage.entries(withPrefix: CacheKey.prefix), order: order)
                 state.withLock { $0.index = index }
                 // Without its salt a record could neither be found nor invalidated.
                 for key in isNew ? index.keys : [] { await remove(key) }
@@ -66,6 +70,22 @@ final class CacheStore: Sendable {
     func setLimit(_ limit: Int) async {
         state.withLock { $0.limit = max(0, limit) }
         await evict()
+    }
+
+    /// Notes the order of use for the next run.
+    func saveOrder(unlessWithin interval: Duration = .zero) async {
+        let now = options.time.uptime
+        let keys = state.withLock { state -> [CacheKey] in
+            guard state.orderSavedAt.map({ now - $0 >= interval }) ?? true else { return [] }
+            state.orderSavedAt = now
+            return state.index.keys
+        }
+        if keys.isEmpty { return }
+        do {
+            try await storage.write(UseOrder.encode(oldestFirst: keys), for: UseOrder.itemName, durability: .expendable)
+        } catch {
+            options.onFailure(error)
+        }
     }
 
     /// The record, if it is in memory.
@@ -189,6 +209,12 @@ final class CacheStore: Sendable {
     }
 
     private func evict() async {
-        while let victim = state.withLock({ $0.index.victim(forLimit: $0.limit) }) { await remove(victim) }
+        var isFull = false
+        while let victim = state.withLock({ $0.index.victim(forLimit: $0.limit) }) {
+            await remove(victim)
+            isFull = true
+        }
+        // The order matters only to a full cache, which cannot count on being closed properly.
+        if isFull { await saveOrder(unlessWithin: Self.orderInterval) }
     }
 }

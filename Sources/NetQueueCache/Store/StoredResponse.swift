@@ -22,6 +22,8 @@ struct StoredResponse {
     /// `Set-Cookie` lines can hold a session's token, so they are never written to storage.
     let cookies: [Header]
     let selector: VariantSelector
+    /// For a 206, the `Range` that it answered.
+    let askedRange: String?
     let arrival: Moment
     /// In milliseconds.
     let initialAge: Int
@@ -51,6 +53,7 @@ extension StoredResponse {
         id = .random(in: .min ... .max)
         status = response.status
         selector = VariantSelector(response: headers, to: request, salt: salt)
+        askedRange = status == 206 ? request.headers[.range] : nil
         self.arrival = arrival
         initialAge = Freshness.initialAge(of: headers, receivedAt: arrival.wall, delay: arrival.uptime - sent.uptime)
         freshness = Freshness(
@@ -74,6 +77,7 @@ extension StoredResponse {
         headers = try reader.headers()
         cookies = []
         selector = try VariantSelector(from: &reader)
+        askedRange = try reader.optionalString()
         let written = Moment(wall: try reader.quantity(), uptime: try reader.quantity())
         initialAge = try reader.quantity()
         isShared = try reader.bool()
@@ -95,6 +99,7 @@ extension StoredResponse {
         writer.write(status)
         writer.write(headers)
         selector.write(to: &writer)
+        writer.write(optional: askedRange)
         for number in [arrival.wall, arrival.uptime, initialAge] { writer.write(number) }
         for flag in [isShared, isKeptForOffline, isUnvalidated] { writer.write(flag) }
         body.write(to: &writer)

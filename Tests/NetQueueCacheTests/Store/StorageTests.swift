@@ -100,6 +100,16 @@ struct StorageTests {
         #expect(try await bench.items().count == 3 && bench.cache.totals.bytes <= 35_000)
     }
 
+    @Test func theOrderOfUseOutlivesARestart() async throws {
+        let bench = try Bench(maxSize: 105_000)
+        bench.serve(String(repeating: "x", count: 10_000), [.cacheControl: "max-age=60"])
+        for name in "abcdefghijacegi" { try await bench.get("/\(name)") }
+        await bench.cache.saveOrderOfUse()
+        bench.restart()
+        for name in "vwxyz" { try await bench.get("/\(name)") }
+        #expect(await String(bench.cache.entries().entries.compactMap(\.url.last)) == "acegivwxyz")
+    }
+
     @Test(arguments: [true, false])
     func aFailingStorageFailsNoRequest(fromTheStart: Bool) async throws {
         let storage = BreakableStorage()
