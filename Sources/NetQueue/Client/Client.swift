@@ -74,7 +74,8 @@ public struct Client: Sendable {
         func report(_ response: RawResponse?, _ error: (any Error)?) {
             guard !listeners.isEmpty else { return }
             let duration = settings.pipeline.clock.uptime - start
-            let trace = Trace(request: request, response: response, error: error, duration: duration)
+            let trace = Trace(
+                request: request, response: response, error: error, duration: duration, isQueued: settings.isQueued)
             for listener in listeners { listener(trace) }
         }
         do {

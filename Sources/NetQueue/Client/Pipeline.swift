@@ -3,7 +3,7 @@ struct Pipeline: Sendable {
     /// The steps that are live objects, which no stored job can hold.
     struct Route: Sendable {
         var middleware: [any Middleware] = []
-        var cookies: (any Middleware)?
+        var cookies: CookieJar?
         var cache: (any Middleware)?
         var auth: (any Middleware)?
         var identity: Identity?

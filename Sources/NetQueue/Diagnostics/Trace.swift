@@ -15,6 +15,8 @@ public struct Trace: Sendable, CustomStringConvertible {
     public let error: (any Error)?
     /// How long it all took.
     public let duration: Duration
+    /// Whether this was an embedded queue's attempt at a job. If so, a refusal is a response and not an error.
+    public let isQueued: Bool
 
     /// One line, such as `GET https://shop.example/todos?done=*** -> 200 in 12ms`.
     public var description: String { summary(revealingSecrets: false) }

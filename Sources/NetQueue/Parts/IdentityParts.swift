@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueSystem
 
 /// A fixed secret in a header. For one that is renewed, or signs requests, use ``Credential``.
 ///
@@ -48,6 +49,13 @@ extension CookieJar: RequestPart {
 }
 
 extension Settings {
+    /// Whom the cache takes a request for. It knows `Authorization` itself, but not a token in a custom header.
+    func identity(sending headers: Headers) -> Identity? {
+        if let identity = pipeline.route.identity { return identity }
+        let tokens = authHeaders.compactMap { $0 == .authorization ? nil : headers[$0] }
+        return tokens.isEmpty ? nil : Identity(name: "auth:\(Digest(of: Data(tokens.joined(separator: "\n").utf8)))")
+    }
+
     /// Removes the secrets that came from further out.
     mutating func dropAuthHeaders() {
         for name in authHeaders + [.authorization] { headers.add(nil, named: name) }

@@ -19,6 +19,8 @@ struct Settings: Sendable {
     var observers: [@Sendable (Trace) -> Void] = []
     var job = JobOptions()
     var usesClientLane = true
+    /// Whether a queue is sending, and not the app.
+    var isQueued = false
 
     var pipeline = Pipeline() {
         didSet { executor = nil }

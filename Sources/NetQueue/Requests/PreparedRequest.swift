@@ -25,9 +25,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
             var raw = RawRequest(request.method, url, headers: Headers(settings.headers.entries.map(\.value)))
             raw.transfer = settings.transfer
             raw.cachePolicy = settings.cachePolicy
-            // The cache must keep apart those who differ only in a custom token.
-            if !settings.authHeaders.isEmpty { raw.cacheRules.identityHeaders += settings.authHeaders }
-            raw.identity = settings.pipeline.route.identity
+            raw.identity = settings.identity(sending: raw.headers)
             if !raw.headers.contains(.accept), let type = request.parser.accepts(settings.coding) {
                 raw.headers.append(Header(.accept, type.rawValue))
             }

@@ -1,0 +1,77 @@
+import NetQueueWire
+import Synchronization
+
+/// Jobs that `netqueued` keeps and sends.
+final class DaemonBackend: QueueBackend {
+    private let daemon: DaemonClient
+    /// Other programs use the daemon too. The jobs of these clients are this one's.
+    private let clientNames: Mutex<Set<String>>
+
+    init(_ daemon: DaemonClient, clients: [Client]) {
+        self.daemon = daemon
+        clientNames = Mutex(Set(clients.map(\.name)))
+    }
+
+    func register(_ client: Client) { _ = clientNames.withLock { $0.insert(client.name) } }
+
+    func submit(_ job: Submission, settings: Settings, client: Client) async throws -> JobID {
+        let route = settings.pipeline.route
+        guard route.middleware.isEmpty, route.transport is CurlTransport else {
+            throw InputError("the daemon cannot run a client's middleware or transport; use an embedded queue")
+        }
+        var job = job
+        if job.options.credential == nil {
+            guard route.auth == nil else {
+                throw InputError(
+                    "the daemon cannot use a client's Credential; name one of its own in QueueOptions(credential:)")
+            }
+            let cookies = try await route.cookies?.cookies(for: job.target.description) ?? []
+            let saved = cookies.map { name, value in name.isEmpty ? value : "\(name)=\(value)" }
+            let pairs = job.headers.values(of: .cookie) + saved
+            if !cookies.isEmpty { job.headers[.cookie] = pairs.joined(separator: "; ") }
+        }
+        register(client)
+        return try await daemon.submit(job).value.id
+    }
+
+    func job(_ id: JobID) async throws -> JobStatus { try await JobStatus(daemon.job(id, reveal: true).value) }
+
+    func waitForEnd(of id: JobID) async throws -> JobStatus {
+        try await JobStatus(daemon.waitForEnd(of: id, reveal: true).value)
+    }
+
+    func response(of id: JobID) async throws -> (response: RawResponse, isTruncated: Bool)? {
+        guard let head = try await daemon.job(id, reveal: true).value.response else { return nil }
+        let lines = (head.headers ?? []).compactMap { $0.count == 2 ? Header(Header.Name($0[0]), $0[1]) : nil }
+        let body = try await daemon.response(of: id).body
+        return (RawResponse(status: head.status, headers: Headers(lines), body: body), head.truncated == true)
+    }
+
+    func jobs(_ filter: JobFilter, limit: Int) async throws -> [JobStatus] {
+        var found: [JobStatus] = []
+        for label in filter.label.map({ [$0] }) ?? clientNames.withLock({ $0.map { JobTag.label(client: $0) } }) {
+            var filter = filter
+            filter.label = label
+            var cursor: String?
+            repeat {
+                let page = try await daemon.jobs(filter, limit: min(limit, 500), cursor: cursor, reveal: true).value
+                found += try page.jobs.map(JobStatus.init)
+                cursor = page.next
+            } while cursor != nil && found.count < limit
+        }
+        return found.sorted { $0.id.sequence < $1.id.sequence }
+    }
+
+    func perform(_ action: QueueAction, on id: JobID) async throws { try await daemon.perform(action, on: id) }
+    func flush() async throws { _ = try await daemon.flush() }
+    func close() {}
+}
+
+extension JobStatus {
+    fileprivate init(_ view: JobView) throws {
+        self.init(
+            id: view.id, state: view.state, reason: view.reason, note: view.note,
+            method: HTTPMethod(rawValue: view.method), url: try RawURL(view.url), attempts: view.attempts,
+            createdAt: view.createdAt, userInfo: view.options["user_info"])
+    }
+}

@@ -1,0 +1,129 @@
+import NetQueueWire
+import Synchronization
+
+extension RequestQueue {
+    /// Where an embedded queue keeps its jobs.
+    public struct Store: Sendable {
+        let open: @Sendable () throws -> sending any JobStore
+
+        /// A SQLite database in the folder at `path`, which is created if need be.
+        public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path) } }
+
+        /// Memory. Its jobs are lost when the queue closes.
+        public static let transient = Store { try SQLiteJobStore.inMemory() }
+    }
+
+    /// Opens a queue in the folder at `path`, and delivers its jobs from this process until it is closed.
+    public static func embedded(path: String, clients: [Client] = []) async throws -> RequestQueue {
+        try await embedded(store: .sqlite(path: path), clients: clients)
+    }
+
+    /// Opens a queue on any store. If another process has it open, this waits briefly and then throws.
+    public static func embedded(store: Store, clients: [Client] = []) async throws -> RequestQueue {
+        RequestQueue(backend: try await queueing { try await EmbeddedBackend(store: store, clients: clients) })
+    }
+}
+
+/// Jobs that this process keeps, and sends through its own clients.
+final class EmbeddedBackend: QueueBackend {
+    private static let patience = Duration.seconds(2)
+    private static let grace = Duration.seconds(10)
+
+    private let queue: JobQueue
+    private let senders: Senders
+    private let isClosed = Atomic(false)
+
+    fileprivate init(store: RequestQueue.Store, clients: [Client]) async throws {
+        let senders = Senders()
+        for client in clients {
+            guard senders.add(client, replacing: false).isNew else {
+                throw InputError("two clients are named \(client.name.quoted); give each a name of its own")
+            }
+        }
+        self.senders = senders
+        queue = try await Self.open(store, senders: senders)
+        senders.watchLogins { [queue] name in Task { await queue.identityChanged(name) } }
+    }
+
+    private static func open(_ store: RequestQueue.Store, senders: Senders) async throws -> JobQueue {
+        let deadline = ContinuousClock.now + patience
+        while true {
+            do {
+                return try await JobQueue(store: store.open) { senders.transport(for: $0, redirects: $1) }
+            } catch is StoreInUse where ContinuousClock.now < deadline {
+                try await Task.sleep(for: .milliseconds(50))
+            }
+        }
+    }
+
+    func register(_ client: Client) async {
+        senders.add(client, replacing: true)
+        await queue.identityChanged(client.name.asJobName)
+    }
+
+    func submit(_ job: Submission, settings: Settings, client: Client) async throws -> JobID {
+        guard job.options.credential == nil else {
+            throw InputError("an embedded queue has no named credentials; give the client a Credential instead")
+        }
+        guard settings.pipeline.routeVersion === client.settings.pipeline.routeVersion else {
+            throw InputError("middleware, credentials and cookies cannot be stored with a job; give them to its client")
+        }
+        let (sender, isNew) = senders.add(client, replacing: false)
+        if isNew { await queue.identityChanged(sender.name) }
+        guard sender.client.settings.pipeline.routeVersion === client.settings.pipeline.routeVersion else {
+            throw InputError(
+                "the queue knows another client as \(client.name.quoted); register this one, or give it its own name")
+        }
+        var new = NewJob(job.method, job.target, headers: sender.headersToStore(of: job), body: job.body)
+        new.options = job.options
+        new.options.credential = sender.name
+        return try await queue.submit(new).id
+    }
+
+    func job(_ id: JobID) async throws -> JobStatus { try await JobStatus(queue.job(id)) }
+
+    func waitForEnd(of id: JobID) async throws -> JobStatus {
+        let job = try await queue.wait(for: id)
+        guard job.state.hasEnded else { throw QueueError.stopped }
+        return try JobStatus(job)
+    }
+
+    func response(of id: JobID) async throws -> (response: RawResponse, isTruncated: Bool)? {
+        guard let summary = try await queue.job(id).response else { return nil }
+        let message = try await queue.message(.response, of: id)
+        return (RawResponse(status: summary.status, headers: message.headers, body: message.body), summary.isTruncated)
+    }
+
+    func jobs(_ filter: JobFilter, limit: Int) async throws -> [JobStatus] {
+        try await queue.jobs(matching: filter, limit: limit).jobs.map(JobStatus.init)
+    }
+
+    func perform(_ action: QueueAction, on id: JobID) async throws {
+        let action: JobAction =
+            switch action {
+            case .retry: .retry()
+            case .cancel: .cancel
+            case .hold: .hold
+            case .release: .release
+            case .remove: .remove
+            }
+        try await queue.perform(action, on: id)
+    }
+
+    func flush() async throws { try await queue.flush() }
+
+    func close() async throws {
+        if isClosed.exchange(true, ordering: .relaxed) { return }
+        senders.watchLogins(nil)
+        try await queue.stop(grace: Self.grace)
+    }
+}
+
+extension JobStatus {
+    fileprivate init(_ job: QueuedJob) throws {
+        self.init(
+            id: job.id, state: job.visibleState, reason: job.reason, note: job.note, method: job.method,
+            url: try RawURL(job.target.description), attempts: job.attempts, createdAt: job.createdAt,
+            userInfo: job.options.userInfo)
+    }
+}

@@ -1,0 +1,140 @@
+import FoundationEssentials
+import NetQueueSystem
+import NetQueueWire
+
+/// Writes requests to disk, and delivers them when their server can be reached.
+///
+///     let queue = try await RequestQueue.embedded(path: "queue", clients: [client])
+///     let ticket = try await queue.enqueue(RenameTodo(id: 7, title: "Coffee"), using: client)
+///     let todo = try await ticket.value
+///
+/// Delivery is at least once, with the same `Idempotency-Key` at each attempt. Its errors are ``RequestError``s.
+public struct RequestQueue: Sendable {
+    private static let unfinished: Set<JobState> = [.waiting, .running, .held]
+
+    let backend: any QueueBackend
+
+    /// A queue that `netqueued` runs, so that jobs are delivered after the app has exited.
+    ///
+    /// The socket is by default the one that the `netqueue` command would use. Nothing is connected until it is needed.
+    public static func daemon(socket: String? = nil, clients: [Client] = []) -> RequestQueue {
+        RequestQueue(backend: DaemonBackend(DaemonClient(socket: socket ?? DaemonSocket.find()), clients: clients))
+    }
+
+    /// Makes a client known by its name, in place of any earlier one. An embedded queue sends its jobs through it.
+    public func register(_ client: Client) async throws { try await queueing { try await backend.register(client) } }
+
+    /// Queues a request, and returns once it is on disk. The block can add parts, such as ``QueueOptions``.
+    @discardableResult
+    public func enqueue<Value>(
+        _ endpoint: some Endpoint<Value>, using client: Client = .current,
+        @RequestBuilder parts: () throws -> Parts = { Parts() }
+    ) async throws -> Ticket<Value> {
+        var prepared = try PreparedRequest(endpoint.with(parts), over: client.settings)
+        // A multipart boundary derives from the key, so the key must be there when the body is encoded.
+        if let key = prepared.settings.job.key {
+            prepared.settings.headers.add(Header(.idempotencyKey, key), named: .idempotencyKey)
+        }
+        let request = try await prepared.raw()
+        let id = try await queueing {
+            var job = try Submission(request, settings: prepared.settings, client: client.name)
+            if let durable = endpoint as? any DurableEndpoint {
+                job.options.label = JobTag.label(client: client.name, kind: type(of: durable).kind)
+                job.options.userInfo = try JobTag.userInfo(for: durable)
+            }
+            return try await backend.submit(job, settings: prepared.settings, client: client)
+        }
+        return Ticket(id: id, prepared: prepared, backend: backend)
+    }
+
+    /// The ticket of a job whose id the app kept. `endpoint` says how to read the result, and is not sent.
+    public func ticket<Value>(_ id: JobID, for endpoint: some Endpoint<Value>, using client: Client = .current) throws
+        -> Ticket<Value>
+    {
+        Ticket(id: id, prepared: try PreparedRequest(endpoint, over: client.settings), backend: backend)
+    }
+
+    /// The jobs that have not ended, oldest first. Of the daemon's, only those of this queue's clients.
+    public func pending() async throws -> [JobStatus] { try await list(Self.unfinished) }
+
+    /// A client's endpoints of one type that have not ended, oldest first, including those from earlier runs.
+    public func pending<Operation>(_ type: Operation.Type, using client: Client = .current) async throws
+        -> [Queued<Operation>]
+    {
+        try await jobs(type, using: client, in: Self.unfinished)
+    }
+
+    /// A client's endpoints of one type, in any of these states, oldest first. Delivered ones are kept for a week.
+    public func jobs<Operation>(
+        _ type: Operation.Type, using client: Client = .current, in states: Set<JobState> = Set(JobState.allCases)
+    ) async throws -> [Queued<Operation>] {
+        if states.isEmpty { return [] }
+        return try await list(states, label: JobTag.label(client: client.name, kind: type.kind)).map { job in
+            let endpoint = try JobTag.endpoint(type, of: job)
+            return Queued(endpoint: endpoint, status: job, ticket: try ticket(job.id, for: endpoint, using: client))
+        }
+    }
+
+    /// Tries waiting jobs now, as when the app knows that the link is back. Delays and `Retry-After` still hold.
+    public func flush() async throws { try await queueing { try await backend.flush() } }
+
+    /// Flushes, and waits until no job is pending or the time is up. Returns whether none is pending.
+    @discardableResult
+    public func drain(timeout: Duration) async throws -> Bool {
+        try await flush()
+        try await withThrowingTaskGroup { group in
+            group.addTask { try await Task.sleep(for: min(timeout, .longest)) }
+            group.addTask {
+                while let job = try await list(Self.unfinished, limit: 1).first { try await outlast(job) }
+            }
+            defer { group.cancelAll() }
+            try await group.next()
+        }
+        return try await list(Self.unfinished, limit: 1).isEmpty
+    }
+
+    /// Stops an embedded queue and lets another process open it. Its jobs stay on disk. The daemon carries on.
+    public func close() async throws { try await queueing { try await backend.close() } }
+
+    private func outlast(_ job: JobStatus) async throws {
+        do {
+            _ = try await queueing { try await backend.waitForEnd(of: job.id) }
+        } catch let error as RequestError {
+            // A job that was removed meanwhile is no longer waited for.
+            if try await list(Self.unfinished, limit: 1).first?.id == job.id { throw error }
+        }
+    }
+
+    private func list(_ states: Set<JobState>, label: String? = nil, limit: Int = .max) async throws -> [JobStatus] {
+        var filter = JobFilter()
+        filter.states = states
+        filter.label = label
+        return try await queueing { try await backend.jobs(filter, limit: limit) }
+    }
+}
+
+extension Submission {
+    fileprivate init(_ request: RawRequest, settings: Settings, client: String) throws {
+        var headers = request.headers
+        if let header = headers.first(where: { $0.name.hasPrefix(JobOption.headerPrefix) }) {
+            throw InputError("the header \(header.name) is reserved; use QueueOptions")
+        }
+        var options = settings.job
+        options.key = options.key ?? headers[.idempotencyKey]
+        headers[.idempotencyKey] = nil
+        if options.lane == nil, settings.usesClientLane { options.lane = client.asJobName }
+        options.label = JobTag.label(client: client)
+        // The queue must take for a success what the request itself would.
+        options.successOn += (300..<600).filter(settings.checks.expects)
+        try options.validate()
+        self.init(request.method, JobTarget(request.url), headers: headers, body: request.body, options: options)
+    }
+}
+
+extension String {
+    /// A client's name as a lane's or an identity's, which have stricter rules.
+    var asJobName: String {
+        let fits = (1...Limits.name).contains(utf8.count) && self == printable.trimmed
+        return fits ? self : "client-\(Digest(of: Data(utf8)))"
+    }
+}

@@ -1,0 +1,78 @@
+import FoundationEssentials
+
+/// The receipt for a queued request, and the way to its typed result.
+///
+/// Dropping a ticket changes nothing. Its errors are ``RequestError``s.
+public struct Ticket<Value: Sendable>: Sendable, Identifiable {
+    /// The job's id, from which ``RequestQueue/ticket(_:for:using:)`` makes the ticket again.
+    public let id: JobID
+    let prepared: PreparedRequest<Value>
+    let backend: any QueueBackend
+
+    /// The result, once the job has ended, however long that takes. Cancelling the wait leaves the job queued.
+    public var value: Value {
+        get async throws { try await response.value }
+    }
+
+    /// The result with its status and headers, once the job has ended.
+    public var response: Response<Value> {
+        get async throws {
+            let job = try await queueing { try await backend.waitForEnd(of: id) }
+            do {
+                return try await read(job)
+            } catch {
+                throw RequestError.completing(error, request: RawRequest(job.method, job.url))
+            }
+        }
+    }
+
+    /// How far the job has come.
+    public var status: JobStatus {
+        get async throws { try await queueing { try await backend.job(id) } }
+    }
+
+    /// Makes sure that the job is not sent again. An attempt under way may still deliver it.
+    public func cancel() async throws { try await perform(.cancel) }
+    /// Puts a failed or cancelled job back at its old place.
+    public func retry() async throws { try await perform(.retry) }
+    /// Keeps the job back, and its lane with it, until ``release()``.
+    public func hold() async throws { try await perform(.hold) }
+    /// Lets a held job go on.
+    public func release() async throws { try await perform(.release) }
+    /// Forgets the job, with its result and its key.
+    public func remove() async throws { try await perform(.remove) }
+
+    private func perform(_ action: QueueAction) async throws {
+        try await queueing { try await backend.perform(action, on: id) }
+    }
+
+    private func read(_ job: JobStatus) async throws -> Response<Value> {
+        let wasAnswered = job.state == .delivered || job.reason == .rejected || job.reason == .exhausted
+        guard wasAnswered, var stored = try await queueing({ try await backend.response(of: id) }) else {
+            throw RequestError(undelivered: job)
+        }
+        var prepared = prepared
+        let response = try await stored.response.collect(
+            upTo: prepared.settings.pipeline.bodyLimit, answering: RawRequest(job.method, job.url))
+        guard job.state == .delivered else {
+            throw prepared.settings.checks.refusal(of: response, coding: prepared.settings.coding)
+        }
+        guard !stored.isTruncated || Value.self == Void.self else {
+            let limit = Limits.storedResponse.asByteSize
+            throw RequestError(
+                .tooLarge, "delivered, but only \(limit) of the response was kept", mayHaveBeenSent: true)
+        }
+        // Only the job's own `successOn` delivers with such a status.
+        if !response.raw.isSuccess { prepared.settings.checks.expects = { _ in true } }
+        return try prepared.read(response)
+    }
+}
+
+extension RequestError {
+    fileprivate init(undelivered job: JobStatus) {
+        let cause = [job.reason?.rawValue, job.note?.printable].compactMap { $0 }.joined(separator: ": ")
+        self.init(
+            .undelivered, "the job \(job.id) is \(job.state.rawValue) (\(cause))",
+            mayHaveBeenSent: job.attempts > 0 || job.reason == .uncertain)
+    }
+}
