@@ -1,1 +1,3 @@
 import NetQueueDaemon
+
+Daemon.main()

@@ -9,6 +9,7 @@ package struct JobFilter: Equatable, Sendable {
     /// An origin, or an upstream's name.
     package var destination: String?
     package var group: String?
+    /// The name of the credential that they are sent with. Its flag is `--identity`, since a retry has `--credential`.
     package var credential: String?
     /// Jobs whose label starts with this.
     package var label: String?
@@ -16,7 +17,7 @@ package struct JobFilter: Equatable, Sendable {
     package init() {}
 
     /// The names that ``set(_:to:)`` takes, which are the filters' flags and query parameters.
-    package static let names = ["state", "reason", "lane", "destination", "group", "credential", "label"]
+    package static let names = ["state", "reason", "lane", "destination", "group", "identity", "label"]
 
     package var isEmpty: Bool { self == JobFilter() }
 
@@ -36,7 +37,7 @@ package struct JobFilter: Equatable, Sendable {
         case "lane": lane = text
         case "destination": destination = text
         case "group": group = text
-        case "credential": credential = text
+        case "identity": credential = text
         case "label": label = text
         default: throw InputError("\(name.quoted) is not a filter; did you mean \(name.nearest(in: Self.names) ?? "")?")
         }

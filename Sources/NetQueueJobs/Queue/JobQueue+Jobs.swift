@@ -30,6 +30,7 @@ extension JobQueue {
 
     /// Returns a job once it has ended, the time is up, or the queue is stopping.
     package func wait(for id: JobID, timeout: Duration? = nil) async throws -> QueuedJob {
+        if timeout == .zero { return try await job(id) }
         let (endings, continuation) = events.endings(of: id)
         let timer = timeout.map { timeout in
             Task { [time = traits.clock.source] in

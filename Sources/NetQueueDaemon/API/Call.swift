@@ -1,0 +1,79 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueWire
+
+/// A request to the socket API, with its path and query decoded.
+struct Call: Sendable {
+    static let noSuchRoute = Problem(status: 404, detail: "there is no such route")
+
+    let request: ServerRequest
+    let path: [String]
+    /// Parameters with empty values are left out.
+    private let parameters: [(name: String, value: String)]
+
+    init(_ request: ServerRequest) {
+        func decoded(_ text: some Collection<UInt8>) -> String { String(decoding: text.percentDecoded, as: UTF8.self) }
+        let (path, query) = request.target.cut(at: "?") ?? (request.target, "")
+        self.request = request
+        self.path = path.fields(separatedBy: "/").filter { !$0.isEmpty }.map { decoded($0.utf8) }
+        parameters = query.fields(separatedBy: "&").compactMap { pair in
+            guard let (name, value) = pair.cut(at: "=") ?? (pair.isEmpty ? nil : (pair, "true")), !value.isEmpty else {
+                return nil
+            }
+            return (decoded(name.utf8), decoded(value.utf8.map { $0 == UInt8(ascii: "+") ? UInt8(ascii: " ") : $0 }))
+        }
+    }
+
+    subscript(name: String) -> String? { parameters.last { $0.name == name }?.value }
+
+    /// Answers with `respond` if the request has this method, and otherwise with 405.
+    func on(_ method: HTTPMethod, _ respond: () async throws -> RawResponse) async throws -> RawResponse {
+        request.method == method ? try await respond() : .methodNotAllowed([method])
+    }
+
+    func flag(_ name: String) throws -> Bool {
+        switch self[name]?.lowercased() {
+        case nil, "false", "0": false
+        case "true", "1": true
+        default: throw InputError("\(name) must be true or false")
+        }
+    }
+
+    func number(_ name: String, in range: ClosedRange<Int>) throws -> Int? {
+        guard let text = self[name] else { return nil }
+        guard let number = Int(text), range.contains(number) else {
+            throw InputError("\(name) must be a whole number from \(range.lowerBound) to \(range.upperBound)")
+        }
+        return number
+    }
+
+    /// The filter in the query. A parameter that is neither a filter nor one of `others` is refused, since a misspelt
+    /// filter would select everything.
+    func filter(besides others: [String] = []) throws -> JobFilter {
+        var filter = JobFilter()
+        for (name, value) in parameters where !others.contains(name) { try filter.set(name, to: value) }
+        return filter
+    }
+
+    /// Refuses any parameter that is not one of `names`.
+    func allow(_ names: [String]) throws {
+        guard let unknown = parameters.first(where: { !names.contains($0.name) }) else { return }
+        throw InputError("\(unknown.name.quoted) is not a parameter here; use \(names.joined(separator: " or "))")
+    }
+}
+
+extension RawResponse {
+    static func json(_ value: some Encodable, status: Int = 200) throws -> RawResponse {
+        RawResponse(
+            status: status, headers: [.contentType: "application/json"],
+            body: RawBody(try WireCoding.encode(value) + "\n".utf8))
+    }
+
+    static func methodNotAllowed(_ allowed: [HTTPMethod]) -> RawResponse {
+        let names = allowed.map(\.rawValue).joined(separator: ", ")
+        var response = Problem(status: 405, detail: "this route takes \(names)").response
+        response.headers["Allow"] = names
+        return response
+    }
+}

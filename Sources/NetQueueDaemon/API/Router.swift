@@ -1,0 +1,66 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueSystem
+import NetQueueWire
+
+/// The socket API's table of routes.
+struct Router: Sendable {
+    static let limits = ServerLimits(routePrefixes: [SendRoute.prefix, "/v1/fetch/"])
+
+    private let services: Services
+
+    init(_ services: Services) { self.services = services }
+
+    func respond(to request: ServerRequest) async throws -> RawResponse {
+        do {
+            if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
+                return try await SendRoute(queue: services.queue).respond(to: request)
+            }
+            return try await route(Call(request))
+        } catch {
+            throw Problem(fromQueue: error)
+        }
+    }
+
+    private func route(_ call: Call) async throws -> RawResponse {
+        let flow = FlowRoutes(queue: services.queue)
+        let rest = Array(call.path.dropFirst(2))
+        switch call.path.prefix(2).joined(separator: "/") {
+        case "v1/jobs":
+            return try await JobRoutes(queue: services.queue).respond(to: call, path: rest)
+        case "v1/credentials":
+            return try await CredentialRoutes(store: services.credentials, cache: services.cache)
+                .respond(to: call.request, path: rest)
+        case _ where !rest.isEmpty:
+            throw Call.noSuchRoute
+        case "v1/status":
+            return try await call.on(.get) { try .json(await services.status()) }
+        case "v1/flush":
+            return try await call.on(.post, flow.flush)
+        case "v1/pause":
+            return try await call.on(.post) { try await flow.set(paused: true, call) }
+        case "v1/resume":
+            return try await call.on(.post) { try await flow.set(paused: false, call) }
+        default:
+            throw Call.noSuchRoute
+        }
+    }
+}
+
+extension Problem {
+    /// What to tell a caller about an error from the queue or its store.
+    init(fromQueue error: any Error) {
+        let status: Int? =
+            switch error {
+            case QueueError.noSuchJob, QueueError.noResponse: 404
+            case QueueError.conflict: 409
+            case QueueError.gone, RecordError.damaged: 410
+            case QueueError.tooLarge: 413
+            case QueueError.full: 507
+            case QueueError.stopped, is SQLiteError, is SystemError: 503
+            default: nil
+            }
+        self = status.map { Problem(status: $0, detail: "\(error)") } ?? Problem(error)
+    }
+}

@@ -1,0 +1,116 @@
+import FoundationEssentials
+import NetQueueCache
+import NetQueueCore
+import NetQueueCredentials
+import NetQueueCurl
+import NetQueueJobs
+import NetQueueSystem
+import Synchronization
+
+/// The parts of a running daemon, wired together.
+final class Services: Sendable {
+    let paths: DaemonPaths
+    let queue: JobQueue
+    let credentials: CredentialStore
+    let cache: ResponseCache
+    /// The network, behind the upstreams' probes.
+    let transport = PortalGuard(CurlTransport())
+    /// For reading files and whatever else must not block the loop.
+    let disk: BlockingExecutor
+    let startedAt = Date()
+
+    private let stateLock: FileLock
+    private let eventLog: EventHub.Subscription
+    private let current: Mutex<Configuration>
+    private let background = Mutex<[Task<Void, Never>]>([])
+
+    init(_ configuration: Configuration, paths: DaemonPaths) async throws {
+        let loop = try EventLoop.shared()
+        self.paths = paths
+        disk = try BlockingExecutor(name: "netqueue-disk")
+        stateLock = try await disk.run { try StateFolder.lock(paths.stateFolder) }
+        current = Mutex(configuration)
+        credentials = try await CredentialStore.open(configuration, paths: paths)
+        cache = ResponseCache()
+        transport.update(configuration.queue)
+
+        let events = EventHub()
+        eventLog = events.observe(EventLog.write)
+        queue = try await JobQueue(
+            store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder) },
+            settings: configuration.queue, events: events, executor: loop,
+            identify: { [credentials] name, origin in
+                credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
+            },
+            pipeline: { [credentials, cache, transport] identity, redirects in
+                RequestExecutor(
+                    redirects: redirects, decompression: Decompression(asksForCompression: false),
+                    cookies: identity == nil ? nil : credentials.cookieStep, cache: cache,
+                    auth: identity == nil ? nil : credentials.authStep, transport: transport)
+            })
+
+        credentials.observe { [queue] event in
+            guard case .changed(let identity) = event else { return }
+            Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
+        }
+        runInBackground(followNetwork)
+    }
+
+    var configuration: Configuration { current.withLock { $0 } }
+
+    var storageDescription: String {
+        let traits = queue.traits
+        return "the \(traits.backend) backend"
+            + (traits.isTransient ? ", which keeps nothing" : traits.folder.map { " in \($0)" } ?? "")
+    }
+
+    /// Runs `work` on the loop until the daemon stops.
+    func runInBackground(_ work: @escaping @Sendable () async -> Void) {
+        let task = Task(executorPreference: try? EventLoop.shared(), operation: work)
+        background.withLock { $0.append(task) }
+    }
+
+    /// Reads the configuration again. If it is bad, that is reported and the old settings stay.
+    func reload() async {
+        do {
+            var new = try await disk.run { [paths] in try paths.loadConfiguration() }
+            if new.storage != configuration.storage {
+                Log.warning("a change of backend, url or key_file in [storage] takes a restart")
+                new.storage = configuration.storage
+            }
+            current.withLock { [new] in $0 = new }
+            Log.level = new.logLevel
+            // Certificates may have been renewed under the same names.
+            CurlTransport.networkDidChange()
+            transport.update(new.queue)
+            await queue.update(new.queue)
+            Log.info("reloaded the configuration")
+        } catch {
+            Log.error("\(error); the old settings stay")
+        }
+    }
+
+    func stopIntake() {
+        queue.stopIntake()
+        for task in background.withLock({ $0 }) { task.cancel() }
+    }
+
+    func stop(grace: Duration) async throws {
+        stopIntake()
+        try await queue.stop(grace: grace)
+    }
+
+    /// Probes at once when an address or a route changes, or the machine wakes.
+    private func followNetwork() async {
+        do {
+            for await change in try await NetworkChanges.stream() {
+                Log.debug("probing after a change of \(change)")
+                CurlTransport.networkDidChange()
+                transport.update(queue.settings)
+                await queue.probeNow()
+            }
+        } catch {
+            Log.warning("\(error); outages will end by probing alone")
+        }
+    }
+}

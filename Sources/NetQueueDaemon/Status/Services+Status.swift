@@ -1,0 +1,45 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueSystem
+import NetQueueWire
+
+extension Services {
+    /// The reply to `/v1/status`.
+    func status() async throws -> StatusView {
+        let (snapshot, traits) = (try await queue.snapshot(), queue.traits)
+        let survey = Survey(snapshot)
+
+        var storage = StatusView.Storage(backend: traits.backend)
+        (storage.transient, storage.size, storage.maxSize) = (
+            traits.isTransient, snapshot.tallies.kept.size, snapshot.settings.maxSize
+        )
+        if let folder = traits.folder, let space = try? await disk.run({ try Files.space(at: folder) }), space.total > 0
+        {
+            (storage.diskFree, storage.diskSize) = (space.free, space.total)
+        }
+
+        var status = StatusView(version: netqueueVersion, now: Date(), startedAt: startedAt, storage: storage)
+        let totals = queue.events.totals
+        (status.totals.accepted, status.totals.attempts) = (totals.accepted, totals.attempts)
+        (status.totals.delivered, status.totals.failed) = (totals.delivered, totals.failed)
+        (status.cache.entries, status.cache.size) = cache.totals
+        status.cache.maxSize = cache.maxSize
+        status.jobs = survey.counts
+        status.paused = snapshot.activity.restraints.pausesAll
+
+        let listed = survey.places.prefix(status.destinationLimit)
+        let oldest = try await queue.oldestJobs(in: listed.flatMap { $0.scopes.prefix(20) })
+        status.destinationCount = survey.places.count
+        status.destinations = listed.map {
+            $0.view(oldest: $0.scopes.compactMap { oldest[$0] }.min(), clock: traits.clock)
+        }
+
+        let diagnosis = Diagnosis(
+            survey: survey, snapshot: snapshot, storage: storage, clock: traits.clock,
+            configurationFile: paths.configuration,
+            folder: traits.folder, credential: { self.credentials[$0] })
+        status.problems = diagnosis.problems
+        return status
+    }
+}

@@ -1,0 +1,107 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueWire
+
+/// A snapshot's counts, regrouped from scopes into destinations.
+struct Survey {
+    /// A destination that has unfinished jobs, or a pause of its own.
+    struct Place {
+        var destination: Destination
+        var flow: QueueSnapshot.Flow
+        var scopes: [Scope.ID] = []
+        var waiting = 0
+        var running = 0
+        var held = 0
+        var bytes = 0
+        /// How many of its jobs are being retried, by their last status; 0 stands for no response.
+        var retrying: [Int: Int] = [:]
+
+        var unfinished: Int { waiting + running + held }
+    }
+
+    /// Failed jobs that have a cause in common.
+    struct DeadLetters: Hashable {
+        var base: JobTarget.Base
+        var reason: EndReason
+        var status: Int?
+    }
+
+    private(set) var counts = StatusView.Counts()
+    /// Worst first, and then largest first.
+    private(set) var places: [Place] = []
+    private(set) var deadLetters: [DeadLetters: Int] = [:]
+    /// Unfinished jobs whose upstream is not configured, by its name.
+    private(set) var orphans: [String: Int] = [:]
+
+    init(_ snapshot: QueueSnapshot) {
+        var places: [Destination: Place] = [:]
+        func place(_ destination: Destination) -> Place {
+            Place(destination: destination, flow: snapshot.activity.flow(to: destination))
+        }
+        for destination in snapshot.activity.paused { places[destination] = place(destination) }
+
+        for (bucket, tally) in snapshot.tallies.buckets {
+            counts[keyPath: bucket.state.counter] += tally.count
+            guard let scope = snapshot.tallies.backlogs[bucket.scope]?.scope else { continue }
+            let cause = bucket.cause.fields(separatedBy: " ")
+            if bucket.state == .failed {
+                let reason = EndReason(rawValue: cause[0]) ?? .damaged
+                deadLetters[
+                    DeadLetters(base: scope.base, reason: reason, status: cause.last.flatMap { Int($0) }), default: 0] +=
+                    tally.count
+            } else if let destination = snapshot.settings.destination(of: scope) {
+                places[destination, default: place(destination)].add(tally, in: bucket)
+            } else {
+                orphans[scope.upstream ?? "unknown", default: 0] += tally.count
+            }
+        }
+        for backlog in snapshot.tallies.backlogs.values where backlog.unfinished.count > 0 {
+            let running = snapshot.running[backlog.scope.id] ?? 0
+            counts.waiting -= running
+            counts.running += running
+            guard let destination = snapshot.settings.destination(of: backlog.scope) else { continue }
+            places[destination]?.scopes.append(backlog.scope.id)
+            places[destination]?.waiting -= running
+            places[destination]?.running += running
+        }
+        let severity = Dictionary(uniqueKeysWithValues: zip(DestinationState.allCases, 0...))
+        self.places = places.values.map {
+            (key: (severity[$0.flow.state] ?? 0, -$0.unfinished, $0.destination.description), place: $0)
+        }
+        .sorted { $0.key < $1.key }.map(\.place)
+    }
+}
+
+extension Survey.Place {
+    fileprivate mutating func add(_ tally: Tallies.Tally, in bucket: Tallies.Bucket) {
+        bytes += tally.size
+        if bucket.state == .held { held += tally.count } else { waiting += tally.count }
+        if let status = Int(bucket.cause) { retrying[status, default: 0] += tally.count }
+    }
+
+    func view(oldest: Date?, clock: QueueClock) -> StatusView.Destination {
+        var view = StatusView.Destination(origin: destination.origin.description, state: flow.state)
+        (view.group, view.since, view.error) = (destination.group, flow.since.map(clock.date), flow.cause)
+        (view.waiting, view.running, view.held, view.bytes) = (waiting, running, held, bytes)
+        (view.oldestAt, view.nextTryAt) = (oldest, flow.nextTry.map(clock.date))
+        view.rate = (flow.rate * 100).rounded() / 100
+        if flow.state == .online, view.rate > 0 {
+            view.drainSeconds = (Double(waiting + running) / flow.rate).rounded(.up)
+        }
+        return view
+    }
+}
+
+extension JobState {
+    var counter: WritableKeyPath<StatusView.Counts, Int> {
+        switch self {
+        case .waiting: \.waiting
+        case .running: \.running
+        case .held: \.held
+        case .delivered: \.delivered
+        case .failed: \.failed
+        case .cancelled: \.cancelled
+        }
+    }
+}
