@@ -18,6 +18,7 @@ struct Diagnosis {
     let configurationFile: String
     let folder: String?
     let credential: (_ name: String) -> CredentialSummary?
+    var damagedCredentials: [CredentialSummary] = []
 
     /// Most urgent first.
     var problems: [Finding] {
@@ -28,7 +29,7 @@ struct Diagnosis {
         }
         let retrying = survey.places.filter { $0.flow.state == .online && !$0.retrying.isEmpty }
         let deadLetters = survey.deadLetters.sorted { ($1.value, "\($0.key)") < ($0.value, "\($1.key)") }
-        return storageProblems + capped(logins, finding)
+        return storageProblems + capped(logins, finding) + capped(unusedDamagedCredentials, damaged)
             + capped(survey.orphans.sorted { $0.key < $1.key }, unknownUpstream)
             + byState + capped(snapshot.laneBlockers, blockedLane) + capped(retrying, self.retrying)
             + capped(deadLetters, finding)
@@ -127,6 +128,20 @@ struct Diagnosis {
         var finding = Finding("login_needed", cause, cure, command)
         (finding.credential, finding.destination) = (name, origin?.description)
         (finding.since, finding.jobs) = (clock.date(of: login.since), login.count)
+        return finding
+    }
+
+    /// One that jobs wait for is already among the logins.
+    private var unusedDamagedCredentials: [CredentialSummary] {
+        let awaited = Set(logins.compactMap(\.scope.identity?.name))
+        return damagedCredentials.filter { !awaited.contains($0.name) }
+    }
+
+    private func damaged(_ credential: CredentialSummary) -> Finding {
+        var finding = Finding(
+            "login_needed", "The credential \(credential.name.quoted) is damaged.", "Set it again, or remove it",
+            "netqueue credential remove \(credential.name.shellWord)")
+        finding.credential = credential.name
         return finding
     }
 

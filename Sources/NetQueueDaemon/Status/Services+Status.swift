@@ -38,7 +38,8 @@ extension Services {
         let diagnosis = Diagnosis(
             survey: survey, snapshot: snapshot, storage: storage, clock: traits.clock,
             configurationFile: paths.configuration,
-            folder: traits.folder, credential: { self.credentials[$0] })
+            folder: traits.folder, credential: { self.credentials[$0] },
+            damagedCredentials: credentials.all.filter(\.isDamaged))
         status.problems = diagnosis.problems
         return status
     }
