@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -97,7 +98,8 @@ class Daemon:
         """Send SIGHUP, and return what the daemon logs about it."""
         start = len(self.log)
         os.kill(self.pid, signal.SIGHUP)
-        eventually(lambda: "reload" in self.log[start:].lower(), lambda: f"a reload; the log:\n{self.log}")
+        outcome = re.compile("reload|the old settings stay", re.IGNORECASE)
+        eventually(lambda: outcome.search(self.log, start), lambda: f"a reload; the log:\n{self.log}")
         return self.log[start:]
 
     def run(self, *arguments: object, stdin: bytes | str = b"", check: bool = True) -> subprocess.CompletedProcess[str]:
