@@ -6,7 +6,7 @@ import NetQueueWire
 
 /// The socket API's table of routes.
 struct Router: Sendable {
-    static let limits = ServerLimits(routePrefixes: [SendRoute.prefix, "/v1/fetch/"])
+    static let limits = ServerLimits(routePrefixes: [SendRoute.prefix, CacheRoutes.fetchPrefix])
 
     private let services: Services
 
@@ -16,6 +16,12 @@ struct Router: Sendable {
         do {
             if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
                 return try await SendRoute(queue: services.queue).respond(to: request)
+            }
+            if request.target.utf8.starts(with: CacheRoutes.fetchPrefix.utf8) {
+                return await CacheRoutes(services).fetch(request)
+            }
+            if request.target.utf8.starts(with: CacheRoutes.clearPrefix.utf8) {
+                return try await CacheRoutes(services).clear(request)
             }
             return try await route(Call(request))
         } catch {
@@ -34,6 +40,8 @@ struct Router: Sendable {
                 .respond(to: call.request, path: rest)
         case _ where !rest.isEmpty:
             throw Call.noSuchRoute
+        case "v1/cache":
+            return try await CacheRoutes(services).respond(to: call)
         case "v1/status":
             return try await call.on(.get) { try .json(await services.status()) }
         case "v1/flush":

@@ -57,7 +57,9 @@ package enum Daemon {
         let router = Router(services)
         let server: HTTPServer
         do {
-            server = try await HTTPServer.start(on: try paths.openListener(), limits: Router.limits) {
+            let listener = try paths.openListener()
+            try await services.gateways.apply(configuration)
+            server = try await HTTPServer.start(on: listener, limits: Router.limits) {
                 try await router.respond(to: $0)
             }
         } catch {

@@ -13,6 +13,7 @@ final class Services: Sendable {
     let queue: JobQueue
     let credentials: CredentialStore
     let cache: ResponseCache
+    let gateways: Gateways
     /// The network, behind the upstreams' probes.
     let transport = PortalGuard(CurlTransport())
     /// For reading files and whatever else must not block the loop.
@@ -31,7 +32,7 @@ final class Services: Sendable {
         stateLock = try await disk.run { try StateFolder.lock(paths.stateFolder) }
         current = Mutex(configuration)
         credentials = try await CredentialStore.open(configuration, paths: paths)
-        cache = ResponseCache()
+        cache = try await disk.run { ResponseCache.open(configuration, in: paths.stateFolder) }
         transport.update(configuration.queue)
 
         let events = EventHub()
@@ -49,11 +50,15 @@ final class Services: Sendable {
                     auth: identity == nil ? nil : credentials.authStep, transport: transport)
             })
 
+        let relay = Relay.Parts(cache: cache, credentials: credentials, transport: transport)
+        gateways = Gateways(Gateways.Parts(relay: relay, queue: queue, scratchFolder: paths.stateFolder))
+
         credentials.observe { [queue] event in
             guard case .changed(let identity) = event else { return }
             Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
         }
         runInBackground(followNetwork)
+        runInBackground(cache.open)
     }
 
     var configuration: Configuration { current.withLock { $0 } }
@@ -78,12 +83,14 @@ final class Services: Sendable {
                 Log.warning("a change of backend, url or key_file in [storage] takes a restart")
                 new.storage = configuration.storage
             }
+            try await gateways.apply(new)
             current.withLock { [new] in $0 = new }
             Log.level = new.logLevel
             // Certificates may have been renewed under the same names.
             CurlTransport.networkDidChange()
             transport.update(new.queue)
             await queue.update(new.queue)
+            await cache.setMaxSize(ResponseCache.size(in: new))
             Log.info("reloaded the configuration")
         } catch {
             Log.error("\(error); the old settings stay")
@@ -97,7 +104,10 @@ final class Services: Sendable {
 
     func stop(grace: Duration) async throws {
         stopIntake()
+        async let closed: Void = gateways.close(within: grace)
         try await queue.stop(grace: grace)
+        await closed
+        await cache.saveOrderOfUse()
     }
 
     /// Probes at once when an address or a route changes, or the machine wakes.

@@ -1,0 +1,121 @@
+import NetQueueCache
+import NetQueueCore
+import NetQueueCredentials
+import NetQueueJobs
+import NetQueueWire
+
+/// `GET /v1/fetch/TARGET`, and the routes under `/v1/cache`.
+struct CacheRoutes {
+    static let fetchPrefix = "/v1/fetch/"
+    static let clearPrefix = "/v1/cache/"
+
+    private let parts: Relay.Parts
+    private let configuration: Configuration
+
+    init(_ services: Services) {
+        parts = Relay.Parts(cache: services.cache, credentials: services.credentials, transport: services.transport)
+        configuration = services.configuration
+    }
+
+    /// The server's response, whatever its status. A header tells the daemon's own errors from those.
+    func fetch(_ request: ServerRequest) async -> RawResponse {
+        var response: RawResponse
+        do {
+            guard request.method == .get || request.method == .head else {
+                throw Problem(status: 405, detail: "this route takes GET, HEAD")
+            }
+            response = try await relayed(request)
+            response.headers["Netqueue-Error"] = nil
+            return response
+        } catch let error as RequestError {
+            response = Problem.response(toRead: error)
+        } catch {
+            response = Problem(error).response
+        }
+        response.headers["Netqueue-Error"] = "true"
+        return response
+    }
+
+    /// `DELETE /v1/cache/TARGET`.
+    func clear(_ request: ServerRequest) async throws -> RawResponse {
+        guard request.method == .delete else { return .methodNotAllowed([.delete]) }
+        let url = try configuration.queue.route(to: target(of: request, after: Self.clearPrefix)).url
+        return try .json(ChangeCount(changed: await parts.cache.remove(under: url)))
+    }
+
+    /// `/v1/cache` itself.
+    func respond(to call: Call) async throws -> RawResponse {
+        switch call.request.method {
+        case .get:
+            try call.allow(["limit", "cursor"])
+            let limit = min(try call.number("limit", in: 1...Int.max) ?? 100, 1000)
+            let (entries, next) = await parts.cache.entries(after: call["cursor"], limit: limit)
+            var page = CachePage(entries: entries.map(CachePage.Entry.init))
+            page.next = next
+            return try .json(page)
+        case .delete:
+            guard !call.request.target.contains("?") else {
+                throw InputError("this route takes no parameters; to clear one target, use /v1/cache/TARGET")
+            }
+            return try .json(ChangeCount(changed: await parts.cache.removeAll()))
+        default:
+            return .methodNotAllowed([.get, .delete])
+        }
+    }
+
+    private func relayed(_ incoming: ServerRequest) async throws -> RawResponse {
+        var headers = incoming.headers
+        let isOffline = headers["Netqueue-Offline"]?.equalsIgnoringCase("true") == true
+        headers["Netqueue-Offline"] = nil
+        let options = try JobOptions(takingFrom: &headers)
+        let target = try target(of: incoming, after: Self.fetchPrefix)
+        if options.publicOnly, case .upstream = target.base {
+            throw InputError("a public-only request cannot name an upstream")
+        }
+        let route = try configuration.queue.route(to: target, publicOnly: options.publicOnly)
+        let settings = route.upstream.flatMap { configuration.gateways[$0.name] } ?? GatewaySettings()
+        let relay = Relay(parts, delivery: route.delivery, settings: settings)
+
+        let base = route.upstream?.url(for: "").target ?? ""
+        let path = String(decoding: route.url.path.utf8.dropFirst(base.utf8.count), as: UTF8.self)
+        var request = relay.request(incoming, to: route.url, path: path)
+        request.identity = try identity(named: options.credential, for: route)
+        if options.publicOnly {
+            // A copy may have come from an address that this request is not allowed to reach.
+            (request.transfer.publicOnly, request.cachePolicy) = (true, .bypass)
+        }
+        if isOffline {
+            guard request.cachePolicy != .bypass else {
+                throw RequestError(.offline, "the cache is off for this target")
+            }
+            request.cachePolicy = .offline
+        }
+        return try await relay.send(request)
+    }
+
+    private func identity(named name: String?, for route: Route) throws -> Identity? {
+        guard let name else {
+            return route.upstream?.credential.map { parts.credentials[$0]?.identity ?? Identity(name: $0) }
+        }
+        guard let credential = parts.credentials[name] else {
+            throw InputError("there is no credential named \(name.quoted)")
+        }
+        guard credential.isDamaged || credential.origins.covers(route.url.origin) else {
+            throw InputError("the credential \(name.quoted) is not for \(route.url.origin)")
+        }
+        return credential.identity
+    }
+
+    private func target(of request: ServerRequest, after prefix: String) throws -> JobTarget {
+        try JobTarget(parsing: String(decoding: request.target.utf8.dropFirst(prefix.utf8.count), as: UTF8.self))
+    }
+}
+
+extension CachePage.Entry {
+    fileprivate init(_ entry: ResponseCache.Entry) {
+        self.init(
+            url: entry.url, status: entry.status, size: entry.size, storedAt: entry.storedAt, fresh: entry.isFresh,
+            usableOffline: entry.isUsableOffline)
+        identity = entry.identity
+    }
+}

@@ -1,0 +1,80 @@
+import NetQueueCache
+import NetQueueCore
+import NetQueueCredentials
+import NetQueueJobs
+
+/// Sends a local caller's request to its server and hands back the answer as it is: no retry, redirect or decoding.
+struct Relay: Sendable {
+    /// What every relay is made from.
+    struct Parts: Sendable {
+        let cache: ResponseCache
+        let credentials: CredentialStore
+        let transport: any Transport
+    }
+
+    private let delivery: DeliverySettings
+    private let settings: GatewaySettings
+    private let withCredential: RequestExecutor
+    /// For a caller whose identity only names it: it brings its own secrets.
+    private let asWritten: RequestExecutor
+
+    init(_ parts: Parts, delivery: DeliverySettings, settings: GatewaySettings) {
+        self.delivery = delivery
+        self.settings = settings
+        let cache = parts.cache
+        let transport = parts.transport
+        withCredential = RequestExecutor(
+            cookies: parts.credentials.cookieStep, cache: cache, auth: parts.credentials.authStep, transport: transport)
+        asWritten = RequestExecutor(cache: cache, transport: transport)
+    }
+
+    /// The request for the server. `path` is the one that `offline_paths` are compared with.
+    func request(_ incoming: ServerRequest, to url: RawURL, path: String) -> RawRequest {
+        var request = RawRequest(incoming.method, url, headers: incoming.headers, body: incoming.body)
+        request.headers.removeHopByHop()
+        request.headers.removeAll {
+            $0.name == .host || $0.name == .expect || $0.name == .contentLength
+                || $0.name.hasPrefix(JobOption.headerPrefix)
+        }
+        request.transfer = delivery.transfer
+        request.cachePolicy = settings.cache == .off ? .bypass : .standard
+        request.cacheRules.isShared = settings.cache == .shared
+        request.cacheRules.identityHeaders = settings.identityHeaders
+        request.cacheRules.keepsForOffline = settings.offlinePaths.cover(path)
+        request.cacheRules.redirectOrigins = delivery.redirectOrigins
+        return request
+    }
+
+    /// Throws a `RequestError` if there is no answer, or if the answer is a captive portal's.
+    func send(_ request: RawRequest) async throws -> RawResponse {
+        var response = try await (request.cacheRules.trustsIdentityName ? asWritten : withCredential).send(request)
+        if request.takesForPortal(response) {
+            let hint = response.status == 511 ? "" : " (if the server itself redirects, set redirect_origins)"
+            throw RequestError(.portal, "a captive portal seems to answer\(hint)", request: request)
+        }
+        response.headers.removeHopByHop()
+        if request.method.isSafe, request.cachePolicy == .bypass {
+            response.headers.append(CacheStatus.forwarded(.bypass, isStored: false).header())
+        }
+        return response
+    }
+}
+
+extension Problem {
+    /// Why a request could not be relayed.
+    init(unrelayed error: RequestError) {
+        let status = error.isOutOfReach ? 504 : error.kind == .invalidRequest ? 400 : 502
+        self.init(status: status, detail: error.description)
+    }
+
+    /// The reply to a read that could not be relayed.
+    static func response(toRead error: RequestError) -> RawResponse {
+        var error = error
+        if error.isOutOfReach, error.request?.cachePolicy != .offline {
+            error.message += "; no usable copy is cached"
+        }
+        var response = Problem(unrelayed: error).response
+        response.headers.append(CacheStatus.unavailable.header())
+        return response
+    }
+}

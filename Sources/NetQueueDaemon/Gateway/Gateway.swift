@@ -1,0 +1,113 @@
+import NetQueueCache
+import NetQueueCore
+import NetQueueJobs
+
+/// A local stand-in for one upstream: reads go through the cache, and writes are queued when they cannot be sent.
+///
+/// It holds the settings of one moment. A reload makes a new one.
+final class Gateway: Sendable {
+    let upstream: Upstream
+    let settings: GatewaySettings
+    let queue: GatewayQueue
+    let callers: Callers
+    /// Where bodies are copied while they are sent.
+    let scratchFolder: String
+    private let cache: ResponseCache
+    private let relay: Relay
+    private let guards: Guards
+    private let rewriter: Rewriter
+    private let ready: ReadyReplies
+
+    init(
+        upstream: Upstream, settings: GatewaySettings, address: ListenAddress, others: Set<Origin>,
+        parts: Gateways.Parts
+    ) {
+        self.upstream = upstream
+        self.settings = settings
+        queue = GatewayQueue(parts.queue, upstream: upstream)
+        callers = Callers(
+            upstream: upstream, settings: settings, otherOrigins: others, credentials: parts.relay.credentials)
+        scratchFolder = parts.scratchFolder
+        cache = parts.relay.cache
+        relay = Relay(parts.relay, delivery: upstream.delivery, settings: settings)
+        guards = Guards(address: address, allowedOrigins: settings.allowOrigins)
+        rewriter = Rewriter(base: upstream.url)
+        ready = ReadyReplies(cache: cache)
+    }
+
+    func reply(to request: ServerRequest) async -> RawResponse {
+        var response: RawResponse
+        do {
+            try guards.check(request)
+            response = try await route(request)
+        } catch let error as RequestError {
+            response = Problem(unrelayed: error).response
+        } catch {
+            response = Problem(fromQueue: error).response
+        }
+        if let page = guards.allowedOrigin(in: request.headers) { CrossOrigin.grant(&response.headers, to: page) }
+        return response
+    }
+
+    /// What ``reply(to:)`` would give for a fresh hit in memory, without waiting; nil for anything else.
+    func immediateReply(to request: ServerRequest) -> PreparedResponse? {
+        guard request.method == .get, request.body.length == 0, !queue.mayHavePending(at: request.target) else {
+            return nil
+        }
+        if let reply = ready.reply(to: request) { return reply }
+        guard (try? guards.check(request)) != nil, !OwnJobs.claims(request.target),
+            let standing = callers.knownStanding(of: request.headers)
+        else { return nil }
+        let outgoing = outgoing(request, as: standing)
+        guard let (hit, validity) = cache.freshHit(for: outgoing) else { return nil }
+        var response = hit
+        rewriter.rewrite(
+            response: &response.headers, from: outgoing.url, gateway: guards.ownOrigin(in: request.headers))
+        if let page = guards.allowedOrigin(in: request.headers) { CrossOrigin.grant(&response.headers, to: page) }
+        guard let reply = PreparedResponse(response) else { return nil }
+        ready.keep(reply, size: response.body.length ?? 0, for: request, while: validity)
+        return reply
+    }
+
+    /// The request as it goes to the server.
+    func outgoing(_ request: ServerRequest, as standing: Callers.Standing) -> RawRequest {
+        var outgoing = relay.request(request, to: upstream.url(for: request.target), path: request.target.withoutQuery)
+        rewriter.rewrite(request: &outgoing.headers, gateway: guards.ownOrigin(in: request.headers))
+        outgoing.act(as: standing)
+        return outgoing
+    }
+
+    /// The server's answer as it goes to the caller of `request`.
+    func pass(_ outgoing: RawRequest, for request: ServerRequest) async throws -> RawResponse {
+        var response = try await relay.send(outgoing)
+        rewriter.rewrite(
+            response: &response.headers, from: outgoing.url, gateway: guards.ownOrigin(in: request.headers))
+        return response
+    }
+
+    private func route(_ request: ServerRequest) async throws -> RawResponse {
+        if guards.allowedOrigin(in: request.headers) != nil, let response = CrossOrigin.preflightResponse(to: request) {
+            return response
+        }
+        if OwnJobs.claims(request.target) {
+            // A job that waits for a login needs no other request to come by.
+            _ = try await callers.standingEvenIfUnsaved(of: request.headers)
+            return try await OwnJobs(queue: queue).reply(to: request)
+        }
+        return try await request.method.isSafe ? read(request) : write(request)
+    }
+
+    private func read(_ request: ServerRequest) async throws -> RawResponse {
+        let standing = try await callers.standingEvenIfUnsaved(of: request.headers)
+        // Counted first: a write that is delivered during the read may be missing from its answer.
+        let pending = await queue.pendingCount(at: request.target)
+        var response: RawResponse
+        do {
+            response = try await pass(outgoing(request, as: standing), for: request)
+        } catch let error as RequestError {
+            response = Problem.response(toRead: error)
+        }
+        response.headers[.netqueuePending] = pending > 0 ? String(pending) : nil
+        return response
+    }
+}

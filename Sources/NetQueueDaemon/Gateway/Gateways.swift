@@ -1,0 +1,80 @@
+import NetQueueCore
+import NetQueueJobs
+import Synchronization
+
+/// The gateways that the configuration asks for, each on its own listening socket.
+actor Gateways {
+    /// What every gateway is made from.
+    struct Parts: Sendable {
+        let relay: Relay.Parts
+        let queue: JobQueue
+        let scratchFolder: String
+    }
+
+    /// Lets a server go on, connections and all, with the gateway of a newer configuration.
+    private final class Slot: Sendable {
+        private let gateway: Mutex<Gateway>
+
+        init(_ gateway: Gateway) { self.gateway = Mutex(gateway) }
+
+        var current: Gateway { gateway.withLock { $0 } }
+
+        func replace(with newer: Gateway) { gateway.withLock { $0 = newer } }
+    }
+
+    /// How long requests under way have when their gateway is taken out of the configuration.
+    private static let grace = Duration.seconds(10)
+
+    private let parts: Parts
+    private var running: [ListenAddress: (server: HTTPServer, slot: Slot)] = [:]
+
+    init(_ parts: Parts) { self.parts = parts }
+
+    /// Starts, changes and stops gateways. If an address cannot be had it throws, and nothing has changed.
+    func apply(_ configuration: Configuration) async throws {
+        let wanted = gateways(in: configuration)
+        var listeners: [ListenAddress: Listener] = [:]
+        for (address, gateway) in wanted where running[address] == nil {
+            do {
+                listeners[address] = try Listener(address)
+            } catch {
+                throw InputError("upstream.\(gateway.upstream.name).listen: \(error)")
+            }
+        }
+
+        for (address, gateway) in wanted {
+            running[address]?.slot.replace(with: gateway)
+            guard let listener = listeners[address] else { continue }
+            let slot = Slot(gateway)
+            let server = try await HTTPServer.start(
+                on: listener, fastPath: { slot.current.immediateReply(to: $0) },
+                handler: { await slot.current.reply(to: $0) })
+            running[address] = (server, slot)
+            Log.info("the gateway for \(gateway.upstream.name) listens on \(address)")
+        }
+        for (address, (server, _)) in running where wanted[address] == nil {
+            running[address] = nil
+            await server.stopAccepting()
+            Task { await server.close(within: Self.grace) }
+        }
+    }
+
+    /// Gives up every address, and waits up to `grace` for the requests under way.
+    func close(within grace: Duration) async {
+        let servers = exchange(&running, with: [:]).values.map(\.server)
+        await withDiscardingTaskGroup { group in
+            for server in servers { group.addTask { await server.close(within: grace) } }
+        }
+    }
+
+    private func gateways(in configuration: Configuration) -> [ListenAddress: Gateway] {
+        let origins = Set(configuration.queue.upstreams.values.map(\.url.origin))
+        var gateways: [ListenAddress: Gateway] = [:]
+        for (name, settings) in configuration.gateways {
+            guard let address = settings.listen, let upstream = configuration.queue.upstreams[name] else { continue }
+            gateways[address] = Gateway(
+                upstream: upstream, settings: settings, address: address, others: origins, parts: parts)
+        }
+        return gateways
+    }
+}
