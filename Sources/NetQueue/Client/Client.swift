@@ -12,7 +12,7 @@ import Synchronization
 /// Clients are cheap to make, safe to share between tasks, and need no closing. All share one pool of connections.
 public struct Client: Sendable {
     private(set) var settings = Settings()
-    private let givenName: String?
+    let givenName: String?
     let observers: Observers
 
     /// Makes a client whose requests are relative to `baseURL`. Without one, each request needs a whole URL.

@@ -9,10 +9,10 @@ final class DaemonBackend: QueueBackend {
 
     init(_ daemon: DaemonClient, clients: [Client]) {
         self.daemon = daemon
-        clientNames = Mutex(Set(clients.map(\.name)))
+        clientNames = Mutex(Set(clients.map(\.jobName)))
     }
 
-    func register(_ client: Client) { _ = clientNames.withLock { $0.insert(client.name) } }
+    func register(_ client: Client) { _ = clientNames.withLock { $0.insert(client.jobName) } }
 
     func submit(_ job: Submission, settings: Settings, client: Client) async throws -> JobID {
         let route = settings.pipeline.route

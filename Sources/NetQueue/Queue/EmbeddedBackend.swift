@@ -4,13 +4,13 @@ import Synchronization
 extension RequestQueue {
     /// Where an embedded queue keeps its jobs.
     public struct Store: Sendable {
-        let open: @Sendable () throws -> sending any JobStore
+        let open: @Sendable (any TimeSource) throws -> sending any JobStore
 
         /// A SQLite database in the folder at `path`, which is created if need be.
-        public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path) } }
+        public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path, time: $0) } }
 
         /// Memory. Its jobs are lost when the queue closes.
-        public static let transient = Store { try SQLiteJobStore.inMemory() }
+        public static let transient = Store { try SQLiteJobStore.inMemory(time: $0) }
     }
 
     /// Opens a queue in the folder at `path`, and delivers its jobs from this process until it is closed.
@@ -19,8 +19,13 @@ extension RequestQueue {
     }
 
     /// Opens a queue on any store. If another process has it open, this waits briefly and then throws.
-    public static func embedded(store: Store, clients: [Client] = []) async throws -> RequestQueue {
-        RequestQueue(backend: try await queueing { try await EmbeddedBackend(store: store, clients: clients) })
+    public static func embedded(store: Store, clients: [Client] = [], time: (any TimeSource)? = nil) async throws
+        -> RequestQueue
+    {
+        let backend = try await queueing {
+            try await EmbeddedBackend(store: store, clients: clients, time: time ?? SystemTime())
+        }
+        return RequestQueue(backend: backend)
     }
 }
 
@@ -33,23 +38,26 @@ final class EmbeddedBackend: QueueBackend {
     private let senders: Senders
     private let isClosed = Atomic(false)
 
-    fileprivate init(store: RequestQueue.Store, clients: [Client]) async throws {
+    fileprivate init(store: RequestQueue.Store, clients: [Client], time: any TimeSource) async throws {
         let senders = Senders()
         for client in clients {
             guard senders.add(client, replacing: false).isNew else {
-                throw InputError("two clients are named \(client.name.quoted); give each a name of its own")
+                throw InputError("two clients are named \(client.jobName.quoted); give each a name of its own")
             }
         }
         self.senders = senders
-        queue = try await Self.open(store, senders: senders)
+        queue = try await Self.open(store, senders: senders, time: time)
         senders.watchLogins { [queue] name in Task { await queue.identityChanged(name) } }
     }
 
-    private static func open(_ store: RequestQueue.Store, senders: Senders) async throws -> JobQueue {
+    private static func open(_ store: RequestQueue.Store, senders: Senders, time: any TimeSource) async throws
+        -> JobQueue
+    {
         let deadline = ContinuousClock.now + patience
         while true {
             do {
-                return try await JobQueue(store: store.open) { senders.transport(for: $0, redirects: $1) }
+                return try await JobQueue(
+                    store: { try store.open(time) }, pipeline: { senders.transport(for: $0, redirects: $1) })
             } catch is StoreInUse where ContinuousClock.now < deadline {
                 try await Task.sleep(for: .milliseconds(50))
             }
@@ -58,7 +66,7 @@ final class EmbeddedBackend: QueueBackend {
 
     func register(_ client: Client) async {
         senders.add(client, replacing: true)
-        await queue.identityChanged(client.name.asJobName)
+        await queue.identityChanged(client.jobName)
     }
 
     func submit(_ job: Submission, settings: Settings, client: Client) async throws -> JobID {
@@ -72,7 +80,8 @@ final class EmbeddedBackend: QueueBackend {
         if isNew { await queue.identityChanged(sender.name) }
         guard sender.client.settings.pipeline.routeVersion === client.settings.pipeline.routeVersion else {
             throw InputError(
-                "the queue knows another client as \(client.name.quoted); register this one, or give it its own name")
+                "the queue knows another client as \(client.jobName.quoted); register this one, or give it its own name"
+            )
         }
         var new = NewJob(job.method, job.target, headers: sender.headersToStore(of: job), body: job.body)
         new.options = job.options

@@ -37,9 +37,9 @@ public struct RequestQueue: Sendable {
         }
         let request = try await prepared.raw()
         let id = try await queueing {
-            var job = try Submission(request, settings: prepared.settings, client: client.name)
+            var job = try Submission(request, settings: prepared.settings, client: client)
             if let durable = endpoint as? any DurableEndpoint {
-                job.options.label = JobTag.label(client: client.name, kind: type(of: durable).kind)
+                job.options.label = JobTag.label(client: client.jobName, kind: type(of: durable).kind)
                 job.options.userInfo = try JobTag.userInfo(for: durable)
             }
             return try await backend.submit(job, settings: prepared.settings, client: client)
@@ -69,7 +69,7 @@ public struct RequestQueue: Sendable {
         _ type: Operation.Type, using client: Client = .current, in states: Set<JobState> = Set(JobState.allCases)
     ) async throws -> [Queued<Operation>] {
         if states.isEmpty { return [] }
-        return try await list(states, label: JobTag.label(client: client.name, kind: type.kind)).map { job in
+        return try await list(states, label: JobTag.label(client: client.jobName, kind: type.kind)).map { job in
             let endpoint = try JobTag.endpoint(type, of: job)
             return Queued(endpoint: endpoint, status: job, ticket: try ticket(job.id, for: endpoint, using: client))
         }
@@ -114,7 +114,7 @@ public struct RequestQueue: Sendable {
 }
 
 extension Submission {
-    fileprivate init(_ request: RawRequest, settings: Settings, client: String) throws {
+    fileprivate init(_ request: RawRequest, settings: Settings, client: Client) throws {
         var headers = request.headers
         if let header = headers.first(where: { $0.name.hasPrefix(JobOption.headerPrefix) }) {
             throw InputError("the header \(header.name) is reserved; use QueueOptions")
@@ -122,8 +122,8 @@ extension Submission {
         var options = settings.job
         options.key = options.key ?? headers[.idempotencyKey]
         headers[.idempotencyKey] = nil
-        if options.lane == nil, settings.usesClientLane { options.lane = client.asJobName }
-        options.label = JobTag.label(client: client)
+        if options.lane == nil, settings.usesClientLane { options.lane = client.jobName }
+        options.label = JobTag.label(client: client.jobName)
         // The queue must take for a success what the request itself would.
         options.successOn += (300..<600).filter(settings.checks.expects)
         try options.validate()
@@ -131,10 +131,14 @@ extension Submission {
     }
 }
 
-extension String {
-    /// A client's name as a lane's or an identity's, which have stricter rules.
-    var asJobName: String {
-        let fits = (1...Limits.name).contains(utf8.count) && self == printable.trimmed
-        return fits ? self : "client-\(Digest(of: Data(utf8)))"
+extension Client {
+    /// The name as lanes, identities and errors have it. These reach logs, and a base URL's path may hold a secret.
+    var jobName: String {
+        let digest = Digest(of: Data(name.utf8))
+        if givenName == nil, let base = settings.base, base.origin.host.utf8.count < 200 {
+            return base.origin.description + (base.path == "/" ? "" : "#\(digest.description.prefix(16))")
+        }
+        let fits = (1...Limits.name).contains(name.utf8.count) && name == name.printable.trimmed
+        return fits ? name : "client-\(digest)"
     }
 }

@@ -70,7 +70,7 @@ final class Sender: Sendable {
 
     fileprivate init(_ client: Client) {
         self.client = client
-        name = client.name.asJobName
+        name = client.jobName
     }
 
     func headersToStore(of job: Submission) -> Headers {

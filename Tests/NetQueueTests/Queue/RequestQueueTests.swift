@@ -192,6 +192,25 @@ import Testing
         try await queue.close()
     }
 
+    @Test func aJobExpiresByTheQueuesClock() async throws {
+        let clock = ManualClock()
+        let client = try transport.client()
+        transport.goOffline()
+        let queue = try await RequestQueue.embedded(store: .transient, clients: [client], time: clock)
+        let ticket = try await queue.enqueue(rename, using: client) { QueueOptions(expire: .seconds(3600)) }
+        clock.advance(by: .seconds(3601))
+        #expect(try await failure { try await ticket.value }.kind == .undelivered)
+        #expect(try await ticket.status.reason == .expired)
+        try await queue.close()
+    }
+
+    @Test func namesMustDifferAndShowNoPath() async throws {
+        let client = try Client("https://chat.example/bot-s3cret")
+        let error = try await failure { try await open(client, client) }
+        #expect(error.message.contains("https://chat.example") && !error.message.contains("s3cret"))
+        try await open(client, Client("https://chat.example/bot-other")).close()
+    }
+
     @Test func aQueueHasOneOwner() async throws {
         let queue = try await open()
         let error = try await failure { try await open() }
