@@ -63,13 +63,16 @@ let package = Package(
         .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),
 
         .target(name: "TestSupport", dependencies: ["NetQueueCore"], path: "Tests/TestSupport"),
+        .target(
+            name: "JobStoreSuite", dependencies: ["NetQueueJobs", "NetQueueTesting", "TestSupport"],
+            path: "Tests/JobStoreSuite"),
         tests(of: "NetQueueSystem"),
         tests(of: "NetQueueCore", using: ["NetQueueTesting"]),
         tests(of: "NetQueueCurl"),
         tests(of: "NetQueueStorage", using: ["NetQueueTesting"]),
         tests(of: "NetQueueCache", using: ["NetQueueTesting"]),
         tests(of: "NetQueueCredentials", using: ["NetQueueTesting"]),
-        tests(of: "NetQueueJobs", using: ["NetQueueTesting"]),
+        tests(of: "NetQueueJobs", using: ["JobStoreSuite", "NetQueueTesting"]),
         tests(of: "NetQueueWire"),
         tests(of: "NetQueue", using: ["NetQueueTesting", "NetQueueURLSession"]),
         tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),

@@ -26,7 +26,8 @@ extension Spool {
     /// Takes in a body, in bounded memory: inline if it is small, and otherwise spooled.
     ///
     /// Reading stops after `limit` bytes. If there was more, `isTruncated` says so.
-    func store(_ body: RawBody, limit: Int) async throws -> (body: StoredBody, inline: Data, isTruncated: Bool) {
+    package func store(_ body: RawBody, limit: Int) async throws -> (body: StoredBody, inline: Data, isTruncated: Bool)
+    {
         if let data = body.data, data.count <= min(limit, StoredBody.inlineLimit) {
             return (StoredBody(inline: data), data, false)
         }

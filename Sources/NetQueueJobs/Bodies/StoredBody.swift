@@ -26,7 +26,7 @@ package struct StoredBody: Equatable, Sendable {
 }
 
 extension StoredBody {
-    init(inline data: Data) { self.init(size: data.count, digest: Digest(of: data), place: .inline) }
+    package init(inline data: Data) { self.init(size: data.count, digest: Digest(of: data), place: .inline) }
 
     init(from reader: inout RecordReader) throws {
         size = try reader.int()

@@ -107,7 +107,8 @@ extension Ledger {
             id: JobID(sequence: try store.nextSequence()), scope: submission.scope, method: submission.method,
             path: submission.path, options: options, createdAt: submission.past?.createdAt ?? wall,
             body: submission.body,
-            size: submission.size, clearedAt: now, due: due, notBefore: due, expiresAt: options.expire.map { now + $0 })
+            size: submission.size, due: due)
+        job.expiresAt = options.expire.map { now + $0 }
         if let start = options.at, start > wall { job.waits.insert(.startTime) }
         guard let past = submission.past else { return job }
         job.attempts = past.attempts

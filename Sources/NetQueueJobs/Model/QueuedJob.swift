@@ -28,12 +28,20 @@ package struct QueuedJob: Equatable, Sendable {
         package var at: Date
         package var status: Int?
         package var error: String?
+
+        package init(at: Date, status: Int? = nil, error: String? = nil) {
+            (self.at, self.status, self.error) = (at, status, error)
+        }
     }
 
     package struct Response: Equatable, Sendable {
         package var status: Int
         package var body: StoredBody
-        package var isTruncated = false
+        package var isTruncated: Bool
+
+        package init(status: Int, body: StoredBody, isTruncated: Bool) {
+            (self.status, self.body, self.isTruncated) = (status, body, isTruncated)
+        }
     }
 
     /// How many attempts a job remembers: its first, and the latest.
@@ -81,6 +89,17 @@ package struct QueuedJob: Equatable, Sendable {
     package var isSuperseded = false
     /// Whether a worker holds it. This comes from the store's claims, not from the record.
     package var isClaimed = false
+
+    /// Makes a job that waits for nothing but `due`.
+    package init(
+        id: JobID, scope: Scope, method: HTTPMethod, path: String, options: JobOptions, createdAt: Date,
+        body: StoredBody,
+        size: Int, due: QueueTime
+    ) {
+        (self.id, self.scope, self.method, self.path, self.options) = (id, scope, method, path, options)
+        (self.createdAt, self.body, self.size) = (createdAt, body, size)
+        (clearedAt, self.due, notBefore) = (due, due, due)
+    }
 
     package var key: String { options.key ?? "" }
     package var target: JobTarget { JobTarget(base: scope.base, path: path) }

@@ -72,8 +72,7 @@ extension QueuedJob {
     package init(damaged id: JobID, scope: Scope?, state: JobState, size: Int, at now: QueueTime) {
         self.init(
             id: id, scope: scope ?? Scope(base: .upstream("unknown")), method: Self.unreadable, path: "/",
-            options: JobOptions(), createdAt: .init(milliseconds: 0), body: .dropped, size: size, clearedAt: now,
-            due: now, notBefore: now)
+            options: JobOptions(), createdAt: .init(milliseconds: 0), body: .dropped, size: size, due: now)
         self.state = state
         note = "its record is damaged"
         if state.hasEnded { endedAt = now }

@@ -41,6 +41,8 @@ package final class SQLiteStatement {
 
     deinit { sqlite3_finalize(handle) }
 
+    package var sql: String { String(cString: sqlite3_sql(handle)) }
+
     /// Binds the next parameter.
     package func bind(_ value: Int?) -> Self {
         guard let value else { return bindNext { sqlite3_bind_null(handle, $0) } }

@@ -1,0 +1,63 @@
+import FoundationEssentials
+import JobStoreSuite
+import NetQueueCore
+import NetQueueSystem
+import NetQueueTesting
+import TestSupport
+import Testing
+
+@testable import NetQueueJobs
+
+@Suite struct SQLiteJobStoreTests {
+    let folder: TemporaryFolder
+
+    init() throws { folder = try TemporaryFolder() }
+
+    @Test func aSecondOwnerIsTurnedAway() throws {
+        let store = try SQLiteJobStore(folder: folder.path)
+        #expect(throws: StoreInUse.self) { try SQLiteJobStore(folder: folder.path) }
+        try store.close()
+        try SQLiteJobStore(folder: folder.path).close()
+    }
+
+    @Test func aNewerFormatIsRefusedUnchanged() throws {
+        try SQLiteJobStore(folder: folder.path).close()
+        try SQLiteConnection(path: folder["jobs.db"]).execute("PRAGMA user_version = 99")
+        let before = try Files.read(folder["jobs.db"])
+        #expect(throws: NewerFormatError.self) { try SQLiteJobStore(folder: folder.path) }
+        #expect(try Files.read(folder["jobs.db"]) == before)
+    }
+
+    @Test func onlyAStopWithoutClosingCountsAsACrash() throws {
+        try SQLiteJobStore(folder: folder.path).close()
+        #expect(try SQLiteJobStore(folder: folder.path).traits.recoveredAt == nil)
+        #expect(try SQLiteJobStore(folder: folder.path).traits.recoveredAt != nil)
+    }
+
+    @Test(arguments: [
+        JobQuery.sequence(1), .key("k", keyspace: 1), .lane("l"), .tag("t", keyspace: 1), .dependents(of: 1, after: 0),
+        .label("l"), .unfinished(in: 1), .marked(.backingOff, after: 0), .timer(.expires), .awaitingStart,
+    ])
+    func noQueryScansOrSorts(_ query: JobQuery) throws {
+        let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
+        try database.migrate(JobSchema.migrations)
+        let sql = try JobSchema.select(query, in: database).sql
+        let plan = try database.statement("EXPLAIN QUERY PLAN " + sql).all { $0.string(3) }
+        #expect(plan.count == 1 && plan[0].hasPrefix("SEARCH jobs USING"), "\(plan)")
+    }
+
+    @Test func bodiesThatNoJobOwnsAreRemovedAfterARestart() async throws {
+        let first = try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) }
+        let id = try await first.send("/a", body: String(repeating: "x", count: 100_000))
+        let kept = try await first.queue.job(id).spooledNames
+        try await first.queue.stop(grace: .zero)
+        try Files.replace(folder["spool/orphan"], with: Data([1]))
+
+        let second = try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) }
+        try await eventually { try Files.names(in: folder["spool"]) == kept }
+        try await second.resume()
+        #expect(try await second.fate(of: id) == "delivered")
+        try await eventually { try Files.names(in: folder["spool"]).isEmpty }
+        try await second.queue.stop(grace: .zero)
+    }
+}
