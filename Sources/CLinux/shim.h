@@ -9,5 +9,8 @@
 #include <sys/statvfs.h>
 #include <sys/timerfd.h>
 
+// glibc declares this only under _GNU_SOURCE.
+int syncfs(int descriptor);
+
 // Swift cannot call variadic C functions.
 static inline void nq_name_this_thread(const char *name) { prctl(PR_SET_NAME, name, 0, 0, 0); }

@@ -15,10 +15,41 @@ enum StateFolder {
     }
 
     static func openJobStore(_ storage: Configuration.Storage, in folder: String) throws -> sending any JobStore {
-        switch storage.backend {
-        case .sqlite: return try SQLiteJobStore(folder: folder + "/queue")
-        case .transient: return try SQLiteJobStore.inMemory()
-        case .file, .postgres: throw InputError("this build has no \(storage.backend) backend")
+        for other in [Configuration.Storage.Backend.sqlite, .file] where other != storage.backend {
+            try checkNothingIsLeft(on: other, in: folder, for: storage.backend)
         }
+        switch storage.backend {
+        case .sqlite, .file: return try openOnDisk(storage.backend, in: folder)
+        case .transient: return try SQLiteJobStore.inMemory()
+        case .postgres: throw InputError("this build has no \(storage.backend) backend")
+        }
+    }
+
+    private static func queueFolder(of backend: Configuration.Storage.Backend, in folder: String) -> String {
+        folder + (backend == .file ? "/queue-files" : "/queue")
+    }
+
+    private static func openOnDisk(_ backend: Configuration.Storage.Backend, in folder: String) throws
+        -> sending any JobStore
+    {
+        let path = queueFolder(of: backend, in: folder)
+        if backend == .file { return try FileJobStore(folder: path) }
+        return try SQLiteJobStore(folder: path)
+    }
+
+    /// Jobs on a backend that is not in use would never be sent, and nobody would notice.
+    private static func checkNothingIsLeft(
+        on other: Configuration.Storage.Backend, in folder: String, for chosen: Configuration.Storage.Backend
+    ) throws {
+        guard Files.exists(queueFolder(of: other, in: folder)) else { return }
+        let store = try openOnDisk(other, in: folder)
+        let count = try store.tallies().backlogs.values.reduce(0) { $0 + $1.unfinished.count }
+        try store.close()
+        guard count > 0 else { return }
+        throw InputError(
+            "the \(other) backend in \(folder) has \(count) unfinished \(count == 1 ? "job" : "jobs"), which the "
+                + "\(chosen) backend would never send. Start with backend = \"\(other)\" again, and let them finish "
+                + "or move them: run `netqueue pause`, `netqueue export > jobs.jsonl`, `netqueue remove --all` and "
+                + "`netqueue resume`; then start with backend = \"\(chosen)\" and run `netqueue import jobs.jsonl`")
     }
 }

@@ -56,12 +56,20 @@ package struct StoreTraits: Sendable {
     package var jobLimit: Int?
     /// When the store was last opened after a crash. Any job that could run before then may have been sent.
     package var recoveredAt: QueueTime?
+    package var loss: StoreLoss?
 
     package init(backend: String, clock: QueueClock, spool: any Spool) {
         self.backend = backend
         self.clock = clock
         self.spool = spool
     }
+}
+
+/// Damage that was found when a store was opened, and that cannot be put down to particular jobs.
+package struct StoreLoss: Sendable {
+    package var cause: String
+    /// Where the damaged files were set aside. The loss is reported for as long as they are there.
+    package var keptAt: String
 }
 
 package enum StoreSpace: Sendable {

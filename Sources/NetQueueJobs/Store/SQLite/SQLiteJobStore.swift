@@ -43,18 +43,25 @@ package final class SQLiteJobStore: JobStore {
         return try SQLiteJobStore(database, backend: "transient", disk: nil, spool: MemorySpool(), time: time)
     }
 
+    /// Makes an index in memory for a store that keeps its jobs elsewhere.
+    static func index(session: StoreSession, spool: any Spool) throws -> SQLiteJobStore {
+        let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
+        try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        return try SQLiteJobStore(
+            database, backend: "index", disk: nil, spool: spool, time: session.clock.source, session: session)
+    }
+
     private static let pageSize = 4096
     /// The memory that a transient store lets delivered and cancelled jobs take before it drops them early.
     private static let transientHistoryLimit = 256 << 20
 
     private init(
-        _ database: SQLiteConnection, backend: String, disk: QueueFolder?, spool: any Spool, time: any TimeSource
-    )
-        throws
-    {
+        _ database: SQLiteConnection, backend: String, disk: QueueFolder?, spool: any Spool, time: any TimeSource,
+        session given: StoreSession? = nil
+    ) throws {
         try database.migrate(JobSchema.migrations)
         open = (database, disk)
-        session = try StoreSession(resuming: try Self.note(StoreSession.noteName, in: database), time: time)
+        session = try given ?? StoreSession(resuming: try Self.note(StoreSession.noteName, in: database), time: time)
         counts = try StoredTallies(in: database)
         lastSequence = try database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
 
