@@ -9,6 +9,9 @@ extension RequestQueue {
         /// A SQLite database in the folder at `path`, which is created if need be.
         public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path, time: $0) } }
 
+        /// A file for each job in the folder at `path`, for up to 100,000 jobs.
+        public static func files(path: String) -> Store { Store { try FileJobStore(folder: path, time: $0) } }
+
         /// Memory. Its jobs are lost when the queue closes.
         public static let transient = Store { try SQLiteJobStore.inMemory(time: $0) }
     }

@@ -15,8 +15,8 @@ import Testing
         try await .embedded(path: folder["queue"], clients: clients)
     }
 
-    @Test(arguments: 0..<2) func aTicketGivesTheTypedResultOnEachStore(index: Int) async throws {
-        let store: RequestQueue.Store = [.sqlite(path: folder["q"]), .transient][index]
+    @Test(arguments: 0..<3) func aTicketGivesTheTypedResultOnEachStore(index: Int) async throws {
+        let store: RequestQueue.Store = [.sqlite(path: folder["q"]), .files(path: folder["q"]), .transient][index]
         let client = try transport.client { Header("X-App", "todo") }
         let queue = try await RequestQueue.embedded(store: store, clients: [client])
         let ticket = try await queue.enqueue(rename, using: client)
