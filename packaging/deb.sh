@@ -17,6 +17,9 @@ documents=$tree/usr/share/doc/netqueue
 
 DESTDIR=$tree PREFIX=/usr "$project/packaging/install.sh"
 version=$("$tree/usr/bin/netqueued" --version | cut -d ' ' -f 2)
+if readelf --dynamic "$tree"/usr/bin/* | grep -q libswiftCore; then
+    echo "warning: these programs run only where Swift is installed; 'make build' makes ones that do not need it" >&2
+fi
 strip --strip-unneeded --remove-section=.comment "$tree"/usr/bin/*
 
 cp "$templates/control" "$work/debian"

@@ -42,7 +42,7 @@ done
 install -D -m 644 "$project/systemd/netqueue.sysusers" "$root/lib/sysusers.d/netqueue.conf"
 
 generate share/man/man1/netqueue.1 "$programs/netqueue" manual
-install -D -m 644 -t "$root/share/man/man8" "$project/packaging/netqueued.8"
+generate share/man/man8/netqueued.8 "$programs/netqueue" manual netqueued
 generate share/bash-completion/completions/netqueue "$programs/netqueue" completions bash
 generate share/fish/vendor_completions.d/netqueue.fish "$programs/netqueue" completions fish
 case $prefix in

@@ -45,6 +45,7 @@ struct TOMLNode {
         var reason = failure.reason.fields(separatedBy: ",").prefix { !$0.hasPrefix(" saw ") }.joined(separator: ",")
         reason = reason.hasPrefix("Error while parsing") ? reason.cut(at: ":")?.after.trimmed ?? reason : reason
         reason = "not valid TOML at column \(failure.column): \(reason)"
+        if line.unicodeScalars.contains("\u{A0}") { reason += "; retype the no-break space that the line has" }
         guard let (key, value) = line.cut(at: "="), !key.trimmed.isEmpty, key.trimmed.utf8.allSatisfy(\.isUnreserved)
         else { return ConfigurationError(file: file, line: failure.line, reason: reason) }
         if let first = value.utf8.trimmed.first, !"\"'[{".utf8.contains(first), !failure.reason.contains("redefine") {

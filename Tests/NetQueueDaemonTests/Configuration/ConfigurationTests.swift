@@ -168,6 +168,7 @@ import Testing
             ":2: upstream.b.listen: the upstream a already listens on 127.0.0.1:1"
         ),
         ("\"a\\u001b[2J\" = 1", "a\\x1b[2J: unknown key"),
+        ("[log]\nlevel\u{A0}= 'info'", "retype the no-break space"),
         ("[[[", "not valid TOML"), ("[ ]", "not valid TOML"), ("a = [}", "not valid TOML"),
         ("a = " + String(repeating: "[", count: 5000), "not valid TOML"),
         (String(repeating: "a.", count: 5000) + "a = 1", "too long"),
