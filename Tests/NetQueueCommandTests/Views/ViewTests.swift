@@ -1,0 +1,57 @@
+import NetQueueCore
+import NetQueueWire
+import Testing
+
+@testable import NetQueueCommand
+
+@Suite struct ViewTests {
+    @Test func statusGivesCauseAndCure() {
+        #expect(
+            StatusSummary(status: sampleStatus(), width: 80).lines.map(\.text).joined(separator: "\n") == """
+                Jobs     12,400 waiting · 40 delivered · 1 failed
+                Storage  sqlite · 3 MiB of 10 GiB · 20 GiB free on disk
+                Cache    0 responses · 0 B of 1 GiB
+
+                DESTINATION           STATE      FOR    JOBS  OLDEST  NEXT TRY  RATE  DRAIN
+                https://shop.example  offline  3h 4m  12,000   3h 5m  in 12s
+                https://logs.example  online             400                    50/s     8s
+
+                1 problem
+
+                ● https://shop.example is offline.
+                  To try now:
+                    netqueue flush
+                """)
+    }
+
+    @Test(arguments: [40, 80, 200])
+    func viewsFitTheirWidth(width: Int) {
+        let long = String(repeating: "東京 station", count: 20)
+        let lines =
+            StatusSummary(status: sampleStatus(text: long), width: width).lines
+            + JobList.grid([sampleJob(1, text: long)], now: now).lines(width: width)
+        #expect(lines.filter { $0.width > width }.map(\.text) == [])
+    }
+
+    @Test func outsideTextEmitsNoControlSequence() {
+        var event = EventView(type: "job", at: now)
+        event.error = hostile
+        let views = [
+            StatusSummary(status: sampleStatus(text: hostile), width: 200).lines,
+            JobList.grid([sampleJob(1, text: hostile)], now: now).lines(width: nil),
+            JobDetail(job: sampleJob(1, text: hostile), now: now, width: 200).lines,
+            DoctorReport(checks: [.init(name: hostile, ok: false, detail: hostile)]).lines(width: 200), [event.line],
+        ]
+        for view in views {
+            let text = view.map { $0.rendered(for: Appearance()) }.joined()
+            #expect(text.contains("\\x1b]0;owned") && !text.unicodeScalars.contains { $0.isControl })
+        }
+    }
+
+    @Test func aCureIsNeverBrokenAcrossLines() {
+        let command = "netqueue retry --state failed --destination https://shop.example --group 'a  b'"
+        var problem = StatusView.Problem(kind: "failed", cause: "Failed.", cure: "Run: " + command)
+        problem.command = command
+        #expect(problem.lines(width: 40).last?.text == "    " + command)
+    }
+}
