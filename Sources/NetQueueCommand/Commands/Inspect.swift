@@ -109,7 +109,9 @@ extension Arguments {
     func waitForEnd(of id: JobID, timeout: Duration?) async throws -> DaemonClient.Reply<JobView> {
         let meter = Meter("Waiting for \(id)", unless: has(.silent))
         defer { meter?.clear() }
-        return try await daemon.waitForEnd(of: id, timeout: timeout, interval: .seconds(meter == nil ? 30 : 1)) {
+        return try await daemon.waitForEnd(
+            of: id, timeout: timeout, justSubmitted: has(.wait), interval: .seconds(meter == nil ? 30 : 1)
+        ) {
             meter?.show(Line($0.note ?? $0.state.rawValue))
         }
     }

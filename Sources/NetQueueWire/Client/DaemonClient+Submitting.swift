@@ -59,8 +59,9 @@ extension DaemonClient {
         while true {
             do {
                 return try await receipt(for: request)
-            } catch  where Self.isAbsence(error) {
-                guard deadline != nil || (error as? DaemonUnreachable)?.mayHaveBeenSent == true else { throw error }
+            } catch {
+                let isInDoubt = deadline != nil || (error as? DaemonUnreachable)?.mayHaveBeenSent == true
+                guard isInDoubt, Self.isAbsence(error) else { throw error }
                 let end = deadline ?? time.uptime + Self.restartPatience
                 guard time.uptime < end, job.body.isReplayable else {
                     throw SubmissionUnconfirmed(key: key, socket: socket)
@@ -72,26 +73,31 @@ extension DaemonClient {
     }
 
     /// Returns the job once it has ended, or as it is when `timeout` is over. It outlasts a restart of the daemon.
+    ///
+    /// A daemon that is absent from the start is an error at once, unless it has only just accepted the job.
     package func waitForEnd(
-        of id: JobID, timeout: Duration? = nil, reveal: Bool = false, interval: Duration = .seconds(30),
-        onUpdate: (@Sendable (JobView) -> Void)? = nil
+        of id: JobID, timeout: Duration? = nil, justSubmitted: Bool = false, reveal: Bool = false,
+        interval: Duration = .seconds(30), onUpdate: (@Sendable (JobView) -> Void)? = nil
     ) async throws -> Reply<JobView> {
         let deadline = time.uptime + (timeout ?? .longest)
-        var latest = try await job(id, reveal: reveal)
+        var latest: Reply<JobView>?
         var missingSince: Duration?
-        while !latest.value.state.hasEnded, time.uptime < deadline {
-            onUpdate?(latest.value)
+        while true {
             do {
-                latest = try await job(id, wait: min(interval, deadline - time.uptime), reveal: reveal)
-                missingSince = nil
-            } catch  where Self.isAbsence(error) {
+                let wait = latest == nil ? nil : min(interval, deadline - time.uptime)
+                let reply = try await job(id, wait: wait, reveal: reveal)
+                if reply.value.state.hasEnded || time.uptime >= deadline { return reply }
+                (latest, missingSince) = (reply, nil)
+                onUpdate?(reply.value)
+            } catch {
+                guard Self.isAbsence(error), justSubmitted || latest != nil else { throw error }
+                if let latest, time.uptime >= deadline { return latest }
                 let since = missingSince ?? time.uptime
-                guard time.uptime < since + Self.restartPatience * 6 else { throw error }
+                guard time.uptime < min(deadline, since + Self.restartPatience * 6) else { throw error }
                 missingSince = since
                 try await time.sleep(for: .milliseconds(200))
             }
         }
-        return latest
     }
 
     /// Whether an error is what a restart of the daemon looks like from outside.
