@@ -106,7 +106,7 @@ def test_the_live_view_changes_jobs(daemon, terminal, trouble, size):
     failed, first, second = trouble
     terminal.resize(*size)
     terminal.press("netqueue status --watch", "Enter")
-    screen = terminal.wait_for(f"› {failed}")
+    screen = terminal.wait_for(f"{failed}  failed")
     assert all(word in screen for word in ["Delivered", "Backlog", "offline", "failed (rejected)"])
     assert screen.splitlines()[size[1] - 1].startswith("q quit")
 

@@ -33,10 +33,9 @@ extension Command {
         examples: ["netqueue import backlog.jsonl"]
     ) { arguments in
         let file = try Input(arguments.operands.first ?? "-").streamed
-        let meter = Meter("Importing")
-        defer { meter?.clear() }
-        let reply = try await arguments.daemon.importJobs(file) { meter?.show($0.sent, of: $0.totalToSend) }
-        meter?.clear()
+        let reply = try await Meter.during("Importing") { meter in
+            try await arguments.daemon.importJobs(file) { meter?.show($0.sent, of: $0.totalToSend) }
+        }
         try arguments.print(reply) { count in
             let skipped = count.skipped == 0 ? "" : "; skipped \(count.skipped.grouped) already known"
             return ["Imported \(count.imported.of("job"))\(skipped)."]

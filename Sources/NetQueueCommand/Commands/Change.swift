@@ -37,7 +37,9 @@ extension Command {
             }
             let edit = try edits.contains(where: arguments.has) ? RetryBody(arguments) : nil
             guard hasFilter else { return try await changeEach(action, edit: edit, arguments) }
-            let count = try await arguments.daemon.perform(action, onAll: filter, with: edit)
+            let count = try await Meter.during("Changing jobs") { _ in
+                try await arguments.daemon.perform(action, onAll: filter, with: edit)
+            }
             try arguments.print(count) { ["\(action.pastTense) \($0.changed.of("job"))."] }
             return .done
         }

@@ -23,7 +23,10 @@ extension Command {
         }
         let reply = try await arguments.daemon.status()
         try await toleratingClosedOutput {
-            try arguments.print(reply) { StatusSummary(status: $0, width: Output.standard.width).lines }
+            let output = Output.standard
+            try arguments.print(reply) {
+                StatusSummary(status: $0, width: output.width, foldsCommands: output.isTerminal).lines
+            }
         }
         return arguments.has(.check) && !reply.value.problems.isEmpty ? .failed : .done
     }
@@ -54,11 +57,15 @@ extension Command {
         do {
             let version = try await daemon.status().value.version
             report.checks = [.reached(socket: daemon.socket), .comparing(daemonVersion: version)]
-            report.checks += try await daemon.doctor().value.checks
+            report.checks += try await Meter.during("Checking") { _ in try await daemon.doctor().value.checks }
             if report.checks.contains(where: { !$0.ok }) { status = .failed }
         } catch let error as DaemonUnreachable {
             report.checks = [DoctorReport.Check(failing: "daemon", error.summary, cure: error.cure)]
             status = .noDaemon
+        } catch let refusal as DaemonRefusal {
+            let cure = "Its log may say more: `journalctl -u netqueued`."
+            report.checks.append(DoctorReport.Check(failing: "daemon", refusal.description, cure: cure))
+            status = .failed
         }
         try await toleratingClosedOutput { [report] in
             let output = Output.standard

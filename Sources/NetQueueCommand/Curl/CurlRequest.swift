@@ -37,7 +37,7 @@ struct CurlRequest {
             let text = option.isSwitch ? "true" : String(decoding: value, as: UTF8.self)
             try job.options.set(option, to: text, named: flag.flag)
         }
-        job.options.key = job.options.key ?? Submission.randomKey()
+        job.options.key = job.options.key ?? NewJob.makeKey(at: Date())
         try job.options.validate()
     }
 

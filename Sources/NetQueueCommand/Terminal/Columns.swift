@@ -75,3 +75,24 @@ extension String {
     /// The text as wrapped lines in one style.
     func lines(width: Int, _ style: Style = .plain) -> [Line] { wrapped(to: width).map { Line($0, style) } }
 }
+
+extension String {
+    /// A shell command on lines that fit, broken with backslashes before its options and never within quotes.
+    func foldedAsCommand(to limit: Int) -> [String] {
+        if columns <= limit { return [self] }
+        var pieces = [""]
+        var (isQuoted, isEscaped) = (false, false)
+        for index in indices {
+            let character = self[index]
+            if !isQuoted, !isEscaped, self[index...].hasPrefix(" --") { pieces.append("") }
+            if character == "'", !isEscaped { isQuoted.toggle() }
+            isEscaped = character == "\\" && !isQuoted && !isEscaped
+            pieces[pieces.count - 1].append(character)
+        }
+        return pieces.dropFirst().reduce(into: [pieces[0]]) { lines, piece in
+            let fits = lines[lines.count - 1].columns + piece.columns + 2 <= limit
+            lines[lines.count - 1] += fits ? piece : " \\"
+            if !fits { lines.append(" " + piece) }
+        }
+    }
+}

@@ -7,6 +7,8 @@ struct Grid {
         var shrinksTo: Int?
         /// When cutting is not enough, columns go, the highest number first. Zero always stays.
         var expendability = 0
+        /// URLs that do not all fit lose their schemes, and then their middles.
+        var holdsURLs = false
     }
 
     private static let gap = 2
@@ -18,9 +20,13 @@ struct Grid {
     func lines(width: Int?) -> [Line] {
         if rows.isEmpty { return [] }
         let widths = widths(fitting: width ?? .max)
+        let tight = widths.filter { index, width in
+            columns[index].holdsURLs && rows.contains { $0[index].width > width }
+        }
         return ([columns.map { Line($0.title, .faint) }] + rows).map { row in
             let cells = widths.map { index, width in
-                let cell = row[index].truncated(to: width)
+                let isTight = tight.contains { $0.index == index }
+                let cell = isTight ? row[index].withoutScheme.elided(to: width) : row[index].truncated(to: width)
                 return (cell: cell, room: width - cell.width, isNumeric: columns[index].isNumeric)
             }
             // Padding is owed until something follows it, so that no line ends in spaces.

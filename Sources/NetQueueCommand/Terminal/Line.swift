@@ -62,6 +62,25 @@ struct Line: Equatable, Sendable, ExpressibleByStringInterpolation, StringInterp
         return result
     }
 
+    /// The line with its middle cut out if it has to be, which keeps both the host of a URL and the end of its path.
+    func elided(to columns: Int) -> Line {
+        guard width > columns, let style = spans.last?.style else { return self }
+        let end = String(String(text.reversed()).prefix(columns: columns * 2 / 5).reversed())
+        return truncated(to: columns - end.columns) + Line(end, style)
+    }
+
+    /// The line without its first "http://" or "https://".
+    var withoutScheme: Line {
+        var line = self
+        for (index, span) in spans.enumerated() {
+            guard let mark = span.text.firstRange(of: "://") else { continue }
+            let start = span.text[..<mark.lowerBound].lastIndex(of: " ").map(span.text.index(after:))
+            line.spans[index].text.removeSubrange((start ?? span.text.startIndex)..<mark.upperBound)
+            break
+        }
+        return line
+    }
+
     /// The bytes for a terminal or a file.
     func rendered(for appearance: Appearance) -> String {
         spans.map { span in

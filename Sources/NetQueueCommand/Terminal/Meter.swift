@@ -23,6 +23,22 @@ final class Meter: Sendable {
         draw { "\(label) \(Duration.seconds($0.components.seconds).roughText, .faint)  \(detail)" }
     }
 
+    /// Runs `work`, and shows the time passing whenever it has no progress to report.
+    @MainActor
+    static func during<Value>(_ label: String, _ work: (Meter?) async throws -> Value) async rethrows -> Value {
+        guard let meter = Meter(label) else { return try await work(nil) }
+        let ticker = Task {
+            while (try? await Task.sleep(for: .seconds(1))) != nil, !Task.isCancelled {
+                if meter.lastDrawn.withLock({ $0 ?? meter.start }) + .milliseconds(900) < .now { meter.show("") }
+            }
+        }
+        defer {
+            ticker.cancel()
+            meter.clear()
+        }
+        return try await work(meter)
+    }
+
     func clear() {
         lastDrawn.withLock { lastDrawn in
             if lastDrawn != nil { try? Output.error.write("\r\u{1B}[K") }

@@ -10,7 +10,8 @@ enum JobList {
             columns: [
                 .init(title: "ID"), .init(title: "STATE"), .init(title: "AGE", isNumeric: true, expendability: 2),
                 .init(title: "TRIES", isNumeric: true, expendability: 4), .init(title: "RESULT", expendability: 1),
-                .init(title: "LANE", shrinksTo: 8, expendability: 3), .init(title: "REQUEST", shrinksTo: 26),
+                .init(title: "LANE", shrinksTo: 8, expendability: 3),
+                .init(title: "REQUEST", shrinksTo: 30, holdsURLs: true),
             ],
             rows: jobs.map { job in
                 [

@@ -12,7 +12,7 @@ extension CachePage {
                 .init(title: "STATE"), .init(title: "OFFLINE"), .init(title: "STATUS", expendability: 3),
                 .init(title: "SIZE", isNumeric: true, expendability: 2),
                 .init(title: "AGE", isNumeric: true, expendability: 1), .init(title: "IDENTITY", shrinksTo: 8),
-                .init(title: "URL", shrinksTo: 28),
+                .init(title: "URL", shrinksTo: 28, holdsURLs: true),
             ],
             rows: entries.map { entry in
                 [

@@ -11,6 +11,8 @@ struct StatusSummary {
 
     let status: StatusView
     let width: Int
+    /// Whether a long command may go on over several lines, as suits a terminal but not grep.
+    var foldsCommands = true
 
     var lines: [Line] { [overview, destinations(upTo: .max), problems].paragraphs }
 
@@ -28,7 +30,7 @@ struct StatusSummary {
         let shown = status.destinations.prefix(total > limit ? max(1, limit - 1) : limit)
         let grid = Grid(
             columns: [
-                .init(title: "DESTINATION", shrinksTo: 20), .init(title: "STATE"),
+                .init(title: "DESTINATION", shrinksTo: 18, holdsURLs: true), .init(title: "STATE"),
                 .init(title: "FOR", isNumeric: true, expendability: 1), .init(title: "JOBS", isNumeric: true),
                 .init(title: "SIZE", isNumeric: true, expendability: 6),
                 .init(title: "OLDEST", isNumeric: true, expendability: 3), .init(title: "NEXT TRY", expendability: 2),
@@ -72,21 +74,27 @@ struct StatusSummary {
 
     private var problems: [Line] {
         if status.problems.isEmpty { return [Line("No problems.", .good)] }
-        return ([[Line(status.problems.count.of("problem"), .strong)]] + status.problems.map { $0.lines(width: width) })
-            .paragraphs
+        let each = status.problems.map { $0.lines(now: status.now, width: width, foldsCommand: foldsCommands) }
+        return ([[Line(status.problems.count.of("problem"), .strong)]] + each).paragraphs
     }
 }
 
 extension StatusView.Problem {
     var bullet: Line { Line("● ", ["paused", "throttled", "retrying"].contains(kind) ? .warning : .bad) }
 
-    /// The command gets a line of its own and is never broken, so that it can be pasted.
-    func lines(width: Int) -> [Line] {
+    /// The command stands apart, so that it can be pasted.
+    func lines(now: Date, width: Int, foldsCommand: Bool) -> [Line] {
         let room = min(width, 100) - 2
         var advice = cure
         if let command, cure.hasSuffix(command) { advice = String(cure.dropLast(command.count)) }
-        let text = cause.lines(width: room) + advice.lines(width: room)
-        let pasteable: [Line] = command.map { [Line($0, .accent)] } ?? []
+        let text = (cause + extent(now: now)).lines(width: room) + advice.lines(width: room)
+        let pasteable = (command?.foldedAsCommand(to: foldsCommand ? width - 4 : .max) ?? []).map { Line($0, .accent) }
         return [bullet + (text.first ?? "")] + Array(text.dropFirst()).indented(by: 2) + pasteable.indented(by: 4)
+    }
+
+    /// How many jobs wait and since when, for a lane or a credential. A destination's row says that already.
+    private func extent(now: Date) -> String {
+        let facts = [jobs.map { $0.of("job") }, since.map { "for " + $0.span(to: now) }].compactMap { $0 }
+        return facts.isEmpty || (lane == nil && credential == nil) ? "" : " (\(facts.joined(separator: ", ")))"
     }
 }

@@ -1,6 +1,7 @@
 import Glibc
 import NetQueueCore
 import NetQueueSystem
+import Synchronization
 
 /// The whole terminal, until ``close()``. Any signal that stops or ends the process hands it back first.
 @MainActor
@@ -47,7 +48,8 @@ final class Screen {
             if sources[1].revents != 0, read(alarm, &buffer, buffer.count) > 0 { onEvent(.disturbed) }
             guard sources[0].revents != 0 else { continue }
             let length = read(STDIN_FILENO, &buffer, buffer.count)
-            guard length > 0 || (length < 0 && errno == EAGAIN) else { return onEvent(.closed) }
+            // A read also fails in the moment between losing the foreground and being stopped.
+            guard length > 0 || (length < 0 && tcgetpgrp(STDIN_FILENO) > 0) else { return onEvent(.closed) }
             for key in Key.keys(in: Array(buffer.prefix(max(0, length)))) { onEvent(.key(key)) }
         }
     }
@@ -57,6 +59,7 @@ final class Screen {
 private enum Terminal {
     nonisolated(unsafe) static var original = termios()
     nonisolated(unsafe) static var alarm: Int32 = -1
+    static let wasContinued = Atomic(false)
 
     /// The alternate screen, without a cursor or wrapping, and keys as they are pressed.
     static func take() {
@@ -82,11 +85,14 @@ private enum Terminal {
             }
         }
         signal(SIGTSTP) { _ in
+            Terminal.wasContinued.store(false, ordering: .relaxed)
             Terminal.giveBack()
-            raise(SIGSTOP)
+            // Under a script the shell may have the terminal already, and then giving it back is what stops us.
+            if !Terminal.wasContinued.load(ordering: .relaxed) { raise(SIGSTOP) }
             Terminal.take()
             Terminal.emit("!", to: Terminal.alarm)
         }
+        signal(SIGCONT) { _ in Terminal.wasContinued.store(true, ordering: .relaxed) }
         signal(SIGWINCH) { _ in Terminal.emit("!", to: Terminal.alarm) }
     }
 

@@ -44,13 +44,13 @@ struct WatchFrame {
         let room = rows - 2 - head.count
         guard columns >= Self.sideBySide else {
             guard room >= Self.briefRows + 4 else { return head + list(width: columns, height: room) }
-            let pane = [rule("Selected", width: columns)] + (detail(width: columns)?.brief ?? [])
+            let pane = [rule("Selected", hint: "enter opens", width: columns)] + (detail(width: columns)?.brief ?? [])
             return head + list(width: columns, height: room - Self.briefRows - 1) + pane
         }
         let paneWidth = columns * 2 / 5
         let listWidth = columns - paneWidth - 3
         let text = (detail(width: paneWidth)?.lines ?? []).flatMap { $0.folded(to: paneWidth) }
-        let pane = ([rule("Selected", width: paneWidth)] + text).filling(room)
+        let pane = ([rule("Selected", hint: "enter opens", width: paneWidth)] + text).filling(room)
         return head + zip(list(width: listWidth, height: room), pane).map { $0.padded(to: listWidth + 3) + $1 }
     }
 
@@ -69,8 +69,10 @@ struct WatchFrame {
         let all = state.status.problems
         return zip(1..., all.prefix(limit)).map { number, problem in
             let more = number == limit && all.count > limit ? Line("  +\(all.count - limit) more", .strong) : ""
-            let command: Line = columns >= Self.sideBySide ? "  \(problem.command ?? "", .accent)" : ""
-            return (problem.bullet + Line(problem.cause) + command).truncated(to: columns - more.width) + more
+            let (cause, room) = (problem.bullet + Line(problem.cause), columns - more.width)
+            // Part of a command is worse than none.
+            let whole: Line = "\(cause)  \(problem.command ?? "", .accent)"
+            return (whole.width <= room ? whole : cause.truncated(to: room)) + more
         }
     }
 
@@ -79,19 +81,23 @@ struct WatchFrame {
         var name = WatchState.Listing.scopes[listing.scope].title
         if !listing.cursors.isEmpty || state.nextCursor != nil { name += ", page \(listing.cursors.count + 1)" }
         let table = JobList.grid(jobs, now: state.status.now).lines(width: width - 2)
-        guard let heading = table.first else { return [rule(name, width: width), "  None."].filling(height) }
+        guard let heading = table.first else {
+            return [rule(name, hint: "tab changes", width: width), "  None."].filling(height)
+        }
 
         let visible = max(1, height - 2)
         let first = max(0, min(state.selection - visible / 2, jobs.count - visible))
         let shown = table.dropFirst().enumerated().dropFirst(first).prefix(visible).map { index, row -> Line in
             index == state.selection ? Line("› " + row.text).padded(to: width).styled(.selected) : "  \(row)"
         }
-        let top: [Line] = [rule("\(name), \(state.selection + 1) of \(jobs.count)", width: width), "  \(heading)"]
+        let top: [Line] = [
+            rule("\(name), \(state.selection + 1) of \(jobs.count)", hint: "tab changes", width: width), "  \(heading)",
+        ]
         return (top + shown).filling(height)
     }
 
-    private func rule(_ name: String, width: Int) -> Line {
-        let rest = String(repeating: "─", count: max(0, width - name.count - 4))
+    private func rule(_ name: String, hint: String, width: Int) -> Line {
+        let rest = String(repeating: "─", count: max(0, width - name.count - hint.count - 8)) + " \(hint) ──"
         let line: Line = "\("──", .faint) \(name, .strong) \(rest, .faint)"
         return line.truncated(to: width)
     }
@@ -103,7 +109,7 @@ struct WatchFrame {
         let actions = [("r", "retry"), ("c", "cancel"), ("h", holding), ("p", "pause"), ("f", "flush")]
         var keys = [("q", "quit")]
         switch state.page {
-        case .jobs: keys += actions + [("s", "problems"), ("enter", "open"), ("tab", "filter")]
+        case .jobs: keys += actions + [("s", "problems")]
         case .detail: keys += [("esc", "back"), ("↑↓", "scroll")] + actions
         case .problems: keys += [("esc", "back"), ("↑↓", "scroll"), ("f", "flush")]
         }

@@ -63,7 +63,7 @@ package struct NewJob: Sendable {
     }
 
     /// A version 7 UUID (RFC 9562). It starts with the time, so new keys share a page of the store's index.
-    static func makeKey(at date: Date) -> String {
+    package static func makeKey(at date: Date) -> String {
         let entropy = Entropy()
         let high = UInt64(truncatingIfNeeded: date.milliseconds) << 16 | 0x7000 | entropy.next() >> 52
         let low = 1 << 63 | entropy.next() >> 2

@@ -1,7 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
-import NetQueueSystem
 
 /// A request to queue.
 package struct Submission: Sendable {
@@ -21,9 +20,6 @@ package struct Submission: Sendable {
         self.body = body
         self.options = options
     }
-
-    /// A key that no other job has.
-    package static func randomKey() -> String { Entropy.bytes(16).hex }
 }
 
 /// The daemon went away with a submission and did not come back, so the job may or may not exist.
@@ -44,7 +40,7 @@ extension DaemonClient {
     /// Queues a request. If the reply is lost it submits again with the same key, which cannot make a second job.
     package func submit(_ job: Submission, onProgress: ProgressHandler? = nil) async throws -> Reply<Receipt> {
         var options = job.options
-        let key = options.key ?? Submission.randomKey()
+        let key = options.key ?? NewJob.makeKey(at: time.now)
         options.key = key
         try options.validate()
         var request = request(job.method, "/v1/send/\(job.target)")

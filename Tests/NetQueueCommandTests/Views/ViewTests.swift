@@ -48,10 +48,18 @@ import Testing
         }
     }
 
-    @Test func aCureIsNeverBrokenAcrossLines() {
-        let command = "netqueue retry --state failed --destination https://shop.example --group 'a  b'"
-        var problem = StatusView.Problem(kind: "failed", cause: "Failed.", cure: "Run: " + command)
-        problem.command = command
-        #expect(problem.lines(width: 40).last?.text == "    " + command)
+    @Test func aCureIsFoldedOnlyWhereAShellWouldJoinIt() {
+        let command = #"netqueue retry --state failed --group 'it'\''s  --a\' --reason rejected"#
+        #expect(command.foldedAsCommand(to: 80) == [command])
+        #expect(
+            command.foldedAsCommand(to: 20) == [
+                #"netqueue retry \"#, #"  --state failed \"#, #"  --group 'it'\''s  --a\' \"#, "  --reason rejected",
+            ])
+    }
+
+    @Test func aTightListKeepsTheEndOfEachPath() {
+        let row = JobList.grid([sampleJob(42)], now: now).lines(width: 80).last?.text
+        #expect(row?.hasSuffix("POST shop.example/api/sales/42") == true)
+        #expect(Line("POST shop.example/api/sales/42").elided(to: 20).text == "POST shop.e…sales/42")
     }
 }
