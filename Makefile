@@ -54,8 +54,9 @@ demo: debug packages-python ## Show requests surviving an outage and a crash
 bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
 	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
 
-conformance: debug ## Check against the public cases in the folder CONFORMANCE
+conformance: debug packages-python ## Check against the public cases in the folder CONFORMANCE
 	NETQUEUE_CONFORMANCE='$(abspath $(CONFORMANCE))' swift test $(SWIFT_FLAGS) --filter CookieCasesTests
+	python3 scripts/conformance_cache.py '$(CONFORMANCE)'
 
 deb: build packages-deb ## Build a Debian package in dist
 	packaging/deb.sh

@@ -19,6 +19,7 @@ struct Presentation {
         if stored.isKnown(toSenderOf: request.headers) {
             response.status = 304
             response.headers.removeAll { !Self.notModifiedFields.contains($0.name) }
+            if stored.status == 200 { response.headers.append(Header(.contentLength, String(stored.body.length))) }
         } else {
             switch stored.excerpt(for: request) {
             case .whole, .missing:
