@@ -93,6 +93,8 @@ struct DecisionTests {
         #expect(part.excerpt(for: request(["Range": "bytes=22-23"])) == .range(bytes: 2..<4, offset: 20, total: 100))
         #expect(part.excerpt(for: request(["Range": "bytes=25-30"])) == .missing)
         #expect(part.excerpt(for: request()) == .missing)
+        let open = request(["Range": "bytes=20-"])
+        #expect(stored(part.headers, status: 206, for: open).excerpt(for: open) == .whole)
     }
 
     @Test(
