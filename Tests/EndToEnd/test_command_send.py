@@ -61,6 +61,12 @@ def test_a_cron_line_is_silent_and_does_not_wait(daemon, origin):
     assert (done.stdout, done.stderr, len(daemon.jobs())) == ("", "", 1)
 
 
+def test_an_id_that_cannot_be_written_is_not_lost(daemon, origin):
+    done = daemon.run("send", "-o", "/dev/full", origin.url, check=False)
+    assert done.returncode == 1
+    assert f"job {daemon.jobs()[0]['id']} is queued" in done.stderr
+
+
 def test_a_repeated_form_with_one_key_is_one_job(daemon, origin):
     ids = {daemon.run("send", "--key", "k", "-F", "a=1", origin.url).stdout for _ in range(2)}
     assert len(ids) == len(daemon.jobs()) == 1

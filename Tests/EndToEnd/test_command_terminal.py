@@ -14,10 +14,12 @@ HOSTILE = "\x1b]2;owned\x07\x1b[2J\x9b2J"
 class Terminal:
     """An interactive shell in tmux."""
 
-    def __init__(self, daemon):
+    def __init__(self, daemon, home):
         self.folder = daemon.folder
         self.env = {name: value for name, value in daemon.env.items() if name not in ("NO_COLOR", "TMUX")}
         self.env |= {"LC_ALL": "C.UTF-8", "PATH": f"{binary('netqueue').parent}:{os.environ['PATH']}"}
+        # Shells write their history as they end, which is after the daemon's folder has gone.
+        self.env["HOME"] = str(home)
         self.tmux("new-session", "-d", "-x", 80, "-y", 24, "env", "PS1=$ ", "bash", "--norc", "--noprofile")
         self.wait_for("$")
 
@@ -49,8 +51,8 @@ class Terminal:
 
 
 @pytest.fixture
-def terminal(daemon):
-    terminal = Terminal(daemon)
+def terminal(daemon, tmp_path):
+    terminal = Terminal(daemon, tmp_path)
     yield terminal
     terminal.tmux("kill-server")
 
@@ -154,8 +156,9 @@ def test_the_live_view_always_restores_the_terminal(daemon, terminal, ending):
         os.kill(int((daemon.folder / "pid").read_text()), ending)
     eventually(lambda: terminal.ask(modes) == "0 1 1")
     if ending == "C-z":
-        terminal.wait_for("Stopped")
+        eventually(lambda: terminal.ask("#{pane_current_command}") == "bash")
         terminal.press("fg", "Enter")
+        eventually(lambda: terminal.ask(modes) == "1 0 0", terminal.screen)
         terminal.wait_for("q quit")
         terminal.press("q")
     after = daemon.folder / "after"

@@ -1,6 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
+import NetQueueSystem
 import NetQueueWire
 
 extension Command {
@@ -43,8 +44,7 @@ extension Command {
             return try await arguments.daemon.submit(request.job) { meter?.show($0.sent, of: $0.totalToSend) }
         }
         guard arguments.has(.wait) else {
-            let output = try Output.open(arguments[.output])
-            try arguments.wantsJSON ? output.write(json: receipt.json) : output.write("\(receipt.value.id)\n")
+            try printReceipt(receipt, arguments)
             return .done
         }
         let remaining = limit.map { $0 - started.duration(to: .now) }
@@ -52,6 +52,16 @@ extension Command {
         try await toleratingClosedOutput { try await printOutcome(of: job, arguments) }
         if let failure = job.value.failure { throw failure }
         return .done
+    }
+
+    private static func printReceipt(_ receipt: DaemonClient.Reply<Receipt>, _ arguments: Arguments) throws {
+        do {
+            let output = try Output.open(arguments[.output])
+            try arguments.wantsJSON ? output.write(json: receipt.json) : output.write("\(receipt.value.id)\n")
+        } catch let error as SystemError {
+            // The usual statuses for this say that nothing was stored, and would invite a second job.
+            throw Failure(.failed, "job \(receipt.value.id) is queued, but \(error)")
+        }
     }
 
     @MainActor

@@ -47,6 +47,8 @@ extension DaemonClient {
         request.headers = Headers(job.headers + options.headers)
         request.body = job.body
         request.transfer.onProgress = onProgress
+        // The reply waits for the body to be synced, which on a memory card can take a second for each MiB.
+        request.transfer.timeout += .seconds((job.body.length ?? 0) >> 20)
         guard job.body.length ?? 0 <= Limits.requestBody else {
             throw InputError("the body is over the limit of \(Limits.requestBody.asByteSize)")
         }

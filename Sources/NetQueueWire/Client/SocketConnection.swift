@@ -69,6 +69,8 @@ final class SocketConnection: Sendable {
 
     /// Returns nil on success, else the `errno`.
     private func attemptToConnect() -> Int32? {
+        // An empty path would name an abstract socket, on which anyone may listen.
+        guard !path.isEmpty else { return ENOENT }
         var address = sockaddr_un()
         address.sun_family = sa_family_t(AF_UNIX)
         guard path.utf8.count < MemoryLayout.size(ofValue: address.sun_path) else { return ENAMETOOLONG }
