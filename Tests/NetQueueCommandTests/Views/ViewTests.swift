@@ -58,7 +58,7 @@ import Testing
     }
 
     @Test func aTightListKeepsTheEndOfEachPath() {
-        let row = JobList.grid([sampleJob(42)], now: now).lines(width: 80).last?.text
+        let row = JobList.grid([sampleJob(42)], now: now).lines(width: 72).last?.text
         #expect(row?.hasSuffix("POST shop.example/api/sales/42") == true)
         #expect(Line("POST shop.example/api/sales/42").elided(to: 20).text == "POST shop.e…sales/42")
     }
