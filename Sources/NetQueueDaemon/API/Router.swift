@@ -44,11 +44,25 @@ struct Router: Sendable {
             return try await CacheRoutes(services).respond(to: call)
         case "v1/status":
             return try await call.on(.get) { try .json(await services.status()) }
+        case "v1/events":
+            return try await call.on(.get, services.eventFeed.respond)
+        case "v1/doctor":
+            return try await call.on(.get) { try .json(await Doctor(services: services).report()) }
+        case "metrics":
+            return try await call.on(.get) { try await services.status().metrics }
+        case "v1/export":
+            return try await call.on(.get) { try await Export.respond(to: call, from: services.queue) }
+        case "v1/import":
+            return try await call.on(.post) {
+                try await Import.respond(to: call, into: services.queue, scratchFolder: services.paths.stateFolder)
+            }
         case "v1/flush":
             return try await call.on(.post, flow.flush)
         case "v1/pause":
+            defer { services.statusDidChange() }
             return try await call.on(.post) { try await flow.set(paused: true, call) }
         case "v1/resume":
+            defer { services.statusDidChange() }
             return try await call.on(.post) { try await flow.set(paused: false, call) }
         default:
             throw Call.noSuchRoute

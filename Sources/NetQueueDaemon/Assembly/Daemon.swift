@@ -68,6 +68,7 @@ package enum Daemon {
         }
         Log.info("netqueued \(netqueueVersion) is ready on \(server.address), with \(services.storageDescription)")
         Systemd.ready()
+        services.didStart(on: server.address)
 
         for await signal in signals {
             guard signal == .reload else { break }

@@ -19,8 +19,13 @@ final class Services: Sendable {
     /// For reading files and whatever else must not block the loop.
     let disk: BlockingExecutor
     let startedAt = Date()
+    let eventFeed: EventFeed
+    let notifier: Notifier
+    /// Brings systemd's status line up to date.
+    let statusAlarm: Alarm
 
     private let stateLock: FileLock
+    private let address = Mutex<ListenAddress?>(nil)
     private let eventLog: EventHub.Subscription
     private let current: Mutex<Configuration>
     private let background = Mutex<[Task<Void, Never>]>([])
@@ -53,6 +58,9 @@ final class Services: Sendable {
         let relay = Relay.Parts(cache: cache, credentials: credentials, transport: transport)
         gateways = Gateways(Gateways.Parts(relay: relay, queue: queue, scratchFolder: paths.stateFolder))
 
+        eventFeed = EventFeed(queue)
+        notifier = Notifier(queue, settings: configuration.notify)
+        statusAlarm = Alarm(queue.traits.clock)
         credentials.observe { [queue] event in
             guard case .changed(let identity) = event else { return }
             Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
@@ -67,6 +75,25 @@ final class Services: Sendable {
         let traits = queue.traits
         return "the \(traits.backend) backend"
             + (traits.isTransient ? ", which keeps nothing" : traits.folder.map { " in \($0)" } ?? "")
+    }
+
+    /// Where the socket API listens, which systemd may have chosen.
+    var socketPath: String {
+        if case .unix(let path) = address.withLock({ $0 }) { path } else { paths.socket }
+    }
+
+    /// Starts what reports on a daemon that is serving.
+    func didStart(on listening: ListenAddress) {
+        address.withLock { $0 = listening }
+        runInBackground { await self.notifier.run(status: self.status) }
+        runInBackground(feedWatchdog)
+        runInBackground(showStatusLine)
+    }
+
+    /// Has status looked at again, after a change that the queue publishes no event about.
+    func statusDidChange() {
+        notifier.lookSoon()
+        statusAlarm.ring()
     }
 
     /// Runs `work` on the loop until the daemon stops.
@@ -91,6 +118,8 @@ final class Services: Sendable {
             transport.update(new.queue)
             await queue.update(new.queue)
             await cache.setMaxSize(ResponseCache.size(in: new))
+            notifier.update(new.notify)
+            statusAlarm.ring()
             Log.info("reloaded the configuration")
         } catch {
             Log.error("\(error); the old settings stay")
@@ -99,6 +128,7 @@ final class Services: Sendable {
 
     func stopIntake() {
         queue.stopIntake()
+        eventFeed.close()
         for task in background.withLock({ $0 }) { task.cancel() }
     }
 

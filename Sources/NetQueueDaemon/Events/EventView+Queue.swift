@@ -1,0 +1,39 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueWire
+
+extension EventView {
+    init(_ event: QueueEvent, at now: Date, settings: QueueSettings) {
+        switch event {
+        case .job(let change):
+            self.init(change.job, at: now, settings: settings)
+            if change.wasRemoved { state = "removed" }
+        case .destination(let destination, let state, let cause):
+            self.init(type: "destination", at: now)
+            (self.state, origin, group, error) =
+                (state.rawValue, destination.origin.description, destination.group, cause)
+        case .loginNeeded(let scope, let cause):
+            self.init(type: "destination", at: now)
+            (state, origin, group, error) = ("login_needed", settings.originName(of: scope), scope.group, cause)
+        case .storeFailed(let message):
+            self.init(type: "storage", at: now)
+            error = message
+        }
+    }
+
+    /// What may be told of a job outside the socket's own views: no path, query, header or key.
+    init(_ job: QueuedJob, at time: Date, settings: QueueSettings) {
+        self.init(type: "job", at: time)
+        (id, state, reason, attempts) = (job.id, job.state.rawValue, job.reason, job.attempts)
+        (origin, group, lane) = (settings.originName(of: job.scope), job.scope.group, job.options.lane)
+        (status, error) = (job.history.last?.status, job.note ?? job.history.last?.error)
+    }
+}
+
+extension QueueSettings {
+    /// Where a scope leads, or the name of its upstream if that is no longer configured.
+    fileprivate func originName(of scope: Scope) -> String {
+        destination(of: scope)?.origin.description ?? scope.base.name
+    }
+}

@@ -1,0 +1,76 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueWire
+
+extension StatusView {
+    /// These have a series even at zero, so that an alert need not tell "none" from "not scraped".
+    private static let problemKinds = [
+        "blocked_lane", "failed", "failing", "full", "login_needed", "low_disk", "offline", "paused", "portal",
+        "retrying", "storage", "throttled", "unknown_upstream", "untrusted",
+    ]
+
+    /// The reply to `/metrics`. Status lists only the worst destinations, which bounds the number of series.
+    var metrics: RawResponse {
+        var page = Exposition()
+        page.add(
+            .gauge, "build_info", "The daemon's version and backend.",
+            series: [([("version", version), ("backend", storage.backend)], 1)])
+        page.add(.gauge, "start_time_seconds", "When the daemon started.", startedAt.milliseconds / 1000)
+        addJobs(to: &page)
+        addDestinations(to: &page)
+        addSpace(to: &page)
+        return RawResponse(
+            status: 200, headers: [.contentType: Exposition.contentType], body: RawBody(Data(page.text.utf8)))
+    }
+
+    private func addJobs(to page: inout Exposition) {
+        page.add(
+            .gauge, "jobs", "Stored jobs, by state.",
+            series: JobState.allCases.map { ([("state", $0.rawValue)], jobs[keyPath: $0.counter]) })
+        page.add(.counter, "jobs_accepted_total", "Jobs accepted since the start.", totals.accepted)
+        page.add(.counter, "jobs_delivered_total", "Jobs delivered since the start.", totals.delivered)
+        page.add(.counter, "jobs_failed_total", "Jobs that have failed since the start.", totals.failed)
+        page.add(.counter, "attempts_total", "Attempts spent since the start.", totals.attempts)
+        page.add(.gauge, "paused", "Whether all destinations are paused.", paused ? 1 : 0)
+        let kinds = Set(Self.problemKinds + problems.map(\.kind)).sorted()
+        page.add(
+            .gauge, "problems", "Problems that status shows, by kind.",
+            series: kinds.map { kind in ([("kind", kind)], problems.count { $0.kind == kind }) })
+    }
+
+    private func addDestinations(to page: inout Exposition) {
+        func labels(_ place: Destination, state: String? = nil) -> Exposition.Labels {
+            [("origin", place.origin), ("group", place.group), ("state", state)]
+                .compactMap { (name: String, value: String?) in value.map { (name, $0) } }
+        }
+        page.add(.gauge, "destinations", "Destinations with unfinished jobs or a pause.", destinationCount)
+        page.add(
+            .gauge, "destination_state", "The state that a destination is in.",
+            series: destinations.map { (labels($0, state: $0.state.rawValue), 1) })
+        page.add(
+            .gauge, "destination_jobs", "A destination's unfinished jobs, by state.",
+            series: destinations.flatMap { place in
+                [("waiting", place.waiting), ("running", place.running), ("held", place.held)]
+                    .map { (labels(place, state: $0), $1) }
+            })
+        page.add(
+            .gauge, "destination_backlog_bytes", "The size of a destination's unfinished jobs.",
+            series: destinations.map { (labels($0), $0.bytes) })
+        page.add(
+            .gauge, "destination_oldest_job_age_seconds", "The age of a destination's oldest unfinished job.",
+            series: destinations.map { place in
+                (labels(place), place.oldestAt.map { max(0, now.milliseconds - $0.milliseconds) / 1000 })
+            })
+    }
+
+    private func addSpace(to page: inout Exposition) {
+        page.add(.gauge, "storage_bytes", "The size of unfinished and failed jobs.", storage.size)
+        page.add(.gauge, "storage_limit_bytes", "The size at which new jobs are refused.", storage.maxSize)
+        page.add(.gauge, "disk_free_bytes", "Free space on the store's disk.", storage.diskFree)
+        page.add(.gauge, "disk_size_bytes", "The size of the store's disk.", storage.diskSize)
+        page.add(.gauge, "cache_entries", "Cached responses.", cache.entries)
+        page.add(.gauge, "cache_bytes", "The size of the cache.", cache.size)
+        page.add(.gauge, "cache_limit_bytes", "The size at which the cache evicts.", cache.maxSize)
+    }
+}

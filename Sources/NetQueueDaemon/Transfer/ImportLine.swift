@@ -1,0 +1,175 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+
+/// One job of an import file. Reading it does no I/O.
+struct ImportLine: Sendable {
+    static let severalBodies = InputError("give only one of body, body_base64 and json")
+
+    private static let bodyFields = ["body", "body_base64", "json"]
+    private static let options = JobOption.allCases.map { (option: $0, field: $0.field) }
+    private static let known =
+        ["url", "method", "headers"] + bodyFields + options.map(\.field)
+        + ["id", "format", "state", "reason", "note", "attempts", "created_at", "exported_at"]
+    /// A clock that reads earlier than 2025 has not been set.
+    private static let earliestPlausibleDate = Date(timeIntervalSince1970: 1_735_689_600)
+
+    var job: NewJob
+    /// What other lines call this one.
+    var id: String?
+    /// The id of an earlier line, or of a job in the queue.
+    var after: String?
+    /// Whether it comes from an export, and not from a person or their script.
+    var isExported: Bool
+
+    /// A field's name, however it is capitalised or hyphenated.
+    static func canonical(_ name: String) -> String {
+        String(
+            decoding: name.utf8.map { $0 == UInt8(ascii: "-") ? UInt8(ascii: "_") : $0.asciiLowercased }, as: UTF8.self)
+    }
+
+    /// The members of a line's object by their canonical names, less those that are null.
+    static func fields(in object: Data) throws(InputError) -> [String: JSON] {
+        let members: [String: JSON]
+        do { members = try JSON(parsing: object).object ?? [:] } catch { throw InputError("\(error)") }
+        if let format = members["format"], !(1...ExportLine.format).contains(format.int ?? 0) {
+            throw InputError("the format is \(format.description.quoted), and this release reads \(ExportLine.format)")
+        }
+        var fields: [String: JSON] = [:]
+        for (written, value) in members {
+            let name = canonical(written)
+            guard known.contains(name) else {
+                throw InputError("\(written.quoted) is not a field; did you mean \(name.nearest(in: known) ?? "")?")
+            }
+            guard value.isNull || fields.updateValue(value, forKey: name) == nil else {
+                throw InputError("\(name) is given twice")
+            }
+        }
+        guard bodyFields.count(where: { fields[$0] != nil }) <= 1 else { throw severalBodies }
+        return fields
+    }
+
+    /// `longBody` is the body, if it was too long to stay among the fields.
+    init(_ fields: [String: JSON], longBody: RawBody? = nil, at now: Date) throws {
+        func read<Value>(_ name: String, _ convert: (String) throws -> Value) throws -> Value? {
+            do { return try fields[name].map { try convert($0.text()) } } catch {
+                throw InputError("\(name): \(error)")
+            }
+        }
+        guard let target = try read("url", { try JobTarget(parsing: $0.trimmed) }) else {
+            throw InputError("the job has no url")
+        }
+        let isExported = fields["format"] != nil
+        var headers = try Headers(imported: fields["headers"] ?? [])
+        if fields["json"] != nil, !headers.contains(.contentType) { headers[.contentType] = "application/json" }
+        var options = try JobOptions(takingFrom: &headers)
+        for (option, field) in Self.options where option != .after {
+            if let text = try fields[field]?.text(for: option) { try options.set(option, to: text, named: field) }
+        }
+        guard fields["body"]?.object == nil, fields["body"]?.array == nil else {
+            throw InputError("body must be text; to send a JSON value, name the field json")
+        }
+        let body =
+            try longBody
+            ?? (read("body") { Data($0.utf8) } ?? read("body_base64") { try Base64Decoder.decode($0) }
+            ?? fields["json"]?.encoded()).map { RawBody($0) }
+        // Case matters in a method, so an export's stays as it is.
+        let method = try read("method") { HTTPMethod(rawValue: isExported ? $0 : $0.trimmed.uppercased()) }
+
+        var past = NewJob.Past()
+        let state = try read("state") { try JobState(word: $0, "state") } ?? .waiting
+        past.state = state == .running ? .waiting : state
+        past.reason = try read("reason") { try EndReason(word: $0, "reason") }
+        if past.reason == nil { past.reason = state == .failed ? .rejected : state == .cancelled ? .operator : nil }
+        past.note = try read("note") { String($0.unicodeScalars.prefix(1024)) }
+        past.createdAt = try read("created_at") { try RFC3339.parse($0) }
+        past.attempts = try read("attempts", Self.attempts) ?? 0
+
+        self.isExported = isExported
+        id = try read("id") { $0.trimmed }
+        after = try read("after") { $0.trimmed } ?? options.after?.description
+        options.after = nil
+        job = NewJob(
+            method ?? (body == nil ? .get : .post), target, headers: headers, body: body ?? .empty, options: options)
+        job.past = past
+        if let then = try read("exported_at", { try RFC3339.parse($0) }), then >= Self.earliestPlausibleDate, then < now
+        {
+            age(by: .milliseconds(now.milliseconds - then.milliseconds))
+        }
+    }
+
+    private static func attempts(_ text: String) throws -> Int {
+        guard let count = Int(text), (0...1_000_000_000).contains(count) else {
+            throw InputError("\(text.quoted) is not a number of attempts")
+        }
+        return count
+    }
+
+    /// Time does not stand still for a job while it lies in a file.
+    private mutating func age(by elapsed: Duration) {
+        guard job.past?.state.hasEnded == false else { return }
+        job.options.delay = job.options.delay.flatMap { $0 > elapsed ? $0 - elapsed : nil }
+        guard let expire = job.options.expire else { return }
+        if expire > elapsed {
+            job.options.expire = expire - elapsed
+        } else {
+            job.past?.state = .failed
+            job.past?.reason = .expired
+            job.past?.note = "its time ran out between export and import"
+        }
+    }
+}
+
+extension JSON {
+    /// A string, or a number or truth value as it is written.
+    fileprivate func text() throws(InputError) -> String {
+        guard array == nil, object == nil, !isNull else { throw InputError("expected text or a number") }
+        return string ?? description
+    }
+
+    /// An option's text form, or nil for an empty list of statuses.
+    fileprivate func text(for option: JobOption) throws(InputError) -> String? {
+        do throws(InputError) {
+            if option.isSwitch, int == 0 || int == 1 { return String(int == 1) }
+            if option == .retryOn || option == .successOn, let array {
+                let statuses = try array.map { status throws(InputError) in try status.text() }
+                return statuses.isEmpty ? nil : statuses.joined(separator: ",")
+            }
+            // Some writers give every number a decimal point.
+            if option == .priority || option == .maxAttempts, let int { return String(int) }
+            return try text()
+        } catch {
+            throw InputError("\(option.field): \(error)")
+        }
+    }
+}
+
+extension Headers {
+    /// Reads an object, whose values may be lists, or a list of pairs or of "Name: value" lines.
+    fileprivate init(imported json: JSON) throws {
+        let malformed = InputError(#"headers must be an object, or pairs such as [["Accept", "text/plain"]]"#)
+        func header(_ name: String, _ value: JSON) throws -> Header {
+            do {
+                if let base64 = value["base64"].string {
+                    return Header(Header.Name(name), bytes: try Base64Decoder.decode(base64))
+                }
+                return Header(Header.Name(name), try value.text())
+            } catch {
+                throw InputError("the header \(name.quoted): \(error)")
+            }
+        }
+        if let members = json.object {
+            let given = members.filter { !$0.value.isNull }.sorted { $0.key < $1.key }
+            self.init(try given.flatMap { name, value in try (value.array ?? [value]).map { try header(name, $0) } })
+        } else if let lines = json.array {
+            self.init(
+                try lines.map { line in
+                    if let text = line.string, let header = Header(line: text.utf8) { return header }
+                    guard line.array?.count == 2, let name = line[0].string else { throw malformed }
+                    return try header(name, line[1])
+                })
+        } else {
+            throw malformed
+        }
+    }
+}
