@@ -73,6 +73,7 @@ let package = Package(
         tests(of: "NetQueueCache", using: ["NetQueueTesting"]),
         tests(of: "NetQueueCredentials", using: ["NetQueueTesting"]),
         tests(of: "NetQueueJobs", using: ["JobStoreSuite", "NetQueueTesting"]),
+        .testTarget(name: "SimulationTests", dependencies: ["NetQueueJobs", "NetQueueTesting", "TestSupport"]),
         tests(of: "NetQueueWire"),
         tests(of: "NetQueue", using: ["NetQueueTesting", "NetQueueURLSession"]),
         tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),

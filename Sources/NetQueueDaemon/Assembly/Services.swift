@@ -44,7 +44,7 @@ final class Services: Sendable {
         eventLog = events.observe(EventLog.write)
         queue = try await JobQueue(
             store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder) },
-            settings: configuration.queue, events: events, executor: loop,
+            settings: configuration.queue, events: events, runtime: QueueRuntime(executor: loop),
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
             },

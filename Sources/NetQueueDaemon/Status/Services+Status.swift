@@ -41,7 +41,7 @@ extension Services {
             folder: traits.folder, credential: { self.credentials[$0] },
             damagedCredentials: credentials.all.filter(\.isDamaged))
         status.problems = diagnosis.problems
-        if let loss = traits.loss, try await disk.run({ Files.exists(loss.keptAt) }) {
+        if let loss = snapshot.loss, try await disk.run({ Files.exists(loss.keptAt) }) {
             let cure = "Check that the server has the latest jobs. Then remove the damaged files"
             let command = "rm -r \(loss.keptAt.shellWord)"
             status.problems.insert(.init("loss", "Storage was damaged: \(loss.cause).", cure, command), at: 0)

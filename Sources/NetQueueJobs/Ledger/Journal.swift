@@ -14,23 +14,23 @@ final class Journal: Sendable {
     }
 
     let traits: StoreTraits
-    private let executor: BlockingExecutor
+    private let executor: any WorkQueue
     /// Only ever locked on the executor's thread.
     private let ledger: Mutex<Ledger>
     private let waiting = Mutex<[Member]>([])
     private let failure = Mutex<String?>(nil)
     private let onCommit: @Sendable (Effects) -> Void
 
-    /// Opens a store on a new thread. `onCommit` is called there after each batch, and must return quickly.
+    /// Opens a store on the executor's thread. `onCommit` is called there after each batch, and must return quickly.
     static func open(
-        _ open: @escaping @Sendable () throws -> sending any JobStore, onCommit: @escaping @Sendable (Effects) -> Void
+        _ open: @escaping @Sendable () throws -> sending any JobStore, on executor: any WorkQueue,
+        onCommit: @escaping @Sendable (Effects) -> Void
     ) async throws -> Journal {
-        let executor = try BlockingExecutor(name: "netqueue-store")
-        return try await executor.run { Journal(store: try open(), executor: executor, onCommit: onCommit) }
+        try await executor.run { Journal(store: try open(), executor: executor, onCommit: onCommit) }
     }
 
     private init(
-        store: sending any JobStore, executor: BlockingExecutor, onCommit: @escaping @Sendable (Effects) -> Void
+        store: sending any JobStore, executor: any WorkQueue, onCommit: @escaping @Sendable (Effects) -> Void
     ) {
         traits = store.traits
         ledger = Mutex(Ledger(store: store))
@@ -43,7 +43,7 @@ final class Journal: Sendable {
 
     /// Looks at what has been committed.
     func read<Value: Sendable>(_ query: @escaping @Sendable (Ledger) throws -> Value) async throws -> Value {
-        try await executor.run { try self.ledger.withLock { try query($0) } }
+        try await executor.run { try self.ledger.withLock { ledger in try self.mending(ledger) { try query(ledger) } } }
     }
 
     /// Claims jobs for each request, or gives nil for one that the store failed.
@@ -53,7 +53,7 @@ final class Journal: Sendable {
                 let claims = self.ledger.withLock { ledger in
                     requests.map { request -> Claim? in
                         do {
-                            return try ledger.store.claim(request)
+                            return try self.mending(ledger) { try ledger.store.claim(request) }
                         } catch {
                             self.failure.withLock { $0 = "\(error)" }
                             return nil
@@ -87,6 +87,17 @@ final class Journal: Sendable {
         }
     }
 
+    /// Runs `work`, and once more if it meets damage that the store can mend.
+    private func mending<Value>(_ ledger: Ledger, _ work: () throws -> Value) throws -> Value {
+        do {
+            return try work()
+        } catch {
+            guard try ledger.store.recover(from: error) else { throw error }
+            onCommit(try ledger.outstandingWork())
+            return try work()
+        }
+    }
+
     private func commitWaiting() {
         let batch = waiting.withLock { waiting in
             defer { waiting = [] }
@@ -96,16 +107,16 @@ final class Journal: Sendable {
             do {
                 try commit(batch, to: ledger)
             } catch {
+                if error.meansDiskFull { onCommit(Effects(needsSweep: true)) }
                 // One bad member must fail alone.
                 for member in batch {
                     do {
-                        try commit([member], to: ledger)
+                        try mending(ledger) { try commit([member], to: ledger) }
                     } catch {
                         failure.withLock { $0 = "\(error)" }
                         member.fail(error.meansDiskFull ? QueueError.diskFull : error)
                     }
                 }
-                onCommit(Effects(needsSweep: true))
             }
         }
     }

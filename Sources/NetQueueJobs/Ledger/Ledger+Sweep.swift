@@ -39,7 +39,7 @@ extension Ledger {
         for _ in 0..<Self.sweepLimit {
             guard let old = try store.jobs(.awaitingStart, limit: 1).first else { return nil }
             if let start = old.options.at, start > wall {
-                return now + min(.seconds(start.timeIntervalSince(wall)), Self.wallClockCheck)
+                return now + min(.seconds(start.timeIntervalSince(wall)) + .milliseconds(1), Self.wallClockCheck)
             }
             var job = old
             job.stopWaiting(for: .startTime, at: now)

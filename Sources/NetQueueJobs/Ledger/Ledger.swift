@@ -82,7 +82,7 @@ final class Ledger {
     /// Lets the job that replaced a running one go, now that the attempt is over.
     private func clearSuccessor(of job: QueuedJob, tag: String) throws {
         for successor in try store.jobs(.tag(tag, keyspace: job.scope.keyspace), limit: 2)
-        where successor.waits.contains(.predecessor) {
+        where successor.waits.contains(.predecessor) || successor.isDamaged {
             try change(successor) { $0.stopWaiting(for: .predecessor, at: now) }
         }
     }
@@ -94,7 +94,11 @@ final class Ledger {
             let end = page.last
         {
             last = end.id.sequence
-            for child in page where child.options.after == parent && child.waits.contains(.parent) {
+            for child in page {
+                if child.isDamaged, !child.state.hasEnded {
+                    try change(child) { $0.end(as: .failed, .damaged, note: $0.note, at: now) }
+                }
+                guard child.options.after == parent, child.waits.contains(.parent) else { continue }
                 switch state {
                 case .delivered:
                     try change(child) { $0.stopWaiting(for: .parent, at: now) }

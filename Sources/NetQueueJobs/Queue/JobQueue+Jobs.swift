@@ -33,7 +33,7 @@ extension JobQueue {
         if timeout == .zero { return try await job(id) }
         let (endings, continuation) = events.endings(of: id)
         let timer = timeout.map { timeout in
-            Task { [time = traits.clock.source] in
+            Task(executorPreference: executor) { [time = traits.clock.source] in
                 try await time.sleep(for: timeout)
                 continuation.finish()
             }

@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueSystem
 import Synchronization
 
 /// A durable queue of requests with its worker: what the daemon serves, and what an app embeds.
@@ -20,6 +21,7 @@ package final class JobQueue: Sendable {
     let journal: Journal
     let worker: QueueWorker
     let identify: Identify
+    let executor: (any TaskExecutor)?
     private let housekeeper: Housekeeper
     private let current: Current
     private let tasks: [Task<Void, Never>]
@@ -31,14 +33,16 @@ package final class JobQueue: Sendable {
         init(_ settings: QueueSettings) { self.settings = Mutex(settings) }
     }
 
-    /// Opens a store, settles what a crash left in it, and starts delivering. Its tasks run on `executor`.
+    /// Opens a store, settles what a crash left in it, and starts delivering.
     package init(
         store open: @escaping @Sendable () throws -> sending any JobStore, settings: QueueSettings = QueueSettings(),
-        events: EventHub = EventHub(), executor: (any TaskExecutor)? = nil,
+        events: EventHub = EventHub(), runtime: QueueRuntime = QueueRuntime(),
         identify: @escaping Identify = { name, _ in (Identity(name: name), true) }, pipeline: @escaping Pipeline
     ) async throws {
+        executor = runtime.executor
         let (commits, onCommit) = AsyncStream<Effects>.makeStream()
-        let journal = try await Journal.open(open) { effects in
+        let journal = try await Journal.open(open, on: runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")) {
+            effects in
             if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
             var rest = effects
             rest.changes = []
@@ -46,8 +50,10 @@ package final class JobQueue: Sendable {
         }
         let current = Current(settings)
         let worker = QueueWorker(
-            journal: journal, pipeline: pipeline, settings: settings, events: events, executor: executor)
-        let housekeeper = Housekeeper(journal: journal, alarm: Alarm(journal.traits.clock), events: events) {
+            journal: journal, pipeline: pipeline, settings: settings, events: events, runtime: runtime)
+        let housekeeper = Housekeeper(
+            journal: journal, alarm: Alarm(journal.traits.clock, executor: executor), events: events
+        ) {
             current.settings.withLock { $0 }
         }
         while try await journal.write({ try $0.recoverInterrupted(limit: 256) }) > 0 {}
@@ -128,8 +134,8 @@ package final class JobQueue: Sendable {
 
 extension Ledger {
     /// What a worker that has just started needs to know.
-    fileprivate func outstandingWork() throws -> Effects {
-        var effects = Effects(restraints: try Restraints(in: store))
+    func outstandingWork() throws -> Effects {
+        var effects = Effects(needsSweep: true, restraints: try Restraints(in: store))
         for backlog in try store.tallies().backlogs.values where backlog.unfinished.count > 0 {
             effects.runnable[backlog.scope] = .distantPast
         }

@@ -37,6 +37,7 @@ package struct QueueSnapshot: Sendable {
     package var laneBlockers: [QueuedJob]
     package var space: StoreSpace
     package var storeFailure: String?
+    package var loss: StoreLoss?
 }
 
 extension JobQueue {
@@ -49,7 +50,7 @@ extension JobQueue {
             }
             return QueueSnapshot(
                 settings: settings, activity: activity, tallies: try store.tallies(), running: try store.running(),
-                laneBlockers: blockers, space: store.space(), storeFailure: failure)
+                laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss)
         }
     }
 

@@ -8,9 +8,12 @@ package final class Alarm: Sendable {
     }
 
     private let clock: QueueClock
+    private let executor: (any TaskExecutor)?
     private let state = Mutex(State())
 
-    package init(_ clock: QueueClock) { self.clock = clock }
+    package init(_ clock: QueueClock, executor: (any TaskExecutor)? = nil) {
+        (self.clock, self.executor) = (clock, executor)
+    }
 
     /// Makes the current or next ``wait()`` return by `time`.
     package func ring(by time: QueueTime = .distantPast) {
@@ -31,7 +34,7 @@ package final class Alarm: Sendable {
                     state = State()
                     return nil
                 }
-                state.sleep = Task { [time = state.time] in
+                state.sleep = Task(executorPreference: executor) { [time = state.time] in
                     guard time == .distantFuture else { return try await clock.sleep(until: time) }
                     // A stream that never yields waits for cancellation without a timer.
                     let (never, keptOpen) = AsyncStream<Never>.makeStream()

@@ -1,6 +1,5 @@
 import FoundationEssentials
 import NetQueueCore
-import NetQueueSystem
 
 /// Delivers a store's jobs: claims what the ``Scheduler`` allows, has a ``Courier`` attempt each, and records how
 /// it went.
@@ -19,7 +18,7 @@ actor QueueWorker {
     private let journal: Journal
     private let courier: Courier
     private let events: EventHub
-    private let executor: (any TaskExecutor)?
+    private let runtime: QueueRuntime
     private let alarm: Alarm
 
     private var attempts: [Int: Attempt] = [:]
@@ -34,15 +33,15 @@ actor QueueWorker {
 
     init(
         journal: Journal, pipeline: @escaping JobQueue.Pipeline, settings: QueueSettings, events: EventHub,
-        executor: (any TaskExecutor)?
+        runtime: QueueRuntime
     ) {
         scheduler = Scheduler(settings: settings)
         clock = journal.traits.clock
         self.journal = journal
         courier = Courier(journal: journal, pipeline: pipeline)
         self.events = events
-        self.executor = executor
-        alarm = Alarm(clock)
+        self.runtime = runtime
+        alarm = Alarm(clock, executor: runtime.executor)
     }
 
     /// Starts jobs as their times come, until the task is cancelled.
@@ -78,12 +77,16 @@ actor QueueWorker {
     /// Starts nothing more, gives running attempts `grace` to end, and returns once their outcomes are recorded.
     func stop(grace: Duration) async {
         isStopping = true
-        let deadline = Task {
-            try await clock.source.sleep(for: grace)
-            for attempt in attempts.values { attempt.task.cancel() }
+        let deadline = Task(executorPreference: runtime.executor) {
+            try await self.clock.source.sleep(for: grace)
+            await self.cancelAttempts()
         }
         if !reservations.isEmpty || !attempts.isEmpty { await withCheckedContinuation { idleWaiters.append($0) } }
         deadline.cancel()
+    }
+
+    private func cancelAttempts() {
+        for attempt in attempts.values { attempt.task.cancel() }
     }
 
     private func pump() {
@@ -94,7 +97,7 @@ actor QueueWorker {
         }
         reservations = scheduler.reserve(at: clock.now)
         if let time = scheduler.nextWake { alarm.ring(by: time) }
-        if !reservations.isEmpty { Task(executorPreference: executor) { await self.claim() } }
+        if !reservations.isEmpty { Task(executorPreference: runtime.executor) { await self.claim() } }
     }
 
     private func claim() async {
@@ -113,7 +116,7 @@ actor QueueWorker {
                 allowance -= 1
                 if mayStart, let rate = channel.pace.settings.rate { outlet.limiter.spend(rate: rate, at: now) }
                 lastAttempt += 1
-                let task = Task(executorPreference: executor) { [lastAttempt] in
+                let task = Task(executorPreference: runtime.executor) { [lastAttempt] in
                     await self.run(attempt: lastAttempt, at: job, payload: payload, isSkipped: !mayStart)
                 }
                 attempts[lastAttempt] = Attempt(channel: channel, outlet: outlet, task: task)
@@ -137,7 +140,7 @@ actor QueueWorker {
             mayBeKnown: job.mayHaveBeenSeen || job.clearedAt <= journal.traits.recoveredAt ?? .distantPast,
             inConflictFor: now - (job.conflictSince ?? now),
             othersGetThrough: outlet.othersGetThrough(job.id, result, startedAt: startedAt, at: now),
-            jitter: Self.jitter())
+            jitter: runtime.jitter())
         let verdict = result.policy.verdict(on: result.outcome, circumstances)
 
         let signal = DestinationHealth.Signal(
@@ -169,7 +172,7 @@ actor QueueWorker {
         if signal == .answered { lastAnswer = now }
         outlet.health.record(
             signal, startedAt: startedAt, at: now, settings: settings, othersAnswer: now - lastAnswer < .seconds(600),
-            jitter: Self.jitter())
+            jitter: runtime.jitter())
         guard outlet.health.state != before else { return }
         events.publish([.destination(outlet.destination, outlet.health.state, cause: outlet.health.cause)])
     }
@@ -182,15 +185,12 @@ actor QueueWorker {
                 return try await journal.write { [report] in try $0.finish(id, report) }
             } catch {
                 if failures == 1 { events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")]) }
-                if failures == 2, let body = report.dropResponseBody() { journal.traits.spool.discard(body) }
+                if error as? QueueError == .diskFull, failures >= 2, let body = report.dropResponseBody() {
+                    journal.traits.spool.discard(body)
+                }
                 guard (try? await clock.source.sleep(for: Self.storeRetry)) != nil else { return }
             }
         }
-    }
-
-    private static func jitter() -> Double {
-        var entropy = Entropy()
-        return Double.random(in: 0..<1, using: &entropy)
     }
 }
 

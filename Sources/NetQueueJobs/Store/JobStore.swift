@@ -40,8 +40,14 @@ package protocol JobStore: AnyObject {
     func space() -> StoreSpace
     /// Does a bounded share of housekeeping outside any transaction, and returns whether more is left.
     func tidy() throws -> Bool
+    /// Mends the damage that an error points to, if it can, and returns whether it did. Jobs may be gone afterwards.
+    func recover(from error: any Error) throws -> Bool
     /// Records a clean stop and lets go of the store. Nothing is called afterwards.
     func close() throws
+}
+
+extension JobStore {
+    package func recover(from error: any Error) throws -> Bool { false }
 }
 
 /// What may be known about a store from any thread.
@@ -65,7 +71,7 @@ package struct StoreTraits: Sendable {
     }
 }
 
-/// Damage that was found when a store was opened, and that cannot be put down to particular jobs.
+/// Damage that cannot be put down to particular jobs.
 package struct StoreLoss: Sendable {
     package var cause: String
     /// Where the damaged files were set aside. The loss is reported for as long as they are there.

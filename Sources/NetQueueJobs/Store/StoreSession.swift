@@ -39,6 +39,8 @@ struct StoreSession {
     /// A claim whose outcome could not be recorded is as good as a crash.
     mutating func end(leavingClaims: Bool) {
         isClean = !leavingClaims
-        renewedAt = .distantPast
+        renewSoon()
     }
+
+    mutating func renewSoon() { renewedAt = .distantPast }
 }

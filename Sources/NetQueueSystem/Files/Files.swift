@@ -34,6 +34,19 @@ package enum Files {
         if synced { try syncFolder(folder(of: path)) }
     }
 
+    /// Copies a file of any size to a new name, without syncing it. What the disk cannot read becomes zeros.
+    package static func copy(_ path: String, to newPath: String) throws {
+        let (source, copy) = (try File(path), try File(newPath, flags: O_WRONLY | O_CREAT | O_EXCL))
+        let (size, step) = (try source.size(), 16 << 10)
+        for offset in stride(from: 0, to: size, by: step) {
+            do {
+                try copy.write(try source.read(at: offset, count: step))
+            } catch let error as SystemError where error.code == EIO && error.action.hasPrefix("read") {
+                try copy.write(Data(count: min(step, size - offset)))
+            }
+        }
+    }
+
     package static func move(_ path: String, to newPath: String) throws(SystemError) {
         try systemCall("rename \(path) to \(newPath)") { rename(path, newPath) }
     }

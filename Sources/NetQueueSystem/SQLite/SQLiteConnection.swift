@@ -33,6 +33,9 @@ package final class SQLiteConnection {
         sqlite3_close_v2(handle)
     }
 
+    /// Leaves the write-ahead log as it is when the connection closes.
+    package func skipCheckpointOnClose() { nq_sqlite_skip_checkpoint_on_close(handle) }
+
     /// How many rows the last statement changed.
     package var changedRows: Int { Int(sqlite3_changes(handle)) }
 
@@ -62,14 +65,15 @@ package final class SQLiteConnection {
 
     /// Runs `body` in a write transaction, which is rolled back if it or the commit throws.
     package func transaction<Value>(_ body: () throws -> Value) throws -> Value {
-        try statement(at: "BEGIN IMMEDIATE").run()
         do {
+            try statement(at: "BEGIN IMMEDIATE").run()
             let value = try body()
             try statement(at: "COMMIT").run()
             return value
         } catch {
             // After some errors, a full disk among them, SQLite has already rolled back.
-            if sqlite3_get_autocommit(handle) == 0 { try statement("ROLLBACK").run() }
+            // If this rollback fails, so does the next BEGIN, and the first error is the one that explains it.
+            if sqlite3_get_autocommit(handle) == 0 { try? statement("ROLLBACK").run() }
             throw error
         }
     }

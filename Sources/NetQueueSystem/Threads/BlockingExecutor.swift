@@ -9,7 +9,7 @@ import Synchronization
 ///     nonisolated var unownedExecutor: UnownedSerialExecutor { executor.asUnownedSerialExecutor() }
 ///
 /// The thread ends when the executor goes.
-package final class BlockingExecutor: SerialExecutor {
+package final class BlockingExecutor: SerialExecutor, WorkQueue {
     private let inbox = Inbox()
 
     package init(name: String) throws(SystemError) {
@@ -29,11 +29,18 @@ package final class BlockingExecutor: SerialExecutor {
 
     /// Runs `work` on the thread without waiting for it.
     package func execute(_ work: @escaping @Sendable () -> Void) { inbox.add(work) }
+}
 
-    /// Runs `work` on the thread and returns its result.
+/// Runs closures one at a time, in order, somewhere that may block.
+package protocol WorkQueue: Sendable {
+    func execute(_ work: @escaping @Sendable () -> Void)
+}
+
+extension WorkQueue {
+    /// Runs `work` in its turn and returns its result.
     package func run<Value: Sendable>(_ work: @escaping @Sendable () throws -> Value) async throws -> Value {
         try await withUnsafeThrowingContinuation { continuation in
-            inbox.add { continuation.resume(with: Result(catching: work)) }
+            execute { continuation.resume(with: Result(catching: work)) }
         }
     }
 }

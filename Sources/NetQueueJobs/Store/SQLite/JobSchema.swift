@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueCore
 import NetQueueSystem
 
 /// The tables of a SQLite job store, and the SQL that finds jobs in them.
@@ -59,6 +60,30 @@ enum JobSchema {
             .bind(columns.lane).bind(columns.isBehindInLane ? 1 : 0).bind(columns.tag).bind(columns.parent)
             .bind(columns.label).bind(columns.mark?.rawValue).bind(columns.timer?.rawValue)
             .bind(columns.timerTime?.microseconds).bind(columns.startsAt).bind(job.record).bind(job.id.sequence)
+    }
+
+    static func payload(_ part: JobPart, of job: JobID, in database: SQLiteConnection) throws -> Payload? {
+        try database.statement(
+            at: part == .request
+                ? "SELECT headers, body FROM requests WHERE sequence = ?"
+                : "SELECT headers, body FROM responses WHERE sequence = ?"
+        ).bind(job.sequence).first { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
+    }
+
+    /// The columns that still say something about a job whose record is damaged.
+    static let remnantColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
+    static let remnantCount: Int32 = 10
+
+    static func remnant(in row: SQLiteStatement.Row, at now: QueueTime, scope: (Scope.ID) -> Scope?) -> QueuedJob {
+        var job = QueuedJob(
+            damaged: JobID(sequence: row.int(0), nonce: row.int(1)), scope: scope(row.int(2)),
+            state: JobState(rawValue: row.string(3)) ?? .waiting, size: min(max(0, row.int(4)), Limits.requestBody * 2),
+            at: row.optionalInt(8).map(QueueTime.init) ?? now)
+        try? job.options.set(.key, to: row.string(5), named: "key")
+        try? job.options.set(.lane, to: row.string(6), named: "lane")
+        if row.int(7) != 0 { job.waits = .lane }
+        if job.state.hasEnded { job.endedAt = QueueTime(microseconds: row.int(9)) }
+        return job
     }
 
     /// A statement that yields each job's sequence and record, bound up to its last parameter: the limit.

@@ -6,7 +6,7 @@ import NetQueueSystem
 ///
 /// One process owns the store, so claims live in memory. After a crash an unfinished job is simply still waiting.
 package final class SQLiteJobStore: JobStore {
-    package let traits: StoreTraits
+    package private(set) var traits: StoreTraits
 
     private var open: (database: SQLiteConnection, disk: QueueFolder?)?
     private var session: StoreSession
@@ -19,21 +19,9 @@ package final class SQLiteJobStore: JobStore {
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
     package convenience init(folder path: String, time: any TimeSource = SystemTime()) throws {
         let folder = try QueueFolder(path: path)
-        let database = try SQLiteConnection(path: path + "/jobs.db")
-        // Exclusive locking keeps the log's index in memory, which saves system calls on every commit.
-        try database.execute("PRAGMA locking_mode = EXCLUSIVE")
-        let isNew = try database.formatVersion(supported: JobSchema.migrations.count) == 0
-        if isNew { try database.execute("PRAGMA page_size = \(Self.pageSize); PRAGMA auto_vacuum = INCREMENTAL") }
-        try database.execute(
-            """
-            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;
-            PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY;
-            PRAGMA wal_autocheckpoint = \(folder.logLimit / Self.pageSize);
-            PRAGMA journal_size_limit = \(folder.logLimit * 5 / 4);
-            """)
-        try self.init(
-            database, backend: "sqlite", disk: folder, spool: try FileSpool(folder: path + "/spool"), time: time)
-        if isNew { try Files.syncFolder(path) }
+        let database = try JobDatabase.open(in: folder, time: time)
+        try self.init(database, backend: "sqlite", disk: folder, spool: FileSpool(folder: path + "/spool"), time: time)
+        traits.loss = try Salvage.loss(in: path)
     }
 
     /// Makes a store that is gone when the process ends.
@@ -47,11 +35,17 @@ package final class SQLiteJobStore: JobStore {
     static func index(session: StoreSession, spool: any Spool) throws -> SQLiteJobStore {
         let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
         try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        return try SQLiteJobStore(
-            database, backend: "index", disk: nil, spool: spool, time: session.clock.source, session: session)
+        return try draft(in: database, session: session, spool: spool)
     }
 
-    private static let pageSize = 4096
+    /// Makes a store in a database that some other store will use.
+    static func draft(in database: SQLiteConnection, session: StoreSession, spool: any Spool = MemorySpool()) throws
+        -> SQLiteJobStore
+    {
+        try SQLiteJobStore(
+            database, backend: "draft", disk: nil, spool: spool, time: session.clock.source, session: session)
+    }
+
     /// The memory that a transient store lets delivered and cancelled jobs take before it drops them early.
     private static let transientHistoryLimit = 256 << 20
 
@@ -161,11 +155,7 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
-        try database.statement(
-            at: part == .request
-                ? "SELECT headers, body FROM requests WHERE sequence = ?"
-                : "SELECT headers, body FROM responses WHERE sequence = ?"
-        ).bind(job.sequence).first { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
+        try JobSchema.payload(part, of: job, in: database)
     }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws {
@@ -185,7 +175,9 @@ package final class SQLiteJobStore: JobStore {
         var claim = Claim()
         claim.nextDue = picked.nextDue
         for sequence in picked.sequences {
-            guard var job = try jobs(.sequence(sequence), limit: 1).first else { continue }
+            guard var job = try jobs(.sequence(sequence), limit: 1).first, job.isRunnable else {
+                throw SQLiteError.corrupt(try database.path, "an index does not match its jobs")
+            }
             job.isClaimed = true
             claim.jobs.append((job, try payload(.request, of: job.id)))
         }
@@ -232,6 +224,22 @@ package final class SQLiteJobStore: JobStore {
         defer { open = nil }
         session.end(leavingClaims: !claims.isEmpty)
         try saveSession()
+        try database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    }
+
+    package func recover(from error: any Error) throws -> Bool {
+        guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk else { return false }
+        open = nil
+        let salvage = Result {
+            try Salvage(folder: disk, time: traits.clock.source, claimed: claims).run(because: error.message)
+        }
+        open = (try JobDatabase.connect(to: JobDatabase.path(in: disk), logLimit: disk.logLimit), disk)
+        try salvage.get()
+        counts = try StoredTallies(in: database)
+        traits.loss = try Salvage.loss(in: disk.path)
+        session.renewSoon()
+        try saveSession()
+        return true
     }
 
     private func saveSession() throws { try transaction { hasChanges = true } }
@@ -243,22 +251,7 @@ package final class SQLiteJobStore: JobStore {
     private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
         if let claimed = claims[sequence] { return claimed }
         if let job = try? QueuedJob(record: record), job.id.sequence == sequence { return job }
-        return try damagedJob(sequence)
-    }
-
-    private func damagedJob(_ sequence: Int) throws -> QueuedJob? {
-        let sql = "SELECT nonce, bucket, state, size, key, lane, behind, due, timer_time FROM jobs WHERE sequence = ?"
-        return try database.statement(sql).bind(sequence).first { row in
-            var job = QueuedJob(
-                damaged: JobID(sequence: sequence, nonce: row.int(0)),
-                scope: counts.current.backlogs[row.int(1)]?.scope,
-                state: JobState(rawValue: row.string(2)) ?? .waiting, size: row.int(3),
-                at: row.optionalInt(7).map(QueueTime.init) ?? traits.clock.now)
-            try? job.options.set(.key, to: row.string(4), named: "key")
-            try? job.options.set(.lane, to: row.string(5), named: "lane")
-            if row.int(6) != 0 { job.waits = .lane }
-            if job.state.hasEnded { job.endedAt = QueueTime(microseconds: row.int(8)) }
-            return job
-        }
+        return try database.statement("SELECT \(JobSchema.remnantColumns) FROM jobs WHERE sequence = ?").bind(sequence)
+            .first { JobSchema.remnant(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.scope } }
     }
 }

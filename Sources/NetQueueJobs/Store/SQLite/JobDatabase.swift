@@ -1,0 +1,88 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// Opens the database of a store on disk, and finds out whether it can be trusted.
+enum JobDatabase {
+    static let pageSize = 4096
+    /// A database up to this size is checked whole at each start. In a larger one, that would delay the start, so
+    /// damage is dealt with when it is met.
+    private static let checkedWholeUpTo = 32 << 20
+
+    static func path(in folder: QueueFolder) -> String { folder.path + "/jobs.db" }
+
+    /// Opens the database, after salvaging it if it is damaged.
+    static func open(in folder: QueueFolder, time: any TimeSource) throws -> SQLiteConnection {
+        let salvage = Salvage(folder: folder, time: time)
+        try salvage.finish()
+        do {
+            if let log = try Files.read(path(in: folder) + "-wal"),
+                WriteAheadLog(log, pageSize: pageSize).mended() != nil
+            {
+                throw SQLiteError.corrupt(path(in: folder), "its log is damaged")
+            }
+            let database = try connect(to: path(in: folder), logLimit: folder.logLimit)
+            try verify(database)
+            return database
+        } catch let error as SQLiteError where error.isCorrupt {
+            try salvage.run(because: error.message)
+            return try connect(to: path(in: folder), logLimit: folder.logLimit)
+        }
+    }
+
+    static func connect(to path: String, logLimit: Int) throws -> SQLiteConnection {
+        let database = try SQLiteConnection(path: path)
+        // A store that turns out to be damaged, or too new, must be left exactly as it was.
+        database.skipCheckpointOnClose()
+        // Exclusive locking keeps the log's index in memory, which saves system calls on every commit.
+        try database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        let version = try database.formatVersion(supported: JobSchema.migrations.count)
+        try verifySchema(of: database, version: version)
+        if version == 0 { try database.execute("PRAGMA page_size = \(pageSize); PRAGMA auto_vacuum = INCREMENTAL") }
+        try database.execute(
+            """
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;
+            PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON;
+            PRAGMA wal_autocheckpoint = \(logLimit / pageSize); PRAGMA journal_size_limit = \(logLimit * 5 / 4);
+            """)
+        try database.migrate(JobSchema.migrations)
+        if version == 0 { try Files.syncFolder(Files.folder(of: path)) }
+        return database
+    }
+
+    /// The rows of `sqlite_schema`, less their page numbers.
+    static func schema(of database: SQLiteConnection) throws -> [[String]] {
+        try database.statement("SELECT type, name, tbl_name, sql FROM sqlite_schema ORDER BY rowid")
+            .all { row in (0..<4).map(row.string) }
+    }
+
+    static func expectedSchema(version: Int) throws -> [[String]] {
+        let model = try SQLiteConnection(path: SQLiteConnection.inMemory)
+        try model.migrate(Array(JobSchema.migrations.prefix(version)))
+        return try schema(of: model)
+    }
+
+    /// A changed letter in a definition can still be valid SQL. Tables that tools have added do no harm.
+    private static func verifySchema(of database: SQLiteConnection, version: Int) throws {
+        let found = try schema(of: database)
+        guard version == 0 ? found.isEmpty : try expectedSchema(version: version).allSatisfy(found.contains) else {
+            throw SQLiteError.corrupt(database.path, "the definition of its tables is damaged")
+        }
+    }
+
+    private static func verify(_ database: SQLiteConnection) throws {
+        func answer(_ sql: String) throws -> String? { try database.statement(sql).first { $0.string(0) } }
+        guard try answer("PRAGMA page_count").flatMap({ Int($0) }) ?? 0 <= checkedWholeUpTo / pageSize else {
+            // What every start reads must at least be readable.
+            return try database.execute("SELECT * FROM tallies; SELECT * FROM notes; SELECT max(sequence) FROM jobs")
+        }
+        guard try answer("PRAGMA integrity_check(1)") == "ok" else {
+            throw SQLiteError.corrupt(database.path, "it fails SQLite's integrity check")
+        }
+        let counted = "SELECT bucket, state, cause, count(*), total(size) FROM jobs GROUP BY 1, 2, 3"
+        let stored = "SELECT bucket, state, cause, count, size FROM tallies"
+        guard try answer("\(counted) EXCEPT \(stored)") == nil, try answer("\(stored) EXCEPT \(counted)") == nil else {
+            throw SQLiteError.corrupt(database.path, "its counts do not match its jobs")
+        }
+    }
+}

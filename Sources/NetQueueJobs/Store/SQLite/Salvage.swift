@@ -1,0 +1,142 @@
+import FoundationEssentials
+import Glibc
+import NetQueueCore
+import NetQueueSystem
+
+/// Replaces a damaged database with a new one that holds whatever could be read from it.
+///
+/// The damaged files are kept, untouched, under `damaged/`. Reading is done on a copy. Only records and payloads
+/// are carried over, each under its own checksum; indexes and counts are built anew. A crash at any point leaves
+/// either the old database, to be salvaged again, or the new one.
+struct Salvage {
+    let folder: QueueFolder
+    let time: any TimeSource
+    /// Jobs that are running, and so are known better than the database knows them.
+    var claimed: [Int: QueuedJob] = [:]
+
+    private var path: String { JobDatabase.path(in: folder) }
+    private var copyPath: String { path + ".copy" }
+    private var draftPath: String { path + ".new" }
+    private var finishedPath: String { path + ".salvaged" }
+
+    /// What the latest salvage found, for as long as an operator keeps its files.
+    static func loss(in folder: String) throws -> StoreLoss? {
+        let kept = folder + "/damaged"
+        guard Files.exists(kept), let latest = try Files.names(in: kept).max() else { return nil }
+        let report = try? Files.read("\(kept)/\(latest)/report.txt")
+        return StoreLoss(
+            cause: report.map { String(decoding: $0, as: UTF8.self).trimmed } ?? "jobs may be lost", keptAt: kept)
+    }
+
+    /// No connection to the database may be open.
+    func run(because cause: String) throws {
+        try folder.spendReserve()
+        try removeWorkingFiles()
+        let (saved, unreadable) = try rebuild(from: try openCopy())
+        let report =
+            "the job database was set aside, since \(cause). \(saved.counting("job")) could be read from it"
+            + (unreadable > 0 ? "; \(unreadable) more could not" : "") + ", and others may be lost\n"
+        try setAside(report: report)
+        try Files.move(draftPath, to: finishedPath)
+        try Files.syncFolder(folder.path)
+        try finish()
+        _ = folder.restoreReserve()
+    }
+
+    /// Puts a finished database in its place, if there is one.
+    func finish() throws {
+        guard Files.exists(finishedPath) else { return }
+        try Files.remove(path + "-wal")
+        try Files.syncFolder(folder.path)
+        try Files.move(finishedPath, to: path)
+        try Files.syncFolder(folder.path)
+        try removeWorkingFiles()
+    }
+
+    private func removeWorkingFiles() throws {
+        for name in [copyPath, draftPath] {
+            for suffix in ["", "-wal", "-journal"] { try Files.remove(name + suffix) }
+        }
+    }
+
+    /// Large bodies are linked too: those whose jobs were lost would otherwise be removed as orphans.
+    private func setAside(report: String) throws {
+        let kept = "\(folder.path)/damaged/\(RFC3339.format(time.now).filter { $0 != ":" })-\(Entropy.bytes(2).hex)"
+        try Files.createFolder(kept)
+        for name in ["jobs.db", "jobs.db-wal"] where Files.exists("\(folder.path)/\(name)") {
+            if link("\(folder.path)/\(name)", "\(kept)/\(name)") != 0 {
+                try Files.copy("\(folder.path)/\(name)", to: "\(kept)/\(name)")
+            }
+        }
+        let spool = folder.path + "/spool"
+        for name in Files.exists(spool) ? try Files.names(in: spool) : [] {
+            link("\(spool)/\(name)", "\(kept)/body-\(name)")
+        }
+        try Files.replace(kept + "/report.txt", with: Data(report.utf8))
+    }
+
+    /// Copies the database, and puts right what is the same in every one: its header and its definitions.
+    private func openCopy() throws -> SQLiteConnection {
+        try Files.copy(path, to: copyPath)
+        if let log = try Files.read(path + "-wal") {
+            try Files.replace(
+                copyPath + "-wal", with: WriteAheadLog(log, pageSize: JobDatabase.pageSize).mended() ?? log,
+                synced: false)
+        }
+        // The magic string, the page size, WAL mode and the payload fractions (sqlite.org/fileformat.html, section 1.3).
+        let size = [UInt8(JobDatabase.pageSize >> 8), 0]
+        try File(copyPath, flags: O_WRONLY).write(Data("SQLite format 3\0".utf8) + size + [2, 2, 0, 64, 32, 32])
+
+        let copy = try SQLiteConnection(path: copyPath)
+        copy.skipCheckpointOnClose()
+        try pastDamage {
+            try copy.execute(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON; PRAGMA cell_size_check = ON")
+            let found = try JobDatabase.schema(of: copy)
+            for (index, row) in try JobDatabase.expectedSchema(version: JobSchema.migrations.count).enumerated()
+            where !found.contains(row) {
+                try copy.statement("UPDATE sqlite_schema SET type = ?, name = ?, tbl_name = ?, sql = ? WHERE rowid = ?")
+                    .bind(row[0]).bind(row[1]).bind(row[2]).bind(row[3]).bind(index + 1).run()
+            }
+            try copy.execute("PRAGMA writable_schema = RESET; PRAGMA writable_schema = ON")
+        }
+        return copy
+    }
+
+    private func rebuild(from copy: SQLiteConnection) throws -> (saved: Int, unreadable: Int) {
+        let notes =
+            try pastDamage { try copy.statement("SELECT name, value FROM notes").all { ($0.string(0), $0.data(1)) } }
+            ?? []
+        // Without its note the session counts as a crash, which is the safe guess.
+        let session = try StoreSession(resuming: notes.first { $0.0 == StoreSession.noteName }?.1 ?? Data(), time: time)
+        let store = try SQLiteJobStore.draft(
+            in: JobDatabase.connect(to: draftPath, logLimit: folder.logLimit), session: session)
+        var (survey, saved, unreadable) = (DamageSurvey(), 0, 0)
+        var missing = claimed
+        var reader = RowReader(copy, at: session.clock.now)
+        while case let jobs = try reader.next(), case let batch = jobs.isEmpty ? Array(missing.values) : jobs,
+            !batch.isEmpty
+        {
+            try store.transaction {
+                for found in batch {
+                    var job = missing.removeValue(forKey: found.id.sequence) ?? found
+                    job.isClaimed = false
+                    try store.replace(nil, with: job)
+                    for part in [JobPart.request, .response] {
+                        if let payload = try pastDamage({ try JobSchema.payload(part, of: job.id, in: copy) }) ?? nil {
+                            try store.setPayload(payload, part, of: job.id)
+                        }
+                    }
+                    if claimed[job.id.sequence] == nil { survey.add(job) }
+                    if job.isDamaged { unreadable += 1 } else { saved += 1 }
+                }
+            }
+        }
+        try store.transaction {
+            for (name, value) in notes where name != StoreSession.noteName { try store.setNote(value, for: name) }
+            try Ledger(store: store).mend(survey)
+        }
+        try store.close()
+        return (saved, unreadable)
+    }
+}

@@ -1,0 +1,130 @@
+import FoundationEssentials
+import Glibc
+import JobStoreSuite
+import NetQueueCore
+import NetQueueSystem
+import TestSupport
+import Testing
+
+@testable import NetQueueJobs
+
+/// Scenario D2 on SQLite: whichever stored byte is flipped, what is intact is sent and any loss is reported.
+@Suite struct DamageTests {
+    private static let jobCount = 60
+    /// `NETQUEUE_FLIPS` tries more places.
+    private static let flips = ProcessInfo.processInfo.environment["NETQUEUE_FLIPS"].flatMap { Int($0) } ?? 24
+
+    let folder: TemporaryFolder
+
+    init() throws { folder = try TemporaryFolder() }
+
+    private static func body(_ number: Int) -> String { String(repeating: "sale \(number);", count: 40) }
+
+    private func open() async throws -> Rig { try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) } }
+
+    /// Queues jobs in one lane, and leaves the files as a clean stop or a crash would.
+    private func fill(crashing: Bool) async throws {
+        let rig = try await open()
+        for number in 0..<Self.jobCount {
+            try await rig.send("/\(number)", body: Self.body(number)) { $0.lane = "till" }
+        }
+        let files = try ["jobs.db", "jobs.db-wal"].map { (folder[$0], try #require(try Files.read(folder[$0]))) }
+        try await rig.queue.stop(grace: .zero)
+        if crashing { for (path, contents) in files { try Files.replace(path, with: contents, synced: false) } }
+    }
+
+    private func change(_ name: String, _ edit: (inout Data) throws -> Void) throws {
+        var contents = try #require(try Files.read(folder[name]))
+        try edit(&contents)
+        try Files.replace(folder[name], with: contents, synced: false)
+    }
+
+    /// Delivers what can be, checks that it is intact and in order, and returns what became of the rest.
+    private func drain(_ rig: Rig) async throws -> (missing: Int, damaged: Int, loss: StoreLoss?) {
+        try await rig.resume()
+        try await eventually("the queue to drain") { try await rig.queue.unfinishedCount() == 0 }
+        let numbers = rig.arrivals.compactMap { Int($0.dropFirst()) }
+        #expect(numbers == Set(numbers).sorted())
+        #expect(rig.server.requests.map(\.body.data) == numbers.map { Data(Self.body($0).utf8) })
+        var failed = JobFilter()
+        failed.reason = .damaged
+        let damaged = try await rig.queue.jobs(matching: failed, limit: 1000).jobs.count
+        let loss = try await rig.queue.snapshot().loss
+        try await rig.queue.stop(grace: .zero)
+        return (Self.jobCount - numbers.count, damaged, loss)
+    }
+
+    @Test(arguments: ["jobs.db", "jobs.db-wal"], 0..<flips) func anyFlippedByte(in name: String, seed: Int) async throws
+    {
+        try await fill(crashing: name.hasSuffix("wal"))
+        try change(name) { contents in
+            // Most of a page is empty, so half of the flips go for its header.
+            let random = Int(Digest(of: Data("\(seed)".utf8)).high >> 1)
+            let offset =
+                seed % 2 == 0 ? random % contents.count : random % (contents.count / 4096) * 4096 + (random >> 32) % 24
+            contents[offset] ^= seed % 3 == 0 ? 0xFF : 1 << (seed % 8)
+        }
+        let (missing, damaged, loss) = try await drain(open())
+        #expect(missing == damaged || loss != nil)
+    }
+
+    @Test(arguments: ["sale 7;sale 7;", "/17"]) func aDamagedJobFailsAloneAndItsLaneMovesOn(marker: String) async throws
+    {
+        try await fill(crashing: false)
+        try change("jobs.db") { contents in
+            for range in contents.ranges(of: Data(marker.utf8)) { contents[range.lowerBound + 1] ^= 1 }
+        }
+        let (missing, damaged, _) = try await drain(open())
+        #expect(missing == 1 && damaged == 1)
+    }
+
+    @Test(arguments: [0.0, 0.3, 1]) func commitsAfterAFlipInTheLogAreNotLost(place: Double) async throws {
+        try await fill(crashing: true)
+        var original = Data()
+        try change("jobs.db-wal") { contents in
+            contents[max(17, Int(Double(contents.count - 2000) * place) & ~3)] ^= 1
+            original = contents
+        }
+        let (missing, _, loss) = try await drain(open())
+        #expect(missing == 0)
+        let kept = try #require(loss?.keptAt)
+        #expect(try Files.read("\(kept)/\(Files.names(in: kept)[0])/jobs.db-wal") == original)
+    }
+
+    @Test func aTornLastWriteIsNoDamage() async throws {
+        try await fill(crashing: true)
+        try change("jobs.db-wal") { $0.replaceSubrange(($0.count - 512)..., with: Data(repeating: 7, count: 512)) }
+        let (missing, _, loss) = try await drain(open())
+        #expect(missing == 1 && loss == nil)
+    }
+
+    @Test(arguments: ["SQLite format", "timer_time INTEGER"]) func aDamagedHeaderOrSchemaLosesNothing(marker: String)
+        async throws
+    {
+        try await fill(crashing: false)
+        try change("jobs.db") { $0[try #require($0.firstRange(of: Data(marker.utf8))).lowerBound] ^= 1 }
+        let (missing, _, loss) = try await drain(open())
+        #expect(missing == 0 && loss?.cause.contains("60 jobs could be read") == true)
+    }
+
+    @Test func aFileOfNoiseIsSetAsideAndTheQueueStarts() async throws {
+        try await fill(crashing: false)
+        try change("jobs.db") { $0 = Entropy.bytes($0.count) }
+        let (missing, _, loss) = try await drain(open())
+        #expect(missing == Self.jobCount && loss != nil)
+    }
+
+    @Test func damageThatIsMetWhileRunningIsSalvagedInPlace() async throws {
+        try await fill(crashing: false)
+        let store = try SQLiteJobStore(folder: folder.path)
+        let running = try #require(try store.jobs(.lane("till"), limit: 1).first)
+        _ = try store.claim(ClaimRequest(scopes: [running.scope.id], limit: 1))
+        #expect(try store.recover(from: SQLiteError.corrupt("", "a page is bad")))
+        #expect(
+            try store.jobs(.lane("till"), limit: 100).map(\.visibleState) == [.running]
+                + repeatElement(.waiting, count: 59))
+        #expect(
+            store.tallies().kept.count == Self.jobCount && store.traits.loss?.cause.contains("a page is bad") == true)
+        try store.close()
+    }
+}

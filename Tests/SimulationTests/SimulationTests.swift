@@ -1,0 +1,33 @@
+import FoundationEssentials
+import Testing
+
+/// The real worker, rules and stores under a seeded storm, checked against ``Model``.
+///
+/// `NETQUEUE_SEEDS` is a count, or a range such as `41-41`. With `SWIFT_DETERMINISTIC_HASHING=1` a seed repeats exactly.
+@Suite struct SimulationTests {
+    static var seeds: ClosedRange<UInt64> {
+        let numbers = (ProcessInfo.processInfo.environment["NETQUEUE_SEEDS"] ?? "60").split(separator: "-").compactMap {
+            UInt64($0)
+        }
+        return numbers.count == 2 ? numbers[0]...numbers[1] : 1...(numbers.first ?? 1)
+    }
+
+    @Test func thePromisesHold() throws {
+        var seen: [String: Int] = [:]
+        for seed in Self.seeds {
+            let simulation = try Simulation(seed: seed)
+            simulation.run()
+            seen.merge(simulation.model.seen, uniquingKeysWith: +)
+            guard let violation = simulation.model.violations.first else { continue }
+            if Self.seeds.count == 1 { print(simulation.model.trace.joined(separator: "\n")) }
+            Issue.record("seed \(seed): \(violation). To see it again: make soak SEEDS=\(seed)-\(seed)")
+        }
+        print(
+            "\(Self.seeds.count) seeds: "
+                + seen.sorted { $0.key < $1.key }.map { "\($1) \($0)" }.joined(separator: ", "))
+        // A storm that no longer reaches one of these would prove nothing about it.
+        for event in Self.seeds.count >= 50 ? Model.expectedEvents : [] {
+            #expect(seen[event, default: 0] > 0, "\(event)")
+        }
+    }
+}
