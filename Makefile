@@ -8,7 +8,7 @@ CONFORMANCE ?= ../shared/conformance
 
 VENV := .build/venv
 PYTHON_TOOLS := $(VENV)/installed
-SWIFT_SOURCES := Package.swift Sources Tests $(wildcard Examples/Package.swift Examples/Sources Examples/Tests)
+SWIFT_SOURCES := Package.swift Sources Tests Benchmarks/ClientLoad $(wildcard Examples/Package.swift Examples/Sources Examples/Tests)
 SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian/p*)
 HARNESS := PYTHONPATH=Tests/EndToEnd
 
@@ -52,6 +52,7 @@ demo: debug packages-python ## Show requests surviving an outage and a crash
 	$(HARNESS) python3 scripts/demo.py
 
 bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
+	NETQUEUE_BENCH=1 swift build -c release --static-swift-stdlib --product ClientLoad $(SWIFT_FLAGS)
 	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
 
 conformance: debug packages-python ## Check against the public cases in the folder CONFORMANCE

@@ -83,3 +83,9 @@ let package = Package(
     swiftLanguageModes: [.v6],
     cxxLanguageStandard: .cxx17
 )
+
+// Only `make bench` builds this. It is a target here so that it shares the release build's modules.
+if Context.environment["NETQUEUE_BENCH"] != nil {
+    package.targets.append(
+        .executableTarget(name: "ClientLoad", dependencies: ["NetQueue"], path: "Benchmarks/ClientLoad"))
+}

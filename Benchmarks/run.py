@@ -3,32 +3,68 @@
 import argparse
 import os
 import platform
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import accepts
-from bench.comparison import report
+from bench import accepts, backlog, cache, client, command, drain, idle
+from bench.comparison import Row
 
-TOPICS = [accepts.comparisons]
+TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {
+    "accepts": accepts.comparisons,
+    "drain": drain.comparisons,
+    "cache": cache.comparisons,
+    "client": client.comparisons,
+    "command": command.comparisons,
+    "idle": idle.comparisons,
+    "backlog": backlog.comparisons,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="run the comparisons whose titles contain this")
+    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; by default, all")
+    parser.add_argument("--only", default="", help="run the rows whose titles contain this")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every count")
     # Not /tmp, which is often in memory, where a sync costs nothing.
     parser.add_argument("--folder", type=Path, default=Path("/var/tmp"), help="a folder on the disk to measure")
     options = parser.parse_args()
 
-    chosen = [row for topic in TOPICS for row in topic(options.scale) if options.only.lower() in row.title.lower()]
+    if unknown := [topic for topic in options.topics if topic not in TOPICS]:
+        parser.error(f"{unknown[0]!r} is not one of {', '.join(TOPICS)}")
+    if options.rounds < 1 or not options.scale > 0:
+        parser.error("--rounds and --scale must be more than 0")
+    rows = [row for topic in options.topics or TOPICS for row in TOPICS[topic](options.scale)]
+    chosen = [row for row in rows if options.only.lower() in row.title.lower()]
     if not chosen:
-        parser.error(f"no comparison's title contains {options.only!r}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    print(f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores, {options.folder}; medians of {options.rounds}")
-    for comparison in chosen:
-        print(f"\n{comparison.title}", flush=True)
-        print(report(comparison.measure(options.rounds, options.folder.absolute())), flush=True)
+        parser.error(f"no row's title contains {options.only!r}")
+
+    # Unwinding is what stops the servers.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
+    cores = len(os.sched_getaffinity(0))
+    print(f"{platform.machine()}, {cores} cores, {options.folder}; medians of up to {options.rounds} rounds")
+    if options.scale < 1:
+        print(f"At scale {options.scale:g} the verdicts mean little: the targets are for the full counts.")
+    broken = [row.title for row in chosen if not show(row, options.rounds, options.folder.absolute())]
+    if broken:
+        sys.exit(f"\nNot measured: {'; '.join(broken)}")
+
+
+def show(row: Row, rounds: int, folder: Path) -> bool:
+    """Measure and print one row. Returns whether its work was done."""
+    print(f"\n{row.title}", flush=True)
+    start = time.monotonic()
+    try:
+        lines = row.run(rounds, folder)
+    except (AssertionError, OSError, RuntimeError, subprocess.SubprocessError) as error:
+        print(f"  FAILED: {error}", flush=True)
+        return False
+    print(f"{lines}\n  (took {time.monotonic() - start:.0f} s)", flush=True)
+    return True
 
 
 if __name__ == "__main__":

@@ -3,21 +3,28 @@
 from functools import partial
 from pathlib import Path
 
-from bench.comparison import Comparison, Figures
-from bench.servers import BODY, load, netqueued, peer
+from bench.comparison import Comparison, Contender, Figures, Target, scaled
+from bench.processes import bytes_written
+from bench.servers import BODY, expect, job_request, load, netqueued, peer, unfinished
 from harness import free_port
 
+REDIS = "Redis, appendfsync always"
+FILE_BACKEND = '[storage]\nbackend = "file"\n'
 
-def netqueue(folder: Path, clients: int, total: int) -> Figures:
+
+def accept(pid: int, protocol: str, socket: Path, request: bytes, clients: int, total: int) -> Figures:
+    before = bytes_written(pid)
+    figures = load(protocol, socket, request, clients, total)
+    return figures | {"B written a job": (bytes_written(pid) - before) / total}
+
+
+def netqueue(folder: Path, clients: int, total: int, config: str = "") -> Figures:
     # Nothing listens at the destination, so the jobs stay queued, as they do in the peers.
-    head = f"POST /v1/send/http://127.0.0.1:{free_port()}/jobs HTTP/1.1\r\nHost: netqueue\r\n"
-    request = f"{head}Content-Length: {len(BODY)}\r\n\r\n".encode() + BODY
-    with netqueued(folder) as daemon:
-        figures = load("http", daemon.socket, request, clients, total)
+    request = job_request(f"http://127.0.0.1:{free_port()}")
+    with netqueued(folder, config) as daemon:
+        figures = accept(daemon.pid, "http", daemon.socket, request, clients, total)
         daemon.kill()
-        counts = daemon.start().status()["jobs"]
-        if counts["waiting"] + counts["running"] != total:
-            raise RuntimeError(f"{total} jobs were accepted, but after a crash there are {counts}")
+        expect("jobs after a crash", unfinished(daemon.start()), total)
     return figures
 
 
@@ -25,25 +32,32 @@ def redis(folder: Path, clients: int, total: int) -> Figures:
     socket = folder / "socket"
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
     request = b"*3\r\n$5\r\nRPUSH\r\n$4\r\njobs\r\n$%d\r\n%s\r\n" % (len(BODY), BODY)
-    with peer(["redis-server", "--port", "0", "--unixsocket", socket, "--dir", folder, *durable], socket):
-        return load("line", socket, request, clients, total)
+    with peer(["redis-server", "--port", "0", "--unixsocket", socket, "--dir", folder, *durable], socket) as pid:
+        return accept(pid, "line", socket, request, clients, total)
 
 
 def beanstalkd(folder: Path, clients: int, total: int) -> Figures:
     socket = folder / "socket"
-    with peer(["beanstalkd", "-l", f"unix:{socket}", "-b", folder, "-f0"], socket):
-        return load("line", socket, b"put 0 0 60 %d\r\n%s\r\n" % (len(BODY), BODY), clients, total)
+    with peer(["beanstalkd", "-l", f"unix:{socket}", "-b", folder, "-f0"], socket) as pid:
+        return accept(pid, "line", socket, b"put 0 0 60 %d\r\n%s\r\n" % (len(BODY), BODY), clients, total)
 
 
 def comparisons(scale: float) -> list[Comparison]:
-    servers = {"netqueue": netqueue, "Redis, appendfsync always": redis, "beanstalkd -f0": beanstalkd}
+    def row(clients: int, total: int) -> dict[str, Contender]:
+        servers = {"netqueue": netqueue, REDIS: redis, "beanstalkd -f0": beanstalkd}
+        total = scaled(total, scale)
+        return {name: partial(measure, clients=clients, total=total) for name, measure in servers.items()}
+
+    def backends(clients: int, total: int) -> dict[str, Contender]:
+        sqlite = partial(netqueue, clients=clients, total=scaled(total, scale))
+        return {"File": partial(sqlite, config=FILE_BACKEND), "SQLite": sqlite}
+
+    many = row(64, 30_000)
+    # It syncs each job by itself, so the full count would take most of the run.
+    many["beanstalkd -f0"] = row(64, 3_000)["beanstalkd -f0"]
     return [
-        Comparison(
-            f"Durable accepts, {title}",
-            {
-                name: partial(measure, clients=clients, total=max(clients, round(total * scale)))
-                for name, measure in servers.items()
-            },
-        )
-        for title, clients, total in [("1 client", 1, 3_000), ("64 clients", 64, 40_000)]
+        Comparison("Durable accepts, 64 clients", many, Target(0.6, 1.2), beside=(REDIS,)),
+        Comparison("Durable accepts, 1 client", row(1, 2_000), Target(0.7, 1.0), beside=(REDIS,)),
+        Comparison("File backend: accepts, 64 clients", backends(64, 5_000), most_rounds=3),
+        Comparison("File backend: accepts, 1 client", backends(1, 500), most_rounds=3),
     ]

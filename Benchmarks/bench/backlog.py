@@ -1,0 +1,153 @@
+"""Whether a million waiting jobs cost more memory or time than a tenth as many."""
+
+import statistics
+import tempfile
+import time
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from bench.comparison import Figures, Target, medians, number, scaled
+from bench.origin import origin
+from bench.processes import peak_mebibytes
+from bench.servers import control, expect, job_request, load, netqueued, unfinished, wait_until
+from harness import Daemon, free_port
+
+SLOWDOWN = Target(1.5, 1.1, at_most=True)
+MUST_MIB, GOAL_MIB, GOAL_JOBS = 64, 32, 10_000_000
+MOST_ROUNDS = 3
+DRAIN_SECONDS = 2
+
+
+@dataclass
+class Shape:
+    host: str = "127.0.0.1"
+    headers: str = ""
+    distinct: int = 0
+    """How many values the {ip} or {n} in them takes."""
+
+
+class Backlog:
+    """A daemon whose destinations refuse connections, except while a drain is timed."""
+
+    def __init__(self, daemon: Daemon, shape: Shape) -> None:
+        self.daemon = daemon
+        self.shape = shape
+        self.port = free_port()
+        self.accepted = 0
+        self.delivered = 0
+        self.peak = 0.0
+
+    def measure(self, size: int, sample: int) -> Figures:
+        """Grow to `size` jobs, and take each figure once. All are times, so that less is better."""
+        if (missing := size - (self.accepted - self.delivered)) > 0:
+            self.accept(missing)
+        return {
+            "accept, µs a job": 1e6 / self.accept(sample),
+            "status, ms": statistics.median(self.time_status() for _ in range(21)),
+            "restart, ms": self.time_restart(),
+            "drain, µs a job": 1e6 / self.drain(sample),
+        }
+
+    def accept(self, count: int) -> float:
+        request = job_request(f"http://{self.shape.host}:{self.port}", self.shape.headers)
+        figures = load("http", self.daemon.socket, request, 64, count, self.shape.distinct, first=self.accepted)
+        is_first = self.accepted == 0
+        self.accepted += count
+        if is_first and self.shape.distinct:
+            self.check_variety(min(count, self.shape.distinct) - 1)
+        return figures["a second"]
+
+    def check_variety(self, last: int) -> None:
+        """The generator must have reached the shape's last lane or address."""
+        address = IPv4Address("127.1.0.0") + last
+        query = f"lane=lane-{last}" if self.shape.headers else f"destination=http://{address}:{self.port}"
+        expect(f"jobs with {query}", len(self.daemon.jobs(f"{query}&limit=1")), 1)
+
+    def time_status(self) -> float:
+        start = time.perf_counter()
+        response = self.daemon.call("GET", "/v1/status")
+        elapsed = time.perf_counter() - start
+        expect("the status of status", response.status, 200)
+        return elapsed * 1000
+
+    def time_restart(self) -> float:
+        self.check()
+        expect("the exit status", self.daemon.stop(), 0)
+        start = time.perf_counter()
+        self.daemon.start()
+        return (time.perf_counter() - start) * 1000
+
+    def drain(self, count: int) -> float:
+        """Deliver about `count` jobs, or as many as there is time for. Returns deliveries a second."""
+        self.pause()
+        with origin(self.daemon.folder, self.port) as server:
+            start = time.perf_counter()
+            control(self.daemon, "resume")
+            control(self.daemon, "flush")
+            wait_until(lambda: server.arrivals() > 0, "the drain to start")
+            wait_until(lambda: server.arrivals() >= count or time.perf_counter() > start + DRAIN_SECONDS, "the drain")
+            self.pause()
+            elapsed = time.perf_counter() - start
+            arrivals = server.arrivals()
+        self.delivered += arrivals
+        self.check()
+        control(self.daemon, "resume")
+        return arrivals / elapsed
+
+    def pause(self) -> None:
+        control(self.daemon, "pause")
+        wait_until(lambda: self.daemon.status()["jobs"]["running"] == 0, "running jobs to end")
+
+    def check(self) -> None:
+        expect("delivered jobs", self.daemon.status()["jobs"]["delivered"], self.delivered)
+        expect("unfinished jobs", unfinished(self.daemon), self.accepted - self.delivered)
+        self.peak = max(self.peak, peak_mebibytes(self.daemon.pid))
+
+
+@dataclass
+class Growth:
+    """Fills one store, and measures it at a tenth of `size` and again at `size`."""
+
+    title: str
+    shape: Shape
+    size: int
+
+    def run(self, rounds: int, parent: Path) -> str:
+        # The default max_size does not hold the goal's ten million.
+        config = '[storage]\nmax_size = "1000GiB"\n' if self.size > GOAL_JOBS // 2 else ""
+        sizes, figures, peaks = [self.size // 10, self.size], [], []
+        with tempfile.TemporaryDirectory(dir=parent) as folder, netqueued(Path(folder), config) as daemon:
+            backlog = Backlog(daemon, self.shape)
+            for size in sizes:
+                samples = [backlog.measure(size, self.size // 100) for _ in range(min(rounds, MOST_ROUNDS))]
+                figures.append(medians(samples))
+                peaks.append(backlog.peak)
+
+        def line(name: str, small: str, large: str, verdict: str = "") -> str:
+            return f"  {name:<20}{small:>12}{large:>12}  {verdict}".rstrip()
+
+        small, large = figures
+        lines = [line("jobs", *(f"{size:,}" for size in sizes))]
+        for name in small:
+            verdict = f"=> {SLOWDOWN.judge(large[name] / small[name])}"
+            lines.append(line(name, number(small[name]), number(large[name]), verdict))
+        lines.append(line("peak memory, MiB", number(peaks[0]), number(peaks[1]), self.judge_memory(peaks[1])))
+        return "\n".join(lines)
+
+    def judge_memory(self, peak: float) -> str:
+        must = "met" if peak <= MUST_MIB else "MISSED"
+        goal = "MISSED" if peak > GOAL_MIB else "met" if self.size >= GOAL_JOBS else "needs --scale 10"
+        return f"=> must <= {MUST_MIB} {must}; goal <= {GOAL_MIB} at {GOAL_JOBS:,} {goal}"
+
+
+def comparisons(scale: float) -> list[Growth]:
+    lanes, destinations = (scaled(count, min(scale, 1), least=2) for count in (100_000, 10_000))
+    shapes = {
+        "one offline destination": Shape(),
+        "one lane": Shape(headers="Netqueue-Lane: lane\r\n"),
+        f"{lanes:,} lanes": Shape(headers="Netqueue-Lane: lane-{n}\r\n", distinct=lanes),
+        f"{destinations:,} destinations": Shape(host="{ip}", distinct=destinations),
+    }
+    size = scaled(1_000_000, scale, least=1_000)
+    return [Growth(f"A large backlog: {name}", shape, size) for name, shape in shapes.items()]

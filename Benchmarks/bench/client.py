@@ -1,0 +1,31 @@
+"""How fast the library's `Client` gets 1 KiB from nginx."""
+
+from functools import partial
+from pathlib import Path
+
+from bench.comparison import Comparison, Figures, Target, scaled
+from bench.origin import origin
+from bench.servers import expect, figures_of
+from harness import binary
+
+
+def requests(folder: Path, stack: str, in_flight: int, each: int) -> Figures:
+    with origin(folder) as server:
+        figures = figures_of([str(binary("ClientLoad")), stack, server.url, str(in_flight), str(each)])
+        # Each task makes one more request, before the clock starts.
+        expect("arrivals", server.arrivals(), in_flight * (each + 1))
+    return figures
+
+
+def comparisons(scale: float) -> list[Comparison]:
+    return [
+        Comparison(
+            f"Client requests, {in_flight} in flight",
+            {
+                name: partial(requests, stack=name.lower(), in_flight=in_flight, each=scaled(each, scale, least=2))
+                for name in ["Client", "URLSession"]
+            },
+            target,
+        )
+        for in_flight, each, target in [(1, 2_000, Target(3, 4.5)), (32, 125, Target(8, 18))]
+    ]

@@ -1,0 +1,27 @@
+"""What the kernel has counted about a process."""
+
+from contextlib import suppress
+from pathlib import Path
+
+
+def _field(path: Path, name: str) -> int:
+    fields = dict(line.split(":", 1) for line in path.read_text().splitlines())
+    return int(fields[name].split()[0])
+
+
+def bytes_written(pid: int) -> int:
+    """What it has caused to be written to disk, in whole pages, less the file system's own journal."""
+    return _field(Path(f"/proc/{pid}/io"), "write_bytes")
+
+
+def peak_mebibytes(pid: int) -> float:
+    return _field(Path(f"/proc/{pid}/status"), "VmHWM") / 1024
+
+
+def sleeps(pid: int) -> dict[str, int]:
+    """How often each of its threads has gone to sleep, which it does once for each time it is woken."""
+    counts = {}
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            counts[thread.name] = _field(thread / "status", "voluntary_ctxt_switches")
+    return counts
