@@ -62,6 +62,7 @@ extension QueuedJob {
     fileprivate var settled: QueuedJob {
         var job = self
         guard visibleState == .running else { return job }
+        job.attempts += 1
         if intent == .cancel || intent == .replace {
             (job.state, job.reason) = (.cancelled, intent == .cancel ? .operator : .replaced)
         } else if isSending {

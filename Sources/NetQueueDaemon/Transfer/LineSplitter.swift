@@ -1,4 +1,5 @@
 import FoundationEssentials
+import Glibc
 import NetQueueCore
 
 /// Cuts an import file into its jobs' JSON objects, in bounded memory. It does no I/O.
@@ -38,7 +39,8 @@ struct LineSplitter {
 
     /// Takes more of the file, as UTF-8. `emit` gets each piece with the line on which its object began.
     mutating func feed(_ text: Data, emit: (Piece, _ line: Int) throws -> Void) throws {
-        for byte in [UInt8](text) {
+        var rest = ([UInt8](text) + [0])[...]
+        while rest.count > 1, let byte = rest.popFirst() {
             if let start = stringStart {
                 if let isBase64 = bodyIsBase64, object.count - start >= bodyPieceSize, canCut(before: byte) {
                     try emit(.body(try cutBody(from: start), isBase64: isBase64), firstLine)
@@ -52,6 +54,7 @@ struct LineSplitter {
             }
             if byte == 13 || (byte == 10 && previous != 13) { currentLine += 1 }
             previous = byte
+            if stringStart != nil, escapeLength == 0 { takePlainText(from: &rest) }
         }
         guard object.count <= Self.objectLimit else {
             throw InputError(
@@ -104,6 +107,16 @@ struct LineSplitter {
             (lastString, stringStart, bodyIsBase64) = (start..<object.count, nil, nil)
         }
         object.append(byte)
+    }
+
+    /// Takes the bytes of a string that mean only themselves, which are most of a large file, all at once.
+    private mutating func takePlainText(from rest: inout ArraySlice<UInt8>) {
+        // strcspn(3) reads up to a NUL, and `rest` ends with one.
+        let count = rest.withUnsafeBytes { bytes in
+            bytes.baseAddress.map { Int(strcspn($0.assumingMemoryBound(to: CChar.self), "\"\\\r\n")) } ?? 0
+        }
+        object += rest.prefix(count)
+        rest = rest.dropFirst(count)
     }
 
     private mutating func finishObject(_ emit: (Piece, Int) throws -> Void) throws {

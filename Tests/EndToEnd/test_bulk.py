@@ -1,0 +1,45 @@
+"""Commands over a long backlog. NETQUEUE_BULK sets its length; use 100000 with a release build."""
+
+import json
+import os
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import binary
+
+COUNT = int(os.environ.get("NETQUEUE_BULK", "3000"))
+
+
+@pytest.mark.timeout(120 + COUNT // 100)
+def test_bulk_commands_count_their_changes_while_intake_goes_on(daemon, origin):
+    daemon.run("pause")
+    jobs = ({"url": origin.url, "key": f"k{number}", "group": "bulk", "body": "x"} for number in range(COUNT))
+    (daemon.folder / "jobs").write_text("".join(json.dumps(job) + "\n" for job in jobs))
+
+    def run(*words: str) -> str:
+        command = [binary("netqueue"), *words]
+        return subprocess.run(
+            command, env=daemon.env, cwd=daemon.folder, text=True, capture_output=True, check=True
+        ).stdout
+
+    def beside_intake(*words: str) -> str:
+        waits = []
+        with ThreadPoolExecutor(1) as thread:
+            command = thread.submit(run, *words)
+            while not command.done():
+                start = time.monotonic()
+                daemon.send(origin.url)
+                waits.append(time.monotonic() - start)
+                time.sleep(0.005)
+        print(f"{words[0]}: {sum(waits):.1f} s of waits, {len(waits)} jobs accepted, the slowest in {max(waits):.2f} s")
+        assert max(waits) < sum(waits) / 2, "one wait took up most of the command"
+        return command.result()
+
+    assert json.loads(beside_intake("import", "--json", "jobs")) == {"imported": COUNT, "skipped": 0}
+    assert len(beside_intake("export", "--group", "bulk").splitlines()) == COUNT
+    for verb in ("hold", "release", "retry", "cancel", "remove"):
+        assert json.loads(beside_intake(verb, "--json", "--group", "bulk")) == {"changed": COUNT}
+    assert daemon.jobs("group=bulk") == []
