@@ -30,6 +30,7 @@ let package = Package(
         .systemLibrary(name: "CCurl"),
         .systemLibrary(name: "CLinux"),
         .systemLibrary(name: "CMicroHTTPD"),
+        .systemLibrary(name: "CPostgres"),
         .systemLibrary(name: "CPSL"),
         .systemLibrary(name: "CSecret", pkgConfig: "libsecret-1"),
         .systemLibrary(name: "CSodium"),
@@ -49,12 +50,13 @@ let package = Package(
         module("NetQueueWire", uses: ["NetQueueJobs"]),
         module("NetQueue", uses: ["NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueueWire"]),
         module("NetQueueKeyring", uses: ["NetQueueStorage", "CSecret"]),
+        module("NetQueuePostgres", uses: ["NetQueueJobs", "NetQueueStorage", "CLinux", "CPostgres"]),
         module("NetQueueTesting", uses: ["NetQueueStorage"]),
         module("NetQueueURLSession", uses: ["NetQueueCore"]),
         module(
             "NetQueueDaemon",
             uses: [
-                "NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueueWire",
+                "NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueuePostgres", "NetQueueWire",
                 "CLinux", "CMicroHTTPD", "CSystemd", "CTOML",
             ]
         ),
@@ -77,6 +79,7 @@ let package = Package(
         tests(of: "NetQueueWire"),
         tests(of: "NetQueue", using: ["NetQueueTesting", "NetQueueURLSession"]),
         tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),
+        tests(of: "NetQueuePostgres", using: ["JobStoreSuite", "NetQueueTesting"]),
         tests(of: "NetQueueDaemon"),
         tests(of: "NetQueueCommand"),
     ],

@@ -48,11 +48,16 @@ struct StatusSummary {
         if let free = storage.diskFree { stored.append("\(free.asByteSize) free on disk") }
         if storage.transient { stored.append(Line("lost when the daemon stops", .warning)) }
         let cached = [cache.entries.of("response"), "\(cache.size.asByteSize) of \(cache.maxSize.asByteSize)"]
+        let daemons = (status.daemons ?? []).map { daemon -> Line in
+            let note = daemon.isSelf ? " (this one)" : ""
+            return "\(daemon.host)\(note, .faint), process \(String(daemon.process)), \(daemon.running) running"
+        }
         return labelled(
             [
                 ("Jobs", counts.flowed(width: room)),
                 ("Sending", status.paused ? [Line("paused for all destinations", .warning)] : []),
                 ("Storage", stored.flowed(width: room)), ("Cache", cached.map { Line($0) }.flowed(width: room)),
+                ("Daemons", daemons),
             ], labelWidth: Self.labelWidth)
     }
 

@@ -60,6 +60,20 @@ package final class CredentialStore: Sendable {
         }
     }
 
+    /// Takes in what another process has written under a key of the storage, or under any if it is nil. Credentials
+    /// that were set are announced. Returns the names of those that were removed.
+    package func catchUp(with key: String?) async throws -> [String] {
+        let name = key.map { String(decoding: $0.utf8.dropFirst(Self.recordPrefix.utf8.count), as: UTF8.self) }
+        guard key?.utf8.starts(with: Self.recordPrefix.utf8) ?? true else { return [] }
+        let summaries = { name.map { [self[$0]].compactMap(\.self) } ?? self.all }
+        let before = Dictionary(summaries().map { ($0.name, $0) }) { first, _ in first }
+        if let name { _ = try await turns.take { [self] in try await inspect(name) } } else { try await reload() }
+        for summary in summaries() where summary != before[summary.name] { announce(.changed(summary.identity)) }
+        let removed = before.values.filter { self[$0.name]?.incarnation != $0.incarnation }
+        for summary in removed { announce(.removed(summary.identity)) }
+        return removed.map(\.name)
+    }
+
     /// Gives a name its secret, durably. A name that is already set keeps its incarnation.
     @discardableResult
     package func set(_ name: String, to secret: Secret, origins: [Origin]) async throws -> CredentialSummary {

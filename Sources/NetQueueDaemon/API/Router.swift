@@ -1,6 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
+import NetQueueStorage
 import NetQueueSystem
 import NetQueueWire
 
@@ -80,7 +81,8 @@ extension Problem {
             case QueueError.gone, RecordError.damaged: 410
             case QueueError.tooLarge: 413
             case QueueError.full: 507
-            case QueueError.stopped, is SQLiteError, is SystemError: 503
+            case QueueError.stopped, is SQLiteError, is SystemError, is StoreUnavailable: 503
+            case let error as StorageError where error.kind == .unavailable: 503
             default: nil
             }
         self = status.map { Problem(status: $0, detail: "\(error)") } ?? Problem(error)

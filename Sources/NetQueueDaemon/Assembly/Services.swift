@@ -4,6 +4,7 @@ import NetQueueCore
 import NetQueueCredentials
 import NetQueueCurl
 import NetQueueJobs
+import NetQueuePostgres
 import NetQueueSystem
 import Synchronization
 
@@ -36,14 +37,15 @@ final class Services: Sendable {
         disk = try BlockingExecutor(name: "netqueue-disk")
         stateLock = try await disk.run { try StateFolder.lock(paths.stateFolder) }
         current = Mutex(configuration)
-        credentials = try await CredentialStore.open(configuration, paths: paths)
+        let database = try configuration.storage.url.map(PostgresDatabase.init)
+        credentials = try await CredentialStore.open(configuration, paths: paths, database: database)
         cache = try await disk.run { ResponseCache.open(configuration, in: paths.stateFolder) }
         transport.update(configuration.queue)
 
         let events = EventHub()
         eventLog = events.observe(EventLog.write)
         queue = try await JobQueue(
-            store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder) },
+            store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder, database: database) },
             settings: configuration.queue, events: events, runtime: QueueRuntime(executor: loop),
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
@@ -66,6 +68,7 @@ final class Services: Sendable {
             Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
         }
         runInBackground(followNetwork)
+        if let database { runInBackground { await self.followSharedCredentials(in: database) } }
         runInBackground(cache.open)
     }
 
@@ -107,7 +110,7 @@ final class Services: Sendable {
         do {
             var new = try await disk.run { [paths] in try paths.loadConfiguration() }
             if new.storage != configuration.storage {
-                Log.warning("a change of backend, url or key_file in [storage] takes a restart")
+                Log.warning("a change of backend, url, lease or key_file in [storage] takes a restart")
                 new.storage = configuration.storage
             }
             try await gateways.apply(new)

@@ -1,5 +1,6 @@
 import NetQueueCore
 import NetQueueJobs
+import NetQueuePostgres
 import NetQueueSystem
 
 /// The folder that holds everything a daemon stores. These calls block.
@@ -14,15 +15,15 @@ enum StateFolder {
         return lock
     }
 
-    static func openJobStore(_ storage: Configuration.Storage, in folder: String) throws -> sending any JobStore {
+    static func openJobStore(_ storage: Configuration.Storage, in folder: String, database: PostgresDatabase?) throws
+        -> sending any JobStore
+    {
         for other in [Configuration.Storage.Backend.sqlite, .file] where other != storage.backend {
             try checkNothingIsLeft(on: other, in: folder, for: storage.backend)
         }
-        switch storage.backend {
-        case .sqlite, .file: return try openOnDisk(storage.backend, in: folder)
-        case .transient: return try SQLiteJobStore.inMemory()
-        case .postgres: throw InputError("this build has no \(storage.backend) backend")
-        }
+        if let database { return try PostgresJobStore(database, lease: storage.lease) }
+        if storage.backend == .transient { return try SQLiteJobStore.inMemory() }
+        return try openOnDisk(storage.backend, in: folder)
     }
 
     private static func queueFolder(of backend: Configuration.Storage.Backend, in folder: String) -> String {

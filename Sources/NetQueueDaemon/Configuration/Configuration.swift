@@ -2,6 +2,7 @@ import FoundationEssentials
 import Glibc
 import NetQueueCore
 import NetQueueJobs
+import NetQueuePostgres
 import NetQueueSystem
 
 /// Everything that the configuration file can say. A new value holds the defaults.
@@ -19,6 +20,8 @@ struct Configuration: Sendable {
         /// PostgreSQL's connection URL, which may hold a password.
         var url: String?
         var keyFile: String?
+        /// How long a daemon on PostgreSQL may be silent before the others take over its jobs.
+        var lease = Duration.seconds(15)
     }
 
     struct Notify: Equatable, Sendable {
@@ -91,7 +94,15 @@ extension Configuration {
             guard url.hasPrefix("postgresql://") || url.hasPrefix("postgres://") else {
                 throw setting.error("the URL must start with postgresql://")
             }
+            _ = try PostgresDatabase(url: url)
             return url
+        }
+        try table.read("lease", into: &storage.lease) { setting in
+            let lease = try setting.duration()
+            guard (.seconds(1) ... .seconds(3600)).contains(lease) else {
+                throw setting.error("it must be from 1s to 1h")
+            }
+            return lease
         }
         try table.read("key_file", into: &storage.keyFile) { try $0.path() }
         try table.read("max_size", into: &queue.maxSize) { try $0.positiveSize() }

@@ -1,15 +1,23 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueCredentials
+import NetQueuePostgres
 import NetQueueStorage
 import NetQueueSystem
 
 extension CredentialStore {
     /// Opens the daemon's credentials. Only the process that owns the state folder may call this.
-    static func open(_ configuration: Configuration, paths: DaemonPaths) async throws -> CredentialStore {
+    static func open(_ configuration: Configuration, paths: DaemonPaths, database: PostgresDatabase?) async throws
+        -> CredentialStore
+    {
         let store =
-            try await configuration.storage.backend == .transient
-            ? CredentialStore(storage: TransientStorage(), isShared: false) : openOnDisk(configuration, paths: paths)
+            if let database {
+                try await openShared(in: database, keyFile: configuration.storage.keyFile, paths: paths)
+            } else if configuration.storage.backend == .transient {
+                try await CredentialStore(storage: TransientStorage(), isShared: false)
+            } else {
+                try await openOnDisk(configuration, paths: paths)
+            }
         for credential in store.all where credential.isDamaged {
             Log.error("the credential \(credential.name.quoted) is damaged; set it again")
         }

@@ -26,6 +26,7 @@ extension Services {
         (status.cache.entries, status.cache.size) = cache.totals
         status.cache.maxSize = cache.maxSize
         status.jobs = survey.counts
+        status.daemons = try await queue.daemons()
         status.paused = snapshot.activity.restraints.pausesAll
 
         let listed = survey.places.prefix(status.destinationLimit)

@@ -111,7 +111,7 @@ struct Courier: Sendable {
         var (body, inline, isTruncated) = (StoredBody.empty, Data(), true)
         do {
             (body, inline, isTruncated) = try await spool.store(response.body, limit: Limits.storedResponse)
-        } catch is SystemError {
+        } catch  where error is SystemError || error is StoreUnavailable {
             // The server has answered. Losing its body to a full disk is better than sending the job again.
         } catch let error as RequestError where error.kind == .decoding {
             // The same goes for a body that claims a content coding which it does not have.

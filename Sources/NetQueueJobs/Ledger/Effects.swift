@@ -6,6 +6,8 @@ struct Effects: Sendable {
     var runnable: [Scope: QueueTime] = [:]
     /// The scopes that have no unfinished job left.
     var emptied: Set<Scope> = []
+    /// If set, every scope that is not in it has none left either.
+    var liveScopes: Set<Scope.ID>?
     /// The earliest time of each timer that was set.
     var timers: [JobColumns.Timer: QueueTime] = [:]
     /// Whether housekeeping should look at the store soon, whatever the timers say.

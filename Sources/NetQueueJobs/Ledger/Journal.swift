@@ -46,8 +46,20 @@ final class Journal: Sendable {
         try await executor.run { try self.ledger.withLock { ledger in try self.mending(ledger) { try query(ledger) } } }
     }
 
+    /// Passes on what other daemons have done, in order with this one's own commits. Returns how long the look took.
+    func catchUp(_ look: @escaping @Sendable (Ledger) throws -> Effects) async throws -> Duration {
+        try await read { [self] ledger in
+            let start = ContinuousClock.now
+            onCommit(try look(ledger))
+            failure.withLock { $0 = nil }
+            return start.duration(to: .now)
+        }
+    }
+
     /// Claims jobs for each request, or gives nil for one that the store failed.
-    func claim(_ requests: [ClaimRequest]) async -> [Claim?] {
+    ///
+    /// A shared store's restraints are read afterwards, so that no job starts after another daemon has paused it.
+    func claim(_ requests: [ClaimRequest]) async -> (claims: [Claim?], restraints: Restraints?) {
         await withUnsafeContinuation { continuation in
             executor.execute {
                 let claims = self.ledger.withLock { ledger in
@@ -60,7 +72,9 @@ final class Journal: Sendable {
                         }
                     }
                 }
-                continuation.resume(returning: claims)
+                // If they cannot be read, the last that were known still apply.
+                let restraints = self.ledger.withLock { $0.shared.flatMap { try? Restraints(in: $0) } }
+                continuation.resume(returning: (claims, restraints))
             }
         }
     }
@@ -106,6 +120,9 @@ final class Journal: Sendable {
         ledger.withLock { ledger in
             do {
                 try commit(batch, to: ledger)
+            } catch let error as StoreUnavailable {
+                failure.withLock { $0 = "\(error)" }
+                for member in batch { member.fail(error) }
             } catch {
                 if error.meansDiskFull { onCommit(Effects(needsSweep: true)) }
                 // One bad member must fail alone.

@@ -24,7 +24,9 @@ struct AttemptReport: Sendable {
 extension Ledger {
     /// Records that an at-most-once job is about to be sent. Returns false if it should not be, after all.
     func markSending(_ id: JobID) throws -> Bool {
-        guard let old = try find(id), old.isClaimed, old.intent == nil else { return false }
+        guard let old = try find(id), old.isClaimed, old.intent == nil, try shared?.holds(id) ?? true else {
+            return false
+        }
         var job = old
         job.isSending = true
         try save(old, as: job)
@@ -65,19 +67,22 @@ extension Ledger {
     /// Settles the jobs that were running when their worker died, and returns how many it looked at.
     func recoverInterrupted(limit: Int) throws -> Int {
         let interrupted = try store.jobs(.marked(.unsettled, after: 0), limit: limit).filter { !$0.isClaimed }
-        for id in interrupted.map(\.id) {
-            let old = try job(id)
-            var job = old
-            var report = AttemptReport(verdict: .wait, leavesDoubt: true)
-            if job.isSending {
-                let cause = Outcome.interruption
-                report.verdict = .failed(.uncertain, note: cause)
-                report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: cause)
-            }
-            job.apply(report, at: now)
-            try save(old, as: job)
-        }
+        for id in interrupted.map(\.id) { try settleInterrupted(job(id)) }
         return interrupted.count
+    }
+
+    /// Ends an attempt whose outcome will never be known.
+    func settleInterrupted(_ old: QueuedJob) throws {
+        var job = old
+        job.isClaimed = false
+        var report = AttemptReport(verdict: .wait, leavesDoubt: true)
+        if job.isSending {
+            let cause = Outcome.interruption
+            report.verdict = .failed(.uncertain, note: cause)
+            report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: cause)
+        }
+        job.apply(report, at: now)
+        try save(old, as: job)
     }
 }
 

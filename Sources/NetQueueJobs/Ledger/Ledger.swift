@@ -5,6 +5,8 @@ import FoundationEssentials
 /// It lives on the store's thread. A rule that refuses something throws before it has written anything.
 final class Ledger {
     let store: any JobStore
+    /// The same store, if other daemons use it too.
+    let shared: (any SharedJobStore)?
     /// The time of the current batch.
     private(set) var now: QueueTime
     var effects = Effects()
@@ -16,6 +18,7 @@ final class Ledger {
 
     init(store: any JobStore) {
         self.store = store
+        shared = store as? any SharedJobStore
         now = store.traits.clock.now
     }
 

@@ -51,6 +51,9 @@ package struct QueueClock: Sendable {
         bootTime = time - source.uptime
     }
 
+    /// Makes a clock that reads `time` when the source's uptime is zero.
+    package init(_ source: any TimeSource, bootedAt time: QueueTime) { (self.source, bootTime) = (source, time) }
+
     /// Carries on from an anchor. Within one boot, uptime rules. After a reboot the wall clock says how long the
     /// machine was off, if it can be believed; otherwise no time has passed, so that nothing expires by mistake.
     package init(_ source: any TimeSource, resuming anchor: Anchor) {

@@ -92,6 +92,14 @@ package final class EventHub: Sendable {
         for waiter in waiters { waiter.yield() }
     }
 
+    var awaitedJobs: [JobID] { state.withLock { Array($0.waiters.keys) } }
+
+    /// Tells those who wait for these jobs that another daemon has ended them.
+    func wake(_ jobs: [JobID]) {
+        let waiters = state.withLock { state in jobs.compactMap { state.waiters[$0]?.values }.joined() }
+        for waiter in waiters { waiter.yield() }
+    }
+
     /// Ends every wait.
     func close() {
         let waiters = state.withLock { state in

@@ -61,9 +61,11 @@ package final class JobQueue: Sendable {
 
         (self.events, self.journal, self.worker, self.identify) = (events, journal, worker, identify)
         (self.housekeeper, self.current) = (housekeeper, current)
+        let follower = Follower(journal: journal, events: events, housekeeper: housekeeper)
         tasks = [
             Task(executorPreference: executor) { await worker.keepTime() },
             Task(executorPreference: executor) { await housekeeper.run() },
+            Task(executorPreference: executor) { await follower.run() },
             Task(executorPreference: executor) {
                 for await effects in commits {
                     housekeeper.notice(effects)

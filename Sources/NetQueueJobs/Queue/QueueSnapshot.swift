@@ -54,6 +54,11 @@ extension JobQueue {
         }
     }
 
+    /// The daemons that share the store, or nil if it has one owner.
+    package func daemons() async throws -> [QueueDaemon]? {
+        traits.othersChanges == nil ? nil : try await journal.read { try $0.shared?.daemons() }
+    }
+
     /// What the worker knows about some scopes and their destinations.
     package func activity(of scopes: Set<Scope>) async -> QueueSnapshot.Activity { await worker.activity(of: scopes) }
 

@@ -54,6 +54,9 @@ actor QueueWorker {
         let now = clock.now
         if let restraints = effects.restraints { scheduler.update(restraints, at: now) }
         for scope in effects.emptied { scheduler.forget(scope) }
+        if let live = effects.liveScopes {
+            for (id, channel) in scheduler.channels where !live.contains(id) { scheduler.forget(channel.scope) }
+        }
         for (scope, due) in effects.runnable { scheduler.offer(scope, at: due, now: now) }
         pump()
     }
@@ -101,8 +104,9 @@ actor QueueWorker {
     }
 
     private func claim() async {
-        let results = await journal.claim(reservations.map(\.request))
+        let (results, restraints) = await journal.claim(reservations.map(\.request))
         let now = clock.now
+        if let restraints { scheduler.update(restraints, at: now) }
         for (reservation, result) in zip(reservations, results) {
             let outlet = reservation.outlet
             var allowance = isStopping ? 0 : scheduler.allowance(for: reservation, at: now)

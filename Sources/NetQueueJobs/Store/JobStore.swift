@@ -60,6 +60,8 @@ package struct StoreTraits: Sendable {
     package var folder: String?
     package var isTransient = false
     package var jobLimit: Int?
+    /// For a ``SharedJobStore``: yields when another daemon may have changed something, and at least once a second.
+    package var othersChanges: AsyncStream<Void>?
     /// When the store was last opened after a crash. Any job that could run before then may have been sent.
     package var recoveredAt: QueueTime?
     package var loss: StoreLoss?

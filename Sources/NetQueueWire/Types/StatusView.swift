@@ -112,6 +112,8 @@ package struct StatusView: Codable, Sendable {
     package var problems: [Problem] = []
     package var storage: Storage
     package var cache = Cache()
+    /// Those that share the queue, on the postgres backend.
+    package var daemons: [QueueDaemon]?
 
     package init(version: String, now: Date, startedAt: Date, storage: Storage) {
         self.version = version

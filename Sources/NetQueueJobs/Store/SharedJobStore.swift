@@ -1,0 +1,39 @@
+import FoundationEssentials
+
+/// A store that several daemons use at once. Its claims are leases, which a daemon can lose.
+///
+/// ``JobStore/transaction(_:)`` may run its changes again if another daemon got in the way. A job is
+/// ``QueuedJob/isClaimed`` if any daemon holds it, and ``StoreTraits/othersChanges`` is set.
+package protocol SharedJobStore: JobStore {
+    /// Whether this daemon still holds a job. Within a transaction, it then does until the commit.
+    func holds(_ job: JobID) throws -> Bool
+    /// Ends some of the claims whose holders are gone, and returns those jobs as they were.
+    func releaseAbandoned(limit: Int) throws -> [QueuedJob]
+    /// When each scope has its next job to claim. A scope that has none is left out.
+    func nextDue(in scopes: [Scope.ID]) throws -> [Scope.ID: QueueTime]
+    func daemons() throws -> [QueueDaemon]
+}
+
+/// One of the daemons that share a queue.
+package struct QueueDaemon: Codable, Sendable {
+    package var host: String
+    package var process: Int
+    package var version: String
+    package var startedAt: Date
+    /// How many jobs it holds.
+    package var running: Int
+    /// Whether it is the one that was asked.
+    package var isSelf: Bool
+
+    package init(host: String, process: Int, version: String, startedAt: Date, running: Int, isSelf: Bool) {
+        (self.host, self.process, self.version) = (host, process, version)
+        (self.startedAt, self.running, self.isSelf) = (startedAt, running, isSelf)
+    }
+}
+
+/// A store is out of reach for now. A commit that ends this way may have happened, so it must not simply be run again.
+package struct StoreUnavailable: Error, CustomStringConvertible {
+    package let description: String
+
+    package init(_ description: String) { self.description = description }
+}

@@ -1,0 +1,104 @@
+import FoundationEssentials
+import NetQueueJobs
+import NetQueueSystem
+
+/// A job as the table `jobs` has it.
+struct JobRow {
+    /// What ``init(_:scopes:at:)`` reads. Those after `record` account for a job whose record is damaged.
+    static var columns: Statement.Fragment {
+        """
+        jobs.sequence, version, holder, is_parent, record, bucket, state, cause, nonce, size, key, lane, behind,
+        timer_time
+        """
+    }
+
+    var job: QueuedJob
+    var version = 0
+    var holder: Int?
+    var isParent = false
+    /// Where the job is counted.
+    var bucket: Tallies.Bucket
+
+    init(new job: QueuedJob) { (self.job, bucket) = (job, Tallies.Bucket(of: job)) }
+
+    init(_ row: Rows.Row, scopes: (Scope.ID) -> Scope?, at now: QueueTime) {
+        (version, holder, isParent) = (row.int(1), row.optionalInt(2), row.bool(3))
+        bucket = Tallies.Bucket(
+            scope: row.int(5), state: JobState(rawValue: row.string(6)) ?? .waiting, cause: row.string(7))
+        if let stored = try? QueuedJob(record: row.data(4)), stored.id.sequence == row.int(0) {
+            job = stored
+            return
+        }
+        job = QueuedJob(
+            damaged: JobID(sequence: row.int(0), nonce: row.int(8)), scope: scopes(bucket.scope), state: bucket.state,
+            size: row.int(9), at: now)
+        job.options.key = row.string(10)
+        job.options.lane = row.isNull(11) ? nil : row.string(11)
+        if row.bool(12) { job.waits = .lane }
+        if job.state.hasEnded { job.endedAt = QueueTime(microseconds: row.int(13)) }
+    }
+
+    var sequence: Int { job.id.sequence }
+
+    /// The job, claimed if any daemon holds it.
+    var visibleJob: QueuedJob {
+        var job = job
+        job.isClaimed = holder != nil
+        return job
+    }
+
+    /// A label can be longer than an index entry.
+    static func stored(label: String) -> Data { Digest(of: label.bytes).data }
+}
+
+extension JobQuery {
+    /// Where `sequence` follows another column, that one is given as a range. The primary key then cannot supply the
+    /// order, so the right index is used whatever the planner believes about the table.
+    func statement(limit: Int) -> Statement {
+        var select: Statement = "SELECT \(sql: JobRow.columns) FROM jobs WHERE "
+        func range(_ column: Statement.Fragment, is value: some Parameter, after sequence: Int = 0) {
+            select += "(\(sql: column), sequence) > (\(value), \(sequence)) AND \(sql: column) <= \(value)"
+            select += " ORDER BY \(sql: column), sequence"
+        }
+        switch self {
+        case .sequence(let sequence): select += "sequence = \(sequence)"
+        case .key(let key, let keyspace): select += "key = \(key.bytes) AND keyspace = \(keyspace)"
+        case .lane(let lane): select += "lane = \(lane.bytes) ORDER BY behind, sequence"
+        case .tag(let tag, let keyspace):
+            select += "keyspace = \(keyspace) AND tag BETWEEN \(tag.bytes) AND \(tag.bytes)"
+            select += " ORDER BY tag, keyspace, sequence"
+        case .dependents(let parent, let after): range("parent", is: parent, after: after)
+        case .label(let label): range("label", is: JobRow.stored(label: label))
+        case .unfinished(let scope): range("scope", is: scope)
+        case .marked(let mark, let after): range("mark", is: mark.rawValue, after: after)
+        case .timer(let timer, let (time, sequence)):
+            select += "timer = \(timer.rawValue) AND (timer_time, sequence) > (\(time.microseconds), \(sequence))"
+            select += " ORDER BY timer_time, sequence"
+        case .awaitingStart: select += "starts_at IS NOT NULL ORDER BY starts_at, sequence"
+        }
+        select += " LIMIT \(limit)"
+        return select
+    }
+
+    /// The lock that keeps other daemons from adding to the answer. What they change in it, versions catch.
+    var lock: Lock? {
+        switch self {
+        case .key(let key, let keyspace): .key(key, keyspace: keyspace)
+        case .tag(let tag, let keyspace): .tag(tag, keyspace: keyspace)
+        case .lane(let lane): .lane(lane)
+        default: nil
+        }
+    }
+
+    /// Whether a change to this job could change the answer.
+    func concerns(_ job: QueuedJob) -> Bool {
+        switch self {
+        case .sequence(let sequence): job.id.sequence == sequence
+        case .key(let key, _): job.key == key
+        case .lane(let lane): job.options.lane == lane
+        case .tag(let tag, _): job.options.replace == tag
+        case .dependents(let parent, _): job.options.after?.sequence == parent
+        default: true
+        }
+    }
+}

@@ -1,0 +1,140 @@
+import FoundationEssentials
+import NetQueueJobs
+
+/// A transaction's writes that have not been sent yet. However many there are, they become a handful of statements.
+struct PendingWrites {
+    struct PayloadKey: Hashable {
+        var sequence: Int
+        var isResponse: Bool
+    }
+
+    /// By sequence. Each row has the version that the table must still have, or 0 if it is not there yet.
+    var saved: [Int: JobRow] = [:]
+    var removed: [Int: JobRow] = [:]
+    var payloads: [PayloadKey: Payload?] = [:]
+    /// Whether each of these spooled bodies now belongs to a job.
+    var bodies: [String: Bool] = [:]
+    var notes: [String: Data?] = [:]
+
+    var isEmpty: Bool { saved.isEmpty && removed.isEmpty && payloads.isEmpty && bodies.isEmpty && notes.isEmpty }
+    /// Whether these writes touch anything that another daemon can know of.
+    var areContested: Bool { !removed.isEmpty || !notes.isEmpty || saved.values.contains { $0.version > 0 } }
+
+    func concern(_ query: JobQuery) -> Bool {
+        saved.values.contains { query.concerns($0.job) } || removed.values.contains { query.concerns($0.job) }
+    }
+
+    var statements: [Statement] { jobStatements + payloadStatements + bodyStatements + noteStatements }
+
+    private var jobStatements: [Statement] {
+        let rows = saved.values.sorted { $0.sequence < $1.sequence }
+        let (added, changed) = (rows.filter { $0.version == 0 }, rows.filter { $0.version > 0 })
+        var statements: [Statement] = []
+        if !added.isEmpty {
+            var insert: Statement = "INSERT INTO jobs SELECT * FROM "
+            insert += Self.table(of: added)
+            statements.append(insert)
+        }
+        if !changed.isEmpty {
+            var update: Statement = """
+                WITH done AS (UPDATE jobs SET
+                    version = new.version, holder = new.holder, keyspace = new.keyspace, bucket = new.bucket,
+                    size = new.size, scope = new.scope, rank = new.rank, due = new.due, parent = new.parent,
+                    mark = new.mark, timer = new.timer, timer_time = new.timer_time, starts_at = new.starts_at,
+                    is_parent = new.is_parent, behind = new.behind, state = new.state, cause = new.cause,
+                    lane = new.lane, tag = new.tag, label = new.label, record = new.record
+                FROM\u{20}
+                """
+            update += Self.table(of: changed)
+            update += " WHERE jobs.sequence = new.sequence AND jobs.version = new.version - 1 RETURNING 1)"
+            update += Self.requiring(changed.count)
+            statements.append(update)
+        }
+        if !removed.isEmpty {
+            var delete: Statement = """
+                WITH done AS (
+                    DELETE FROM jobs USING unnest(\(removed.values, \.sequence), \(removed.values, \.version))
+                    AS old (sequence, version) WHERE (jobs.sequence, jobs.version) = (old.sequence, old.version)
+                    RETURNING 1)
+                """
+            delete += Self.requiring(removed.count)
+            statements.append(delete)
+        }
+        return statements
+    }
+
+    /// The fence: a job that was changed or claimed since it was read fails the whole transaction.
+    private static func requiring(_ count: Int) -> Statement {
+        " SELECT require(count(*) = \(count), '40001', 'another daemon changed a job first') FROM done"
+    }
+
+    /// The rows as they are to be stored, with the columns of `jobs` in their order.
+    private static func table(of rows: [JobRow]) -> Statement {
+        let columns = rows.map { JobColumns(of: $0.job) }
+        return """
+            unnest(
+                \(rows, \.sequence), \(rows, { $0.version + 1 }), \(rows, \.holder), \(rows, \.job.id.nonce),
+                \(rows, \.job.scope.keyspace), \(rows, \.bucket.scope), \(rows, \.job.size),
+                \(columns, \.unfinishedScope), \(columns, \.rank), \(columns, \.due?.microseconds),
+                \(columns, \.parent), \(columns, \.mark?.rawValue), \(columns, \.timer?.rawValue),
+                \(columns, \.timerTime?.microseconds), \(columns, \.startsAt), \(rows, \.isParent),
+                \(columns, \.isBehindInLane), \(rows, \.bucket.state.rawValue), \(rows, \.bucket.cause),
+                \(rows, \.job.key.bytes), \(columns, \.lane?.bytes), \(columns, \.tag?.bytes),
+                \(columns, { $0.label.map(JobRow.stored) }), \(rows, \.job.record)
+            ) AS new (
+                sequence, version, holder, nonce, keyspace, bucket, size, scope, rank, due, parent, mark, timer,
+                timer_time, starts_at, is_parent, behind, state, cause, key, lane, tag, label, record)
+            """
+    }
+
+    private var payloadStatements: [Statement] {
+        let gone = payloads.filter { $0.value == nil }.keys
+        let kept = payloads.compactMap { key, payload in payload.map { (key: key, payload: $0) } }
+        var statements: [Statement] = []
+        if !gone.isEmpty {
+            statements.append(
+                """
+                DELETE FROM payloads USING unnest(\(gone, \.sequence), \(gone, \.isResponse)) AS old (sequence, part)
+                WHERE (payloads.sequence, is_response) = (old.sequence, old.part)
+                """)
+        }
+        if !kept.isEmpty {
+            var insert: Statement = """
+                INSERT INTO payloads SELECT * FROM unnest(
+                    \(kept, \.key.sequence), \(kept, \.key.isResponse), \(kept, \.payload.encodedHeaders),
+                    \(kept, \.payload.inlineBody))
+                """
+            // Being ready for a conflict costs a second probe and a second log record for each row.
+            if kept.contains(where: { saved[$0.key.sequence]?.version != 0 }) {
+                insert += " ON CONFLICT (sequence, is_response) DO UPDATE"
+                insert += " SET headers = excluded.headers, body = excluded.body"
+            }
+            statements.append(insert)
+        }
+        return statements
+    }
+
+    private var bodyStatements: [Statement] {
+        guard !bodies.isEmpty else { return [] }
+        return [
+            """
+            WITH done AS (
+                UPDATE bodies SET state = CASE WHEN is_used THEN 'used' ELSE 'dropped' END
+                FROM unnest(\(bodies, \.key), \(bodies, \.value)) AS new (name, is_used)
+                WHERE bodies.name = new.name AND state <> 'dropped' RETURNING is_used)
+            SELECT require(count(*) = \(bodies.values.count { $0 }), 'P0002', 'a body was dropped before its job was stored')
+            FROM done WHERE is_used
+            """
+        ]
+    }
+
+    private var noteStatements: [Statement] {
+        notes.sorted { $0.key < $1.key }.map { name, value in
+            guard let value else { return "DELETE FROM notes WHERE name = \(name.bytes)" }
+            return """
+                INSERT INTO notes VALUES (\(name.bytes), \(value))
+                ON CONFLICT (name) DO UPDATE SET value = excluded.value
+                """
+        }
+    }
+}

@@ -1,0 +1,106 @@
+import NetQueueJobs
+
+// Claims. A job is held by the daemon in its `holder` column, for as long as that daemon's lease lasts.
+
+extension PostgresJobStore {
+    /// When to look again at due jobs that could not be claimed, because another daemon was busy with them.
+    private static let contentionPause = Duration.milliseconds(20)
+
+    package func claim(_ request: ClaimRequest) throws -> Claim {
+        let now = traits.clock.now
+        let results = try link.run(all: [
+            Transaction.sharedQueueLock, claiming(request, at: now), Self.nextDue(in: request.scopes, at: now),
+        ])
+        var claim = Claim()
+        for (row, stored) in zip(try decode(results[1]), results[1]) {
+            claims[row.sequence] = row
+            let payload =
+                stored.isNull(14) ? nil : Payload(encodedHeaders: stored.data(14), inlineBody: stored.data(15))
+            claim.jobs.append((row.visibleJob, payload))
+        }
+        if claim.jobs.isEmpty, request.after != .start {
+            return try self.claim(ClaimRequest(scopes: request.scopes, limit: request.limit))
+        }
+        claim.jobs.sort { ClaimPosition(of: $0.job) < ClaimPosition(of: $1.job) }
+        let earliest = claim.jobs.isEmpty ? now + Self.contentionPause : .distantPast
+        for row in results[2] { claim.nextDue[row.int(0)] = max(QueueTime(microseconds: row.int(1)), earliest) }
+        return claim
+    }
+
+    package func holds(_ job: JobID) throws -> Bool {
+        guard claims[job.sequence] != nil, current?.released.contains(job.sequence) != true else { return false }
+        return try row(job.sequence)?.holder == daemon
+    }
+
+    package func release(_ job: JobID) throws -> Bool {
+        let isHeld = try holds(job)
+        writer.released.insert(job.sequence)
+        guard isHeld, var row = try row(job.sequence) else { return false }
+        row.holder = nil
+        writer.save(row)
+        return true
+    }
+
+    /// They include this daemon's own that it does not know of, because the answer to their claim was lost.
+    package func releaseAbandoned(limit: Int) throws -> [QueuedJob] {
+        let found = try read(
+            """
+            SELECT \(sql: JobRow.columns) FROM jobs WHERE holder IS NOT NULL AND CASE
+                WHEN holder = \(daemon) THEN sequence <> ALL(\(array: claims.keys))
+                ELSE NOT EXISTS (SELECT FROM daemons WHERE id = holder) END
+            LIMIT \(limit)
+            """, seeingWrites: true)
+        return try decode(found).map { row in
+            var freed = row
+            freed.holder = nil
+            writer.save(freed)
+            return row.visibleJob
+        }
+    }
+
+    package func running() throws -> [Scope.ID: Int] {
+        try read("SELECT bucket, count(*) FROM jobs WHERE holder IS NOT NULL GROUP BY bucket")
+            .reduce(into: [:]) { $0[$1.int(0)] = $1.int(1) }
+    }
+
+    package func nextDue(in scopes: [Scope.ID]) throws -> [Scope.ID: QueueTime] {
+        try read(Self.nextDue(in: scopes, at: traits.clock.now))
+            .reduce(into: [:]) { $0[$1.int(0)] = QueueTime(microseconds: $1.int(1)) }
+    }
+
+    /// A daemon without a lease gets nothing. Nor does it get a job back while its own earlier attempt may still end.
+    private func claiming(_ request: ClaimRequest, at now: QueueTime) -> Statement {
+        let after = request.after
+        return """
+            WITH picked AS MATERIALIZED (
+                SELECT job.sequence FROM unnest(\(array: request.scopes)) AS wanted (scope), LATERAL (
+                    SELECT job.* FROM fronts(wanted.scope) AS front, LATERAL (
+                        SELECT rank, due, sequence FROM jobs
+                        WHERE scope = wanted.scope AND rank = front.rank AND holder IS NULL
+                            AND due <= \(now.microseconds) AND sequence <> ALL(\(array: claims.keys))
+                            AND (due, sequence) > (
+                                CASE WHEN front.rank = \(after.rank) THEN \(after.due.microseconds) ELSE \(Int.min) END,
+                                \(after.sequence))
+                        ORDER BY due, sequence LIMIT \(request.limit) FOR UPDATE SKIP LOCKED) AS job
+                    WHERE front.rank >= \(after.rank) LIMIT \(request.limit)) AS job
+                WHERE EXISTS (SELECT FROM daemons WHERE id = \(daemon) AND expires_at > now())
+                ORDER BY job.rank, job.due, job.sequence LIMIT \(request.limit)
+            ), claimed AS (
+                UPDATE jobs SET holder = \(daemon), version = version + 1 FROM picked
+                WHERE jobs.sequence = picked.sequence RETURNING \(sql: JobRow.columns))
+            SELECT claimed.*, headers, body FROM claimed
+            LEFT JOIN payloads ON payloads.sequence = claimed.sequence AND NOT is_response
+            """
+    }
+
+    private static func nextDue(in scopes: [Scope.ID], at now: QueueTime) -> Statement {
+        """
+        SELECT * FROM (
+            SELECT scope, coalesce(
+                (SELECT due FROM fronts(scope) WHERE due <= \(now.microseconds) LIMIT 1),
+                (SELECT min(due) FROM fronts(scope))) AS due
+            FROM unnest(\(array: scopes)) AS wanted (scope) OFFSET 0) AS next
+        WHERE due IS NOT NULL
+        """
+    }
+}

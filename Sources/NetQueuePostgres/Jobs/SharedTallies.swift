@@ -1,0 +1,100 @@
+import FoundationEssentials
+import NetQueueJobs
+import NetQueueSystem
+
+/// The counts of all daemons' jobs: a recent reading of the table `tallies`, plus this daemon's changes since.
+///
+/// A count is the sum of several rows. Each daemon adds to its own shard, so their commits seldom wait for each other.
+struct SharedTallies {
+    private static let scopeFormat = 1
+    private static let shards = 32
+
+    static var query: Statement {
+        """
+        SELECT bucket, state, cause, sum(count)::bigint, sum(size)::bigint, (array_agg(scope))[1]
+        FROM tallies GROUP BY bucket, state, cause HAVING sum(count) <> 0
+        """
+    }
+
+    /// Removing rows that add up to nothing changes no count, whichever rows had to be skipped.
+    static var compaction: Statement {
+        """
+        WITH free AS (
+            SELECT * FROM tallies WHERE (bucket, state, cause) IN (
+                SELECT bucket, state, cause FROM tallies GROUP BY bucket, state, cause HAVING sum(count) = 0)
+            FOR UPDATE SKIP LOCKED)
+        DELETE FROM tallies USING (
+            SELECT bucket, state, cause, array_agg(shard) AS shards FROM free GROUP BY bucket, state, cause
+            HAVING sum(count) = 0 AND sum(size) = 0) AS spent
+        WHERE (tallies.bucket, tallies.state, tallies.cause) = (spent.bucket, spent.state, spent.cause)
+            AND shard = ANY(shards)
+        """
+    }
+
+    private(set) var current = Tallies()
+    private let shard: Int
+    private var uncommitted: [Tallies.Bucket: (change: Tallies.Tally, scope: Scope)] = [:]
+    private var staleAt = ContinuousClock.now
+
+    init(daemon: Int) { shard = daemon % Self.shards }
+
+    var isStale: Bool { staleAt <= .now }
+
+    /// Reads the table again. The more destinations there are, the longer that takes and the longer it has to do.
+    mutating func refresh(by run: (Statement) throws -> Rows) throws {
+        let start = ContinuousClock.now
+        var fresh = Tallies()
+        for row in try run(Self.query) {
+            guard let state = JobState(rawValue: row.string(1)) else { continue }
+            let bucket = Tallies.Bucket(scope: row.int(0), state: state, cause: row.string(2))
+            let scope = bucket.scope == 0 ? nil : current.backlogs[bucket.scope]?.scope ?? Self.scope(in: row.data(5))
+            fresh.add(Tallies.Tally(count: row.int(3), size: row.int(4)), to: bucket, of: scope)
+        }
+        for (bucket, (change, scope)) in uncommitted { fresh.add(change, to: bucket, of: scope) }
+        current = fresh
+        staleAt = .now + min(max(.milliseconds(50), start.duration(to: .now) * 20), .seconds(2))
+    }
+
+    mutating func count(_ row: JobRow, times sign: Int) {
+        let change = Tallies.Tally(count: sign, size: sign &* row.job.size)
+        current.add(change, to: row.bucket, of: row.job.scope)
+        uncommitted[row.bucket, default: (Tallies.Tally(), row.job.scope)].change += change
+    }
+
+    /// What stores the uncommitted changes. The rows go in a fixed order, so daemons on one shard cannot deadlock.
+    var statements: [Statement] {
+        let rows = uncommitted.filter { $0.value.change != Tallies.Tally() }.sorted {
+            ($0.key.scope, $0.key.state.rawValue, $0.key.cause) < ($1.key.scope, $1.key.state.rawValue, $1.key.cause)
+        }
+        guard !rows.isEmpty else { return [] }
+        return [
+            """
+            INSERT INTO tallies (shard, bucket, state, cause, count, size, scope)
+            SELECT \(shard), * FROM unnest(
+                \(rows, \.key.scope), \(rows, \.key.state.rawValue), \(rows, \.key.cause),
+                \(rows, \.value.change.count), \(rows, \.value.change.size),
+                \(rows, { $0.key.scope == 0 ? Data() : Self.record(of: $0.value.scope) }))
+            ON CONFLICT (bucket, state, cause, shard)
+            DO UPDATE SET count = tallies.count + excluded.count, size = tallies.size + excluded.size
+            """
+        ]
+    }
+
+    mutating func commit() { uncommitted = [:] }
+
+    mutating func rollBack() {
+        for (bucket, (change, scope)) in uncommitted { current.add(-change, to: bucket, of: scope) }
+        uncommitted = [:]
+    }
+
+    private static func record(of scope: Scope) -> Data {
+        var writer = RecordWriter(version: scopeFormat)
+        scope.write(to: &writer)
+        return writer.checkedData
+    }
+
+    private static func scope(in record: Data) -> Scope? {
+        guard var reader = try? RecordReader(checked: record, version: scopeFormat) else { return nil }
+        return try? Scope(from: &reader)
+    }
+}

@@ -1,0 +1,141 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueSystem
+import Synchronization
+
+/// Large bodies, in chunks in the database, so that any daemon can send them. It has a connection of its own.
+actor PostgresSpool: Spool {
+    private static let chunkSize = 256 << 10
+
+    private let executor: BlockingExecutor
+    private let link: Link
+    /// Some bodies that were found intact, so that probes need not read them again.
+    private var verified: Set<String> = []
+    private var isPurging = false
+
+    nonisolated var unownedExecutor: UnownedSerialExecutor { executor.asUnownedSerialExecutor() }
+
+    init(in database: PostgresDatabase) throws {
+        executor = try BlockingExecutor(name: "netqueue-spool")
+        link = Link(to: database)
+    }
+
+    func create() throws -> any SpoolWriter {
+        let writer = Writer(spool: self)
+        try link.run("INSERT INTO bodies VALUES (\(writer.name), 'loose', now())")
+        return writer
+    }
+
+    func open(_ name: String, expecting body: StoredBody) async throws -> RawBody {
+        let checked = RawBody(length: body.size) { Reader(spool: self, name: name, expected: body) }
+        guard !verified.contains(name) else { return checked }
+        for try await _ in checked { try Task.checkCancellation() }
+        if verified.count >= 1024 { verified.removeFirst() }
+        verified.insert(name)
+        return checked
+    }
+
+    /// A body that a job refers to stays, since a caller whose commit got no answer cannot know whether one does.
+    nonisolated func remove(_ names: [String]) {
+        Task {
+            await purge("UPDATE bodies SET state = 'dropped' WHERE name = ANY(\(array: names)) AND state = 'loose'")
+        }
+    }
+
+    /// The table knows which bodies are in use. A loose one may be another daemon's upload, until it has long been still.
+    nonisolated func removeOrphans(isInUse: (String) throws -> Bool) -> Bool {
+        Task {
+            await purge(
+                "UPDATE bodies SET state = 'dropped' WHERE state = 'loose' AND written_at < now() - interval '1 hour'")
+        }
+        return false
+    }
+
+    /// Deletes dropped bodies a few chunks at a time, so that reads and writes get their turns.
+    private func purge(_ dropping: Statement) async {
+        // Whatever a failure leaves is an orphan, which the next round of tidying removes.
+        guard (try? link.run(dropping)) != nil, !isPurging else { return }
+        isPurging = true
+        defer { isPurging = false }
+        let step: Statement = """
+            WITH body AS (SELECT name FROM bodies WHERE state = 'dropped' LIMIT 1 FOR UPDATE SKIP LOCKED),
+            gone AS (
+                DELETE FROM chunks WHERE (name, start) IN (SELECT name, start FROM chunks JOIN body USING (name) LIMIT 64)
+                RETURNING 1),
+            done AS (DELETE FROM bodies WHERE name IN (SELECT name FROM body) AND (SELECT count(*) FROM gone) < 64)
+            SELECT FROM body
+            """
+        while (try? link.run(step))?.isEmpty == false { await Task.yield() }
+    }
+
+    private func write(_ data: Data, of name: String, at start: Int) throws {
+        for offset in stride(from: 0, to: data.count, by: Self.chunkSize) {
+            try link.run(
+                """
+                WITH body AS (
+                    UPDATE bodies SET written_at = now() WHERE name = \(name) AND state = 'loose' RETURNING name)
+                INSERT INTO chunks SELECT name, \(start + offset), \(data.dropFirst(offset).prefix(Self.chunkSize))
+                FROM body
+                """)
+        }
+    }
+
+    private func chunk(of name: String, at start: Int) throws -> Data? {
+        try link.run("SELECT data FROM chunks WHERE name = \(name) AND start = \(start)").first?.data(0)
+    }
+
+    private func distrust(_ name: String) { verified.remove(name) }
+
+    /// Each chunk is committed as it is written.
+    private final class Writer: SpoolWriter {
+        let name = Entropy.bytes(16).hex
+        private let spool: PostgresSpool
+        private let state = Mutex((buffer: Data(), written: 0))
+
+        init(spool: PostgresSpool) { self.spool = spool }
+
+        func append(_ data: Data) async throws {
+            state.withLock { $0.buffer.append(data) }
+            try await flush(inMultiplesOf: chunkSize)
+        }
+
+        func finish() async throws { try await flush(inMultiplesOf: 1) }
+
+        private func flush(inMultiplesOf unit: Int) async throws {
+            let (data, start) = state.withLock { state in
+                let data = state.buffer.prefix(state.buffer.count / unit * unit)
+                defer { state = (Data(state.buffer.dropFirst(data.count)), state.written + data.count) }
+                return (data, state.written)
+            }
+            if !data.isEmpty { try await spool.write(data, of: name, at: start) }
+        }
+    }
+
+    /// Throws in place of the last chunk if the body does not match its digest, so that it never arrives whole.
+    private final class Reader: BodyStream {
+        private let spool: PostgresSpool
+        private let name: String
+        private let expected: StoredBody
+        private let progress = Mutex((offset: 0, digest: Digest.Builder()))
+
+        init(spool: PostgresSpool, name: String, expected: StoredBody) {
+            (self.spool, self.name, self.expected) = (spool, name, expected)
+        }
+
+        func read() async throws -> Data? {
+            let offset = progress.withLock { $0.offset }
+            guard offset < expected.size else { return nil }
+            let chunk = try await spool.chunk(of: name, at: offset) ?? Data()
+            let isSound = progress.withLock { progress in
+                progress.digest.add(chunk)
+                progress.offset += chunk.count
+                return !chunk.isEmpty
+                    && (progress.offset < expected.size || progress.digest.finish() == expected.digest)
+            }
+            if isSound { return chunk }
+            await spool.distrust(name)
+            throw RecordError.damaged
+        }
+    }
+}

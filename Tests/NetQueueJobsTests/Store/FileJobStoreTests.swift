@@ -1,0 +1,20 @@
+import FoundationEssentials
+import JobStoreSuite
+import NetQueueJobs
+import NetQueueSystem
+import TestSupport
+import Testing
+
+@Suite struct FileJobStoreTests {
+    @Test(arguments: JobStoreCheck.all) func conforms(_ check: JobStoreCheck) async throws {
+        let folder = try TemporaryFolder()
+        try await check.run { try FileJobStore(folder: folder.path) }
+    }
+
+    @Test func aNewerFormatIsRefusedUnchanged() throws {
+        let folder = try TemporaryFolder()
+        try Files.replace(folder["format"], with: RecordWriter(version: 2).checkedData)
+        #expect(throws: NewerFormatError.self) { try FileJobStore(folder: folder.path) }
+        #expect(try Files.names(in: folder.path) == ["format"])
+    }
+}

@@ -1,0 +1,137 @@
+import FoundationEssentials
+import JobStoreSuite
+import NetQueueCore
+import NetQueueJobs
+import NetQueueSystem
+import TestSupport
+import Testing
+
+@testable import NetQueuePostgres
+
+/// Races between two daemons, each staged step by step.
+@Suite(.serialized) struct SharingTests {
+    private let url: String
+    private let scope = Scope(base: .origin(Origin(isSecure: true, host: "shop.example")))
+
+    init() throws { url = try ThrowawayServer.makeDatabase() }
+
+    @Test func aDaemonThatLostItsLeaseCannotRecordAnOutcome() throws {
+        let (stale, other) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let job = try add(to: stale)
+        #expect(try claim(from: stale) == [job.id])
+        #expect(try claim(from: other) == [])
+        #expect(try releaseAbandoned(in: other) == [])
+
+        try stale.presence.leave(over: stale.link)
+        #expect(try releaseAbandoned(in: other) == [job.id])
+        #expect(try claim(from: other) == [job.id])
+
+        var answers: [Bool] = []
+        try stale.transaction { answers.append(try stale.release(job.id)) }
+        #expect(answers.last == false)
+        #expect(try other.holds(job.id))
+    }
+
+    @Test func aChangeThatLosesARaceIsRunAgainOnTheNewJob() throws {
+        let (first, second) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let id = try add(to: first).id
+        func countAttempt(in store: PostgresJobStore, meanwhile: () throws -> Void = {}) throws {
+            try store.transaction {
+                let old = try #require(try store.jobs(.sequence(id.sequence), limit: 1).first)
+                try meanwhile()
+                var job = old
+                job.attempts += 1
+                try store.replace(old, with: job)
+            }
+        }
+        var runs = 0
+        try countAttempt(in: first) {
+            runs += 1
+            if runs == 1 { try countAttempt(in: second) }
+        }
+        #expect(runs == 2)
+        #expect(try second.jobs(.sequence(id.sequence), limit: 1).map(\.attempts) == [2])
+        #expect(try second.tallies().kept.count == 1)
+    }
+
+    @Test func aParentThatEndsSeesAChildThatCameDuringItsAttempt() throws {
+        let (first, second) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let parent = try add(to: first)
+        #expect(try claim(from: first) == [parent.id])
+        let child = try add(to: second) { ($0.options.after, $0.waits) = (parent.id, .parent) }
+        var seen: [JobID] = []
+        try first.transaction {
+            #expect(try first.release(parent.id))
+            seen = try first.jobs(.dependents(of: parent.id.sequence, after: 0), limit: 9).map(\.id)
+        }
+        #expect(seen == [child.id])
+    }
+
+    @Test func aClaimWhoseAnswerWasLostIsGivenBack() throws {
+        let store = try PostgresJobStore.open(url)
+        let job = try add(to: store)
+        #expect(try claim(from: store) == [job.id])
+        store.claims = [:]
+        #expect(try releaseAbandoned(in: store) == [job.id])
+        #expect(try claim(from: store) == [job.id])
+    }
+
+    @Test func aDamagedRecordKeepsItsLaneAndItsCount() throws {
+        let store = try PostgresJobStore.open(url)
+        _ = try add(to: store) { $0.options.lane = "till" }
+        try store.link.run("UPDATE jobs SET record = set_byte(record, 5, get_byte(record, 5) # 1)")
+        let damaged = try #require(try store.jobs(.lane("till"), limit: 1).first)
+        #expect(damaged.isDamaged)
+        try store.transaction { try store.replace(damaged, with: nil) }
+        #expect(try store.tallies().buckets.isEmpty)
+        _ = try store.tidy()
+        #expect(try store.link.run("SELECT FROM tallies").isEmpty)
+    }
+
+    @Test func oneKeyGivesOneJobAcrossDaemons() async throws {
+        let rigs = try await [
+            Rig { [url] in try PostgresJobStore.open(url) }, Rig { [url] in try PostgresJobStore.open(url) },
+        ]
+        let ids = try await withThrowingTaskGroup { group in
+            for index in 0..<200 { group.addTask { try await rigs[index % 2].send("/a") { $0.key = "k\(index / 2)" } } }
+            return try await group.reduce(into: Set<JobID>()) { $0.insert($1) }
+        }
+        #expect(ids.count == 100)
+        #expect(try await rigs[0].queue.unfinishedCount() == 100)
+        for rig in rigs { try await rig.queue.stop(grace: .zero) }
+    }
+
+    @Test func aNewerFormatIsRefused() throws {
+        try PostgresJobStore.open(url).link.run("UPDATE format SET version = 99")
+        #expect(throws: NewerFormatError.self) { try PostgresJobStore.open(url) }
+    }
+
+    @Test(arguments: ["hunter2%zz", "a@hunter2", "a/hunter2", "hunter2"])
+    func noErrorShowsThePassword(_ password: String) throws {
+        let place = try #require(url.cut(at: "@")?.after)
+        let error = #expect(throws: (any Error).self) {
+            try PostgresJobStore.open("postgresql://netqueue:\(password)@\(place)")
+        }
+        #expect(!"\(error.map { "\($0)" } ?? "hunter2")".contains("hunter2"))
+    }
+
+    private func add(to store: PostgresJobStore, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
+        var job = QueuedJob(
+            id: JobID(sequence: try store.nextSequence(), nonce: 1), scope: scope, method: .post, path: "/",
+            options: JobOptions(), createdAt: Date(), body: StoredBody(inline: Data()), size: 100,
+            due: store.traits.clock.now - .seconds(1))
+        edit(&job)
+        try store.transaction { try store.replace(nil, with: job) }
+        return job
+    }
+
+    private func releaseAbandoned(in store: PostgresJobStore) throws -> [JobID] {
+        var ids: [JobID] = []
+        try store.transaction { ids = try store.releaseAbandoned(limit: 9).map(\.id) }
+        return ids
+    }
+
+    private func claim(from store: PostgresJobStore) throws -> [JobID] {
+        try store.claim(ClaimRequest(scopes: [scope.id], limit: 9)).jobs.map(\.job.id)
+    }
+}
