@@ -3,6 +3,7 @@
 SWIFT_FLAGS ?=
 # Passed on to what a target runs, as in `make run ARGS='--state-dir ./state'`.
 ARGS ?=
+JOBS ?= 100000
 PREFIX ?= /usr/local
 CONFORMANCE ?= ../shared/conformance
 
@@ -12,7 +13,7 @@ SWIFT_SOURCES := Package.swift Sources Tests Benchmarks/ClientLoad $(wildcard Ex
 SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian/p*)
 HARNESS := PYTHONPATH=Tests/EndToEnd
 
-.PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench conformance deb install clean help
+.PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -54,6 +55,9 @@ demo: debug packages-python ## Show requests surviving an outage and a crash
 bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
 	NETQUEUE_BENCH=1 swift build -c release --static-swift-stdlib --product ClientLoad $(SWIFT_FLAGS)
 	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
+
+postgres-trial: build packages-test $(PYTHON_TOOLS) ## Put JOBS jobs through three daemons, with and without faults
+	NETQUEUE_BIN=.build/release NETQUEUE_TRIAL_JOBS=$(JOBS) $(VENV)/bin/pytest -s Tests/EndToEnd/test_postgres_trial.py
 
 conformance: debug packages-python ## Check against the public cases in the folder CONFORMANCE
 	NETQUEUE_CONFORMANCE='$(abspath $(CONFORMANCE))' swift test $(SWIFT_FLAGS) --filter CookieCasesTests

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import accepts, backlog, cache, client, command, drain, idle
+from bench import accepts, backlog, cache, client, command, drain, idle, postgres
 from bench.comparison import Row
 
 TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {

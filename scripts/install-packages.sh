@@ -50,6 +50,12 @@ done
 apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 "${apt[@]}" update || echo "Some package lists could not be updated; trying with those that are there." >&2
 find_missing
+# Debian's PostgreSQL would also make a cluster, and start it even where there is no systemd.
+if [[ " ${missing[*]} " == *" postgresql "* ]]; then
+    no_cluster=/etc/postgresql-common/createcluster.d/netqueue-tests.conf
+    echo "create_main_cluster = false" | "${as_root[@]}" install -D --mode=644 /dev/stdin "$no_cluster"
+    trap '"${as_root[@]}" rm -f "$no_cluster"' EXIT
+fi
 echo "Installing: ${missing[*]}" >&2
 "${apt[@]}" install --yes --no-install-recommends --no-remove "${missing[@]}"
 
