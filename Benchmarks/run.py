@@ -19,6 +19,7 @@ TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {
     "cache": cache.comparisons,
     "client": client.comparisons,
     "command": command.comparisons,
+    "postgres": postgres.comparisons,
     "idle": idle.comparisons,
     "backlog": backlog.comparisons,
 }
