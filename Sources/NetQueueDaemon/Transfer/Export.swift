@@ -5,7 +5,11 @@ import NetQueueSystem
 
 /// `GET /v1/export`: jobs as JSON Lines, oldest first, read from the store no faster than the caller takes them.
 actor Export: BodyStream {
+    private typealias Request = (job: QueuedJob, headers: Headers, body: RawBody)
+    private typealias Loaded = (listed: QueuedJob, request: Request?)
+
     private static let pageSize = 250
+    private static let readAhead = 50
     private static let chunkSize = 64 << 10
 
     /// A large body that is partly written. Base64 takes three bytes at a time, so some may be left over.
@@ -18,6 +22,7 @@ actor Export: BodyStream {
     private let queue: JobQueue
     private let filter: JobFilter
     private var page: ArraySlice<QueuedJob>
+    private var loaded: ArraySlice<Loaded> = []
     private var cursor: Int?
     /// No more than were stored at the start, so that an export ends however fast new jobs come.
     private var allowance: Int
@@ -49,30 +54,39 @@ actor Export: BodyStream {
         while chunk.count < Self.chunkSize {
             if let body = openBody {
                 chunk += try await continuation(of: body)
-            } else if let job = try await nextJob() {
-                chunk += try await beginning(of: job)
-            } else {
+            } else if let (listed, request) = loaded.popFirst() {
+                if let request { chunk += beginning(of: request, listedAs: listed.state) }
+            } else if try await !load() {
                 break
             }
         }
         return chunk.isEmpty ? nil : chunk
     }
 
-    private func nextJob() async throws -> QueuedJob? {
-        guard allowance > 0 else { return nil }
-        allowance -= 1
+    /// Reads the next few requests, and returns whether there were any. Small ones are asked for together, since
+    /// on a busy store each round trip waits for a sync.
+    private func load() async throws -> Bool {
         if page.isEmpty, let after = cursor {
             let next = try await queue.jobs(matching: filter, after: after, limit: Self.pageSize)
             (page, cursor) = (next.jobs[...], next.next)
         }
-        return page.popFirst()
+        let small = page.prefix(Self.readAhead).prefix { $0.body.spooledName == nil && $0.options.after == nil }
+        let jobs = page.prefix(min(max(1, small.count), allowance))
+        (page, allowance) = (page.dropFirst(jobs.count), allowance - jobs.count)
+        loaded = try await withThrowingTaskGroup(of: Loaded.self) { group in
+            for job in jobs { group.addTask { (job, try await self.request(of: job)) } }
+            var found: [Loaded] = []
+            for try await item in group { found.append(item) }
+            return found.sorted { $0.listed.id.sequence < $1.listed.id.sequence }[...]
+        }
+        return !loaded.isEmpty
     }
 
-    private func beginning(of listed: QueuedJob) async throws -> Data {
-        guard let (job, headers, body) = try await request(of: listed) else { return Data() }
+    private func beginning(of request: Request, listedAs state: JobState) -> Data {
+        let (job, headers, body) = request
         // It may have been delivered since its page was read.
         guard
-            job.state == listed.state || !job.state.hasEnded || filter.states.isEmpty
+            job.state == state || !job.state.hasEnded || filter.states.isEmpty
                 || filter.states.contains(job.state)
         else { return Data() }
         let line = ExportLine(job, headers: headers, clock: queue.traits.clock)
@@ -95,7 +109,7 @@ actor Export: BodyStream {
     }
 
     /// Nil for a job that has been removed meanwhile, or whose request is lost.
-    private func request(of listed: QueuedJob) async throws -> (QueuedJob, Headers, RawBody)? {
+    private func request(of listed: QueuedJob) async throws -> Request? {
         do {
             guard !listed.isDamaged else { throw RecordError.damaged }
             var message = try await queue.message(.request, of: listed.id, filling: true)
