@@ -27,12 +27,13 @@ let package = Package(
     ],
     targets: [
         // C libraries. Each is wrapped by exactly one module.
+        // None names a pkg-config file, which SwiftPM would look for, and warn about, in every app.
         .systemLibrary(name: "CCurl"),
         .systemLibrary(name: "CLinux"),
         .systemLibrary(name: "CMicroHTTPD"),
         .systemLibrary(name: "CPostgres"),
         .systemLibrary(name: "CPSL"),
-        .systemLibrary(name: "CSecret", pkgConfig: "libsecret-1"),
+        .systemLibrary(name: "CSecret"),
         .systemLibrary(name: "CSodium"),
         .systemLibrary(name: "CSQLite"),
         .systemLibrary(name: "CSystemd"),

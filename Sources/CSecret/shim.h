@@ -1,6 +1,4 @@
-#include <libsecret/secret.h>
-
-// Swift can call neither variadic C functions nor GLib's macros.
+#include "libsecret.h"
 
 static inline const SecretSchema *nq_secret_schema(void) {
     static const SecretSchema schema = {
