@@ -53,7 +53,9 @@ def build_outside(root):
     manifest, count = re.subn(r"\.package\(.*?\)", by_url, (PROJECT / "Examples/Package.swift").read_text())
     assert count == 1
     (app / "Package.swift").write_text(manifest + MORE_TARGETS)
-    run("swift", "build", "--disable-index-store", "-debug-info-format", "none", cwd=app)
+    log = run("sh", "-c", "swift build --disable-index-store -debug-info-format none 2>&1", cwd=app)
+    # SwiftPM also warns an app about the products that it does not use.
+    assert not re.findall(r"(?m)^warning: .*", log)
 
 
 @pytest.fixture(scope="session")
@@ -143,7 +145,8 @@ def test_against_httpbin(programs, httpbin, tmp_path, check, expected):
 
 def test_the_daemon_delivers_after_the_app_has_exited(programs, daemon, origin):
     origin.stop()
-    assert run(programs / "DaemonCheck", origin.url, "enqueue", env=daemon.env) == '3 ["é\\n", "bad"]\n'
+    pending = run(programs / "DaemonCheck", origin.url, "enqueue", env=daemon.env, timeout=60)
+    assert pending == '3 ["é\\n", "bad"]\n'
 
     origin.script(Reply(201, body='{"id":1337}', headers={"X-Trace": "t"}), Reply(422, body='{"message":"no"}'))
     origin.start()

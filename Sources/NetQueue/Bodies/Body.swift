@@ -1,6 +1,7 @@
 import FoundationEssentials
 import Glibc
 import NetQueueSystem
+import Synchronization
 
 /// A request's body. It sets `Content-Type`, unless the same block or a nearer one has that header.
 public struct Body: RequestPart {
@@ -33,6 +34,11 @@ public struct Body: RequestPart {
         Body { (RawBody(try $0.coding.json.encode(value)), .json) }
     }
 
+    /// A JSON object whose members may differ in type, as in `["title": title, "done": true]`.
+    public static func json(_ members: [String: any Encodable & Sendable]) -> Body {
+        Body { (RawBody(try $0.coding.json.encode(members.mapValues(Member.init))), .json) }
+    }
+
     /// A value in the format of the request's ``Coding``.
     public static func encoded(_ value: some Encodable & Sendable) -> Body {
         Body { (RawBody(try $0.coding.codec.encode(value)), $0.coding.codec.mediaType) }
@@ -53,7 +59,10 @@ public struct Body: RequestPart {
 
     /// Bytes that are produced as they are sent. They can be read once, so the request is never retried.
     public static func stream(_ stream: some BodyStream, length: Int? = nil, type: MediaType = .binary) -> Body {
-        Body { _ in
+        let stream = WatchedStream(stream)
+        return Body { _ in
+            // What is left of it would go out as if it were the whole.
+            guard !stream.wasRead else { throw InputError("the body's stream has already been read; make a new one") }
             guard (0...Limits.requestBody).contains(length ?? 0) else {
                 throw InputError("a stream's length must be from 0 to \(Limits.requestBody.asByteSize)")
             }
@@ -65,6 +74,30 @@ public struct Body: RequestPart {
 extension Body {
     init(encode: @escaping @Sendable (Context) async throws -> (content: RawBody, type: MediaType)) {
         self.init(encode: encode, filePath: nil)
+    }
+}
+
+private struct Member: Encodable {
+    let value: any Encodable
+
+    func encode(to encoder: any Encoder) throws {
+        // Through a container, so that the coder's strategies for dates and data apply.
+        var container = encoder.singleValueContainer()
+        try container.encode(value)
+    }
+}
+
+private final class WatchedStream: BodyStream {
+    private let source: any BodyStream
+    private let hasBegun = Atomic(false)
+
+    init(_ source: some BodyStream) { self.source = source }
+
+    var wasRead: Bool { hasBegun.load(ordering: .relaxed) }
+
+    func read() async throws -> Data? {
+        hasBegun.store(true, ordering: .relaxed)
+        return try await source.read()
     }
 }
 

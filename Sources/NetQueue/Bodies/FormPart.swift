@@ -30,6 +30,10 @@ public struct FormPart: Sendable {
     fileprivate func pieces(boundary: String, context: Body.Context) async throws -> [RawBody] {
         let (content, type) = try await body.encode(Body.Context(coding: context.coding, headers: Headers()))
         try Header.contentType(type).validate()
+        // Whoever can guess a request's key knows its boundary, and could add fields of their own.
+        guard content.data?.firstRange(of: Data(boundary.utf8)) == nil else {
+            throw InputError("the form field \(name.quoted) holds the form's boundary")
+        }
         var head = "--\(boundary)\r\nContent-Disposition: form-data; name=\(Self.quote(name))"
         if let filename { head += "; filename=\(Self.quote(filename))" }
         if statesType { head += "\r\nContent-Type: \(type.rawValue)" }

@@ -107,6 +107,11 @@ extension Client {
     }
 }
 
+extension Client: CustomStringConvertible {
+    /// The client's name, less any path. Printing a client shows none of its secrets.
+    public var description: String { "Client(\(jobName))" }
+}
+
 extension RawResponse {
     /// Reads the body into memory.
     mutating func collect(upTo limit: Int, answering request: RawRequest) async throws -> Response<Data> {

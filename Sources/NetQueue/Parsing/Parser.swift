@@ -57,7 +57,10 @@ extension Parser where Value: Decodable {
     }
 
     /// The parser of a request that names none.
-    static var natural: Self { Parser<Data>.data as? Self ?? Parser<String>.text as? Self ?? decoded }
+    static var natural: Self {
+        guard Value.self == Data.self || Value.self == String.self else { return decoded }
+        return Parser<Data>.data as? Self ?? Parser<String>.text as? Self ?? decoded
+    }
 }
 
 extension Parser<Data> {

@@ -32,7 +32,7 @@ public struct Query: RequestPart {
     public let parts: Parts
 
     /// Adds an item, escaping its name and value. Nil leaves it out, even if the client has one of that name.
-    public init(_ name: String, _ value: (some LosslessStringConvertible)?) {
+    public init(_ name: String, _ value: (any LosslessStringConvertible)?) {
         let text = value?.description
         parts = .change { $0.query.add(text, named: name) }
     }

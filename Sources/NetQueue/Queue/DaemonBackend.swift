@@ -62,6 +62,20 @@ final class DaemonBackend: QueueBackend {
         return found.sorted { $0.id.sequence < $1.id.sequence }
     }
 
+    func isStalled() async throws -> Bool {
+        let stalled = Dictionary(grouping: try await daemon.status().value.destinations, by: \.origin)
+            .filter { $0.value.allSatisfy { $0.running == 0 && $0.state.isStalled(hasNextTry: $0.nextTryAt != nil) } }
+        if stalled.isEmpty { return false }
+        var filter = JobFilter()
+        filter.states = RequestQueue.unfinished
+        // The oldest usually settles it, and saves listing a backlog that is on its way.
+        for limit in [1, .max] {
+            let jobs = try await jobs(filter, limit: limit)
+            guard jobs.allSatisfy({ stalled[$0.url.origin.description] != nil }) else { return false }
+        }
+        return true
+    }
+
     func perform(_ action: QueueAction, on id: JobID) async throws { try await daemon.perform(action, on: id) }
     func flush() async throws { _ = try await daemon.flush() }
     func close() {}

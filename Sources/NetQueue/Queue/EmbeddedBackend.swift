@@ -1,37 +1,6 @@
 import NetQueueWire
 import Synchronization
 
-extension RequestQueue {
-    /// Where an embedded queue keeps its jobs.
-    public struct Store: Sendable {
-        let open: @Sendable (any TimeSource) throws -> sending any JobStore
-
-        /// A SQLite database in the folder at `path`, which is created if need be.
-        public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path, time: $0) } }
-
-        /// A file for each job in the folder at `path`, for up to 100,000 jobs.
-        public static func files(path: String) -> Store { Store { try FileJobStore(folder: path, time: $0) } }
-
-        /// Memory. Its jobs are lost when the queue closes.
-        public static let transient = Store { try SQLiteJobStore.inMemory(time: $0) }
-    }
-
-    /// Opens a queue in the folder at `path`, and delivers its jobs from this process until it is closed.
-    public static func embedded(path: String, clients: [Client] = []) async throws -> RequestQueue {
-        try await embedded(store: .sqlite(path: path), clients: clients)
-    }
-
-    /// Opens a queue on any store. If another process has it open, this waits briefly and then throws.
-    public static func embedded(store: Store, clients: [Client] = [], time: (any TimeSource)? = nil) async throws
-        -> RequestQueue
-    {
-        let backend = try await queueing {
-            try await EmbeddedBackend(store: store, clients: clients, time: time ?? SystemTime())
-        }
-        return RequestQueue(backend: backend)
-    }
-}
-
 /// Jobs that this process keeps, and sends through its own clients.
 final class EmbeddedBackend: QueueBackend {
     private static let patience = Duration.seconds(2)
@@ -41,7 +10,7 @@ final class EmbeddedBackend: QueueBackend {
     private let senders: Senders
     private let isClosed = Atomic(false)
 
-    fileprivate init(store: RequestQueue.Store, clients: [Client], time: any TimeSource) async throws {
+    init(store: RequestQueue.Store, clients: [Client], time: any TimeSource) async throws {
         let senders = Senders()
         for client in clients {
             guard senders.add(client, replacing: false).isNew else {
@@ -123,6 +92,16 @@ final class EmbeddedBackend: QueueBackend {
     }
 
     func flush() async throws { try await queue.flush() }
+
+    func isStalled() async throws -> Bool {
+        let snapshot = try await queue.snapshot()
+        guard snapshot.running.values.allSatisfy({ $0 == 0 }) else { return false }
+        return snapshot.tallies.backlogs.values.allSatisfy { backlog in
+            guard backlog.unfinished.count > 0, snapshot.activity.logins[backlog.scope.id] == nil else { return true }
+            let flow = snapshot.settings.destination(of: backlog.scope).map(snapshot.activity.flow)
+            return flow?.state.isStalled(hasNextTry: flow?.nextTry != nil) ?? true
+        }
+    }
 
     func close() async throws {
         if isClosed.exchange(true, ordering: .relaxed) { return }

@@ -21,3 +21,8 @@ public struct JobStatus: Sendable, Identifiable {
 
     let userInfo: String?
 }
+
+extension JobStatus: CustomStringConvertible {
+    /// The id, the state and the request, with its query values hidden.
+    public var description: String { "\(id) \(state.rawValue) \(method) \(url.description.maskingQuery)".printable }
+}

@@ -1,5 +1,3 @@
-import FoundationEssentials
-import NetQueueSystem
 import NetQueueWire
 
 /// Writes requests to disk, and delivers them when their server can be reached.
@@ -10,7 +8,7 @@ import NetQueueWire
 ///
 /// Delivery is at least once, with the same `Idempotency-Key` at each attempt. Its errors are ``RequestError``s.
 public struct RequestQueue: Sendable {
-    private static let unfinished: Set<JobState> = [.waiting, .running, .held]
+    static let unfinished: Set<JobState> = [.waiting, .running, .held]
 
     let backend: any QueueBackend
 
@@ -78,67 +76,13 @@ public struct RequestQueue: Sendable {
     /// Tries waiting jobs now, as when the app knows that the link is back. Delays and `Retry-After` still hold.
     public func flush() async throws { try await queueing { try await backend.flush() } }
 
-    /// Flushes, and waits until no job is pending or the time is up. Returns whether none is pending.
-    @discardableResult
-    public func drain(timeout: Duration) async throws -> Bool {
-        try await flush()
-        try await withThrowingTaskGroup { group in
-            group.addTask { try await Task.sleep(for: min(timeout, .longest)) }
-            group.addTask {
-                while let job = try await list(Self.unfinished, limit: 1).first { try await outlast(job) }
-            }
-            defer { group.cancelAll() }
-            try await group.next()
-        }
-        return try await list(Self.unfinished, limit: 1).isEmpty
-    }
-
     /// Stops an embedded queue and lets another process open it. Its jobs stay on disk. The daemon carries on.
     public func close() async throws { try await queueing { try await backend.close() } }
 
-    private func outlast(_ job: JobStatus) async throws {
-        do {
-            _ = try await queueing { try await backend.waitForEnd(of: job.id) }
-        } catch let error as RequestError {
-            // A job that was removed meanwhile is no longer waited for.
-            if try await list(Self.unfinished, limit: 1).first?.id == job.id { throw error }
-        }
-    }
-
-    private func list(_ states: Set<JobState>, label: String? = nil, limit: Int = .max) async throws -> [JobStatus] {
+    func list(_ states: Set<JobState>, label: String? = nil, limit: Int = .max) async throws -> [JobStatus] {
         var filter = JobFilter()
         filter.states = states
         filter.label = label
         return try await queueing { try await backend.jobs(filter, limit: limit) }
-    }
-}
-
-extension Submission {
-    fileprivate init(_ request: RawRequest, settings: Settings, client: Client) throws {
-        var headers = request.headers
-        if let header = headers.first(where: { $0.name.hasPrefix(JobOption.headerPrefix) }) {
-            throw InputError("the header \(header.name) is reserved; use QueueOptions")
-        }
-        var options = settings.job
-        options.key = options.key ?? headers[.idempotencyKey]
-        headers[.idempotencyKey] = nil
-        if options.lane == nil, settings.usesClientLane { options.lane = client.jobName }
-        options.label = JobTag.label(client: client.jobName)
-        // The queue must take for a success what the request itself would.
-        options.successOn += (300..<600).filter(settings.checks.expects)
-        try options.validate()
-        self.init(request.method, JobTarget(request.url), headers: headers, body: request.body, options: options)
-    }
-}
-
-extension Client {
-    /// The name as lanes, identities and errors have it. These reach logs, and a base URL's path may hold a secret.
-    var jobName: String {
-        let digest = Digest(of: Data(name.utf8))
-        if givenName == nil, let base = settings.base, base.origin.host.utf8.count < 200 {
-            return base.origin.description + (base.path == "/" ? "" : "#\(digest.description.prefix(16))")
-        }
-        let fits = (1...Limits.name).contains(name.utf8.count) && name == name.printable.trimmed
-        return fits ? name : "client-\(digest)"
     }
 }

@@ -68,6 +68,11 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
     }
 }
 
+extension Ticket: CustomStringConvertible {
+    /// The job's id.
+    public var description: String { id.description }
+}
+
 extension RequestError {
     fileprivate init(undelivered job: JobStatus) {
         let cause = [job.reason?.rawValue, job.note?.printable].compactMap { $0 }.joined(separator: ": ")

@@ -75,9 +75,9 @@ extension Command {
 
     @MainActor
     private static func printCurlCommand(for job: JobView, _ arguments: Arguments) async throws {
-        let isSmall = (1...CurlCommand.inlineLimit).contains(job.bodySize)
+        let isSmall = (1...JobAsCurl.inlineLimit).contains(job.bodySize)
         let body = isSmall ? try await arguments.daemon.requestBody(of: job.id).collect(upTo: job.bodySize) : nil
-        let command = CurlCommand(job: job, body: body, socket: arguments[.socket])
+        let command = JobAsCurl(job: job, body: body, socket: arguments[.socket])
         try Output.standard.write(command.text + "\n")
         if command.isMasked, !arguments.has(.reveal) { warn("\(Header.mask) is a masked value; --reveal shows it") }
         if let name = job.credential { warn("the credential \(name.quoted) is left out; it never leaves the daemon") }

@@ -92,6 +92,7 @@ private struct JSONParser {
             _ = take("+") || take("-")
             try digits()
         }
+        guard keepsValues else { return .null }
         return .number(JSON.Number(text: String(decoding: bytes[start..<offset], as: UTF8.self)))
     }
 
@@ -105,14 +106,21 @@ private struct JSONParser {
         var text = ""
         while true {
             let start = offset
-            skip { $0 >= 0x20 && $0 != UInt8(ascii: "\"") && $0 != UInt8(ascii: "\\") }
-            guard let run = String(validating: bytes[start..<offset], as: UTF8.self) else {
-                throw Failure(offset: start, reason: "the string is not UTF-8")
+            var isASCII = true
+            while let next, next >= 0x20, next != UInt8(ascii: "\""), next != UInt8(ascii: "\\") {
+                isASCII = isASCII && next < 0x80
+                offset += 1
             }
-            if keepsValues { text += run }
+            if keepsValues || !isASCII {
+                guard let run = String(validating: bytes[start..<offset], as: UTF8.self) else {
+                    throw Failure(offset: start, reason: "the string is not UTF-8")
+                }
+                if keepsValues { text += run }
+            }
             if take("\"") { return text }
             guard take("\\") else { throw expected("a closing quote") }
-            text.unicodeScalars.append(try escape())
+            let scalar = try escape()
+            if keepsValues { text.unicodeScalars.append(scalar) }
         }
     }
 

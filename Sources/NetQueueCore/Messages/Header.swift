@@ -23,7 +23,12 @@ public struct Header: Hashable, Sendable {
     }
 
     /// Reads "Name: value". Returns nil if there is no colon.
-    package init?<Line: BidirectionalCollection<UInt8>>(line: Line) {
+    package init?(line: some BidirectionalCollection<UInt8>) { self.init(parsing: line) }
+
+    /// The same for each line of a response. From another module the generic form runs unspecialised, and slowly.
+    package init?(line: UnsafeRawBufferPointer) { self.init(parsing: line) }
+
+    private init?(parsing line: some BidirectionalCollection<UInt8>) {
         guard let colon = line.firstIndex(of: UInt8(ascii: ":")) else { return nil }
         self.init(Name(String(decoding: line[..<colon], as: UTF8.self)), bytes: line[colon...].dropFirst().trimmed)
     }

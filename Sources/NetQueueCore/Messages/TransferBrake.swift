@@ -1,21 +1,28 @@
 import Synchronization
 
-/// Holds transfers still while it is on. One transfer at a time listens to it.
+/// Holds any number of transfers still while it is on.
 package final class TransferBrake: Sendable {
-    private let state = Mutex<(isOn: Bool, onChange: (@Sendable () -> Void)?)>((false, nil))
+    private let state = Mutex<(isOn: Bool, held: [ObjectIdentifier: @Sendable () -> Void])>((false, [:]))
 
     package init() {}
 
     package var isOn: Bool { state.withLock { $0.isOn } }
 
     package func set(on isOn: Bool) {
-        let onChange = state.withLock { state in
+        let released = state.withLock { state in
             state.isOn = isOn
-            return state.onChange
+            if isOn { return [@Sendable () -> Void]() }
+            defer { state.held = [:] }
+            return Array(state.held.values)
         }
-        onChange?()
+        for goOn in released { goOn() }
     }
 
-    /// Asks for a call, on any thread, after each change.
-    package func listen(_ onChange: (@Sendable () -> Void)?) { state.withLock { $0.onChange = onChange } }
+    /// Returns whether the brake is on. If so, `goOn` is called once, on any thread, when it is released.
+    package func holds(_ transfer: ObjectIdentifier, until goOn: @escaping @Sendable () -> Void) -> Bool {
+        state.withLock { state in
+            if state.isOn { state.held[transfer] = goOn }
+            return state.isOn
+        }
+    }
 }

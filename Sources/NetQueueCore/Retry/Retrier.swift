@@ -21,6 +21,9 @@ public struct FailedAttempt: Sendable {
 
     var mayHaveBeenSent: Bool { error?.mayHaveBeenSent ?? true }
 
+    /// Whether the server declined to act. After a redirect it may have acted, and only refuse to show the result.
+    var wasRefused: Bool { response.map { (400..<500).contains($0.status) && $0.redirectedTo == nil } ?? false }
+
     var isSafeToRepeat: Bool {
         !mayHaveBeenSent || request.method.isIdempotent || request.headers.contains(.idempotencyKey)
     }

@@ -37,19 +37,21 @@ package struct RetryStep: Middleware {
     }
 
     private func attempt(_ request: RawRequest, next: any Transport) async throws -> Result<RawResponse, RequestError> {
+        var wasAnswered = false
         do {
             var response = try await next.send(request)
+            wasAnswered = true
             if let bodyLimit { response.body = RawBody(try await response.body.collect(upTo: bodyLimit)) }
             return .success(response)
-        } catch let error as RequestError {
+        } catch var error as RequestError {
+            if wasAnswered { error.mayHaveBeenSent = true }
             return .failure(error)
         }
     }
 
     private func advice(on failed: FailedAttempt) async throws -> RetryAdvice {
         guard failed.number < policy.maxAttempts, failed.request.body.isReplayable else { return .stop }
-        // A 4xx says that the server did not act, so a retrier may mend the request whatever its method.
-        if failed.isSafeToRepeat || (400..<500).contains(failed.response?.status ?? 0) {
+        if failed.isSafeToRepeat || failed.wasRefused {
             for retrier in retriers {
                 if let advice = try await retrier.advice(on: failed) { return advice }
             }

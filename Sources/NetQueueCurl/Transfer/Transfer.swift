@@ -74,8 +74,6 @@ final class Transfer: @unchecked Sendable {
         self.caller = caller
         guard case .notStarted = phase else { return deliver() }
         phase = .held
-        // Weak, and never withdrawn: by the time this transfer ends, the next hop of a redirect may be the listener.
-        request.transfer.brake?.listen { [weak self, loop] in loop.execute { [self] in self?.proceed() } }
         proceed()
     }
 
@@ -112,7 +110,11 @@ final class Transfer: @unchecked Sendable {
         pool?.settle()
     }
 
-    var isBraked: Bool { request.transfer.brake?.isOn == true }
+    /// Whether the brake is on. A transfer that finds it so proceeds when it is released.
+    var isBraked: Bool {
+        guard let brake = request.transfer.brake else { return false }
+        return brake.holds(ObjectIdentifier(self)) { [weak self, loop] in loop.execute { [self] in self?.proceed() } }
+    }
 
     func allow(_ time: Duration) {
         let (seconds, attoseconds) = min(max(time, .zero), .longest).components

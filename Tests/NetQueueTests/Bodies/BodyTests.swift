@@ -69,4 +69,32 @@ import Testing
         #expect(try await sent(keyed).body.data == sent(keyed).body.data)
         #expect(try await sent(plain).body.data != sent(plain).body.data)
     }
+
+    @Test func theMembersOfAJSONBodyMayDifferInType() async throws {
+        let (title, owner) = ("Tea", Int?.none)
+        let body = Body.json([
+            "title": title, "isDone": true, "owner": owner, "at": Date(timeIntervalSince1970: 0), "todo": tea,
+        ])
+        let request = try await sent(Request<Void>(.post, "x") { body }) { Coding.snakeCase }
+        #expect(
+            request.body.text
+                == #"{"at":"1970-01-01T00:00:00Z","isDone":true,"owner":null,"title":"Tea","todo":\#(teaJSON)}"#)
+    }
+
+    @Test func aSpentStreamDoesNotGoOutAsAnEmptyBody() async throws {
+        let put = Request<Void>(.put, "x") { Body.stream(Chunks("a")) }
+        #expect(try await sent(put).body.text == "a")
+        #expect(try await failure { try await sent(put) }.kind == .invalidRequest)
+    }
+
+    @Test func aFieldCannotEndItsForm() async throws {
+        func form(_ text: String) -> Request<Void> {
+            Request(.post, "x") {
+                Header(.idempotencyKey, "order-7")
+                Body.multipart([FormPart("note", text)])
+            }
+        }
+        let wholeForm = try #require(await sent(form("a")).body.text)
+        #expect(try await failure { try await sent(form("\r\n" + wholeForm)) }.kind == .invalidRequest)
+    }
 }

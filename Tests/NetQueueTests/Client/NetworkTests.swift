@@ -1,4 +1,5 @@
 import FoundationEssentials
+import Glibc
 import NetQueue
 import NetQueueURLSession
 import TestSupport
@@ -69,5 +70,37 @@ import Testing
         }
         let error = try await failure { try await client(server, CurlTransport()).send(Request<Todo>("x")) }
         #expect(error.mayHaveBeenSent)
+    }
+
+    @Test func resumingACallReleasesEachOfItsTransfers() async throws {
+        let mayAnswer = Recorder<Void>()
+        let server = try LoopbackServer { _, connection in
+            while mayAnswer.items.isEmpty { usleep(1000) }
+            connection.respond(200, body: "held")
+        }
+        let both = Flow { client in
+            async let first = client.send(Request<String>("1"))
+            async let second = client.send(Request<String>("2"))
+            return try await [first, second]
+        }
+        let heads = Recorder<Void>()
+        let client = try Client(server.url().description) { Use(AfterHead { heads.add(()) }) }
+        let results = Recorder<[String]>()
+        let call = client.call(both).onSuccess { results.add($0) }
+        try await eventually { server.requests.count == 2 }
+        call.suspend()
+        mayAnswer.add(())
+        try await eventually { heads.items.count == 2 }
+        call.resume()
+        try await eventually { results.items == [["held", "held"]] }
+    }
+
+    struct AfterHead: Middleware {
+        let note: @Sendable () -> Void
+
+        func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+            defer { note() }
+            return try await next.send(request)
+        }
     }
 }

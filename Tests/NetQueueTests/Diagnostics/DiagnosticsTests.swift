@@ -83,4 +83,15 @@ import Testing
         }
         #expect(server.requests.count == 2)
     }
+
+    @Test func printingShowsNoSecret() async throws {
+        let client = try FakeTransport(headers: [.setCookie: "sid=s3cret"]).client { Auth.bearer("s3cret") }
+        let queue = try await RequestQueue.embedded(store: .transient, clients: [client])
+        let ticket = try await queue.enqueue(login, using: client)
+        let pages = client.pages(from: login) { _ in nil }
+        for thing in [client, queue, ticket, pages, try await ticket.response, try await ticket.status] as [Any] {
+            #expect(!"\(thing) \(String(reflecting: thing))".contains("s3cret"))
+        }
+        try await queue.close()
+    }
 }

@@ -163,4 +163,13 @@ import Testing
         #expect(
             try await failure { try await client.send(get.with { FollowRedirects(false) }) }.response?.status == 302)
     }
+
+    @Test func nilTakesAwayTheClientsQueryItem() async throws {
+        let page: Int? = 2
+        let request = Request<Void>("x") {
+            Query("lang", nil)
+            Query("page", page)
+        }
+        #expect(try await sent(request) { Query("lang", "en") }.url.target == "/api/x?page=2")
+    }
 }

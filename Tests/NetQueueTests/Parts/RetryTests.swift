@@ -101,4 +101,14 @@ import Testing
             #expect(transport.requests.count == attempts)
         }
     }
+
+    @Test func aPostThatWasActedOnIsNotRepeatedForWhatFollowed() async throws {
+        let redirect = RawResponse(status: 303, headers: [.location: "/receipt"])
+        let unreadable = RawResponse(status: 200, body: RawBody(stream: Chunks("o", endingWith: offline)))
+        for answers in [[redirect, RawResponse(status: 403)], [unreadable]] {
+            let transport = FakeTransport(script: answers.map(Result.success))
+            #expect(try await failure { try await transport.client { Use(Nonce()) }.send(post) }.mayHaveBeenSent)
+            #expect(transport.requests.count { $0.method == .post } == 1)
+        }
+    }
 }

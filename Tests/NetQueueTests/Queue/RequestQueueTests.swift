@@ -229,4 +229,80 @@ import Testing
         let error = try await failure { try await queue.enqueue(rename, using: plain) }
         #expect(error.kind == .queue && error.message.contains("no daemon") && !error.mayHaveBeenSent)
     }
+
+    @Test(.timeLimit(.minutes(1))) func drainingEndsWhenNothingMoreCanBeDelivered() async throws {
+        transport.answer { request in
+            if request.url.origin.host == "down.example" { throw RequestError(.offline, "refused", request: request) }
+            return RawResponse(status: request.url.origin.host == "locked.example" ? 401 : 200)
+        }
+        let client = try transport.client { CookieJar() }
+        let queue = try await open(client)
+        for host in ["down", "locked"] {
+            try await queue.enqueue(rename, using: client) {
+                BaseURL("https://\(host).example")
+                QueueOptions.parallel
+            }
+        }
+        for _ in 0..<20 { try await queue.enqueue(rename, using: client) }
+        #expect(try await queue.drain(timeout: .seconds(3600)) == false)
+        #expect(try await queue.pending().map(\.url.origin.host) == ["down.example", "locked.example"])
+        try await queue.close()
+    }
+
+    @Test func drainingCanWaitForTheNetwork() async throws {
+        let clock = ManualClock()
+        let client = try transport.client()
+        transport.goOffline()
+        let queue = try await RequestQueue.embedded(store: .transient, clients: [client], time: clock)
+        try await queue.enqueue(rename, using: client)
+        async let isEmpty = queue.drain(timeout: .seconds(3600), waitsForNetwork: true)
+        try await eventually {
+            clock.advance(by: .seconds(1))
+            return transport.requests.count > 5
+        }
+        transport.answer { _ in RawResponse(status: 200) }
+        try await eventually {
+            clock.advance(by: .seconds(1))
+            return try await queue.pending().isEmpty
+        }
+        #expect(try await isEmpty)
+        try await queue.close()
+    }
+
+    @Test func extremeOptionsAreAcceptedOrRefusedWithoutATrap() async throws {
+        let client = try transport.client()
+        let queue = try await open(client)
+        let (long, negative) = (Duration.seconds(Int64.max), Duration.seconds(Int64.min))
+        let extremes = [
+            QueueOptions(delay: long), QueueOptions(delay: negative), QueueOptions(expire: long),
+            QueueOptions(expire: negative), QueueOptions(priority: .max), QueueOptions(priority: .min),
+            QueueOptions(maxAttempts: .max), QueueOptions(retryOn: [.min]), QueueOptions(at: .distantFuture),
+            QueueOptions(at: Date(timeIntervalSince1970: .nan)), QueueOptions(at: Date(timeIntervalSince1970: 1e300)),
+        ]
+        for options in extremes {
+            do {
+                try await queue.enqueue(rename, using: client) { options }.remove()
+            } catch let error as RequestError {
+                #expect(error.kind == .invalidRequest || error.message.contains("running"))
+            }
+        }
+        try await queue.drain(timeout: negative)
+        try await queue.close()
+    }
+
+    @Test func drainingWaitsForASlowProbeThatIsUnderWay() async throws {
+        let client = try transport.client { QueueOptions.parallel }
+        transport.goOffline()
+        let queue = try await RequestQueue.embedded(store: .transient, clients: [client], time: ManualClock())
+        let later = try await queue.enqueue(rename, using: client) { QueueOptions(delay: .seconds(3600)) }
+        try await queue.enqueue(rename, using: client)
+        #expect(try await queue.drain(timeout: .seconds(60)) == false)
+        transport.answer { _ in
+            try await Task.sleep(for: .milliseconds(300))
+            try await later.cancel()
+            return RawResponse(status: 200)
+        }
+        #expect(try await queue.drain(timeout: .seconds(60)))
+        try await queue.close()
+    }
 }

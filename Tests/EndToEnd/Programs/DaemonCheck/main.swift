@@ -30,6 +30,8 @@ if CommandLine.arguments[2] == "enqueue" {
     try await queue.enqueue(Note(text: "bad"), using: client)
     try await queue.enqueue(Request<Void>(.put, "notes/{{after/id}}"), using: client) { QueueOptions(after: first.id) }
     try await queue.enqueue(Note(text: "never"), using: client).cancel()
+    // The server is down, so this returns at once and leaves everything pending.
+    try await queue.drain(timeout: .seconds(3600))
     print(try await queue.pending().count, try await queue.pending(Note.self, using: client).map(\.endpoint.text))
 } else {
     print(try await queue.drain(timeout: .seconds(60)))
