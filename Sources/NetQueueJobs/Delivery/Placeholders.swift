@@ -5,6 +5,8 @@ import NetQueueCore
 package struct Placeholders {
     private static let opening = Array("{{after".utf8)
     private static let encodedOpening = Array("%7b%7bafter".utf8)
+    /// Room for the largest body that is searched, with the largest response in it once.
+    private static let filledBodyLimit = 2 * Limits.storedResponse
 
     private let source: JSON
 
@@ -46,6 +48,7 @@ package struct Placeholders {
                     || !(text.isEmpty || text == "." || text == ".." || RawURL.climbs(text))
             else { throw InputError("the value for a placeholder in its path is empty or a dot segment") }
             filled += text.utf8.percentEncoded().utf8
+            try Self.check(filled, of: "target", against: Limits.target)
             rest = rest[end...]
         }
         return String(decoding: filled, as: UTF8.self)
@@ -65,6 +68,7 @@ package struct Placeholders {
                     isInString
                     ? JSON.string(try text(at: pointer)).encoded().dropFirst().dropLast()
                     : try value(at: pointer).encoded()
+                try Self.check(filled, of: "body", against: Self.filledBodyLimit)
                 rest = rest[end...]
                 continue
             }
@@ -74,6 +78,11 @@ package struct Placeholders {
             rest = rest.dropFirst()
         }
         return Data(filled)
+    }
+
+    private static func check(_ filled: [UInt8], of part: String, against limit: Int) throws(InputError) {
+        guard filled.count > limit else { return }
+        throw InputError("with its placeholders filled, its \(part) is over the limit of \(limit.asByteSize)")
     }
 
     private func value(at pointer: String) throws(InputError) -> JSON {

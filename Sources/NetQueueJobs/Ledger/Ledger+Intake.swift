@@ -40,20 +40,24 @@ extension Ledger {
         }
         let replaced =
             try options.replace.map { try store.jobs(.tag($0, keyspace: submission.scope.keyspace), limit: 2) } ?? []
+        if submission.past == nil, let parent, replaced.contains(where: { $0.id == parent.id }) {
+            throw InputError("after: job \(parent.id) has the same replace tag, so this job would cancel it")
+        }
         let freed = replaced.filter { !$0.isClaimed && !$0.state.hasEnded }.reduce(0) { $0 + $1.size }
         try checkRoom(for: submission, freeing: freed)
 
         var job = try makeJob(from: submission)
-        if let parent, parent.state != .delivered {
-            job.waits.insert(.parent)
-            if parent.state.hasEnded, !job.state.hasEnded { job.fail(after: parent.id, which: parent.state, at: now) }
-        }
         // An import brings back jobs that had already ended, and those replace nothing.
         if submission.past?.state.hasEnded != true {
             for older in replaced { try supersede(older.id) }
             if replaced.contains(where: \.isClaimed) { job.waits.insert(.predecessor) }
         } else if !replaced.isEmpty {
             job.isSuperseded = true
+        }
+        // Read again, since it may have followed a job that has just been replaced.
+        if let parent = try replaced.isEmpty ? parent : options.after.map(self.job), parent.state != .delivered {
+            job.waits.insert(.parent)
+            if parent.state.hasEnded, !job.state.hasEnded { job.fail(after: parent.id, which: parent.state, at: now) }
         }
         if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
 

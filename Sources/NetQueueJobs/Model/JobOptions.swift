@@ -114,7 +114,18 @@ package struct JobOptions: Equatable, Sendable {
         var copy = JobOptions()
         for (option, text) in settings { try copy.set(option, to: text, named: option.rawValue) }
         if isStrict, lane == nil { throw InputError("strict needs a lane, since it says what a failure does to one") }
+        if let both = retryOn.first(where: successOn.contains) {
+            throw InputError("\(both) is in both retry-on and success-on")
+        }
         if let delay, let expire, expire <= delay { throw InputError("the job would expire before its delay is over") }
+    }
+
+    /// Throws if the job could never be sent, since its time would be up before it is due.
+    func checkStartsBeforeExpiry(now: @autoclosure () -> Date) throws(InputError) {
+        guard let expire else { return }
+        let wait = max(delay?.seconds ?? 0, at?.timeIntervalSince(now()) ?? 0)
+        guard wait >= expire.seconds else { return }
+        throw InputError("the job would expire after \(expire.roughText), before it is due; give it a longer expire")
     }
 
     private static func name(_ text: String, limit: Int = Limits.name) throws(InputError) -> String {

@@ -55,20 +55,26 @@ extension JobQueue {
     /// Throws what ``submit(_:isWanted:)`` would for bad input, without storing anything.
     package func check(_ job: NewJob) throws {
         var job = job
+        _ = try admit(&job, settings: settings)
+    }
+
+    /// Checks a job and fills in what the settings say. An exported one was checked when it was first accepted.
+    private func admit(_ job: inout NewJob, settings: QueueSettings) throws -> (Scope, Route) {
         try job.normalize()
-        _ = try scope(of: job.target, job.options, settings: settings, requiresCredential: job.past == nil)
+        let (scope, route) = try scope(
+            of: job.target, job.options, settings: settings, requiresCredential: job.past == nil)
+        job.options.expire = job.options.expire ?? route.delivery.expire
+        if job.past == nil { try job.options.checkStartsBeforeExpiry(now: traits.clock.source.now) }
+        return (scope, route)
     }
 
     private func prepare(_ job: NewJob) async throws -> Submission {
         guard !isStopping else { throw QueueError.stopped }
         var job = job
-        try job.normalize()
         let settings = settings
-        let (scope, route) = try scope(
-            of: job.target, job.options, settings: settings, requiresCredential: job.past == nil)
+        let (scope, route) = try admit(&job, settings: settings)
         let hasOwnKey = job.options.key != nil
         job.options.key = job.options.key ?? NewJob.makeKey(at: traits.clock.source.now)
-        job.options.expire = job.options.expire ?? route.delivery.expire
 
         let isLarge = job.body.length ?? .max > StoredBody.inlineLimit
         let room = isLarge ? try await room(for: job, in: scope, maxSize: settings.maxSize) : Limits.requestBody
