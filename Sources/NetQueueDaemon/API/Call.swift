@@ -9,18 +9,16 @@ struct Call: Sendable {
 
     let request: ServerRequest
     let path: [String]
-    /// Parameters with empty values are left out.
-    private let parameters: [(name: String, value: String)]
+    private let written: [(name: String, value: String)]
+    private var parameters: [(name: String, value: String)] { written.filter { !$0.value.isEmpty } }
 
     init(_ request: ServerRequest) {
         func decoded(_ text: some Collection<UInt8>) -> String { String(decoding: text.percentDecoded, as: UTF8.self) }
         let (path, query) = request.target.cut(at: "?") ?? (request.target, "")
         self.request = request
         self.path = path.fields(separatedBy: "/").filter { !$0.isEmpty }.map { decoded($0.utf8) }
-        parameters = query.fields(separatedBy: "&").compactMap { pair in
-            guard let (name, value) = pair.cut(at: "=") ?? (pair.isEmpty ? nil : (pair, "true")), !value.isEmpty else {
-                return nil
-            }
+        written = query.fields(separatedBy: "&").compactMap { pair in
+            guard let (name, value) = pair.cut(at: "=") ?? (pair.isEmpty ? nil : (pair, "true")) else { return nil }
             return (decoded(name.utf8), decoded(value.utf8.map { $0 == UInt8(ascii: "+") ? UInt8(ascii: " ") : $0 }))
         }
     }
@@ -43,7 +41,8 @@ struct Call: Sendable {
     func number(_ name: String, in range: ClosedRange<Int>) throws -> Int? {
         guard let text = self[name] else { return nil }
         guard let number = Int(text), range.contains(number) else {
-            throw InputError("\(name) must be a whole number from \(range.lowerBound) to \(range.upperBound)")
+            let end = range.upperBound == .max ? "up" : "to \(range.upperBound)"
+            throw InputError("\(name) must be a whole number from \(range.lowerBound) \(end)")
         }
         return number
     }
@@ -56,10 +55,17 @@ struct Call: Sendable {
         return filter
     }
 
+    /// Refuses a parameter without a value. In a change, an unset variable would otherwise mean every job.
+    func requireValues() throws {
+        guard let empty = written.first(where: \.value.isEmpty) else { return }
+        throw InputError("\(empty.name.quoted) is empty; leave it out, or give it a value")
+    }
+
     /// Refuses any parameter that is not one of `names`.
     func allow(_ names: [String]) throws {
         guard let unknown = parameters.first(where: { !names.contains($0.name) }) else { return }
-        throw InputError("\(unknown.name.quoted) is not a parameter here; use \(names.joined(separator: " or "))")
+        let hint = names.isEmpty ? "this route has none" : "use " + names.joined(separator: " or ")
+        throw InputError("\(unknown.name.quoted) is not a parameter here; \(hint)")
     }
 }
 

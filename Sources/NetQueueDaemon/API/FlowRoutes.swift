@@ -6,10 +6,14 @@ import NetQueueWire
 struct FlowRoutes: Sendable {
     let queue: JobQueue
 
-    func flush() async throws -> RawResponse { try .json(ChangeCount(changed: await queue.flush())) }
+    func flush(_ call: Call) async throws -> RawResponse {
+        try call.allow([])
+        return try .json(ChangeCount(changed: await queue.flush()))
+    }
 
     func set(paused: Bool, _ call: Call) async throws -> RawResponse {
         try call.allow(["destination", "group"])
+        try call.requireValues()
         let destination = try call["destination"].map { text in
             switch try JobTarget.Base(parsing: text) {
             case .origin(let origin): Destination(origin: origin, group: call["group"])

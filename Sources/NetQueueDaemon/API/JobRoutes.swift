@@ -19,6 +19,7 @@ struct JobRoutes: Sendable {
             return try await call.on(.post) { try await change(await action(first, call), matching: call) }
         }
         guard let id = JobID(first) else { throw QueueError.noSuchJob(first) }
+        if method != .get { try call.allow([]) }
 
         switch path.dropFirst().joined(separator: "/") {
         case "" where method == .get:
@@ -81,6 +82,13 @@ struct JobRoutes: Sendable {
     }
 
     private func change(_ action: JobAction, matching call: Call) async throws -> RawResponse {
+        try call.requireValues()
+        var action = action
+        // An origin is often written with a slash after it, and nobody means to send every job to the root.
+        if case .retry(var edit) = action, edit.path == "/" {
+            edit.path = nil
+            action = .retry(edit)
+        }
         let filter = try call.filter(besides: ["all"])
         guard try call.flag("all") || !filter.isEmpty else {
             throw InputError("give a filter, or all=true to change every job")

@@ -58,7 +58,7 @@ struct Router: Sendable {
                 try await Import.respond(to: call, into: services.queue, scratchFolder: services.paths.stateFolder)
             }
         case "v1/flush":
-            return try await call.on(.post, flow.flush)
+            return try await call.on(.post) { try await flow.flush(call) }
         case "v1/pause":
             defer { services.statusDidChange() }
             return try await call.on(.post) { try await flow.set(paused: true, call) }

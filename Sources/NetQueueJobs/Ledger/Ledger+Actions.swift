@@ -17,21 +17,9 @@ package enum JobAction: Sendable {
     }
 }
 
-/// Changes that a retry makes to a job.
-package struct JobEdit: Sendable {
-    package var base: JobTarget.Base?
-    package var path: String?
-    /// Each replaces the headers of its name.
-    package var headers: [Header] = []
-    package var removedHeaders: [Header.Name] = []
-    package var credential: String?
-
-    package init() {}
-}
-
 extension Ledger {
-    /// Works out a job's scope again, for its current target and credential.
-    typealias Rescope = @Sendable (JobTarget, JobOptions) throws -> Scope
+    /// Works out where a retry sends a job that has this target, and as whom.
+    typealias Rescope = @Sendable (JobTarget, JobOptions) throws -> (scope: Scope, path: String)
 
     /// Applies an action, and returns whether that changed anything. Throws if the job's state forbids it.
     func perform(_ action: JobAction, on old: QueuedJob, rescope: Rescope) throws -> Bool {
@@ -89,9 +77,8 @@ extension Ledger {
         }
 
         var job = old
-        job.path = edit.path ?? job.path
         job.options.credential = edit.credential ?? job.options.credential
-        job.scope = try rescope(JobTarget(base: edit.base ?? job.scope.base, path: job.path), job.options)
+        (job.scope, job.path) = try rescope(old.target, job.options)
         if job.scope.keyspace != old.scope.keyspace {
             if let twin = try store.jobs(.key(job.key, keyspace: job.scope.keyspace), limit: 1).first {
                 throw refusal("job \(twin.id) already has its key there")
@@ -118,8 +105,4 @@ extension Ledger {
         if job.scope.base != old.scope.base, job.attempts > 0 { (job.due, job.notBefore) = (now, now) }
         try save(old, as: job)
     }
-}
-
-extension JobEdit {
-    var changesRequest: Bool { base != nil || path != nil || !headers.isEmpty || !removedHeaders.isEmpty }
 }

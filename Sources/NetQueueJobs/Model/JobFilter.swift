@@ -5,6 +5,8 @@ package struct JobFilter: Equatable, Sendable {
     /// Any of these; none means any state.
     package var states: Set<JobState> = []
     package var reason: EndReason?
+    /// The status of the last attempt, or 0 for none.
+    package var status: Int?
     package var lane: String?
     /// An origin, or an upstream's name.
     package var destination: String?
@@ -17,7 +19,7 @@ package struct JobFilter: Equatable, Sendable {
     package init() {}
 
     /// The names that ``set(_:to:)`` takes, which are the filters' flags and query parameters.
-    package static let names = ["state", "reason", "lane", "destination", "group", "identity", "label"]
+    package static let names = ["state", "reason", "status", "lane", "destination", "group", "identity", "label"]
 
     package var isEmpty: Bool { self == JobFilter() }
 
@@ -25,7 +27,8 @@ package struct JobFilter: Equatable, Sendable {
     package var settings: [(name: String, text: String)] {
         let state =
             states.isEmpty ? nil : JobState.allCases.filter(states.contains).map(\.rawValue).joined(separator: ",")
-        return zip(Self.names, [state, reason?.rawValue, lane, destination, group, credential, label])
+        let status = status.map { $0 == 0 ? "none" : String($0) }
+        return zip(Self.names, [state, reason?.rawValue, status, lane, destination, group, credential, label])
             .compactMap { name, text in text.map { (name, $0) } }
     }
 
@@ -34,6 +37,7 @@ package struct JobFilter: Equatable, Sendable {
         switch name {
         case "state": for word in text.fields(separatedBy: ",") { states.insert(try JobState(word: word, name)) }
         case "reason": reason = try EndReason(word: text, name)
+        case "status": status = try Self.status(text)
         case "lane": lane = text
         case "destination": destination = text
         case "group": group = text
@@ -41,6 +45,13 @@ package struct JobFilter: Equatable, Sendable {
         case "label": label = text
         default: throw InputError("\(name.quoted) is not a filter; did you mean \(name.nearest(in: Self.names) ?? "")?")
         }
+    }
+
+    private static func status(_ text: String) throws(InputError) -> Int {
+        if text.equalsIgnoringCase("none") { return 0 }
+        if let status = Int(digits: text.utf8), (100...999).contains(status) { return status }
+        let hint = JobState(rawValue: text) == nil ? "use a number such as 404, or none" : "did you mean state?"
+        throw InputError("\(text.quoted) is not an HTTP status; \(hint)")
     }
 }
 

@@ -106,6 +106,8 @@ package struct QueuedJob: Equatable, Sendable {
     package var visibleState: JobState { isClaimed && state == .waiting ? .running : state }
 
     var countedAttempts: Int { attempts - forgivenAttempts }
+    /// What the last attempt that still counts was answered.
+    var lastStatus: Int? { countedAttempts > 0 ? history.last?.status : nil }
     var isRunnable: Bool { state == .waiting && waits.isEmpty }
     var isBackingOff: Bool { state == .waiting && countedAttempts > 0 && due > notBefore }
 

@@ -1,7 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 
-// Finding jobs and changing them. Anything over many jobs goes in small steps, so that intake never stalls.
+// Finding jobs and reading them. Anything over many jobs goes in small steps, so that intake never stalls.
 
 extension JobQueue {
     /// How many jobs one step reads or changes.
@@ -56,7 +56,7 @@ extension JobQueue {
     package func jobs(matching filter: JobFilter, after cursor: Int = 0, limit: Int) async throws -> (
         jobs: [QueuedJob], next: Int?
     ) {
-        let selection = try JobSelection(filter, settings: settings)
+        let selection = try await selection(filter)
         var found: [QueuedJob] = []
         var position = Optional(cursor)
         while let after = position, found.count <= limit {
@@ -78,49 +78,6 @@ extension JobQueue {
         try await journal.read { try !$0.store.jobs(.lane(lane), limit: 1).isEmpty }
     }
 
-    /// Applies an action to one job, and returns the job as it is then, or nil if it is gone.
-    @discardableResult
-    package func perform(_ action: JobAction, on id: JobID) async throws -> QueuedJob? {
-        let rescope = try rescope(for: action)
-        let job = try await journal.write { ledger in
-            _ = try ledger.perform(action, on: try ledger.job(id), rescope: rescope)
-            return try ledger.find(id)
-        }
-        await nudge(after: action)
-        return job
-    }
-
-    /// Applies an action to the jobs that match and whose state allows it, and returns how many it changed.
-    /// Jobs that are accepted meanwhile are left alone.
-    package func perform(_ action: JobAction, matching filter: JobFilter) async throws -> Int {
-        let (selection, rescope) = (try JobSelection(filter, settings: settings), try rescope(for: action))
-        let end = try await journal.read { try $0.store.nextSequence() }
-        var (total, position) = (0, Optional(0))
-        var refusal: InputError?
-        while let after = position, after < end {
-            let step = try await journal.write { ledger in
-                let page = try selection.page(in: ledger.store, after: after)
-                var (changed, refusal) = (0, InputError?.none)
-                for listed in page.jobs where listed.id.sequence < end {
-                    // An earlier change in this step may have had consequences for this job.
-                    guard let job = try ledger.find(listed.id) else { continue }
-                    do {
-                        if try ledger.perform(action, on: job, rescope: rescope) { changed += 1 }
-                    } catch is QueueError {
-                        continue
-                    } catch let error as InputError {
-                        refusal = error
-                    }
-                }
-                return (changed: changed, refusal: refusal, last: page.last)
-            }
-            (total, position, refusal) = (total + step.changed, step.last, refusal ?? step.refusal)
-        }
-        if total == 0, let refusal { throw refusal }
-        await nudge(after: action)
-        return total
-    }
-
     /// A fact that some part of the program keeps beside the jobs.
     package func note(_ name: String) async throws -> Data? { try await journal.read { try $0.store.note(name) } }
 
@@ -131,41 +88,5 @@ extension JobQueue {
     /// Runs one of the store's own queries.
     package func jobs(_ query: JobQuery, limit: Int) async throws -> [QueuedJob] {
         try await journal.read { try $0.store.jobs(query, limit: limit) }
-    }
-
-    private func rescope(for action: JobAction) throws -> Ledger.Rescope {
-        var namesCredential = false
-        if case .retry(let edit) = action {
-            try edit.validate(settings: settings)
-            namesCredential = edit.credential != nil
-        }
-        return { [settings, namesCredential] target, options in
-            if options.publicOnly, case .upstream = target.base {
-                throw InputError("a public-only job cannot name an upstream")
-            }
-            return try self.scope(of: target, options, settings: settings, requiresCredential: namesCredential).0
-        }
-    }
-
-    /// Whoever retries a job expects it to be tried now, also where the worker had given up for a while.
-    private func nudge(after action: JobAction) async {
-        guard case .retry = action else { return }
-        await worker.probeNow()
-        await worker.loginChanged(nil)
-    }
-}
-
-extension JobEdit {
-    fileprivate func validate(settings: QueueSettings) throws {
-        if case .upstream(let name) = base { _ = try settings.upstream(named: name) }
-        if let path { try RawURL.validate(target: path) }
-        guard path?.utf8.count ?? 0 <= Limits.target else {
-            throw QueueError.tooLarge("the target is longer than the limit of \(Limits.target.asByteSize)")
-        }
-        for header in headers { try header.validate() }
-        for name in headers.map(\.name) + removedHeaders
-        where name.isSetByQueue || name.hasPrefix(JobOption.headerPrefix) || Header.Name.hopByHop.contains(name) {
-            throw InputError("a retry cannot change the header \(name.rawValue.quoted)")
-        }
     }
 }

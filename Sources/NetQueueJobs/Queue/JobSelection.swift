@@ -4,9 +4,9 @@ import NetQueueCore
 struct JobSelection: Sendable {
     private let filter: JobFilter
     private let settings: QueueSettings
-    private let destination: JobTarget.Base?
+    fileprivate let destination: JobTarget.Base?
 
-    init(_ filter: JobFilter, settings: QueueSettings) throws {
+    fileprivate init(_ filter: JobFilter, settings: QueueSettings) throws {
         self.filter = filter
         self.settings = settings
         destination = try filter.destination.map(JobTarget.Base.init(parsing:))
@@ -22,6 +22,7 @@ struct JobSelection: Sendable {
     private func matches(_ job: QueuedJob) -> Bool {
         (filter.states.isEmpty || filter.states.contains(job.visibleState) || filter.states.contains(job.state))
             && (filter.reason == nil || filter.reason == job.reason)
+            && (filter.status == nil || filter.status == job.lastStatus ?? 0)
             && (filter.lane == nil || filter.lane == job.options.lane)
             && (filter.group == nil || filter.group == job.scope.group)
             && (filter.credential == nil || filter.credential == job.scope.identity?.name)
@@ -38,10 +39,32 @@ struct JobSelection: Sendable {
     }
 }
 
+extension JobQueue {
+    /// Throws for a name that no upstream has or had, since it would match nothing and look like success.
+    func selection(_ filter: JobFilter) async throws -> JobSelection {
+        let settings = settings
+        let selection = try JobSelection(filter, settings: settings)
+        guard case .upstream(let name) = selection.destination, settings.upstreams[name] == nil else {
+            return selection
+        }
+        let hasJobs = try await journal.read {
+            try $0.store.tallies().backlogs.values.contains { $0.scope.upstream == name }
+        }
+        if !hasJobs { _ = try settings.upstream(named: name) }
+        return selection
+    }
+}
+
 extension JobTarget.Base {
-    /// Reads a destination as people name one: a URL, of which only the origin counts, or an upstream's name.
+    /// Reads a destination as people name one: an origin, or an upstream's name. A path is refused, since whoever
+    /// writes one means fewer jobs than the destination has.
     package init(parsing text: String) throws {
         let name = text.hasSuffix(":") ? String(text.dropLast()) : text
-        self = Upstream.isValid(name: name) ? .upstream(name) : try JobTarget(parsing: text).base
+        let target =
+            try Upstream.isValid(name: name) ? JobTarget(base: .upstream(name), path: "/") : JobTarget(parsing: text)
+        guard target.path == "/" else {
+            throw InputError("a destination is a whole server, and has no path; write \(target.base)")
+        }
+        self = target.base
     }
 }

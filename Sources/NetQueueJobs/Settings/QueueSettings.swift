@@ -24,7 +24,8 @@ package struct QueueSettings: Sendable {
     package func upstream(named name: String) throws(InputError) -> Upstream {
         if let upstream = upstreams[name] { return upstream }
         let hint = name.nearest(in: upstreams.keys.sorted()).map { "did you mean \($0)?" } ?? "none is configured"
-        throw InputError("there is no upstream named \(name.quoted); \(hint)")
+        let asHost = name.contains(".") ? " (for a server, write https://\(name))" : ""
+        throw InputError("there is no upstream named \(name.quoted)\(asHost); \(hint)")
     }
 
     /// Where a target leads now, and by which settings.

@@ -27,7 +27,7 @@ package struct Tallies: Sendable {
         }
 
         package init(of job: QueuedJob) {
-            let status = job.countedAttempts > 0 ? job.history.last?.status : nil
+            let status = job.lastStatus
             let cause =
                 switch job.state {
                 case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
