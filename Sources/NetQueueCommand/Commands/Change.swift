@@ -5,7 +5,8 @@ import NetQueueWire
 extension Command {
     static let retry = changing(
         .retry, "Send jobs again, each at its old place in its lane",
-        details: "A --url without a path moves each job to that origin or upstream and keeps its path.",
+        details: "A --url without a path moves each job to that origin or upstream and keeps its path. "
+            + "With filters, one that has a path is taken only if the jobs all have the same.",
         edits: [.newURL, .newHeader, .newCredential],
         example: "netqueue retry --state failed --destination https://shop.example")
     static let cancel = changing(
@@ -84,8 +85,13 @@ extension DaemonClient.Action {
 
     func outcome(for job: JobView) -> Line {
         let id = job.id.description
-        guard job.state == .running, self == .cancel || self == .hold else { return "\(pastTense) \(id)." }
-        return "\(id) is running; it will be \(pastTense.lowercased()) unless this attempt delivers it."
+        return switch (self, job.state) {
+        case (.cancel, .running), (.hold, .running):
+            "\(id) is running; it will be \(pastTense.lowercased()) unless this attempt delivers it."
+        case (.retry, .running): "\(id) is running already."
+        case (.retry, .held): "\(id) is still held. To let it go: netqueue release \(id)"
+        default: "\(pastTense) \(id)."
+        }
     }
 }
 

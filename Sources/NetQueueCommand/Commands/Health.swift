@@ -25,7 +25,8 @@ extension Command {
         try await toleratingClosedOutput {
             let output = Output.standard
             try arguments.print(reply) {
-                StatusSummary(status: $0, width: output.width, foldsCommands: output.isTerminal).lines
+                let status = $0.addressing(socket: arguments.daemon.socket)
+                return StatusSummary(status: status, width: output.width, foldsCommands: output.isTerminal).lines
             }
         }
         return arguments.has(.check) && !reply.value.problems.isEmpty ? .failed : .done

@@ -12,6 +12,7 @@ extension Command {
     ) { arguments in
         let filter = try arguments.filter()
         var remaining = try arguments.number(.limit) ?? .max
+        guard remaining > 0 else { throw InputError("--limit must be at least 1") }
         var cursor: String?
         var table = PagedGrid(width: Output.standard.size?.columns)
         while remaining > 0 {

@@ -20,9 +20,10 @@ extension Option {
         completes: .words([
             "rejected", "exhausted", "expired", "uncertain", "dependency", "damaged", "operator", "replaced",
         ]), "Jobs that failed or were cancelled for this reason")
+    static let answered = Option("status", value: "CODE", "Jobs whose last attempt got this HTTP status, or none")
     static let identity = Option("identity", value: "NAME", "Jobs that are sent with this credential")
     static let everything = Option("all", "Every job")
-    static let filters = [state, inLane, destination, inGroup, identity, reason, everything]
+    static let filters = [state, inLane, destination, inGroup, identity, reason, answered, everything]
 
     static let watch = Option("watch", short: "w", "Show a live, full-screen view")
     static let check = Option("check", "Exit 1 if there is a problem")

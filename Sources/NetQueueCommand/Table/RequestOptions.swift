@@ -78,6 +78,9 @@ extension Option {
         (["-c", "--cookie-jar"], "keep cookies with `netqueue credential set NAME --cookies`"),
         (["-v", "--verbose"], "`netqueue show ID` gives a job's request and every attempt"),
         (["-I", "--head"], "use `netqueue send -X HEAD`"),
+        (["-i", "--include", "-D", "--dump-header"], "`netqueue show ID` gives the headers of a job's response"),
+        (["-w", "--write-out"], "with --wait, --format json prints the job and its status"),
+        (["--url"], "give the target by itself"),
         (["--compressed"], "leave it out"),
     ].reduce(into: [:]) { advice, entry in
         for spelling in entry.0 { advice[spelling] = entry.1 }

@@ -84,6 +84,24 @@ struct StatusSummary {
     }
 }
 
+extension StatusView {
+    /// With cures that name the socket, if a plain `netqueue` would reach another daemon.
+    func addressing(socket: String) -> StatusView {
+        guard socket != DaemonSocket.find() else { return self }
+        let program = "netqueue "
+        var status = self
+        for (index, problem) in problems.enumerated() {
+            guard let command = problem.command, command.hasPrefix(program), problem.cure.hasSuffix(command) else {
+                continue
+            }
+            let addressed = "\(program)--socket \(socket.shellWord) \(command.dropFirst(program.count))"
+            status.problems[index].command = addressed
+            status.problems[index].cure = String(problem.cure.dropLast(command.count)) + addressed
+        }
+        return status
+    }
+}
+
 extension StatusView.Problem {
     var bullet: Line { Line("● ", ["paused", "throttled", "retrying"].contains(kind) ? .warning : .bad) }
 

@@ -17,7 +17,7 @@ final class WatchSession {
         guard Output.standard.appearance.isInteractive, Input.isTerminal else {
             throw InputError("--watch needs a terminal; scripts can follow `netqueue events`")
         }
-        let status = try await daemon.status().value
+        let status = try await daemon.status().value.addressing(socket: daemon.socket)
         let (events, continuation) = AsyncStream.makeStream(of: Screen.Event.self)
         let screen = try Screen { continuation.yield($0) }
         await WatchSession(daemon: daemon, screen: screen, status: status).follow(events)
@@ -58,7 +58,7 @@ final class WatchSession {
     private func look() async {
         do {
             try await within(.seconds(5), else: Failure(.noDaemon, "the daemon is not answering")) { [self] in
-                let status = try await daemon.status().value
+                let status = try await daemon.status().value.addressing(socket: daemon.socket)
                 let listing = state.listing
                 var filter = JobFilter()
                 filter.states = WatchState.Listing.scopes[listing.scope].states

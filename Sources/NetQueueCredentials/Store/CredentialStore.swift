@@ -180,9 +180,10 @@ package final class CredentialStore: Sendable {
     }
 
     private func remember(_ record: CredentialRecord, as name: String) -> CredentialSummary {
-        let summary = CredentialSummary(
+        var summary = CredentialSummary(
             name: name, incarnation: record.incarnation, kind: record.secret.kind, origins: record.origins,
             setAt: Date(milliseconds: record.setAt))
+        if case .headers(let headers, .header) = record.secret { summary.header = headers.map(\.name).first }
         let learned: Headers? = if case .headers(let headers, .learned) = record.secret { headers } else { nil }
         index.withLock { $0[Data(name.utf8)] = (summary, learned) }
         return summary

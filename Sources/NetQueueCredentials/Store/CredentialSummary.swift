@@ -11,6 +11,8 @@ package struct CredentialSummary: Equatable, Sendable {
     package let origins: [Origin]
     /// When its secret was last set.
     package var setAt: Date?
+    /// The header that a credential of the kind `header` is sent in.
+    package var header: Header.Name?
 
     package var identity: Identity { Identity(name: name, incarnation: incarnation) }
     package var isDamaged: Bool { kind == nil }
