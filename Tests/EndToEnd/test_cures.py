@@ -155,6 +155,7 @@ def test_unknown_upstream(new_daemon, origin, new_origin):
     daemon = new_daemon().configure(f'[upstream.shop]\nurl = "{gone.url}"').start()
     daemon.send("shop:/sale")
     daemon.configure().reload()
-    daemon.run(*find(daemon, "unknown_upstream")["command"].replace("URL", origin.url).split()[1:])
+    assert "shop:/sale" in paste(daemon, "unknown_upstream")
+    daemon.run("retry", "--destination", "shop", "--url", origin.url)
     assert_cured(daemon)
     assert origin.targets == ["/sale"]

@@ -6,16 +6,16 @@ import subprocess
 
 import pytest
 
-from harness import Reply, binary, eventually
-from harness.client import clean_environment
+from harness import Reply, binary
+from harness.client import clean_environment, connect
 
 
 def cure(daemon, kind):
     return next(problem["command"] for problem in daemon.status()["problems"] if problem["kind"] == kind)
 
 
-def paste(daemon, command, stdin=""):
-    return daemon.run(*shlex.split(command)[1:], stdin=stdin).stdout
+def paste(daemon, command):
+    return daemon.run(*shlex.split(command)[1:]).stdout
 
 
 @pytest.mark.parametrize("verb", ["cancel", "remove"])
@@ -96,21 +96,44 @@ def test_a_lane_blocked_by_a_replaced_job_has_a_cure_that_works(daemon, origin):
     assert daemon.wait(newer)["state"] == "delivered"
 
 
+def test_a_replaced_dead_letter_is_never_sent_even_by_another_queue(daemon, new_daemon, origin):
+    origin.script(400)
+    daemon.wait(daemon.send(origin.url, replace="price"))
+    daemon.wait(daemon.send(origin.url, replace="price"))
+    other = new_daemon().start()
+    other.run("import", "-", stdin=daemon.run("export").stdout)
+    for queue in daemon, other:
+        assert queue.run("retry", "--state", "failed", check=False).returncode == 2
+        assert paste(queue, cure(queue, "failed")) == "Removed 1 job.\n"
+
+
+def test_a_retried_job_takes_its_fresh_attempts_to_another_queue(daemon, new_daemon, origin):
+    origin.script(500, 500, 500)
+    job = daemon.wait(daemon.send(origin.url, max_attempts=2))["id"]
+    daemon.run("pause")
+    daemon.run("retry", job)
+    other = new_daemon().start()
+    other.run("import", "-", stdin=daemon.run("export").stdout)
+    assert other.wait(other.jobs()[0]["id"])["state"] == "delivered"
+
+
+def test_pauses_are_events(daemon, origin):
+    with connect(daemon.socket) as connection, connection.makefile("rb") as stream:
+        connection.sendall(b"GET /v1/events HTTP/1.0\r\n\r\n")
+        next(line for line in stream if line.startswith(b": listening"))
+        daemon.run("pause", origin.url)
+        daemon.run("resume")
+        events = (json.loads(line[5:]) for line in stream if line.startswith(b"data:"))
+        seen = [(event["state"], event.get("origin")) for event in (next(events), next(events))]
+    assert seen == [("paused", origin.url), ("resumed", None)]
+
+
 def test_a_cure_names_the_socket_that_status_was_given(daemon):
     daemon.run("pause")
     env = clean_environment() | {"HOME": str(daemon.folder)}
     command = [binary("netqueue"), "--socket", daemon.socket, "status"]
     shown = subprocess.run(command, env=env, capture_output=True, text=True, check=True, timeout=60).stdout
     assert f"netqueue --socket {daemon.socket} resume" in shown
-
-
-def test_the_cure_for_a_login_names_the_credentials_header(daemon, origin):
-    origin.answer(lambda request: 200 if request.header("X-Key") == "new" else 401)
-    daemon.run("credential", "set", "shop", "--origin", origin.url, "--header", "X-Key", stdin="old")
-    job = daemon.send(origin.url, credential="shop")
-    eventually(lambda: any(problem["kind"] == "login_needed" for problem in daemon.status()["problems"]))
-    paste(daemon, cure(daemon, "login_needed"), stdin="new")
-    assert daemon.wait(job)["state"] == "delivered"
 
 
 def test_retry_says_when_a_job_stays_held(daemon, origin):

@@ -23,9 +23,6 @@ struct FlowRoutes: Sendable {
         }
         guard destination != nil || call["group"] == nil else { throw InputError("a group needs a destination") }
         let changed = try await queue.set(paused: paused, destination)
-        if changed {
-            Log.info("\(destination?.description ?? "every destination") is \(paused ? "paused" : "resumed")")
-        }
         return try .json(ChangeCount(changed: changed ? 1 : 0))
     }
 }

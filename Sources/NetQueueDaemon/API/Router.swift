@@ -60,10 +60,8 @@ struct Router: Sendable {
         case "v1/flush":
             return try await call.on(.post) { try await flow.flush(call) }
         case "v1/pause":
-            defer { services.statusDidChange() }
             return try await call.on(.post) { try await flow.set(paused: true, call) }
         case "v1/resume":
-            defer { services.statusDidChange() }
             return try await call.on(.post) { try await flow.set(paused: false, call) }
         default:
             throw Call.noSuchRoute

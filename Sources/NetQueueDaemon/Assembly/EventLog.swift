@@ -12,6 +12,8 @@ enum EventLog {
             case .destination(let destination, let state, let cause):
                 Log.write(
                     state == .online ? .info : .warning, "\(destination) is \(state)" + (cause.map { ": \($0)" } ?? ""))
+            case .pause(let destination, let isPaused):
+                Log.info("\(destination?.description ?? "every destination") is \(isPaused ? "paused" : "resumed")")
             case .loginNeeded(let scope, let cause):
                 Log.warning("login needed for \(scope.identity?.name.quoted ?? "jobs") at \(scope.base): \(cause)")
             case .storeFailed(let message):

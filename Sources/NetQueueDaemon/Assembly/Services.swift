@@ -93,12 +93,6 @@ final class Services: Sendable {
         runInBackground(showStatusLine)
     }
 
-    /// Has status looked at again, after a change that the queue publishes no event about.
-    func statusDidChange() {
-        notifier.lookSoon()
-        statusAlarm.ring()
-    }
-
     /// Runs `work` on the loop until the daemon stops.
     func runInBackground(_ work: @escaping @Sendable () async -> Void) {
         let task = Task(executorPreference: try? EventLoop.shared(), operation: work)

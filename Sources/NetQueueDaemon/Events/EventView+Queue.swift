@@ -13,6 +13,11 @@ extension EventView {
             self.init(type: "destination", at: now)
             (self.state, origin, group, error) =
                 (state.rawValue, destination.origin.description, destination.group, cause)
+        case .pause(let destination, let isPaused):
+            self.init(type: "destination", at: now)
+            (state, origin, group) = (
+                isPaused ? "paused" : "resumed", destination?.origin.description, destination?.group
+            )
         case .loginNeeded(let scope, let cause):
             self.init(type: "destination", at: now)
             (state, origin, group, error) = ("login_needed", settings.originName(of: scope), scope.group, cause)

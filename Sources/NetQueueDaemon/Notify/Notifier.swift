@@ -53,9 +53,6 @@ final class Notifier: Sendable {
         alarm.ring()
     }
 
-    /// For a change that the queue publishes no event about.
-    func lookSoon() { alarm.ring(by: clock.now + Self.gathering) }
-
     /// Runs until the task is cancelled.
     func run(status: @Sendable () async throws -> StatusView) async {
         var progress = Progress()

@@ -47,12 +47,14 @@ extension Diagnosis {
             case .damaged:
                 ("They cannot be sent. Send them again from their source, and remove these; to see them", "list")
             case .dependency: ("Retry the jobs that they follow, and these go too; to see them", "list")
+            case .replaced: ("Newer jobs have their tags, so they cannot be retried. To drop them", "remove")
             case .expired: ("Remove them, or if they still matter", "retry")
             default: ("See why with netqueue list and show. Remove them, or mend the cause and", "retry")
             }
         let status = letters.status.map { ", with status \($0)" } ?? ""
+        let why = letters.reason == .replaced ? " before being replaced" : ": \(letters.reason)\(status)"
         var finding = Finding(
-            "failed", "\(count.counting("job")) for \(destination) failed: \(letters.reason)\(status).", cure,
+            "failed", "\(count.counting("job")) for \(destination) failed\(why).", cure,
             "netqueue \(verb) \(selection)")
         (finding.destination, finding.jobs) = (destination, count)
         return finding

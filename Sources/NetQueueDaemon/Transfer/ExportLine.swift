@@ -19,6 +19,8 @@ struct ExportLine {
             "exported_at": .string(RFC3339.format(clock.source.now)),
         ]
         fields["reason"] = job.reason.map { .string($0.rawValue) }
+        if job.forgivenAttempts > 0 { fields["forgiven_attempts"] = JSON(job.forgivenAttempts) }
+        if job.isSuperseded { fields["superseded"] = .bool(true) }
         fields["note"] = job.note.map(JSON.string)
         for (option, text) in job.remainingOptions(by: clock).settings {
             fields[option.field] = Self.value(of: option, text)

@@ -10,7 +10,8 @@ struct ImportLine: Sendable {
     private static let options = JobOption.allCases.map { (option: $0, field: $0.field) }
     private static let known =
         ["url", "method", "headers"] + bodyFields + options.map(\.field)
-        + ["id", "format", "state", "reason", "note", "attempts", "created_at", "exported_at"]
+        + ["id", "format", "state", "reason", "note", "attempts", "forgiven_attempts", "superseded"]
+        + ["created_at", "exported_at"]
     /// A clock that reads earlier than 2025 has not been set.
     private static let earliestPlausibleDate = Date(timeIntervalSince1970: 1_735_689_600)
 
@@ -84,6 +85,8 @@ struct ImportLine: Sendable {
         past.note = try read("note") { String($0.unicodeScalars.prefix(1024)) }
         past.createdAt = try read("created_at") { try RFC3339.parse($0) }
         past.attempts = try read("attempts", Self.attempts) ?? 0
+        past.forgivenAttempts = try read("forgiven_attempts", Self.attempts) ?? 0
+        past.isSuperseded = try read("superseded", JobOptions.flag) ?? false
 
         self.isExported = isExported
         id = try read("id") { $0.trimmed }

@@ -115,7 +115,8 @@ extension Ledger {
         job.expiresAt = options.expire.map { now + $0 }
         if let start = options.at, start > wall { job.waits.insert(.startTime) }
         guard let past = submission.past else { return job }
-        job.attempts = past.attempts
+        (job.attempts, job.forgivenAttempts) = (past.attempts, min(past.forgivenAttempts, past.attempts))
+        job.isSuperseded = past.isSuperseded && past.state.hasEnded
         job.mayHaveBeenSeen = past.attempts > 0
         if past.state == .held { job.state = .held }
         if past.state.hasEnded { job.end(as: past.state, past.reason, note: past.note, at: now) }

@@ -138,7 +138,7 @@ package struct JobOptions: Equatable, Sendable {
         return text.trimmed
     }
 
-    private static func flag(_ text: String) throws(InputError) -> Bool {
+    package static func flag(_ text: String) throws(InputError) -> Bool {
         guard let flag = Bool(text.lowercased()) else { throw InputError("\(text.quoted) is not true or false") }
         return flag
     }

@@ -4,6 +4,8 @@ import Synchronization
 package enum QueueEvent: Sendable {
     case job(JobChange)
     case destination(Destination, DestinationState, cause: String?)
+    /// An operator paused or resumed a destination, or all if it is nil.
+    case pause(Destination?, isPaused: Bool)
     case loginNeeded(Scope, cause: String)
     case storeFailed(String)
 }

@@ -115,6 +115,7 @@ package final class JobQueue: Sendable {
         }
         // The worker hears of the commit soon anyway, but the caller must not be told first.
         await worker.absorb(Effects(restraints: restraints))
+        if changed { events.publish([.pause(destination, isPaused: paused)]) }
         return changed
     }
 

@@ -21,7 +21,8 @@ struct JobSelection: Sendable {
 
     private func matches(_ job: QueuedJob) -> Bool {
         (filter.states.isEmpty || filter.states.contains(job.visibleState) || filter.states.contains(job.state))
-            && (filter.reason == nil || filter.reason == job.reason)
+            && (filter.reason == nil || filter.reason == job.reason
+                || (filter.reason == .replaced && job.isReplacedDeadLetter))
             && (filter.status == nil || filter.status == job.lastStatus ?? 0)
             && (filter.lane == nil || filter.lane == job.options.lane)
             && (filter.group == nil || filter.group == job.scope.group)
@@ -67,4 +68,8 @@ extension JobTarget.Base {
         }
         self = target.base
     }
+}
+
+extension QueuedJob {
+    fileprivate var isReplacedDeadLetter: Bool { state == .failed && isSuperseded }
 }

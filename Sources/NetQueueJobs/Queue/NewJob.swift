@@ -10,6 +10,10 @@ package struct NewJob: Sendable {
         package var reason: EndReason?
         package var note: String?
         package var attempts = 0
+        /// Those before its last retry, which no longer count against it.
+        package var forgivenAttempts = 0
+        /// Whether a newer job had its replace tag. That one may have been delivered, and so stay behind.
+        package var isSuperseded = false
         package var createdAt: Date?
 
         package init() {}

@@ -18,7 +18,8 @@ package struct Tallies: Sendable {
         /// 0 for delivered and cancelled jobs, so that servers which are done with take no memory.
         package var scope: Scope.ID
         package var state: JobState
-        /// For a failed job, its reason and any status, as "rejected 400". For one that is being retried, its last
+        /// For a failed job, its reason and any status, as "rejected 400"; or "replaced" if it can no longer be
+        /// retried. For one that is being retried, its last
         /// status, or "0" if there was no response. Otherwise empty.
         package var cause: String
 
@@ -30,6 +31,7 @@ package struct Tallies: Sendable {
             let status = job.lastStatus
             let cause =
                 switch job.state {
+                case .failed where job.isSuperseded: EndReason.replaced.rawValue
                 case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
                 case .waiting where job.countedAttempts > 0: String(status ?? 0)
                 default: ""
