@@ -2,11 +2,13 @@
 # Runs a PostgreSQL server of its own on a free loopback port, for the tests and benchmarks, and prints its URL.
 # Each line on standard input is "crash" or "start", and is answered when done. When the input ends, as it does
 # when the caller dies, the server is stopped and its files are removed.
+#
+#   throwaway-postgres.sh PARENT_FOLDER [SETTING=VALUE...]
 set -euo pipefail
 
 programs=$(find /usr/lib/postgresql -maxdepth 2 -name bin 2>/dev/null | sort --version-sort | tail -1) || true
 PATH=${programs:+$programs:}$PATH
-folder=$(mktemp --directory --tmpdir="${1:-${TMPDIR:-/tmp}}" netqueue-postgres-XXXXXX)
+folder=$(mktemp --directory --tmpdir="${1:?usage: throwaway-postgres.sh PARENT_FOLDER [SETTING=VALUE...]}" netqueue-postgres-XXXXXX)
 cd "$folder"
 
 # PostgreSQL refuses to run as root.
@@ -24,11 +26,8 @@ password=$(od -An -N12 -tx1 /dev/urandom | tr -d ' ')
 install --mode=644 <(echo "$password") password
 "${as_owner[@]}" initdb --pgdata=data --username=netqueue --pwfile=password --auth=scram-sha-256 --no-locale \
     --encoding=UTF8 --no-sync >/dev/null
-cat >>data/postgresql.conf <<'SETTINGS'
-listen_addresses = '127.0.0.1'
-unix_socket_directories = ''
-max_connections = 300
-SETTINGS
+printf '%s\n' "listen_addresses='127.0.0.1'" "unix_socket_directories=''" max_connections=300 "${@:2}" \
+    >>data/postgresql.conf
 
 # These ports are below those that the kernel hands out, so none is taken while the server is down.
 for attempt in {1..10}; do

@@ -18,7 +18,7 @@ Join = Callable[..., Daemon]
 
 @pytest.fixture(scope="module")
 def server() -> Iterator[Postgres]:
-    server = Postgres()
+    server = Postgres(syncs=False)
     yield server
     server.close()
 

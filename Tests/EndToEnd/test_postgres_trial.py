@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import groupby
+from pathlib import Path
 
 import pytest
 
@@ -101,7 +102,7 @@ def pool() -> Iterator[ThreadPoolExecutor]:
 
 @pytest.fixture
 def trial(pool: ThreadPoolExecutor, new_daemon: Callable[[], Daemon], origin: Origin) -> Iterator[Trial]:
-    server = Postgres()
+    server = Postgres(Path("/var/tmp"))
     try:
         trial = Trial(server, new_daemon, origin)
         yield trial

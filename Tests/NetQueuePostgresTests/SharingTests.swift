@@ -101,6 +101,29 @@ import Testing
         for rig in rigs { try await rig.queue.stop(grace: .zero) }
     }
 
+    @Test func aDaemonThatFreezesInATransactionLosesItAndItsLocks() throws {
+        let (frozen, other) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        #expect(throws: StoreUnavailable.self) {
+            try frozen.transaction {
+                _ = try frozen.jobs(.lane("till"), limit: 1)
+                try other.transaction {
+                    _ = try other.jobs(.lane("till"), limit: 1)
+                    other.setNote(Data([1]), for: "winner")
+                }
+                frozen.setNote(Data([2]), for: "winner")
+            }
+        }
+        #expect(try other.note("winner") == Data([1]))
+    }
+
+    @Test func aConnectionThatEndedWhileIdleCostsNoJob() throws {
+        let (store, other) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let process = try #require(try store.link.run("SELECT pg_backend_pid()").first?.int(0))
+        try other.link.run("SELECT pg_terminate_backend(\(process)::int, 10000)")
+        let job = try add(to: store)
+        #expect(try claim(from: other) == [job.id])
+    }
+
     @Test func aNewerFormatIsRefused() throws {
         try PostgresJobStore.open(url).link.run("UPDATE format SET version = 99")
         #expect(throws: NewerFormatError.self) { try PostgresJobStore.open(url) }

@@ -33,7 +33,8 @@ enum ThrowawayServer {
         posix_spawnattr_setsigmask(&attributes, &none)
         posix_spawnattr_setflags(&attributes, Int16(POSIX_SPAWN_SETSIGMASK))
 
-        let (arguments, environment) = ([strdup(script), nil], [strdup("PATH=/usr/bin:/bin"), nil])
+        let arguments = [script, "/tmp", "fsync=off"].map { (word: String) in strdup(word) } + [nil]
+        let environment = [strdup("PATH=/usr/bin:/bin"), nil]
         defer { for text in arguments + environment { free(text) } }
         let code = posix_spawn(nil, script, &actions, &attributes, arguments, environment)
         close(ends[1])

@@ -107,8 +107,10 @@ extension Ledger {
     private func makeJob(from submission: Submission) throws -> QueuedJob {
         let (options, wall) = (submission.options, store.traits.clock.source.now)
         let due = now + (options.delay ?? .zero)
+        let keepsOrder = options.lane != nil || options.replace != nil || options.after != nil
+        let sequence = try (keepsOrder ? nil : shared?.unorderedSequence()) ?? store.nextSequence()
         var job = QueuedJob(
-            id: JobID(sequence: try store.nextSequence()), scope: submission.scope, method: submission.method,
+            id: JobID(sequence: sequence), scope: submission.scope, method: submission.method,
             path: submission.path, options: options, createdAt: submission.past?.createdAt ?? wall,
             body: submission.body,
             size: submission.size, due: due)

@@ -5,6 +5,8 @@ import FoundationEssentials
 /// ``JobStore/transaction(_:)`` may run its changes again if another daemon got in the way. A job is
 /// ``QueuedJob/isClaimed`` if any daemon holds it, and ``StoreTraits/othersChanges`` is set.
 package protocol SharedJobStore: JobStore {
+    /// A number for a job that has no order to keep. It is cheaper, and may be lower than that of a very recent job.
+    func unorderedSequence() throws -> Int
     /// Whether this daemon still holds a job. Within a transaction, it then does until the commit.
     func holds(_ job: JobID) throws -> Bool
     /// Ends some of the claims whose holders are gone, and returns those jobs as they were.

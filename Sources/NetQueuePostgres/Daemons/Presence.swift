@@ -24,6 +24,8 @@ final class Presence: Sendable {
         let time: DatabaseTime
         let changes: AsyncStream<Void>.Continuation
         let hasNews = Atomic(false)
+        /// Whether there is anyone to tell. A daemon that joins makes itself known at once.
+        let hasCompany = Atomic(true)
         /// Nil once the daemon has left. It is locked during a renewal, so that none can follow the leaving.
         let nextBeat = Mutex<ContinuousClock.Instant?>(.now)
         let startedAt = Date()
@@ -42,6 +44,7 @@ final class Presence: Sendable {
                     \(id), \(Data(host.prefix { $0 != 0 })), \(Int(getpid())), \(netqueueVersion),
                     to_timestamp(\(startedAt.milliseconds) / 1000.0), now() + \(lease.milliseconds) * interval '1 ms')
                 ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at
+                RETURNING EXISTS (SELECT FROM daemons AS other WHERE other.id <> daemons.id)
                 """
         }
 
@@ -60,8 +63,13 @@ final class Presence: Sendable {
 
         func handle(_ event: Listener.Event, on link: Link) throws {
             switch event {
-            case .connected: changes.yield()
-            case .notified(let sender): if sender != String(id) { changes.yield() }
+            case .connected:
+                hasNews.store(true, ordering: .relaxed)
+                changes.yield()
+            case .notified(let sender):
+                guard sender != String(id) else { return }
+                hasCompany.store(true, ordering: .relaxed)
+                changes.yield()
             case .turn:
                 try renewIfDue(on: link)
                 guard hasNews.exchange(false, ordering: .relaxed) else { return }
@@ -73,7 +81,7 @@ final class Presence: Sendable {
         private func renewIfDue(on link: Link) throws {
             try nextBeat.withLock { next in
                 guard let due = next, due <= .now else { return }
-                try link.run(renewal)
+                hasCompany.store(try link.run(renewal).first?.bool(0) ?? true, ordering: .relaxed)
                 try time.synchronize(over: link)
                 // After an outage every lease has run out. The others get time to come back and renew theirs.
                 if link.connectedAt + lease / 3 < .now { try link.run(eviction) }
@@ -97,6 +105,7 @@ final class Presence: Sendable {
 
     /// Tells the other daemons that something was committed.
     func announce() {
+        guard member.hasCompany.load(ordering: .relaxed) else { return }
         if !member.hasNews.exchange(true, ordering: .relaxed) { listener.wake() }
     }
 

@@ -74,6 +74,7 @@ package final class PostgresJobStore: SharedJobStore {
         } catch {
             link.rollBack()
             counts.rollBack()
+            sequences.discard()
             throw error
         }
         counts.commit()
@@ -83,9 +84,11 @@ package final class PostgresJobStore: SharedJobStore {
     }
 
     package func nextSequence() throws -> Int {
-        defer { if current == nil { sequences = SequenceSupply() } }
-        return try sequences.next(by: peek)
+        defer { if current == nil { sequences.discard() } }
+        return try sequences.next(inOrder: true, by: peek)
     }
+
+    package func unorderedSequence() throws -> Int { try sequences.next(inOrder: false, by: peek) }
 
     package func tallies() throws -> Tallies {
         if current == nil || counts.isStale {
@@ -135,27 +138,4 @@ package final class PostgresJobStore: SharedJobStore {
     }
 
     private func peek(_ statement: Statement) throws -> Rows { try current?.peek(statement) ?? link.run(statement) }
-}
-
-/// Numbers for new jobs, fetched a batch at a time. What a batch leaves is thrown away: a job must come after every
-/// one that was acknowledged before it, by whichever daemon.
-private struct SequenceSupply {
-    private var unused: ArraySlice<Int> = []
-    private var used = 0
-    private var expected = 1
-
-    mutating func next(by run: (Statement) throws -> Rows) throws -> Int {
-        if unused.isEmpty {
-            let count = max(expected, used)
-            unused = try run("SELECT nextval('job_numbers') FROM generate_series(1, \(count))").map { $0.int(0) }[...]
-        }
-        guard let number = unused.popFirst() else { throw PostgresError(message: "the server gave no job number") }
-        used += 1
-        return number
-    }
-
-    mutating func endBatch() {
-        if used > 0 { expected = max(used + used / 2, expected / 2) }
-        (unused, used) = ([], 0)
-    }
 }

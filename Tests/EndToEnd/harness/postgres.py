@@ -11,8 +11,8 @@ from harness.daemon import Daemon, Table
 class Postgres:
     """A server on a loopback port, with its files under `parent`, which its unprivileged user must be able to reach."""
 
-    def __init__(self, parent: Path | None = None) -> None:
-        command = [PROJECT / "scripts/throwaway-postgres.sh", *([parent] if parent else [])]
+    def __init__(self, parent: Path = Path("/tmp"), syncs: bool = True) -> None:
+        command: list[Path | str] = [PROJECT / "scripts/throwaway-postgres.sh", parent, f"fsync={syncs}"]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.url = self._answer()
         self.password = self.url.split(":")[2].split("@")[0]
