@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Daemon, Origin
+from harness import Daemon, Origin, Reply, eventually
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def test_the_log_restores_files_that_a_power_cut_lost(paused: Daemon, origin: Or
     paused.kill()
     file_of(paused, jobs[0]).unlink()
     file_of(paused, jobs[1]).write_bytes(b"")
-    with log_of(paused).open("ab") as log:
-        log.write(log_of(paused).read_bytes()[:30])
+    log = log_of(paused).read_bytes()
+    log_of(paused).write_bytes(log + log[:30])
     assert drain(paused.start(), origin, delivered=3) == [b"sale 0", b"sale 1", b"sale 2"]
     assert paused.status()["problems"] == []
 
@@ -65,13 +65,34 @@ def test_a_bad_spot_costs_at_most_its_own_job(paused: Daemon, origin: Origin) ->
 
 def test_a_damaged_log_is_reported_and_undoes_nothing(paused: Daemon, origin: Origin) -> None:
     held = paused.send(origin.url, "held")
-    start = log_of(paused).stat().st_size
     paused.run("hold", held)
     paused.send(origin.url, "sale")
     paused.kill()
-    flip(log_of(paused), start + 40)
+    flip(log_of(paused), log_of(paused).read_bytes().rindex(held.encode()))
     assert drain(paused.start(), origin, delivered=1, held=1) == [b"sale"]
     assert any("log was damaged" in problem["cause"] for problem in paused.status()["problems"])
+
+
+def test_a_backlog_drains_although_its_outcomes_outgrow_the_reserve(
+    new_daemon: Callable[[], Daemon], origin: Origin
+) -> None:
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True, check=False).returncode != 0:
+        pytest.skip("a small disk of the test's own needs root")
+    daemon = new_daemon()
+    daemon.state.mkdir()
+    mount = 'mount -t tmpfs -o size=2m,mode=700 tmpfs "$0" && exec "$@"'
+    daemon.start(wrapper=["unshare", "--mount", "sh", "-c", mount, str(daemon.state)]).run("pause")
+    # With its response, each job's file takes one more block.
+    origin.answer(Reply(200, body="r" * 1000))
+    accepted = 0
+    while (status := daemon.submit(origin.url, "x" * 3000).status) == 202:
+        accepted += 1
+    assert status == 507
+    with pytest.raises(OSError, match="No space"):
+        Path(f"/proc/{daemon.pid}/root{daemon.state}/filler").write_bytes(bytes(2 << 20))
+
+    assert len(drain(daemon, origin)) == accepted
+    eventually(lambda: daemon.submit(origin.url).status == 202)
 
 
 @pytest.mark.parametrize(("backend", "other"), [("file", "sqlite"), ("sqlite", "file"), ("file", "transient")])

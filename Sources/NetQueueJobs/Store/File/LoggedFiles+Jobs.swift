@@ -65,7 +65,7 @@ extension LoggedFiles {
             writer.write(value ?? Data())
             changes.updateValue(value == nil ? nil : writer.checkedData, forKey: Self.path(ofNote: name))
         }
-        try commit(changes)
+        try commit(changes, mayUseHeadroom: jobs.values.allSatisfy { $0 == nil })
     }
 
     private static func path(of id: JobID) -> String { "jobs/" + JobFile.name(of: id) }

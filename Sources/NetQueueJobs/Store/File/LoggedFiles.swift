@@ -51,7 +51,8 @@ final class LoggedFiles {
     func location(_ path: String) -> String { folder.path + "/" + path }
 
     /// Returns once the changes would survive a power cut. If it throws, none was made.
-    func commit(_ changes: FileChanges) throws {
+    /// Only changes that free space, or take next to none, should be let into the log's headroom.
+    func commit(_ changes: FileChanges, mayUseHeadroom: Bool) throws {
         do {
             if !isUpToDate || log.size >= min(folder.logLimit / 2, 4 << 20) { try checkpoint() }
         } catch  where error.meansDiskFull {
@@ -59,7 +60,7 @@ final class LoggedFiles {
             try folder.spendReserve()
         }
         do {
-            try log.append(changes)
+            try log.append(changes, mayUseHeadroom: mayUseHeadroom)
         } catch  where error.meansDiskFull {
             try folder.spendReserve()
             try checkpoint()

@@ -20,6 +20,8 @@ final class RedoLog {
     private static let format = 1
     private static let prefix = "log-"
     private static let markerSize = 16
+    /// Space that is kept allocated past the last frame, so that removals can be logged on a disk that is quite full.
+    private static let headroom = 64 << 10
 
     private let file: File
     private let marker: Data
@@ -57,7 +59,7 @@ final class RedoLog {
     }
 
     /// Returns once the changes would survive a power cut.
-    func append(_ changes: FileChanges) throws {
+    func append(_ changes: FileChanges, mayUseHeadroom: Bool) throws {
         var writer = RecordWriter(version: Self.format)
         writer.write(changes) { writer, change in
             writer.write(change.key)
@@ -66,6 +68,8 @@ final class RedoLog {
         }
         let record = writer.checkedData
         let frame = marker + Data(length: record.count) + record
+        let needed = size + frame.count + (mayUseHeadroom ? 0 : Self.headroom)
+        if try file.size() < needed { try file.allocate(needed) }
         do {
             try systemCall("seek in \(path)") { lseek(file.descriptor, size, SEEK_SET) }
             try file.write(frame)
