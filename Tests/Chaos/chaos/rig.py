@@ -1,0 +1,120 @@
+"""One daemon, its clients and its server, with everything that they see on record."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from chaos.checker import Arrival, History, digest_of
+from chaos.load import Load
+from harness import Daemon, Origin, Reply, Request, eventually
+from harness.client import call
+
+
+class BrokenPromise(AssertionError):
+    def __init__(self, violations: list[str]) -> None:
+        super().__init__(f"{len(violations)} violations, such as {violations[:5]}")
+        self.violations = violations
+
+
+class Rig:
+    def __init__(self, folder: Path, backend: str, seed: int) -> None:
+        self.folder = folder
+        self.dice = random.Random(seed)
+        self.history = History()
+        self.origin = Origin().start()
+        self.origin.answer(self._answer)
+        # Retention is short so that pruning is under way when the blow falls.
+        self.daemon = Daemon(folder / "daemon", backend).configure(
+            storage={"keep_delivered": "1s"}, delivery={"backoff_min": "1ms", "max_attempts": 1000}
+        )
+        self.load = Load(self.daemon.socket, self.origin.url, self.history, seed)
+        self._false_reports: set[str] = set()
+
+    def close(self) -> None:
+        self.origin.stop()
+        self.daemon.close()
+
+    @contextmanager
+    def daemon_running(self) -> Iterator[None]:
+        """The daemon is killed at the end, and must not have ended before."""
+        try:
+            self.daemon.start()
+            self._note_reports_of_loss()
+            yield
+        finally:
+            self.daemon.close()
+        self.note_restart()
+
+    def note_restart(self) -> None:
+        try:
+            call(self.origin.port, "GET", "/restart")
+        except ConnectionRefusedError:
+            self.history.restarts.append(self.origin.connection_count + 1)
+
+    def run_until(self, count: int, *statuses: int) -> None:
+        """Let the load run until `count` more offers have had one of these replies."""
+        goal = self.history.replies(*statuses) + count
+        eventually(lambda: self.history.replies(*statuses) >= goal, f"{count} replies of {statuses}", timeout=90)
+
+    def run_briefly(self) -> None:
+        self.run_until(1, 202)
+        time.sleep(self.dice.uniform(0, 0.08))
+
+    def build_backlog(self) -> None:
+        """Queue some hundreds of jobs, and leave the server down."""
+        self.origin.stop()
+        with self.load.running():
+            self.run_until(200, 202)
+
+    def freeze(self) -> None:
+        os.kill(self.daemon.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, self.daemon.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def problems(self) -> list[str]:
+        return [problem["kind"] for problem in self.daemon.status()["problems"]]
+
+    def refusal_to_start(self, *wrapper: str) -> str:
+        """What the daemon says as it declines to run."""
+        command = [*wrapper, *self.daemon.command]
+        done = subprocess.run(command, env=self.daemon.env, capture_output=True, text=True, timeout=30, check=False)
+        assert done.returncode in (1, 2), f"it ended with status {done.returncode}: {done.stderr[:2000]}"
+        return done.stderr
+
+    def drain(self) -> None:
+        def is_drained() -> bool:
+            counts = self.daemon.status()["jobs"]
+            return bool(counts["waiting"] == counts["running"] == 0)
+
+        eventually(is_drained, lambda: f"the backlog's end: {self.daemon.status()}", timeout=100)
+
+    def check(self) -> None:
+        """Let the queue drain, and raise BrokenPromise unless all is as the clients were told."""
+        self.drain()
+        self._note_reports_of_loss()
+        failures: dict[str, str] = {}
+        cursor = ""
+        while cursor is not None:
+            page = self.daemon.get("/v1/jobs?state=failed" + (cursor and f"&cursor={cursor}"))
+            failures |= {job["key"]: job["reason"] for job in page["jobs"]}
+            cursor = page["next"]
+        if violations := self.history.violations(failures) + sorted(self._false_reports):
+            raise BrokenPromise(violations)
+
+    def _note_reports_of_loss(self) -> None:
+        problems = self.daemon.status()["problems"]
+        self._false_reports |= {f"reported loss: {each['cause']}" for each in problems if each["kind"] == "loss"}
+
+    def _answer(self, request: Request) -> Reply:
+        self.origin.requests.clear()
+        if request.path == "/restart":
+            self.history.restarts.append(request.connection)
+            return Reply()
+        roll = self.dice.random()
+        status = 503 if roll < 0.02 else 200
+        self.history.arrivals.append(Arrival(request.key or "", digest_of(request.body), status, request.connection))
+        return Reply(status, bytes(100_000 if roll > 0.99 else 20))

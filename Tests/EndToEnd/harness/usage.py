@@ -1,0 +1,27 @@
+"""What a process takes from the machine."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Usage:
+    memory: float
+    """Resident, in MiB."""
+    peak_memory: float
+    threads: int
+    descriptors: int
+    bytes_read: int
+
+
+def usage_of(pid: int) -> Usage:
+    text = Path(f"/proc/{pid}/status").read_text() + Path(f"/proc/{pid}/io").read_text()
+    fields = {words[0]: words[1] for words in map(str.split, text.splitlines()) if len(words) > 1}
+    return Usage(
+        memory=int(fields["VmRSS:"]) / 1024,
+        peak_memory=int(fields["VmHWM:"]) / 1024,
+        threads=int(fields["Threads:"]),
+        descriptors=len(os.listdir(f"/proc/{pid}/fd")),
+        bytes_read=int(fields["rchar:"]),
+    )

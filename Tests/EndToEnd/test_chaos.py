@@ -1,0 +1,59 @@
+"""The trials of `make chaos`, at a size that suits every run."""
+
+import os
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from chaos import trials
+from chaos.checker import Arrival, History, Offer
+from chaos.disks import CannotMount
+from chaos.rig import Rig
+
+TRIALS = {
+    "kills": partial(trials.kills, rounds=5),
+    "descriptors": partial(trials.exhausted_descriptors, rounds=4),
+    "power cuts": partial(trials.power_cuts, rounds=2),
+    "full by the backlog": trials.disk_filled_by_the_backlog,
+    "full by another": trials.disk_filled_by_another,
+    "read-only at start": trials.read_only_at_start,
+}
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "file"])
+@pytest.mark.parametrize("name", TRIALS)
+def test_nothing_is_lost(folder, backend, name):
+    if name not in ("kills", "descriptors") and os.geteuid() != 0:
+        pytest.skip("mounting a file system needs root")
+    with closing(Rig(folder, backend, seed=1)) as rig:
+        try:
+            TRIALS[name](rig)
+        except CannotMount as error:
+            pytest.skip(f"a file system cannot be mounted here: {error}")
+    assert rig.history.replies(202) > 0
+
+
+@pytest.mark.parametrize(
+    ("arrivals", "failures", "violation"),
+    [
+        ("aab", {}, None),
+        ("a", {"b": "uncertain"}, None),
+        ("a", {}, "lost"),
+        ("aba", {}, "out of order"),
+        ("abb", {}, "sent more than once"),
+        ("abc", {}, "refused and yet sent"),
+        ("abd", {}, "altered"),
+        ("abx", {}, "invented"),
+        ("b", {"a": "damaged"}, "failed as damaged"),
+    ],
+)
+def test_the_checker_notices(arrivals, failures, violation):
+    offers = [
+        Offer("a", "till", 1, b"", status=202),
+        Offer("b", "till", 2, b"", at_most_once=True, status=202),
+        Offer("c", None, 3, b"", status=507),
+        Offer("d", None, 4, b"other"),
+    ]
+    history = History({offer.key: offer for offer in offers}, [Arrival(key, b"", 200, 1) for key in arrivals])
+    assert [found.partition(":")[0] for found in history.violations(failures)] == ([violation] if violation else [])
