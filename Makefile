@@ -6,6 +6,9 @@ ARGS ?=
 JOBS ?= 100000
 PREFIX ?= /usr/local
 CONFORMANCE ?= ../shared/conformance
+# A count, or a range such as 41-41.
+SEEDS ?= 10000
+FUZZ_SECONDS ?= 60
 
 VENV := .build/venv
 PYTHON_TOOLS := $(VENV)/installed
@@ -14,6 +17,7 @@ SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian
 HARNESS := PYTHONPATH=Tests/EndToEnd
 
 .PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
+.PHONY: chaos sizes soak fuzz sanitize fixtures
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -58,6 +62,28 @@ bench: build packages-bench packages-python .build/loadgen ## Measure against ot
 
 postgres-trial: build packages-test $(PYTHON_TOOLS) ## Put JOBS jobs through three daemons, with and without faults
 	NETQUEUE_BIN=.build/release NETQUEUE_TRIAL_JOBS=$(JOBS) $(VENV)/bin/pytest -s Tests/EndToEnd/test_postgres_trial.py
+
+chaos: build packages-test packages-python ## Kill, cut the power and fill the disk under load; needs root
+	$(HARNESS) NETQUEUE_BIN=.build/release python3 Tests/Chaos/run_trials.py $(ARGS)
+
+sizes: build packages-test packages-python .build/loadgen ## Watch memory over a 1 GiB upload and 2 million jobs
+	$(HARNESS):Benchmarks NETQUEUE_BIN=.build/release python3 Tests/Chaos/run_sizes.py $(ARGS)
+
+soak: packages-build ## Run the simulation for SEEDS seeds
+	swift build --build-tests $(SWIFT_FLAGS)
+	NETQUEUE_SEEDS='$(SEEDS)' SWIFT_DETERMINISTIC_HASHING=1 TMPDIR=/dev/shm \
+		swift test --skip-build --filter SimulationTests $(SWIFT_FLAGS)
+
+fuzz: packages-build ## Run libFuzzer on each parser for FUZZ_SECONDS
+	NETQUEUE_FUZZER=1 swift build --scratch-path .build/fuzz --product fuzzer -Xswiftc -sanitize=fuzzer $(SWIFT_FLAGS)
+	scripts/fuzz.sh .build/fuzz $(FUZZ_SECONDS) $(ARGS)
+
+sanitize: packages-build packages-test ## Run the library's tests under the thread and address sanitizers
+	swift test --scratch-path .build/thread --sanitize thread $(SWIFT_FLAGS) $(ARGS)
+	swift test --scratch-path .build/address --sanitize address $(SWIFT_FLAGS) $(ARGS)
+
+fixtures: debug packages-python ## Record this version's stored formats in Tests/Fixtures
+	$(HARNESS) python3 Tests/Fixtures/generate.py $(ARGS)
 
 conformance: debug packages-python ## Check against the public cases in the folder CONFORMANCE
 	NETQUEUE_CONFORMANCE='$(abspath $(CONFORMANCE))' swift test $(SWIFT_FLAGS) --filter CookieCasesTests

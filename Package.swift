@@ -15,6 +15,14 @@ func tests(of name: String, using extras: [Target.Dependency] = []) -> Target {
     )
 }
 
+/// The parsers' properties are tests, unless `make fuzz` asks for them as a libFuzzer program.
+let parsers: Target =
+    Context.environment["NETQUEUE_FUZZER"] == nil
+    ? .testTarget(
+        name: "PropertyTests", dependencies: ["NetQueueDaemon"], path: "Tests/Fuzz", exclude: ["Fuzzer.swift"])
+    : .executableTarget(
+        name: "fuzzer", dependencies: ["NetQueueDaemon"], path: "Tests/Fuzz", exclude: ["PropertyTests.swift"])
+
 let package = Package(
     name: "netqueue",
     products: [
@@ -83,6 +91,7 @@ let package = Package(
         tests(of: "NetQueuePostgres", using: ["JobStoreSuite", "NetQueueTesting"]),
         tests(of: "NetQueueDaemon"),
         tests(of: "NetQueueCommand"),
+        parsers,
     ],
     swiftLanguageModes: [.v6],
     cxxLanguageStandard: .cxx17

@@ -1,0 +1,71 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+@testable import NetQueueCredentials
+@testable import NetQueueJobs
+
+extension FuzzTarget {
+    /// Each input is given its right checksum, or no mutation would get as far as the fields.
+    static let records = FuzzTarget(name: "records") {
+        var job = QueuedJob(
+            damaged: JobID(sequence: 7, nonce: 99), scope: nil, state: .waiting, size: 10, at: .init(microseconds: 5))
+        for (option, text) in [(JobOption.lane, "till"), (.expire, "1h"), (.retryOn, "404"), (.priority, "-3")] {
+            try job.options.set(option, to: text, named: option.rawValue)
+        }
+        job.history = [.init(at: Date(milliseconds: 1_800_000_000_000), status: 503, error: "busy")]
+        job.response = .init(status: 200, body: StoredBody(inline: Data("ok".utf8)), isTruncated: false)
+        let origins = [try RawURL("https://shop.example").origin]
+        return [
+            job.record, Payload(headers: [.contentType: "text/plain"], inlineBody: Data()).encodedHeaders,
+            CredentialRecord(incarnation: "i", origins: origins, secret: .cookies(Cookies())).data,
+        ].map { $0.dropLast(Digest(of: $0).data.count) }
+    } check: { data in
+        let record = data + Digest(of: data).data
+        let job = try? QueuedJob(record: record)
+        if let job {
+            try require(try QueuedJob(record: job.record).record == job.record, "a job reads back")
+            let file = JobFile(job: job, request: Payload(headers: [:], inlineBody: data)).data
+            try require(try JobFile(data: file.dropLast()).request?.inlineBody == data, "one head of a file is enough")
+        }
+        let credential = try? CredentialRecord(record)
+        if let credential { try require(try CredentialRecord(credential.data) == credential, "a secret reads back") }
+        let headers = try? Payload(encodedHeaders: record, inlineBody: Data()).headers()
+        if let headers {
+            try require(try Payload(headers: headers, inlineBody: Data()).headers() == headers, "headers read back")
+        }
+        return job != nil || credential != nil || headers != nil
+    }
+
+    /// Pages are tiny here, so that an input of a few hundred bytes is a log of several commits.
+    static let writeAheadLog = FuzzTarget(name: "wal") {
+        [log(commits: [false, true, true, false, true]), log(commits: [true, true, false])]
+    } check: { data in
+        guard let mended = WriteAheadLog(data, pageSize: pageSize).mended() else { return false }
+        try require(mended.count <= data.count, "mending invents no frame")
+        try require(WriteAheadLog(mended, pageSize: pageSize).mended() == nil, "a mended log is sound")
+        return true
+    }
+
+    private static let pageSize = 8
+
+    /// A sound log of a little-endian machine, by sqlite.org/fileformat.html, section 4.
+    private static func log(commits: [Bool]) -> Data {
+        var sum: [UInt32] = [0, 0]
+        func checksum(adding fields: [UInt32]) -> [UInt32] {
+            for index in stride(from: 0, to: fields.count, by: 2) {
+                sum[0] &+= fields[index].byteSwapped &+ sum[1]
+                sum[1] &+= fields[index + 1].byteSwapped &+ sum[0]
+            }
+            return sum
+        }
+        let salt: [UInt32] = [0x1234_5678, 0x9ABC_DEF0]
+        var fields = [0x377F_0682, 3_007_000, UInt32(pageSize), 0] + salt
+        fields += checksum(adding: fields)
+        for (number, isCommit) in zip(UInt32(1)..., commits) {
+            let (head, page) = ([number, isCommit ? number : 0], [number &* 0x9E37_79B9, ~number])
+            fields += head + salt + checksum(adding: head + page) + page
+        }
+        return fields.reduce(Data()) { $0 + Data(length: Int($1)) }
+    }
+}
