@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import Reply, binary
+from harness import Reply, binary, eventually
 from harness.client import clean_environment, connect
 
 
@@ -37,6 +37,32 @@ def test_a_job_never_waits_for_one_that_it_has_replaced(daemon, origin):
     between = daemon.send(origin.url, after=first)
     last = daemon.send(origin.url, replace="price", after=between)
     assert daemon.job(last)["reason"] == "dependency"
+
+
+@pytest.mark.parametrize("shape", ["fan", "chain"])
+def test_many_dependents_follow_in_steps_that_outlast_a_crash(daemon, origin, shape):
+    daemon.run("pause")
+    count, parent = 1200 if shape == "chain" else 3000, daemon.send(origin.url)
+    lines = [{"url": origin.url, "id": str(n), "after": parent} for n in range(count)]
+    if shape == "chain":
+        for n in range(1, count):
+            lines[n]["after"] = str(n - 1)
+    daemon.run("import", "-", stdin="\n".join(map(json.dumps, lines)))
+    daemon.call("POST", f"/v1/jobs/{parent}/cancel")
+    daemon.kill()
+    daemon.start().wait_for_counts(cancelled=1, failed=count, waiting=0)
+
+
+def test_many_dependents_fail_and_are_revived_with_their_parent(daemon, origin):
+    daemon.run("pause", origin.url, "--group", "later")
+    origin.script(400)
+    parent = daemon.wait(daemon.send(origin.url))["id"]
+    line = json.dumps({"url": origin.url, "after": parent, "group": "later"})
+    daemon.run("import", "-", stdin=(line + "\n") * 3000)
+    daemon.wait_for_counts(failed=3001)
+    daemon.run("retry", parent)
+    daemon.wait_for_counts(delivered=1, waiting=3000, failed=0)
+    eventually(lambda: all("paused" in job["note"] for job in daemon.jobs("group=later&cursor=2900")))
 
 
 def test_a_job_that_would_expire_before_its_time_is_refused(new_daemon, origin):

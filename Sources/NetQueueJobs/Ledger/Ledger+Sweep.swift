@@ -25,7 +25,7 @@ extension Ledger {
             space == .ample && !isOverLimit
             ? settings.keepDelivered : min(settings.keepDelivered ?? .longest, Self.shortestRetention)
         let times = [
-            try startJobs(), try expireJobs(),
+            try resumeCascades() ? now : nil, try startJobs(), try expireJobs(),
             try keepDelivered.flatMap { try prune(.finished, keeping: $0, &progress) },
             try settings.keepFailed.flatMap { try prune(.failed, keeping: $0, &progress) },
             progress.revisitAt, space == .ample ? nil : now + .seconds(1),

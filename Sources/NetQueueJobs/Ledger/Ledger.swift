@@ -10,6 +10,7 @@ final class Ledger {
     /// The time of the current batch.
     private(set) var now: QueueTime
     var effects = Effects()
+    var cascades = Cascades()
     /// Changes whose consequences have not been drawn yet. A list, since a chain of dependents can be very long.
     private var unsettled: [(old: QueuedJob, new: QueuedJob?)] = []
 
@@ -26,6 +27,7 @@ final class Ledger {
         now = store.traits.clock.now
         effects = Effects()
         unsettled = []
+        cascades = Cascades()
     }
 
     func find(_ id: JobID) throws -> QueuedJob? {
@@ -37,6 +39,11 @@ final class Ledger {
     /// Stores a change to a job, or removes it if `new` is nil, and then all that follows from that.
     func save(_ old: QueuedJob, as new: QueuedJob?) throws {
         try write(old, as: new)
+        try settle()
+    }
+
+    /// Draws the consequences of the changes so far.
+    func settle() throws {
         while let (old, new) = unsettled.popLast() {
             if let lane = old.options.lane, old.occupiesLane != (new?.occupiesLane ?? false) || old.isClaimed {
                 try passTurn(in: lane)
@@ -48,6 +55,7 @@ final class Ledger {
                 try updateDependents(of: old.id, now: new?.state)
             }
         }
+        try storePostponedCascades()
     }
 
     /// Stores one change, and leaves its consequences to the `save` that is under way.
@@ -90,33 +98,8 @@ final class Ledger {
         }
     }
 
-    /// Dependents go when their parent is delivered, fail with it, and are revived with it.
-    private func updateDependents(of parent: JobID, now state: JobState?) throws {
-        var last = 0
-        while case let page = try store.jobs(.dependents(of: parent.sequence, after: last), limit: 256),
-            let end = page.last
-        {
-            last = end.id.sequence
-            for child in page {
-                if child.isDamaged, !child.state.hasEnded {
-                    try change(child) { $0.end(as: .failed, .damaged, note: $0.note, at: now) }
-                }
-                guard child.options.after == parent, child.waits.contains(.parent) else { continue }
-                switch state {
-                case .delivered:
-                    try change(child) { $0.stopWaiting(for: .parent, at: now) }
-                case .waiting, .held, .running:
-                    guard child.reason == .dependency, !child.isSuperseded else { continue }
-                    try change(child) { $0.revive(at: now) }
-                case .failed, .cancelled, nil:
-                    guard !child.state.hasEnded else { continue }
-                    try change(child) { $0.fail(after: parent, which: state, at: now) }
-                }
-            }
-        }
-    }
-
-    private func change(_ job: QueuedJob, _ edit: (inout QueuedJob) -> Void) throws {
+    /// Like `save`, for use while consequences are being drawn.
+    func change(_ job: QueuedJob, _ edit: (inout QueuedJob) -> Void) throws {
         var changed = job
         edit(&changed)
         try write(job, as: changed)
@@ -131,10 +114,5 @@ extension QueuedJob {
         forgivenAttempts = attempts
         (due, clearedAt) = (max(notBefore, min(due, now)), now)
         if let expiresAt, expiresAt <= now { self.expiresAt = options.expire.map { now + $0 } }
-    }
-
-    mutating func fail(after parent: JobID, which state: JobState?, at now: QueueTime) {
-        let fate = state.map { $0 == .failed ? "failed" : "was cancelled" } ?? "was removed"
-        end(as: .failed, .dependency, note: "it follows job \(parent), which \(fate)", at: now)
     }
 }
