@@ -105,10 +105,12 @@ def test_concurrency_bounds_a_destination(new_daemon, origin):
 
 
 def test_retention_drops_delivered_jobs_with_their_keys_and_keeps_failed_ones(new_daemon, origin):
-    daemon = new_daemon().configure(storage={"keep_delivered": "200ms"}).start()
+    daemon = new_daemon().configure(storage={"keep_delivered": "0s"}).start()
     origin.script(400)
     failed = daemon.send(origin.url, lane="a")
     delivered = daemon.send(origin.url, lane="a", key="k")
+    daemon.wait(delivered)
+    daemon.run("response", delivered)
     eventually(lambda: daemon.call("GET", f"/v1/jobs/{delivered}").status == 404, "the job to be pruned")
     assert daemon.job(failed)["state"] == "failed"
     assert daemon.send(origin.url, key="k") != delivered

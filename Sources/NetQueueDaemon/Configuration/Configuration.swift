@@ -106,18 +106,21 @@ extension Configuration {
         }
         try table.read("key_file", into: &storage.keyFile) { try $0.path() }
         try table.read("max_size", into: &queue.maxSize) { try $0.positiveSize() }
-        try table.read("keep_delivered", into: &queue.keepDelivered) {
-            try $0.duration(by: Setting.duration, orEndless: "forever")
-        }
-        try table.read("keep_failed", into: &queue.keepFailed) {
-            try $0.duration(by: Setting.duration, orEndless: "forever")
-        }
+        try table.read("keep_delivered", into: &queue.keepDelivered) { try Self.retention($0) }
+        try table.read("keep_failed", into: &queue.keepFailed) { try Self.retention($0) }
         try table.refuseUnknownKeys()
         if storage.backend == .postgres, storage.url == nil {
             throw table.error("url", "the postgres backend needs a URL, such as \"postgresql:///netqueue\"")
         }
         if storage.backend != .postgres, storage.url != nil {
             throw table.error("url", "only the postgres backend has a URL; add backend = \"postgres\", or remove it")
+        }
+    }
+
+    /// A job that was dropped at once would be gone before whoever waits for it had heard how it ended.
+    private static func retention(_ setting: Setting) throws -> Duration? {
+        try setting.duration(by: Setting.duration, orEndless: "forever").map {
+            max($0, QueueSettings.shortestRetention)
         }
     }
 

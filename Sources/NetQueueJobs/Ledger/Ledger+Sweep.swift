@@ -12,8 +12,6 @@ extension Ledger {
     private static let sweepLimit = 500
     /// How often the wall clock is read while a job waits for it, in case it has stepped.
     private static let wallClockCheck = Duration.seconds(2)
-    /// What is left of retention when space is short: enough for a caller to collect a result.
-    private static let shortestRetention = Duration.seconds(5)
 
     /// Does a bounded share of what time alone brings about: starts, expiry and retention.
     func sweep(_ earlier: SweepProgress, settings: QueueSettings) throws -> SweepProgress {
@@ -23,7 +21,7 @@ extension Ledger {
         let isOverLimit = try store.traits.jobLimit.map { try store.tallies().done.count > $0 } ?? false
         let keepDelivered =
             space == .ample && !isOverLimit
-            ? settings.keepDelivered : min(settings.keepDelivered ?? .longest, Self.shortestRetention)
+            ? settings.keepDelivered : min(settings.keepDelivered ?? .longest, QueueSettings.shortestRetention)
         let times = [
             try resumeCascades() ? now : nil, try startJobs(), try expireJobs(),
             try keepDelivered.flatMap { try prune(.finished, keeping: $0, &progress) },

@@ -2,6 +2,9 @@ import NetQueueCore
 
 /// Everything about a queue that can change while it runs.
 package struct QueueSettings: Sendable {
+    /// Enough for a caller to collect a result. It is what is left of retention when space is short.
+    package static let shortestRetention = Duration.seconds(5)
+
     /// The bytes that unfinished and failed jobs may take.
     package var maxSize = 10 << 30
     /// How long delivered and cancelled jobs, and so their keys, are kept. Nil is for ever.
