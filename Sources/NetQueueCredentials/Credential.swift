@@ -39,9 +39,12 @@ public final class Credential: Middleware, CustomStringConvertible, CustomReflec
         Credential(.bearer(token), name: name, fingerprint: Data(token.utf8), origins: origins)
     }
 
-    /// `Authorization: Basic` (RFC 7617). The user stands for its name.
-    public static func basic(user: String, password: String, origins: [Origin] = []) -> Credential {
-        Credential(.basic(user + ":" + password), name: user, fingerprint: Data(user.utf8), origins: origins)
+    /// `Authorization: Basic` (RFC 7617).
+    public static func basic(user: String, password: String, name: String? = nil, origins: [Origin] = []) -> Credential
+    {
+        // The user is no name: some APIs put their key there, and others have one user for all of their customers.
+        let pair = user + ":" + password
+        return Credential(.basic(pair), name: name, fingerprint: Data(pair.utf8), origins: origins)
     }
 
     /// A header of any name, such as an API key.

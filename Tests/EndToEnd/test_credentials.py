@@ -59,15 +59,16 @@ def test_a_backlog_follows_its_upstream_and_the_credential_only_if_bound(daemon,
     old.stop()
     set_credential(daemon, "shop", "s3cret", *([old, new] if is_bound else [old]))
     daemon.configure(f'[upstream.shop]\nurl = "{old.url}"\ncredential = "shop"\n').reload()
-    for number in range(30):
-        daemon.send(f"shop:/{number}", lane="till")
+    count = 1000 if is_bound else 30
+    lines = [json.dumps({"url": f"shop:/{number}", "lane": "till"}) for number in range(count)]
+    daemon.run("import", "-", stdin="\n".join(lines))
     daemon.configure(f'[upstream.shop]\nurl = "{new.url}"\ncredential = "shop"\n').reload()
     if not is_bound:
         wait_for_problem(daemon, "not bound")
         assert new.requests == []
         set_credential(daemon, "shop", "s3cret", new)
-    daemon.wait_for_counts(delivered=30)
-    assert new.targets == [f"/{number}" for number in range(30)]
+    daemon.wait_for_counts(delivered=count)
+    assert new.targets == [f"/{number}" for number in range(count)]
     assert {request.header("Authorization") for request in new.requests} == {"Bearer s3cret"}
 
 
@@ -253,6 +254,13 @@ def test_a_new_secret_keeps_the_cache_and_a_removal_drops_it_with_the_cookies(da
     assert fetch() == "nobody"
 
 
+def test_of_two_exports_of_one_cookie_the_later_counts(daemon, origin):
+    lines = [f"127.0.0.1\tFALSE\t/\tFALSE\t0\tsid\t{value}\n" for value in ["old", "new"]]
+    set_credential(daemon, "jar", "".join(lines), origin, kind="--cookies")
+    daemon.wait(daemon.send(origin.url, credential="jar"))
+    assert origin.requests[0].header("Cookie") == "sid=new"
+
+
 def test_no_secret_is_in_the_state_folder_the_log_or_any_view(daemon, origin, new_origin):
     auth = new_origin()
     auth.answer(Reply(200, '{"access_token": "s3cret-access", "refresh_token": "s3cret-rotated"}'))
@@ -271,10 +279,12 @@ def test_no_secret_is_in_the_state_folder_the_log_or_any_view(daemon, origin, ne
         daemon.call("GET", f"/v1/fetch/{origin.url}/me", headers={"Netqueue-Credential": f"c{number}"})
         shown += daemon.run("show", "--reveal", "--json", job["id"]).stdout
     assert [b"s3cret" in request.head for request in origin.requests] == [True] * 8
-    for command in (["credential", "list"], ["credential", "cookies", "c3"], ["status"]):
+    for command in (["credential", "list"], ["credential", "cookies", "c3"], ["status"], ["cache", "list"]):
         shown += daemon.run(*command).stdout
+    exported = daemon.run("export", "--state", "delivered").stdout
+    assert len(exported.splitlines()) >= len(secrets)
     daemon.stop()
-    assert "s3cret" not in shown + daemon.log
+    assert "s3cret" not in exported + shown + daemon.log
     assert [path for path in daemon.state.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()] == []
 
 

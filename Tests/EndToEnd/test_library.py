@@ -12,14 +12,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from harness import Reply, eventually, free_port
+from harness import HANG, Reply, eventually, free_port
 from harness.client import PROJECT, clean_environment
 
 pytestmark = pytest.mark.timeout(900)
 
 MANIFEST, FIRST_PROGRAM, *SAMPLES = re.findall(r"```swift\n(.*?)```", (PROJECT / "docs/library.md").read_text(), re.S)
 MORE_TARGETS = """
-for name in ["FirstProgram", "Samples", "HTTPBinCheck", "DaemonCheck"] {
+for name in ["FirstProgram", "Samples", "HTTPBinCheck", "DaemonCheck", "ChurnCheck"] {
     let products = ["NetQueue"] + (name == "Samples" ? ["NetQueueTesting", "NetQueueURLSession"] : [])
     package.targets.append(
         .executableTarget(name: name, dependencies: products.map { .product(name: $0, package: "netqueue") }))
@@ -175,3 +175,12 @@ def test_the_todo_example_works_offline(programs, tmp_path):
 
     with serving(*server):
         assert todo("list") == ["1 Coffee", "2 Bread", "Refused: no such to-do"]
+
+
+def test_a_thousand_clients_over_tls_leave_nothing_behind(programs, nginx, origin, certificates):
+    origin.answer(lambda request: HANG if request.path == "/hang" else 200)
+    output = run(programs / "ChurnCheck", nginx.url, certificates.pem("ca"))
+    (early_files, early_threads), (files, threads) = (map(int, line.split()) for line in output.splitlines())
+    assert origin.targets.count("/ok") == 1000 and "/hang" in origin.targets
+    # Pools of connections and of workers may still be filling at the first count; a leak would add hundreds.
+    assert files <= early_files + 8 and threads <= early_threads + 8

@@ -143,6 +143,7 @@ struct CookieJarTests {
     @Test(arguments: [
         Data(cookieFile.utf8), Data(("\u{FEFF}" + cookieFile.replacing("\n", with: "\r\n")).utf8),
         Data(cookieFile.replacing("\n", with: "\r").utf8),
+        Data(cookieFile.replacing("4102444800.5", with: "4.1024448E+09").utf8),
         Data(cookieFile.replacing("\t\t", with: "\t0\t").replacing("\t", with: "    ").utf8),
         Data(("\u{FEFF}" + cookieFile).utf16.flatMap { [UInt8($0 & 255), UInt8($0 >> 8)] }),
     ])
@@ -154,6 +155,7 @@ struct CookieJarTests {
 
     @Test(arguments: [
         "a=hunter2", "shop.example\tYES\t/\tFALSE\t0\ta\thunter2", "shop.example\tTRUE\t/\tFALSE\tsoon\ta\thunter2",
+        "shop.example\tTRUE\t/\tFALSE\t4.102.444.800\ta\thunter2", "shop.example\tTRUE\t/\tFALSE\t0\ta\tb\thunter2",
     ])
     func aBadLineIsNamedAndNothingIsImported(line: String) async throws {
         let jar = CookieJar()

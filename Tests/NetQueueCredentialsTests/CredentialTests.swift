@@ -25,6 +25,14 @@ struct CredentialTests {
         #expect(Credential.bearer("a", name: "ada").identity == Credential.bearer("b", name: "ada").identity)
     }
 
+    @Test func bothHalvesOfABasicCredentialAreSecretAndTellItApart() {
+        #expect(
+            Credential.basic(user: "api", password: "a").identity
+                != Credential.basic(user: "api", password: "b").identity)
+        let keyed = Credential.basic(user: "hunter2", password: "")
+        #expect(!(keyed.description + keyed.identity.name).contains("hunter2"))
+    }
+
     @Test func printingShowsNoSecret() throws {
         var text = ""
         dump(Credential.bearer("hunter2"), to: &text)

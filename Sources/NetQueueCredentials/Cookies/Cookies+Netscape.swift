@@ -19,7 +19,9 @@ extension Cookies {
                 "the cookie file has \(cookies.count) cookies, and a jar holds \(Self.mostInAll); export only one site's"
             )
         }
-        self.init(cookies)
+        // Where two exports were joined, the later cookie counts.
+        self.init(
+            cookies.indices.filter { !cookies[($0 + 1)...].contains(where: cookies[$0].replaces) }.map { cookies[$0] })
     }
 
     private static func cookie(inLine line: String) throws(InputError) -> Cookie? {
@@ -36,6 +38,7 @@ extension Cookies {
         guard !bytes.contains(where: \.isForbiddenInCookie), !(fields[5] + value).contains(UInt8(ascii: ";")) else {
             throw InputError("has a semicolon or a control character, which a cookie cannot hold")
         }
+        guard !value.contains(9) else { throw InputError("has more than seven fields") }
         guard fields[5].count + value.count <= Cookie.maximumSize else {
             throw InputError("has a cookie over the limit of \(Cookie.maximumSize) bytes")
         }
@@ -69,12 +72,12 @@ extension Cookies {
         }
     }
 
-    /// Writers mark a session cookie with 0, -1 or nothing, and some add a fraction of a second.
+    /// Writers mark a session cookie with 0, -1 or nothing, and some write a floating-point number.
     private static func expiry(_ field: Data) throws(InputError) -> Int? {
         if field.isEmpty || field.elementsEqual("-1".utf8) { return nil }
-        guard let seconds = Int(digits: field.prefix { $0 != UInt8(ascii: ".") }) else {
+        guard field.first?.isDigit == true, let seconds = Double(String(decoding: field, as: UTF8.self)) else {
             throw InputError("has an expiry that is not a number of seconds")
         }
-        return seconds == 0 ? nil : Date(timeIntervalSince1970: Double(seconds)).milliseconds
+        return seconds == 0 ? nil : Date(timeIntervalSince1970: seconds).milliseconds
     }
 }

@@ -80,11 +80,19 @@ package final class CredentialStore: Sendable {
         try await turns.take { [self] in try await save(name, secret: secret, origins: origins) }
     }
 
+    /// The credential of that name, if it has learned all of these headers already. It looks only in memory.
+    package func knowing(_ headers: Headers, as name: String, origin: Origin) -> CredentialSummary? {
+        guard let known = learned(as: name, origin: origin) else { return nil }
+        let isKnown = headers.allSatisfy { known.headers.contains($0) }
+        return isKnown ? known.summary : nil
+    }
+
     /// Keeps a gateway caller's newest auth headers. It writes only if they are new, and never over an operator's.
+    ///
+    /// A request with only some of the headers, as an image has cookies and no token, does not erase the others.
     @discardableResult
     package func learn(_ headers: Headers, as name: String, origin: Origin) async throws -> CredentialSummary {
-        let known = index.withLock { $0[Data(name.utf8)] }
-        if let known, known.learned == headers, known.summary.origins == [origin] { return known.summary }
+        if let known = knowing(headers, as: name, origin: origin) { return known }
         return try await turns.take { [self] in
             let existing = try await inspect(name)
             guard existing?.kind == nil || existing?.kind == .learned else {
@@ -93,10 +101,10 @@ package final class CredentialStore: Sendable {
             guard existing != nil || index.withLock({ $0.count }) < Self.mostLearned else {
                 throw InputError("there are already \(Self.mostLearned) identities; remove some that are not in use")
             }
-            if let existing, existing.origins == [origin], index.withLock({ $0[Data(name.utf8)]?.learned }) == headers {
-                return existing
-            }
-            return try await save(name, secret: .headers(headers, kind: .learned), origins: [origin])
+            if let known = knowing(headers, as: name, origin: origin) { return known }
+            let old = learned(as: name, origin: origin)?.headers ?? Headers()
+            let kept = headers.allSatisfy { old.contains($0.name) } ? old.filter { !headers.contains($0.name) } : []
+            return try await save(name, secret: .headers(Headers(kept + headers), kind: .learned), origins: [origin])
         }
     }
 
@@ -128,6 +136,14 @@ package final class CredentialStore: Sendable {
 
     func announce(_ event: Event) {
         for listener in listeners.withLock({ $0 }) { listener(event) }
+    }
+
+    /// What was learned for another origin does not count, and so never reaches this one.
+    private func learned(as name: String, origin: Origin) -> (summary: CredentialSummary, headers: Headers)? {
+        guard let (summary, headers) = index.withLock({ $0[Data(name.utf8)] }), summary.origins == [origin] else {
+            return nil
+        }
+        return headers.map { (summary, $0) }
     }
 
     private func save(_ name: String, secret: Secret, origins: [Origin]) async throws -> CredentialSummary {

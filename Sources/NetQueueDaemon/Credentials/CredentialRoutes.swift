@@ -17,22 +17,20 @@ struct CredentialRoutes: Sendable {
         switch (request.method, path.count) {
         case (.get, 0):
             try await store.reload()
-            return try reply(CredentialList(credentials: store.all.map(CredentialView.init)))
+            return try .json(CredentialList(credentials: store.all.map(CredentialView.init)))
         case (.get, 1):
-            return try reply(CredentialView(known(path[0])))
+            return try .json(CredentialView(known(path[0])))
         case (.put, 1):
-            return try await reply(set(path[0], from: request.body))
+            return try await .json(set(path[0], from: request.body))
         case (.delete, 1):
             guard try await store.remove(path[0]) != nil else { throw unknown(path[0]) }
             _ = await cache.remove(identity: path[0])
             Log.info("removed the credential \(path[0].quoted)")
             return RawResponse(status: 204)
         case (.get, 2) where path[1] == "cookies":
-            return try await reply(cookies(of: known(path[0])))
+            return try await .json(cookies(of: known(path[0])))
         case (_, 0), (_, 1):
-            var response = Problem(status: 405, detail: "this route does not take that method").response
-            response.headers["Allow"] = path.isEmpty ? "GET" : "GET, PUT, DELETE"
-            return response
+            return .methodNotAllowed(path.isEmpty ? [.get] : [.get, .put, .delete])
         default:
             throw Problem(status: 404, detail: "there is no such route under /v1/credentials")
         }
@@ -81,11 +79,6 @@ struct CredentialRoutes: Sendable {
 
     private func unknown(_ name: String) -> Problem {
         Problem(status: 404, detail: "there is no credential named \(name.quoted)")
-    }
-
-    private func reply(_ value: some Encodable) throws -> RawResponse {
-        RawResponse(
-            status: 200, headers: [.contentType: "application/json"], body: RawBody(try WireCoding.encode(value)))
     }
 }
 
