@@ -26,6 +26,7 @@ public final class ResponseCache: Middleware {
     let store: CacheStore
     let flights = Flights()
     let patience = Patience()
+    let stragglers = Stragglers()
     let time: any TimeSource
     /// Nil if each request brings its own.
     private let rules: CacheRules?

@@ -56,6 +56,13 @@ enum Placement: Equatable {
     }
 }
 
+extension Header.Name {
+    /// Whether this is `Authorization`, `Cookie` or one of an upstream's `identityHeaders`.
+    package func identifiesCaller(besides identityHeaders: [Header.Name]) -> Bool {
+        self == .authorization || self == .cookie || identityHeaders.contains(self)
+    }
+}
+
 extension RawRequest {
     /// Whether the request says who sends it, other than by a cookie.
     var isAuthorized: Bool {
@@ -64,13 +71,12 @@ extension RawRequest {
     }
 
     /// Whether a header can hold the secret that the caller is known by.
-    func isSecret(_ name: Header.Name) -> Bool {
-        name == .authorization || name == .cookie || cacheRules.identityHeaders.contains(name)
-    }
+    func isSecret(_ name: Header.Name) -> Bool { name.identifiesCaller(besides: cacheRules.identityHeaders) }
 
     /// Whether `response` seems to come from a captive portal, not from the server.
     package func takesForPortal(_ response: RawResponse) -> Bool {
         guard response.suggestsPortal(at: url) else { return false }
-        return response.redirectLocation(from: url).map { !cacheRules.redirectOrigins.contains($0.origin) } ?? true
+        guard response.status != 511, let place = response.redirectLocation(from: url) else { return true }
+        return !cacheRules.isProbed && !cacheRules.redirectOrigins.contains(place.origin)
     }
 }

@@ -25,7 +25,9 @@ extension StoredResponse {
 
     /// Whether the answer to a HEAD describes this response (section 4.3.5).
     func isConfirmed(byHead answer: Headers) -> Bool {
-        [Header.Name.eTag, .lastModified].allSatisfy { answer[$0] == nil || answer[$0] == headers[$0] }
+        // Once it is in doubt, as after a write, having the same length is no proof.
+        (answer.hasValidator || !isUnvalidated)
+            && [Header.Name.eTag, .lastModified].allSatisfy { answer[$0] == nil || answer[$0] == headers[$0] }
             && answer[.contentLength].map { Int(digits: $0.utf8) == body.length } != false
     }
 

@@ -17,7 +17,9 @@ struct Admission: Sendable {
     ) {
         let placement = Placement(of: response, to: request)
         guard placement != .nowhere, response.body.length ?? 0 <= cache.store.largestBody else { return nil }
-        var stored = StoredResponse(response, to: request, sent: sent, arrival: cache.time.moment, salt: salt)
+        var stored = StoredResponse(
+            response.promotedToWhole(answering: request), to: request, sent: sent, arrival: cache.time.moment,
+            salt: salt)
         stored.isUnvalidated = placement == .ownUnvalidated
         let own = CacheKey(request, salt: salt)
         key = placement == .common ? own.common : own

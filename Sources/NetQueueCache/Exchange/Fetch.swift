@@ -9,6 +9,8 @@ struct Fetch: Sendable {
     let read: Read
     /// The stored response that the server is asked about.
     var copy: Copy?
+    /// A stored part that the server is asked to complete, if there is no `copy`.
+    var beginning: Copy?
     let reason: CacheStatus.Reason
     let hasStandIn: Bool
     var flight: Flights.Flight?
@@ -36,7 +38,7 @@ struct Fetch: Sendable {
         }
         let ticket = store.tickets.issue(for: read.key.resource)
         let sent = read.cache.time.moment
-        var response = try await read.next.send(outgoing)
+        var response = try await send(outgoing)
         read.cache.patience.noteAnswer(from: request.url.origin)
 
         if let copy {
@@ -46,7 +48,10 @@ struct Fetch: Sendable {
             if isConfirmed || (isHead && copy.stored.isConfirmed(byHead: response.headers)) {
                 if let renewed = await renew(copy, by: response, sent: sent, ticket: ticket) { return renewed }
             } else if isHead {
-                await store.invalidate(copy.key)
+                // Section 4.3.5 makes it stale. It is still the best there is should the server go away.
+                var doubted = copy.stored
+                doubted.isUnvalidated = true
+                if !copy.stored.isUnvalidated { await store.replace(copy, with: doubted) }
             } else if copy.stored.isUsable(inPlaceOf: response.status, atAge: read.age(of: copy), for: read.asked),
                 let standIn = await read.present(copy, .consulted(reason, status: response.status))
             {
@@ -71,6 +76,18 @@ struct Fetch: Sendable {
             response.body = try await RecordedBody(response.body, recording: recording).body(readingAhead: readAhead)
         }
         return response
+    }
+
+    /// Sends a request, or only asks for the bytes that `beginning` lacks and puts the two together.
+    private func send(_ outgoing: RawRequest) async throws -> RawResponse {
+        guard copy == nil, let beginning,
+            let start = await read.body(0..<beginning.stored.body.length, of: beginning)
+        else { return try await read.next.send(outgoing) }
+        let rest = try await read.next.send(beginning.stored.completing(outgoing))
+        if beginning.stored.isCompleted(by: rest) { return beginning.stored.whole(startingWith: start, then: rest) }
+        guard rest.status == 206 || rest.status == 416 else { return rest }
+        await store.replace(beginning, with: nil)
+        return try await read.next.send(outgoing)
     }
 
     /// Brings a copy up to date with the answer that confirmed it, and presents it. Nil if its body is damaged.

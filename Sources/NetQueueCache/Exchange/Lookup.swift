@@ -13,6 +13,8 @@ struct Lookup {
     private(set) var match: Copy?
     /// The newest that would fit but for a token or cookie that has changed within one identity.
     private(set) var nearMatch: Copy?
+    /// The first part of what is asked for, if the server need only send the rest.
+    private(set) var beginning: Copy?
     /// Why there is no match.
     private(set) var miss = CacheStatus.Reason.uriMiss
 
@@ -21,6 +23,11 @@ struct Lookup {
             if let match, match.stored.arrival.uptime >= stored.arrival.uptime { continue }
             if stored.status == 206, stored.excerpt(for: request) == .missing {
                 miss = .partial
+                if request.method == .get, !request.headers.contains(.range), stored.isCompletable, beginning == nil,
+                    stored.selector.matches(request, salt: salt)
+                {
+                    beginning = Copy(key: key, stored: stored)
+                }
             } else if stored.selector.matches(request, salt: salt) {
                 match = Copy(key: key, stored: stored)
             } else {

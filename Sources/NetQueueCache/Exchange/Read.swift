@@ -48,18 +48,26 @@ struct Read: Sendable {
 
     func age(of copy: Copy) -> Int { copy.stored.age(at: cache.time.uptime) }
 
-    /// The copy as a response. If its body turns out to be damaged it is removed, and the result is nil.
+    /// The copy as a response, or nil if its body turns out to be damaged.
     func present(_ copy: Copy, _ status: CacheStatus, cookies: [Header] = []) async -> RawResponse? {
         var shown = Presentation(of: copy.stored, to: request, age: age(of: copy), status: status, cookies: cookies)
-        if let chunked = copy.stored.body.chunked {
-            guard let body = await ChunkReader.open(shown.bytes, of: chunked, key: copy.key, in: cache.store.chunks)
-            else {
-                if !Task.isCancelled { await cache.store.replace(copy, with: nil) }
-                return nil
-            }
+        if copy.stored.body.chunked != nil {
+            guard let body = await body(shown.bytes, of: copy) else { return nil }
             shown.response.body = body
         }
         return shown.response
+    }
+
+    /// Some of a copy's bytes. If they turn out to be damaged the copy is removed, and the result is nil.
+    func body(_ bytes: Range<Int>, of copy: Copy) async -> RawBody? {
+        switch copy.stored.body {
+        case .inline(let data):
+            return RawBody(data.subdata(in: bytes))
+        case .chunked(let chunked):
+            let body = await ChunkReader.open(bytes, of: chunked, key: copy.key, in: cache.store.chunks)
+            if body == nil, !Task.isCancelled { await cache.store.replace(copy, with: nil) }
+            return body
+        }
     }
 
     private func lookUp() async -> Lookup {
@@ -78,7 +86,8 @@ struct Read: Sendable {
 
         let patience = cache.patience.allowance(for: request.url.origin, at: start)
         let deadline = start + (standIn == nil ? Self.longestFollowing : patience)
-        var fetch = Fetch(read: self, copy: lookup.match, reason: reason, hasStandIn: standIn != nil)
+        var fetch = Fetch(
+            read: self, copy: lookup.match, beginning: lookup.beginning, reason: reason, hasStandIn: standIn != nil)
         switch hasFollowed || !isCollapsible ? .alone : cache.flights.join(flightKey) {
         case .leader(let flight):
             fetch.flight = flight
@@ -100,22 +109,32 @@ struct Read: Sendable {
         return try await race(fetch, against: standIn, until: deadline)
     }
 
-    /// The fetch goes on after the deadline, so that the copy of a slow server's response is still renewed.
     private func race(_ fetch: Fetch, against standIn: Copy, until deadline: Duration) async throws -> RawResponse {
         let result = Promise<Result<RawResponse, any Error>>()
-        Task {
+        let fetching = Task {
             do { result.resolve(.success(try await fetch.response())) } catch { result.resolve(.failure(error)) }
         }
-        if let result = try await result.value(by: deadline, on: cache.time) {
-            return try await settle(result, standIn: standIn)
+        guard let timely = try? await result.value(by: deadline, on: cache.time) else {
+            letFinish(fetching, giving: result)
+            try Task.checkCancellation()
+            cache.patience.noteSilence(of: request.url.origin, at: cache.time.uptime)
+            if let response = await present(standIn, .offline) { return response }
+            return try await response(hasFollowed: true)
         }
-        cache.patience.noteSilence(of: request.url.origin, at: cache.time.uptime)
-        guard let response = await present(standIn, .offline) else { return try await self.response(hasFollowed: true) }
+        return try await settle(timely, standIn: standIn)
+    }
+
+    /// Lets a fetch outlive its reader if there is room, so that the copy of a slow server's response is still renewed.
+    private func letFinish(_ fetching: Task<Void, Never>, giving result: Promise<Result<RawResponse, any Error>>) {
+        guard cache.stragglers.admit(key) else { return fetching.cancel() }
         Task {
+            defer {
+                fetching.cancel()
+                cache.stragglers.dismiss(key)
+            }
             let late = try await result.value(by: start + request.transfer.timeout * 2, on: cache.time)
             try await late?.get().body.finishRecording()
         }
-        return response
     }
 
     /// Puts the stored copy in the place of a result that shows the server to be out of reach.

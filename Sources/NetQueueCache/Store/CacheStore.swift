@@ -149,6 +149,16 @@ final class CacheStore: Sendable {
         return (salt, salt == fresh)
     }
 
+    /// A storage that lost a record may have lost everything, and what is stored from now on must outlive a restart.
+    private func restoreSalt() async {
+        guard let salt else { return }
+        do {
+            try await storage.update(Self.saltName, durability: .durable) { $0 ?? salt }
+        } catch {
+            options.onFailure(error)
+        }
+    }
+
     private func load(_ key: CacheKey, remembering: Bool) async -> CacheRecord? {
         if let record = state.withLock({ $0.memory[key] }) { return record }
         guard mayBeStored(key) else { return nil }
@@ -169,6 +179,7 @@ final class CacheStore: Sendable {
             guard error is RecordError || (error as? StorageError)?.kind == .damaged else { return nil }
         }
         await save(nil, for: key)
+        await restoreSalt()
         return nil
     }
 
@@ -192,6 +203,7 @@ final class CacheStore: Sendable {
             // The memory tier serves the new record for as long as it can, but the old one must not come back.
             options.onFailure(error)
             if data != nil { await chunks.erase(key.itemName) }
+            await restoreSalt()
         }
         await chunks.discard(Array(known), of: key, except: record?.chunkedBodies ?? [])
     }

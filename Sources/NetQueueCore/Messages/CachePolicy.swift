@@ -32,6 +32,8 @@ package struct CacheRules: Hashable, Sendable {
     package var trustsIdentityName = false
     /// Store the response, and serve it when out of reach, whatever its `Cache-Control` says.
     package var keepsForOffline = false
+    /// Whether a probe has shown that no captive portal is in the way, so that any redirect is the server's own.
+    package var isProbed = false
     /// Where the server really redirects to, so that such an answer is not taken for a captive portal's.
     package var redirectOrigins: [Origin] = []
 

@@ -11,10 +11,12 @@ struct CacheRoutes {
 
     private let parts: Relay.Parts
     private let configuration: Configuration
+    private let gateways: Gateways
 
     init(_ services: Services) {
         parts = Relay.Parts(cache: services.cache, credentials: services.credentials, transport: services.transport)
         configuration = services.configuration
+        gateways = services.gateways
     }
 
     /// The server's response, whatever its status. A header tells the daemon's own errors from those.
@@ -74,15 +76,16 @@ struct CacheRoutes {
         }
         let route = try configuration.queue.route(to: target, publicOnly: options.publicOnly)
         let settings = route.upstream.flatMap { configuration.gateways[$0.name] } ?? GatewaySettings()
-        let relay = Relay(parts, delivery: route.delivery, settings: settings)
+        let relay = Relay(parts, upstream: route.upstream, delivery: route.delivery, settings: settings)
 
-        let base = route.upstream?.url(for: "").target ?? ""
-        let path = String(decoding: route.url.path.utf8.dropFirst(base.utf8.count), as: UTF8.self)
+        let base = route.upstream?.url(for: "/").path ?? "/"
+        let path = String(decoding: route.url.path.utf8.dropFirst(max(0, base.utf8.count - 1)), as: UTF8.self)
         var request = relay.request(incoming, to: route.url, path: path)
         request.identity = try identity(named: options.credential, for: route)
         if options.publicOnly {
             // A copy may have come from an address that this request is not allowed to reach.
             (request.transfer.publicOnly, request.cachePolicy) = (true, .bypass)
+            request.cacheRules.isProbed = false
         }
         if isOffline {
             guard request.cachePolicy != .bypass else {
@@ -90,7 +93,14 @@ struct CacheRoutes {
             }
             request.cachePolicy = .offline
         }
-        return try await relay.send(request)
+        let pending = await gateways.pendingCount(at: path, of: route.upstream)
+        var response = try await relay.send(request)
+        response.notePending(pending)
+        // A caller that named an upstream does not know the URL against which a relative one is read.
+        if case .upstream = target.base, let place = response.redirectLocation(from: route.url) {
+            response.headers[.location] = place.description
+        }
+        return response
     }
 
     private func identity(named name: String?, for route: Route) throws -> Identity? {

@@ -12,17 +12,20 @@ struct Relay: Sendable {
         let transport: any Transport
     }
 
+    private let upstream: Upstream?
     private let delivery: DeliverySettings
     private let settings: GatewaySettings
+    private let transport: any Transport
     private let withCredential: RequestExecutor
     /// For a caller whose identity only names it: it brings its own secrets.
     private let asWritten: RequestExecutor
 
-    init(_ parts: Parts, delivery: DeliverySettings, settings: GatewaySettings) {
+    init(_ parts: Parts, upstream: Upstream?, delivery: DeliverySettings, settings: GatewaySettings) {
+        self.upstream = upstream
         self.delivery = delivery
         self.settings = settings
         let cache = parts.cache
-        let transport = parts.transport
+        transport = parts.transport
         withCredential = RequestExecutor(
             cookies: parts.credentials.cookieStep, cache: cache, auth: parts.credentials.authStep, transport: transport)
         asWritten = RequestExecutor(cache: cache, transport: transport)
@@ -42,21 +45,40 @@ struct Relay: Sendable {
         request.cacheRules.identityHeaders = settings.identityHeaders
         request.cacheRules.keepsForOffline = settings.offlinePaths.cover(path)
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
+        request.cacheRules.isProbed = upstream?.probe != nil
         return request
     }
 
     /// Throws a `RequestError` if there is no answer, or if the answer is a captive portal's.
-    func send(_ request: RawRequest) async throws -> RawResponse {
+    ///
+    /// A write that `canBeQueued` is never given the benefit of the doubt: passed a portal's redirect, it would be lost.
+    func send(_ request: RawRequest, canBeQueued: Bool = false) async throws -> RawResponse {
         var response = try await (request.cacheRules.trustsIdentityName ? asWritten : withCredential).send(request)
         if request.takesForPortal(response) {
-            let hint = response.status == 511 ? "" : " (if the server itself redirects, set redirect_origins)"
-            throw RequestError(.portal, "a captive portal seems to answer\(hint)", request: request)
+            guard !canBeQueued, response.status != 511, await deservesRedirect(request) else {
+                let hint = response.status == 511 ? "" : " (if the server itself redirects, set redirect_origins)"
+                throw RequestError(.portal, "a captive portal seems to answer\(hint)", request: request)
+            }
+            response.headers[.cacheControl] = "no-store"
         }
         response.headers.removeHopByHop()
         if request.method.isSafe, request.cachePolicy == .bypass {
             response.headers.append(CacheStatus.forwarded(.bypass, isStored: false).header())
         }
         return response
+    }
+
+    /// Whether a redirect that could be a portal's is passed on all the same.
+    ///
+    /// A person at a browser can tell a login page from what they asked for, and a program cannot. For a program, the
+    /// server's base URL is asked: a portal redirects that too, and a server that sends files to a CDN does not.
+    private func deservesRedirect(_ request: RawRequest) async -> Bool {
+        if request.headers["Sec-Fetch-Mode"] == "navigate" { return true }
+        let base = upstream?.url(for: "/") ?? RawURL(origin: request.url.origin, target: "/")
+        var check = RawRequest(.get, base, headers: [.cacheControl: "no-cache"])
+        (check.transfer, check.cacheRules) = (request.transfer, request.cacheRules)
+        guard base != request.url, let answer = try? await transport.send(check) else { return false }
+        return !check.takesForPortal(answer)
     }
 }
 

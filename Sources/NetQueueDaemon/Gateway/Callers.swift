@@ -1,10 +1,10 @@
+import NetQueueCache
 import NetQueueCore
 import NetQueueCredentials
 import NetQueueJobs
-import Synchronization
 
 /// Works out who a gateway's request is made as, and keeps each named caller's newest auth headers as a credential.
-final class Callers: Sendable {
+struct Callers: Sendable {
     enum Standing {
         /// Whatever secrets it has are in its headers, and stay there.
         case anonymous
@@ -23,8 +23,6 @@ final class Callers: Sendable {
     private let settings: GatewaySettings
     private let otherOrigins: Set<Origin>
     private let credentials: CredentialStore
-    /// By credential, with the incarnation that holds them.
-    private let learned = Mutex<[String: (secrets: Headers, identity: Identity)]>([:])
 
     init(upstream: Upstream, settings: GatewaySettings, otherOrigins: Set<Origin>, credentials: CredentialStore) {
         self.upstream = upstream
@@ -33,36 +31,26 @@ final class Callers: Sendable {
         self.credentials = credentials
     }
 
-    func isSecret(_ name: Header.Name) -> Bool {
-        name == .authorization || name == .cookie || settings.identityHeaders.contains(name)
-    }
+    func isSecret(_ name: Header.Name) -> Bool { name.identifiesCaller(besides: settings.identityHeaders) }
 
     /// Who sent these headers, or nil if there is something to learn from them first.
     func knownStanding(of headers: Headers) -> Standing? {
         guard let claim = claim(in: headers) else {
             return upstream.credential.map { .device(credentials[$0]?.identity ?? Identity(name: $0)) } ?? .anonymous
         }
-        guard let identity = credentials[claim.credential]?.identity else { return nil }
-        if claim.secrets.isEmpty { return .named(identity) }
-        guard let known = learned.withLock({ $0[claim.credential] }), known.identity == identity else { return nil }
-        return claim.secrets.allSatisfy(known.secrets.contains) ? .named(identity) : nil
+        let known =
+            claim.secrets.isEmpty
+            ? credentials[claim.credential]
+            : credentials.knowing(claim.secrets, as: claim.credential, origin: upstream.url.origin)
+        return known.map { .named($0.identity) }
     }
 
     /// Who sent these headers, once any new secrets in them are on disk.
     func standing(of headers: Headers) async throws -> Standing {
         if let standing = knownStanding(of: headers) { return standing }
         guard let claim = claim(in: headers) else { return .anonymous }
-        var secrets = claim.secrets
-        // A request with only some of the headers, as an image has cookies and no token, does not erase the others.
-        if let known = learned.withLock({ $0[claim.credential] }),
-            known.identity == credentials[claim.credential]?.identity,
-            secrets.allSatisfy({ known.secrets.contains($0.name) })
-        {
-            secrets = Headers(known.secrets.filter { !claim.secrets.contains($0.name) } + claim.secrets)
-        }
-        let identity = try await credentials.learn(secrets, as: claim.credential, origin: upstream.url.origin).identity
-        learned.withLock { $0[claim.credential] = (secrets, identity) }
-        return .named(identity)
+        return try await .named(
+            credentials.learn(claim.secrets, as: claim.credential, origin: upstream.url.origin).identity)
     }
 
     /// The same for a request that needs nothing stored, and so goes ahead when the disk is full.

@@ -29,7 +29,7 @@ final class Gateway: Sendable {
             upstream: upstream, settings: settings, otherOrigins: others, credentials: parts.relay.credentials)
         scratchFolder = parts.scratchFolder
         cache = parts.relay.cache
-        relay = Relay(parts.relay, delivery: upstream.delivery, settings: settings)
+        relay = Relay(parts.relay, upstream: upstream, delivery: upstream.delivery, settings: settings)
         guards = Guards(address: address, allowedOrigins: settings.allowOrigins)
         rewriter = Rewriter(base: upstream.url)
         ready = ReadyReplies(cache: cache)
@@ -78,8 +78,9 @@ final class Gateway: Sendable {
     }
 
     /// The server's answer as it goes to the caller of `request`.
-    func pass(_ outgoing: RawRequest, for request: ServerRequest) async throws -> RawResponse {
-        var response = try await relay.send(outgoing)
+    func pass(_ outgoing: RawRequest, for request: ServerRequest, canBeQueued: Bool = false) async throws -> RawResponse
+    {
+        var response = try await relay.send(outgoing, canBeQueued: canBeQueued)
         rewriter.rewrite(
             response: &response.headers, from: outgoing.url, gateway: guards.ownOrigin(in: request.headers))
         return response
@@ -107,7 +108,12 @@ final class Gateway: Sendable {
         } catch let error as RequestError {
             response = Problem.response(toRead: error)
         }
-        response.headers[.netqueuePending] = pending > 0 ? String(pending) : nil
+        response.notePending(pending)
         return response
     }
+}
+
+extension RawResponse {
+    /// Says how many queued writes the response to a read may lack.
+    mutating func notePending(_ count: Int) { headers[.netqueuePending] = count > 0 ? String(count) : nil }
 }

@@ -59,6 +59,12 @@ actor Gateways {
         }
     }
 
+    /// The number of writes to `path` that an upstream's gateway has queued.
+    func pendingCount(at path: String, of upstream: Upstream?) async -> Int {
+        let gateway = running.values.map(\.slot.current).first { $0.upstream.name == upstream?.name }
+        return await gateway?.queue.pendingCount(at: path) ?? 0
+    }
+
     /// Gives up every address, and waits up to `grace` for the requests under way.
     func close(within grace: Duration) async {
         let servers = exchange(&running, with: [:]).values.map(\.server)

@@ -104,6 +104,46 @@ def test_a_failed_probe_keeps_a_portals_page_from_reads_and_writes(gateway, orig
     assert gateway.daemon.wait(job)["response"]["status"] == 201
 
 
+def test_a_redirect_to_another_host_is_passed_on_unless_everything_is_redirected(gateway, origin, new_origin):
+    cdn = new_origin()
+    cdn.answer(Reply(200, "tea"))
+    away = Reply(302, "", {"Location": f"{cdn.url}/tea", **FRESH})
+    gateway.start(url=f"{origin.url}/api", never_queue=["/login"])
+    origin.answer(lambda request: 404 if request.path == "/api/" else away)
+    assert gateway.get("/file", {"Authorization": "mine"}).headers["Location"] == f"{cdn.url}/tea"
+    assert origin.targets == ["/api/file", "/api/"] and origin.requests[1].header("Authorization") is None
+    assert gateway.daemon.run("fetch", "-L", "shop:/file").stdout == "tea"
+    assert gateway.call("POST", "/login").status == 302
+
+    origin.answer(away)
+    assert [gateway.get("/file").status, gateway.call("POST", "/login").status] == [504, 504]
+    assert gateway.daemon.run("fetch", "-L", "shop:/file", check=False).returncode == 75
+    page = gateway.get("/file", {"Sec-Fetch-Mode": "navigate"})
+    assert (page.status, page.headers["Cache-Control"]) == (302, "no-store")
+    gateway.queue("/sales")
+
+
+def test_behind_a_probe_every_redirect_is_the_servers_own(gateway, origin):
+    gateway.start(f'probe = {{ url = "{origin.url}/ping", status = 204 }}\n')
+    origin.answer(lambda request: 204 if request.path == "/ping" else 200)
+    gateway.get("/a")
+    away = Reply(303, "", {"Location": "http://login.test/"})
+    origin.answer(lambda request: 204 if request.path == "/ping" else away)
+    assert [gateway.get("/a").status, gateway.call("POST", "/pay").status] == [303, 303]
+    assert gateway.daemon.jobs() == []
+
+
+@pytest.mark.parametrize("base", ["", "/api", "/api/"])
+def test_fetch_counts_pending_writes_and_follows_a_relative_redirect(gateway, origin, base):
+    daemon = gateway.start(url=origin.url + base).daemon
+    origin.answer(lambda request: Reply(302, "", {"Location": "new"}) if "old" in request.path else Reply(200, "a"))
+    assert daemon.run("fetch", "-L", "shop:/old").stdout == "a"
+    origin.stop()
+    gateway.queue("/new")
+    for target in ["shop:/new", f"{origin.url}{base.rstrip('/')}/new"]:
+        assert daemon.call("GET", f"/v1/fetch/{target}").headers["Netqueue-Pending"] == "1"
+
+
 def test_the_cache_can_be_off(gateway, origin):
     gateway.start(cache="off")
     origin.answer(Reply(200, "a", FRESH))
@@ -178,3 +218,7 @@ def test_a_corrupt_database_costs_only_its_copies(gateway, origin, start):
     daemon.start()
     eventually(lambda: "hit" in gateway.get("/a").headers["Cache-Status"])
     assert "the cache starts empty" in daemon.log
+    daemon.kill()
+    origin.stop()
+    daemon.start()
+    assert gateway.get("/a").text == "a"

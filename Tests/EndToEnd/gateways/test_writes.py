@@ -136,6 +136,20 @@ def test_queued_writes_go_with_their_own_names_newest_login(gateway, origin):
     assert origin.requests[-1].header("Authorization") is None
 
 
+def test_a_request_with_only_cookies_keeps_the_token_even_after_a_restart(gateway, origin, new_origin):
+    daemon = gateway.start(identity="ada").daemon
+    gateway.get("/me", {"Authorization": "token", "Cookie": "s=1"})
+    daemon.stop()
+    daemon.start()
+    daemon.wait(gateway.queue("/sales", headers={"Cookie": "s=2", "Prefer": "respond-async"}))
+    assert [origin.requests[-1].header(name) for name in ["Authorization", "Cookie"]] == ["token", "s=2"]
+
+    other = new_origin()
+    gateway.configure(identity="ada", url=other.url).daemon.reload()
+    daemon.wait(gateway.queue("/sales", headers={"Cookie": "s=2", "Prefer": "respond-async"}))
+    assert [other.requests[-1].header(name) for name in ["Authorization", "Cookie"]] == [None, "s=2"]
+
+
 def test_an_operators_credential_is_neither_taught_nor_lent(gateway, origin):
     daemon = gateway.start(credential="device").daemon
     for name in ["device", "admin"]:

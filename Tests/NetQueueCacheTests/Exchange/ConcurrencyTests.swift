@@ -2,6 +2,7 @@ import FoundationEssentials
 import NetQueueCache
 import NetQueueCore
 import NetQueueTesting
+import Synchronization
 import TestSupport
 import Testing
 
@@ -99,6 +100,25 @@ struct ConcurrencyTests {
         #expect(try await bench.get() == "whole")
         await #expect(throws: RequestError.self) { try await bench.get("/b") }
         #expect(try await bench.items().count == 1)
+    }
+
+    @Test func aServerThatHangsIsLeftOnlyAFewFetches() async throws {
+        let bench = try Bench()
+        bench.serve("old")
+        try await bench.get()
+        let givenUp = Atomic(0)
+        bench.server.answer { _ in
+            defer { givenUp.add(1, ordering: .relaxed) }
+            try await bench.clock.sleep(until: bench.clock.uptime + .seconds(3600))
+            return RawResponse(status: 500)
+        }
+        for number in 1...10 {
+            let reader = Task { try await bench.get() }
+            try await eventually { bench.fetches == 1 + number }
+            bench.clock.advance(by: .seconds(3))
+            #expect(try await reader.value == "old")
+        }
+        try await eventually { givenUp.load(ordering: .relaxed) == 6 }
     }
 
     @Test func freshHitsNeedNoWaiting() async throws {

@@ -32,7 +32,7 @@ extension Gateway {
         if plan == .sendOrQueue, try await !queue.holdsBack(options) {
             outgoing.body = try await RewindableUpload.wrap(outgoing.body, in: scratchFolder)
             do {
-                return try await pass(outgoing, for: request)
+                return try await pass(outgoing, for: request, canBeQueued: true)
             } catch var error as RequestError {
                 let fate = UnansweredWrite(after: error, method: request.method, options: asked, settings: settings)
                 guard case .queue(let isSeen) = fate else {
