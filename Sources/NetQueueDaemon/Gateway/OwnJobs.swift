@@ -18,9 +18,11 @@ struct OwnJobs {
         guard path.first == "jobs" else { throw Call.noSuchRoute }
         let rest = Array(path.dropFirst())
 
-        // Of two parameters with one name, the last counts.
         var narrowed = request
-        narrowed.target += (request.target.utf8.contains(UInt8(ascii: "?")) ? "&" : "?") + "reveal=false"
+        if request.method != .post {
+            // Of two parameters with one name, the last counts. A change takes none, and reveals nothing.
+            narrowed.target += (request.target.utf8.contains(UInt8(ascii: "?")) ? "&" : "?") + "reveal=false"
+        }
         let method: HTTPMethod
         if let name = rest.first {
             guard let id = JobID(name), try await queue.job(id) != nil else { throw QueueError.noSuchJob(name) }
