@@ -5,7 +5,7 @@ set -euo pipefail
 
 list=${1:?usage: install-packages.sh LIST}
 # Debian starts a server when it is installed. The tests and benchmarks start their own.
-services=(nginx redis-server beanstalkd varnish varnishncsa postgresql)
+services=(nginx prometheus redis-server beanstalkd varnish varnishncsa postgresql)
 
 mapfile -t wanted < <(awk '$1 !~ /^#/ && NF { print $1 }' "$list")
 

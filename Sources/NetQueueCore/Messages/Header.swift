@@ -16,22 +16,34 @@ public struct Header: Hashable, Sendable {
     }
 
     package init(_ name: Name, bytes: some Collection<UInt8>) {
-        let text = String(validating: bytes, as: UTF8.self)
+        self = Array(bytes).withUnsafeBytes { Header(name, bytes: $0) }
+    }
+
+    /// Copies a value out of a C library's buffer.
+    package init(_ name: Name, bytes: UnsafeRawBufferPointer) {
+        // Decoding replaces what is not UTF-8, so it changes the bytes exactly when they are not.
+        let text = String(decoding: bytes, as: UTF8.self)
         self.name = name
-        value = text ?? String(String.UnicodeScalarView(bytes.map(Unicode.Scalar.init)))
-        isLatin1 = text == nil
+        isLatin1 = !bytes.allSatisfy { $0 < 0x80 } && !text.utf8.elementsEqual(bytes)
+        value = isLatin1 ? String(String.UnicodeScalarView(bytes.map(Unicode.Scalar.init))) : text
     }
 
     /// Reads "Name: value". Returns nil if there is no colon.
-    package init?(line: some BidirectionalCollection<UInt8>) { self.init(parsing: line) }
+    package init?(line: some Collection<UInt8>) {
+        guard let header = Array(line).withUnsafeBytes({ Header(line: $0) }) else { return nil }
+        self = header
+    }
 
     /// The same for each line of a response. From another module the generic form runs unspecialised, and slowly.
-    package init?(line: UnsafeRawBufferPointer) { self.init(parsing: line) }
-
-    private init?(parsing line: some BidirectionalCollection<UInt8>) {
+    package init?(line: UnsafeRawBufferPointer) {
         guard let colon = line.firstIndex(of: UInt8(ascii: ":")) else { return nil }
-        self.init(Name(String(decoding: line[..<colon], as: UTF8.self)), bytes: line[colon...].dropFirst().trimmed)
+        let name = String(decoding: UnsafeRawBufferPointer(rebasing: line[..<colon]), as: UTF8.self)
+        let value = UnsafeRawBufferPointer(rebasing: line[(colon + 1)...])
+        self.init(Name(name), bytes: UnsafeRawBufferPointer(rebasing: value.trimmed))
     }
+
+    /// The value as text, if that is also its bytes.
+    var utf8Value: String? { isLatin1 ? nil : value }
 
     /// The value as it goes on the wire.
     package var valueBytes: Data {

@@ -20,7 +20,8 @@ extension Header {
 
         /// Compares two names, ignoring case.
         public static func == (left: Self, right: Self) -> Bool {
-            left.fingerprint == right.fingerprint && left.rawValue.equalsIgnoringCase(right.rawValue)
+            left.fingerprint == right.fingerprint
+                && (left.rawValue == right.rawValue || left.rawValue.equalsIgnoringCase(right.rawValue))
         }
 
         /// Hashes the name, ignoring case.

@@ -11,6 +11,9 @@ public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleBy
     /// Makes headers from a literal, keeping its order.
     public init(dictionaryLiteral pairs: (Header.Name, String)...) { lines = pairs.map { Header($0, $1) } }
 
+    /// Visits the lines in order.
+    public func makeIterator() -> IndexingIterator<[Header]> { lines.makeIterator() }
+
     /// The position of the first line.
     public var startIndex: Int { lines.startIndex }
     /// The position after the last line.
@@ -45,6 +48,7 @@ public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleBy
 
     /// Removes what belongs to one connection, including the headers that `Connection` names.
     package mutating func removeHopByHop() {
+        guard lines.contains(where: { Header.Name.hopByHop.contains($0.name) }) else { return }
         let named = self[.connection]?.utf8.split(separator: UInt8(ascii: ",")) ?? []
         let names = Header.Name.hopByHop + named.map { Header.Name(String(decoding: $0.trimmed, as: UTF8.self)) }
         lines.removeAll { names.contains($0.name) }
@@ -53,15 +57,20 @@ public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleBy
 
 extension RecordWriter {
     package mutating func write(_ headers: Headers) {
-        write(headers) { writer, header in
-            writer.write(header.name.rawValue)
-            writer.write(header.valueBytes)
+        write(headers.count)
+        for header in headers {
+            write(header.name.rawValue)
+            if let text = header.utf8Value { write(text) } else { write(header.valueBytes) }
         }
     }
 }
 
 extension RecordReader {
     package mutating func headers() throws -> Headers {
-        Headers(try list { Header(Header.Name(try $0.string()), bytes: try $0.data()) })
+        Headers(
+            try list { reader in
+                let name = Header.Name(try reader.string())
+                return try reader.bytes().withUnsafeBytes { Header(name, bytes: $0) }
+            })
     }
 }

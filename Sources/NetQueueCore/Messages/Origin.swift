@@ -19,7 +19,7 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
     init(isSecure: Bool, authority: Substring.UTF8View) throws(InputError) {
         let hostEnd = authority.lastIndex(of: UInt8(ascii: "]")) ?? authority.startIndex
         let colon = authority[hostEnd...].firstIndex(of: UInt8(ascii: ":")) ?? authority.endIndex
-        let host = String(decoding: authority[..<colon], as: UTF8.self).lowercased()
+        let host = Substring(authority[..<colon]).lowercased()
         let digits = authority[colon...].dropFirst()
         guard !host.isEmpty else { throw InputError("the URL has no host") }
         guard Self.isValid(host: host) else { throw InputError("\(host.quoted) is not a valid host") }

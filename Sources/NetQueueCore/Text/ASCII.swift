@@ -1,33 +1,39 @@
 // HTTP's syntax is made of bytes. These helpers work on UTF-8 code units, because `String`'s own methods work on
 // characters, to which CR LF, or a comma followed by a combining mark, is one indivisible thing.
+//
+// They are inlinable because generic code that another module cannot specialise is many times slower.
 
 extension UInt8 {
-    package var asciiLowercased: UInt8 { self &- 65 < 26 ? self | 0x20 : self }
-    package var isDigit: Bool { self &- 48 < 10 }
-    package var isAlphanumeric: Bool { isDigit || (self | 0x20) &- 97 < 26 }
-    package var isWhitespace: Bool { self == 0x20 || self == 9 || self == 10 || self == 13 }
+    @inlinable package var asciiLowercased: UInt8 { self &- 65 < 26 ? self | 0x20 : self }
+    @inlinable package var isDigit: Bool { self &- 48 < 10 }
+    @inlinable package var isAlphanumeric: Bool { isDigit || (self | 0x20) &- 97 < 26 }
+    @inlinable package var isWhitespace: Bool { self == 0x20 || self == 9 || self == 10 || self == 13 }
 
     /// Whether the byte may stand in a method or a header's name (RFC 9110, section 5.6.2).
-    package var isTokenByte: Bool { isAlphanumeric || self == 0x2D || "!#$%&'*+.^_`|~".utf8.contains(self) }
+    @inlinable package var isTokenByte: Bool { isUnreserved || "!#$%&'*+^`|".utf8.contains(self) }
 
     /// Whether the byte means only itself anywhere in a URL (RFC 3986, section 2.3).
-    package var isUnreserved: Bool { isAlphanumeric || "-._~".utf8.contains(self) }
+    @inlinable package var isUnreserved: Bool {
+        isAlphanumeric || self == UInt8(ascii: "-") || self == UInt8(ascii: ".") || self == UInt8(ascii: "_")
+            || self == UInt8(ascii: "~")
+    }
 
-    package var hexValue: UInt8? { isDigit ? self - 48 : (self | 0x20) &- 97 < 6 ? (self | 0x20) - 87 : nil }
+    @inlinable package var hexValue: UInt8? { isDigit ? self - 48 : (self | 0x20) &- 97 < 6 ? (self | 0x20) - 87 : nil }
 }
 
 extension BidirectionalCollection<UInt8> {
     /// The bytes without the spaces, tabs and line endings around them.
-    package var trimmed: SubSequence {
-        let rest = drop(while: \.isWhitespace)
-        guard let last = rest.lastIndex(where: { !$0.isWhitespace }) else { return rest }
-        return rest[...last]
+    @inlinable package var trimmed: SubSequence {
+        var (start, end) = (startIndex, endIndex)
+        while start < end, self[start].isWhitespace { formIndex(after: &start) }
+        while start < end, self[index(before: end)].isWhitespace { formIndex(before: &end) }
+        return self[start..<end]
     }
 }
 
 extension Collection<UInt8> {
     /// The bytes as text, with each one that `keeps` refuses written as %XX. It must refuse those beyond ASCII.
-    package func percentEncoded(keeping keeps: (UInt8) -> Bool = \.isUnreserved) -> String {
+    @inlinable package func percentEncoded(keeping keeps: (UInt8) -> Bool = { $0.isUnreserved }) -> String {
         var encoded: [UInt8] = []
         for byte in self {
             if keeps(byte) {
@@ -40,7 +46,7 @@ extension Collection<UInt8> {
     }
 
     /// The bytes with each %XX decoded. A stray percent sign stays as it is.
-    package var percentDecoded: [UInt8] {
+    @inlinable package var percentDecoded: [UInt8] {
         var decoded: [UInt8] = []
         var rest = self[...]
         while let byte = rest.popFirst() {
@@ -57,23 +63,26 @@ extension Collection<UInt8> {
 
 extension Int {
     /// Reads decimal digits and nothing else. A number too large to hold becomes `Int.max`.
-    package init?(digits: some Collection<UInt8>) {
-        guard !digits.isEmpty, digits.allSatisfy(\.isDigit) else { return nil }
+    @inlinable package init?(digits: some Collection<UInt8>) {
+        guard !digits.isEmpty, digits.allSatisfy({ $0.isDigit }) else { return nil }
         self = digits.reduce(0) { $0 > (Int.max - 9) / 10 ? .max : $0 * 10 + Int($1 - 48) }
     }
 }
 
 extension StringProtocol {
-    package var isToken: Bool { !utf8.isEmpty && utf8.allSatisfy(\.isTokenByte) }
+    @inlinable package var isToken: Bool { !utf8.isEmpty && utf8.allSatisfy { $0.isTokenByte } }
 
-    package func equalsIgnoringCase(_ other: some StringProtocol) -> Bool {
+    @inlinable package func equalsIgnoringCase(_ other: some StringProtocol) -> Bool {
         utf8.elementsEqual(other.utf8) { $0.asciiLowercased == $1.asciiLowercased }
     }
 }
 
 extension String {
     /// The text without the spaces, tabs and line endings around it.
-    package var trimmed: String { String(decoding: utf8.trimmed, as: UTF8.self) }
+    package var trimmed: String {
+        utf8.first?.isWhitespace == true || utf8.last?.isWhitespace == true
+            ? String(decoding: utf8.trimmed, as: UTF8.self) : self
+    }
 
     /// The pieces between occurrences of an ASCII separator, empty ones included.
     package func fields(separatedBy separator: Unicode.Scalar) -> [String] {

@@ -24,7 +24,9 @@ enum EventLog {
 
     private static func write(_ change: JobChange) {
         let job = change.job
-        var subject: String { "job \(job.id) (\(job.method) \(job.scope.base))" }
+        var subject: String {
+            "job " + job.id.description + " (" + job.method.rawValue + " " + job.scope.base.description + ")"
+        }
         var lastAttempt: String {
             job.history.last.map { $0.error ?? "the server answered \($0.status ?? 0)" } ?? "no attempt was made"
         }

@@ -69,16 +69,26 @@ final class LogWriter: Sendable {
                 let note = "dropped \(batch.dropped.counting("line")), since the log was not read fast enough"
                 batch.lines.append(Line(level: .warning, time: Date(), message: note))
             }
-            write(batch.lines.flatMap { text(of: $0).utf8 })
+            write(text(of: batch.lines))
             usleep(Self.gatheringTime)
         }
     }
 
-    private func text(of line: Line) -> String {
-        switch style {
-        case .journal: "<\(line.level.rawValue)>\(line.message.printable)\n"
-        case .dated: "\(RFC3339.format(line.time)) \(line.level): \(line.message.printable)\n"
+    private func text(of lines: [Line]) -> [UInt8] {
+        var text = ""
+        var start: (level: Log.Level, time: Int, text: String)?
+        for line in lines {
+            // A busy daemon logs many lines in each millisecond, and writing a date takes longer than the rest.
+            if start?.level != line.level || start?.time != line.time.milliseconds {
+                let prefix =
+                    style == .journal ? "<\(line.level.rawValue)>" : "\(RFC3339.format(line.time)) \(line.level): "
+                start = (line.level, line.time.milliseconds, prefix)
+            }
+            text += start?.text ?? ""
+            text += line.message.printable
+            text += "\n"
         }
+        return Array(text.utf8)
     }
 
     /// A log that cannot be written has nowhere to say so.

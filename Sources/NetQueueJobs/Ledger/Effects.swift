@@ -51,13 +51,17 @@ struct Effects: Sendable {
     }
 }
 
-/// A committed change to a job.
-package struct JobChange: Sendable {
+/// A committed change to a job. It is a class so that passing it to each observer copies no job.
+package final class JobChange: Sendable {
     /// The job as it is now, or as it was if it has been removed.
-    package var job: QueuedJob
+    package let job: QueuedJob
     /// Nil if it has just been accepted.
-    package var from: JobState?
+    package let from: JobState?
     /// Whether an attempt was spent; it is the last in the job's history.
-    package var wasAttempted: Bool
-    package var wasRemoved: Bool
+    package let wasAttempted: Bool
+    package let wasRemoved: Bool
+
+    package init(job: QueuedJob, from: JobState?, wasAttempted: Bool, wasRemoved: Bool) {
+        (self.job, self.from, self.wasAttempted, self.wasRemoved) = (job, from, wasAttempted, wasRemoved)
+    }
 }

@@ -27,16 +27,14 @@ package struct JobTarget: Hashable, Sendable, CustomStringConvertible {
 
     /// Reads `http(s)://host/path` or `NAME:/path`.
     package init(parsing text: String) throws {
-        if let (name, rest) = text.cut(at: ":"), Upstream.isValid(name: name), rest.hasPrefix("/"),
-            !rest.hasPrefix("//")
-        {
+        if text.utf8.drop(while: { $0 != UInt8(ascii: ":") }).starts(with: "://".utf8) {
+            self.init(try RawURL(text))
+        } else if let (name, rest) = text.cut(at: ":"), Upstream.isValid(name: name), rest.hasPrefix("/") {
             self.init(base: .upstream(name), path: rest.cut(at: "#")?.before ?? rest)
             try RawURL.validate(target: path)
             guard !RawURL.climbs(path.cut(at: "?")?.before ?? path) else {
                 throw InputError("a path under the upstream \(name) may not have a \"..\" segment")
             }
-        } else if text.cut(at: ":")?.after.hasPrefix("//") == true {
-            self.init(try RawURL(text))
         } else {
             // What precedes an @ may be a password, and what follows a slash may be a token.
             let start = text.prefix { $0 != "/" && $0 != "?" }.split(separator: "@").last ?? ""

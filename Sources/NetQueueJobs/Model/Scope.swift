@@ -5,7 +5,8 @@ import NetQueueSystem
 /// What jobs have in common when they flow or stop together: one server, one group, one identity.
 ///
 /// A store finds due jobs by scope. Which destination a scope leads to is decided later, by the configuration.
-package struct Scope: Hashable, Sendable {
+/// It never changes, and is a class only so that copying a job is cheap.
+package final class Scope: Hashable, Sendable {
     package typealias ID = Int
 
     package let base: JobTarget.Base
@@ -19,19 +20,21 @@ package struct Scope: Hashable, Sendable {
     package let keyspace: Int
 
     package init(base: JobTarget.Base, upstream: String? = nil, group: String? = nil, identity: Identity? = nil) {
-        func hash(_ parts: String?...) -> Int {
-            Int(truncatingIfNeeded: Digest(of: Data(parts.map { $0 ?? "" }.joined(separator: "\n").utf8)).high | 1)
+        func hash(_ first: String, _ second: String?, _ third: String?) -> Int {
+            var writer = RecordWriter(version: 1)
+            writer.write(first)
+            writer.write(optional: second)
+            writer.write(optional: third)
+            return Int(truncatingIfNeeded: writer.digest.high | 1)
         }
         (self.base, self.upstream, self.group, self.identity) = (base, upstream, group, identity)
         keyspace = hash(base.description, group, identity?.name)
         id = upstream == nil && identity == nil ? keyspace : hash(String(keyspace), upstream, identity?.incarnation)
     }
 
-    package static func == (left: Self, right: Self) -> Bool { left.id == right.id }
+    package static func == (left: Scope, right: Scope) -> Bool { left.id == right.id }
     package func hash(into hasher: inout Hasher) { hasher.combine(id) }
-}
 
-extension Scope {
     package init(from reader: inout RecordReader) throws {
         id = try reader.int()
         keyspace = try reader.int()

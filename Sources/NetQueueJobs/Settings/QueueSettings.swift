@@ -20,7 +20,8 @@ package struct QueueSettings: Sendable {
 
     /// The upstream whose settings apply to a plain URL: the one with the longest base above it.
     package func upstream(above url: RawURL) -> Upstream? {
-        upstreams.values.filter { url.isUnder($0.url) }
+        if upstreams.isEmpty { return nil }
+        return upstreams.values.filter { url.isUnder($0.url) }
             .max { ($0.url.target.utf8.count, $1.name) < ($1.url.target.utf8.count, $0.name) }
     }
 

@@ -15,9 +15,24 @@ package struct Digest: Hashable, Sendable, CustomStringConvertible {
 
     /// Hashes `data`. With a key, nobody who lacks it can test a guess at the data.
     package init(of data: Data, key: Data = Data()) {
+        if key.isEmpty {
+            self = data.withUnsafeBytes { Digest(of: $0) }
+            return
+        }
         let builder = Builder(key: key)
         builder.add(data)
         self = builder.finish()
+    }
+
+    init(of bytes: UnsafeRawBufferPointer) {
+        _ = sodiumIsReady
+        var words: (UInt64, UInt64) = (0, 0)
+        withUnsafeMutableBytes(of: &words) { output in
+            guard let start = output.baseAddress?.assumingMemoryBound(to: UInt8.self) else { return }
+            crypto_generichash(
+                start, Digest.size, bytes.baseAddress?.assumingMemoryBound(to: UInt8.self), UInt64(bytes.count), nil, 0)
+        }
+        self.init(high: words.0.bigEndian, low: words.1.bigEndian)
     }
 
     package var data: Data { withUnsafeBytes(of: (high.bigEndian, low.bigEndian)) { Data($0) } }

@@ -15,38 +15,56 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
 
 /// Reads what ``RecordWriter`` wrote. Any bytes are safe to give it.
 package struct RecordReader {
-    private var rest: ArraySlice<UInt8>
+    private let storage: [UInt8]
+    private var position = 0
+    private var end: Int
     /// The format that the record was written in.
     package private(set) var version = 0
 
     /// Starts on a record whose format is at most `version`.
     package init(_ data: Data, version newest: Int) throws(RecordError) {
-        rest = [UInt8](data)[...]
+        self.init(data)
+        try readVersion(upTo: newest)
+    }
+
+    /// Starts on a record that ends with its checksum.
+    package init(checked data: Data, version newest: Int) throws(RecordError) {
+        self.init(data)
+        let size = max(0, end - Digest.size)
+        position = size
+        guard try digest() == storage.withUnsafeBytes({ Digest(of: UnsafeRawBufferPointer(rebasing: $0[..<size])) })
+        else { throw .damaged }
+        (position, end) = (0, size)
+        try readVersion(upTo: newest)
+    }
+
+    private init(_ data: Data) {
+        storage = data.withUnsafeBytes { [UInt8]($0) }
+        end = storage.count
+    }
+
+    private mutating func readVersion(upTo newest: Int) throws(RecordError) {
         version = try int()
         guard version >= 1 else { throw .damaged }
         guard version <= newest else { throw .newerFormat(version) }
     }
 
-    /// Starts on a record that ends with its checksum.
-    package init(checked data: Data, version newest: Int) throws(RecordError) {
-        let record = data.dropLast(Digest.size)
-        guard Digest(of: record).data == data.suffix(Digest.size) else { throw .damaged }
-        try self.init(record, version: newest)
-    }
-
     package mutating func int() throws(RecordError) -> Int {
-        var value: UInt = 0
-        for shift in stride(from: 0, to: 64, by: 7) {
-            guard let byte = rest.popFirst() else { break }
-            value |= UInt(byte & 0x7F) << UInt(shift)
+        var (value, shift): (UInt, UInt) = (0, 0)
+        while position < end, shift < 64 {
+            let byte = storage[position]
+            position += 1
+            value |= UInt(byte & 0x7F) &<< shift
             if byte < 0x80 { return Int(bitPattern: value >> 1) ^ -Int(value & 1) }
+            shift += 7
         }
         throw .damaged
     }
 
+    package mutating func bytes() throws(RecordError) -> ArraySlice<UInt8> { try take(int()) }
     package mutating func bool() throws(RecordError) -> Bool { try int() != 0 }
-    package mutating func string() throws(RecordError) -> String { String(decoding: try take(int()), as: UTF8.self) }
-    package mutating func data() throws(RecordError) -> Data { Data(try take(int())) }
+    package mutating func string() throws(RecordError) -> String { String(decoding: try bytes(), as: UTF8.self) }
+    package mutating func data() throws(RecordError) -> Data { Data(try bytes()) }
     package mutating func optionalInt() throws(RecordError) -> Int? { try bool() ? try int() : nil }
     package mutating func optionalString() throws(RecordError) -> String? { try bool() ? try string() : nil }
 
@@ -57,13 +75,16 @@ package struct RecordReader {
 
     package mutating func list<Item>(each: (inout Self) throws -> Item) throws -> [Item] {
         let count = try int()
-        guard (0...rest.count).contains(count) else { throw RecordError.damaged }
-        return try (0..<count).map { _ in try each(&self) }
+        guard (0...end - position).contains(count) else { throw RecordError.damaged }
+        var items: [Item] = []
+        items.reserveCapacity(min(count, 64))
+        while items.count < count { items.append(try each(&self)) }
+        return items
     }
 
     private mutating func take(_ count: Int) throws(RecordError) -> ArraySlice<UInt8> {
-        guard (0...rest.count).contains(count) else { throw .damaged }
-        defer { rest = rest.dropFirst(count) }
-        return rest.prefix(count)
+        guard (0...end - position).contains(count) else { throw .damaged }
+        position += count
+        return storage[position - count..<position]
     }
 }

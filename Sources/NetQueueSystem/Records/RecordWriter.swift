@@ -3,7 +3,7 @@ import FoundationEssentials
 /// Writes the compact binary form of stored records, which ``RecordReader`` reads back in the same order.
 ///
 /// Integers are zigzag LEB128. Bytes and text follow their length. An optional follows a flag.
-package struct RecordWriter {
+@usableFromInline package struct RecordWriter {
     private var bytes: [UInt8] = []
 
     package init(version: Int) {
@@ -11,16 +11,18 @@ package struct RecordWriter {
         write(version)
     }
 
-    package var data: Data { Data(bytes) }
+    package var data: Data { bytes.withUnsafeBufferPointer { Data(buffer: $0) } }
+
+    package var digest: Digest { bytes.withUnsafeBytes { Digest(of: $0) } }
 
     /// The record followed by its checksum, for ``RecordReader/init(checked:version:)``.
     package var checkedData: Data {
-        var data = data
-        data.append(Digest(of: data).data)
-        return data
+        var checked = self
+        checked.write(digest)
+        return checked.data
     }
 
-    package mutating func write(_ value: Int) {
+    @usableFromInline package mutating func write(_ value: Int) {
         var rest = UInt(bitPattern: (value << 1) ^ (value >> 63))
         while rest >= 0x80 {
             bytes.append(UInt8(truncatingIfNeeded: rest) | 0x80)
@@ -33,12 +35,13 @@ package struct RecordWriter {
 
     package mutating func write(_ value: String) {
         write(value.utf8.count)
-        bytes.append(contentsOf: value.utf8)
+        var value = value
+        value.withUTF8 { bytes.append(contentsOf: $0) }
     }
 
     package mutating func write(_ value: Data) {
         write(value.count)
-        bytes.append(contentsOf: value)
+        value.withUnsafeBytes { bytes.append(contentsOf: $0) }
     }
 
     package mutating func write(_ value: Digest) {
@@ -55,7 +58,8 @@ package struct RecordWriter {
         if let value { write(value) }
     }
 
-    package mutating func write<Items: Collection>(_ items: Items, each: (inout Self, Items.Element) -> Void) {
+    @inlinable package mutating func write<Items: Collection>(_ items: Items, each: (inout Self, Items.Element) -> Void)
+    {
         write(items.count)
         for item in items { each(&self, item) }
     }
