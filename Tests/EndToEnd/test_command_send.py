@@ -16,7 +16,7 @@ from harness.messages import read_request
 
 def test_job_options_reach_the_job(daemon, origin):
     first = daemon.run("send", "--delay", "1h", origin.url).stdout.strip()
-    options = "--key k --lane till --strict --group g --replace r --expire 2d --priority -3 --max-attempts 4"
+    options = "--key k --lane till --strict --group g --replace r --expire 30000d --priority -3 --max-attempts 4"
     options += " --at-most-once --retry-on 404,409 --retry-on 410 --success-on 304 --at 2099-01-01T00:00:00Z"
     receipt = json.loads(daemon.run("send", *options.split(), "--after", first, origin.url, "--format=json").stdout)
     job = daemon.job(receipt["id"])
@@ -24,7 +24,7 @@ def test_job_options_reach_the_job(daemon, origin):
     assert job["options"] == {
         "strict": "true",
         "replace": "r",
-        "expire": "2d",
+        "expire": "30000d",
         "priority": "-3",
         "max_attempts": "4",
         "at_most_once": "true",
