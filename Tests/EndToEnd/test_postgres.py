@@ -159,6 +159,8 @@ def test_a_frozen_daemon_cannot_record_its_late_outcome(join: Join, origin: Orig
 
     def freeze_and_refuse(_: Request) -> int:
         os.kill(frozen.pid, signal.SIGSTOP)
+        # Its other threads run on until one of them has taken the signal.
+        os.waitid(os.P_PID, frozen.pid, os.WSTOPPED | os.WNOWAIT)
         return 400
 
     origin.script(freeze_and_refuse)

@@ -87,7 +87,11 @@ extension Ledger {
     }
 
     private func checkRoom(for submission: Submission, freeing freed: Int) throws {
-        guard store.space() != .full else { throw QueueError.diskFull }
+        guard store.space() != .full else {
+            // A store can run short without any write having failed, and then nothing else starts the pruning.
+            effects.needsSweep = true
+            throw QueueError.diskFull
+        }
         let tallies = try store.tallies()
         let growth = submission.size - freed
         guard tallies.kept.size + growth <= submission.maxSize else {
