@@ -16,6 +16,10 @@ extension Ledger {
     /// Does a bounded share of what time alone brings about: starts, expiry and retention.
     func sweep(_ earlier: SweepProgress, settings: QueueSettings) throws -> SweepProgress {
         var progress = earlier
+        guard try shared?.takeSweep() ?? true else {
+            progress.next = now + .seconds(1)
+            return progress
+        }
         if let revisitAt = progress.revisitAt, revisitAt <= now { progress = SweepProgress() }
         let space = store.space()
         let isOverLimit = try store.traits.jobLimit.map { try store.tallies().done.count > $0 } ?? false

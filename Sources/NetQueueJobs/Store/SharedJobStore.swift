@@ -9,6 +9,8 @@ package protocol SharedJobStore: JobStore {
     func unorderedSequence() throws -> Int
     /// Whether this daemon still holds a job. Within a transaction, it then does until the commit.
     func holds(_ job: JobID) throws -> Bool
+    /// Takes the turn at what time brings about, for this transaction. While another daemon has it there is no need.
+    func takeSweep() throws -> Bool
     /// Ends some of the claims whose holders are gone, and returns those jobs as they were.
     func releaseAbandoned(limit: Int) throws -> [QueuedJob]
     /// When each scope has its next job to claim. A scope that has none is left out.

@@ -32,8 +32,6 @@ extension PostgresJobStore {
             return try row(sequence).map { [$0.visibleJob] } ?? []
         case (.dependents(let parent, _), let current?) where current.rows[parent]??.isParent == false:
             return []
-        case (.timer, let current?), (.awaitingStart, let current?):
-            guard try current.takeSweep() else { return [] }
         default:
             break
         }

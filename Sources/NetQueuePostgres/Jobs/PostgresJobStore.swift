@@ -106,6 +106,10 @@ package final class PostgresJobStore: SharedJobStore {
 
     package func setNote(_ value: Data?, for name: String) { writer.writes.notes.updateValue(value, forKey: name) }
 
+    package func takeSweep() throws -> Bool {
+        try read("SELECT pg_try_advisory_xact_lock(\(Lock.sweep.id))").first?.bool(0) ?? false
+    }
+
     /// The database's disk cannot be seen from here. When it is full, writes say so.
     package func space() -> StoreSpace { .ample }
 

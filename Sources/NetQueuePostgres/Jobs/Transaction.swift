@@ -22,7 +22,6 @@ final class Transaction {
     private var hasBegun = false
     private var hasQueueLock = false
     private var locks: Set<Lock> = []
-    private var maySweep: Bool?
     /// The server has abandoned the transaction, or lost it with the connection.
     private var failure: (any Error)?
 
@@ -40,14 +39,6 @@ final class Transaction {
                 "SELECT require(pg_try_advisory_xact_lock(\(lock.id)), '40001', 'another daemon is ahead')")
         }
         return try send(statements + (seeingWrites ? flush() : []), then: query)
-    }
-
-    /// Whether this daemon may do what time brings about. While another is at it, there is no need.
-    func takeSweep() throws -> Bool {
-        if let maySweep { return maySweep }
-        let isFree = try read("SELECT pg_try_advisory_xact_lock(\(Lock.sweep.id))", seeingWrites: false).first?.bool(0)
-        maySweep = isFree
-        return isFree == true
     }
 
     /// Notes a row that was read, and returns it as this transaction knows it.
