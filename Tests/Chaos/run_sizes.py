@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from bench.servers import BODY, load, peer
-from harness import Daemon, eventually, free_port
+from harness import Daemon, binary, eventually, free_port
 from harness.usage import usage_of
 
 MEMORY_LIMIT = 64
@@ -53,7 +53,8 @@ def upload(daemon: Daemon, url: str, _: int) -> None:
             file.seek(mebibyte << 20)
             file.write(b"%d" % mebibyte)
         file.truncate(1 << 30)
-    daemon.start().run("send", "--wait", "-T", source, f"{url}/files/arrived")
+    send = [str(binary("netqueue")), "send", "--wait", "-T", str(source), f"{url}/files/arrived"]
+    subprocess.run(send, env=daemon.start().env, check=True)
     subprocess.run(["cmp", source, daemon.folder / "arrived"], check=True)
     peak = usage_of(daemon.pid).peak_memory
     print(f"1 GiB arrived intact; the daemon's peak was {peak:.0f} MiB")

@@ -1,16 +1,12 @@
 import FoundationEssentials
 import Testing
 
-/// Runs each fuzz target on seeded mutations of its examples, and on the inputs that once broke one.
+/// Runs each fuzz target on seeded mutations of its examples. An input that once broke one belongs among those.
 @Suite struct PropertyTests {
-    private static let formerFaults: [String: [String]] = [:]
-
     @Test(arguments: FuzzTarget.all) func propertiesHold(for target: FuzzTarget) throws {
         let examples = try target.examples()
         var mutator = Mutator(examples: examples)
-        let inputs =
-            examples + Self.formerFaults[target.name, default: []].map { Data($0.utf8) }
-            + (0..<1000).map { _ in mutator.mutant() }
+        let inputs = examples + (0..<1000).map { _ in mutator.mutant() }
         var accepted = 0
         for input in inputs {
             do {

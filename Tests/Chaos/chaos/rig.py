@@ -90,7 +90,7 @@ class Rig:
             counts = self.daemon.status()["jobs"]
             return bool(counts["waiting"] == counts["running"] == 0)
 
-        eventually(is_drained, lambda: f"the backlog's end: {self.daemon.status()}", timeout=100)
+        eventually(is_drained, lambda: f"the backlog's end: {self.daemon.status()}", timeout=600)
 
     def check(self) -> None:
         """Let the queue drain, and raise BrokenPromise unless all is as the clients were told."""

@@ -9,7 +9,7 @@ extension FuzzTarget {
         name: "dates",
         texts: [
             "Sun, 06 Nov 1994 08:49:37 GMT", "Sunday, 06-Nov-94 08:49:37 GMT", "Sun Nov  6 08:49:37 1994",
-            "2024-02-29T23:59:59.999+01:00", "0001-01-01 00:00Z", "9999-12-31T23:59:59Z", "1 jan 70 0:0:0",
+            "2024-02-29T23:59:59.999+01:00", "0001-01-01 00:00+01:00", "9999-12-31T23:59:59-05:00", "1 jan 70 0:0:0",
         ]
     ) { text in
         let (http, cookie, rfc3339) = (
@@ -19,8 +19,8 @@ extension FuzzTarget {
             try require(HTTPDate.parse(HTTPDate.format(date)) == date, "an HTTP date reads back")
         }
         if let rfc3339 {
-            let error = try RFC3339.parse(RFC3339.format(rfc3339)).timeIntervalSince(rfc3339)
-            try require(abs(error) < 0.002, "a time reads back to the millisecond")
+            let again = try RFC3339.parse(RFC3339.format(rfc3339))
+            try require(again.milliseconds == rfc3339.milliseconds, "a time reads back, within the calendar's ends")
         }
         return (http ?? cookie ?? rfc3339) != nil
     }
