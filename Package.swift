@@ -102,3 +102,21 @@ if Context.environment["NETQUEUE_BENCH"] != nil {
     package.targets.append(
         .executableTarget(name: "ClientLoad", dependencies: ["NetQueue"], path: "Benchmarks/ClientLoad"))
 }
+
+// SwiftPM rebuilds a module only when a direct dependency changes. Without this, a build after `git pull` could link
+// objects that disagree about the layout of a type from further down.
+for target in package.targets where target.type != .system {
+    let direct = package.targets.filter { other in target.dependencies.contains { $0.name == other.name } }
+    let known = Set(direct.map(\.name))
+    let indirect = Set(direct.flatMap(\.dependencies).compactMap(\.name)).subtracting(known)
+    target.dependencies += indirect.filter { $0.hasPrefix("NetQueue") }.sorted().map { .target(name: $0) }
+}
+
+extension Target.Dependency {
+    var name: String? {
+        switch self {
+        case .byNameItem(let name, _), .targetItem(let name, _): name
+        default: nil
+        }
+    }
+}
