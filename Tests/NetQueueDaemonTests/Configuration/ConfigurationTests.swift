@@ -40,7 +40,9 @@ import Testing
         let enabled = lines.map {
             $0.hasPrefix("# [") || ($0.hasPrefix("# ") && $0.contains(" = ")) ? $0.dropFirst(2) : $0[...]
         }
-        let configuration = try load(enabled.joined(separator: "\n").utf8)
+        // The example of a database's URL goes with its backend.
+        let text = enabled.map { $0.hasPrefix("backend = ") ? #"backend = "postgres""# : $0 }.joined(separator: "\n")
+        let configuration = try load(text.utf8)
         #expect(configuration.gateways["shop"]?.listen == .loopback(host: "127.0.0.1", port: 8080))
         #expect(configuration.queue.delivery.transfer.clientKey == folder["device.key"])
     }

@@ -28,7 +28,9 @@ final class WireClient {
     func stopSending() { shutdown(descriptor, Int32(SHUT_WR)) }
 
     /// Sends what fits without waiting, and returns how much that was.
-    func offer(_ bytes: ArraySlice<UInt8>) throws -> Int {
+    func offer(_ bytes: ArraySlice<UInt8>) throws -> Int { try Self.offer(bytes, to: descriptor) }
+
+    private static func offer(_ bytes: ArraySlice<UInt8>, to descriptor: Int32) throws -> Int {
         let count = bytes.withUnsafeBytes { Glibc.send(descriptor, $0.baseAddress, $0.count, Int32(MSG_NOSIGNAL)) }
         guard count >= 0 || errno == EAGAIN else { throw SystemError("send") }
         return max(0, count)
@@ -36,11 +38,15 @@ final class WireClient {
 
     func send(_ text: String) async throws { try await send(text.unicodeScalars.map { UInt8($0.value) }) }
 
+    /// Sends from a thread of its own, as steadily as a real client, however busy the other tests keep the pool.
     func send(_ bytes: [UInt8]) async throws {
-        var rest = bytes[...]
-        try await eventually("room to send") {
-            rest = rest.dropFirst(try offer(rest))
-            return rest.isEmpty
+        try await BlockingExecutor(name: "wire-client").run { [descriptor] in
+            var rest = bytes[...]
+            while !rest.isEmpty {
+                var query = pollfd(fd: descriptor, events: Int16(POLLOUT), revents: 0)
+                guard poll(&query, 1, 60000) != 0 else { throw SystemError("send", code: ETIMEDOUT) }
+                rest = rest.dropFirst(try Self.offer(rest, to: descriptor))
+            }
         }
     }
 
