@@ -78,6 +78,7 @@ final class Simulation: @unchecked Sendable {
         settings.delivery.rate = dice.chance(30) ? 2 : nil
         var runtime = QueueRuntime(executor: threads)
         runtime.storeQueue = threads
+        runtime.busyRate = dice.chance(50) ? 0 : runtime.busyRate
         runtime.jitter = { [threads] in Double(threads.dice.roll(0..<1000)) / 1000 }
         let (rate, transport) = (faultRate, servers.transport)
         faultRate = 0

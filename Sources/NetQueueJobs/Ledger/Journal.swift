@@ -17,7 +17,7 @@ final class Journal: Sendable {
     private let executor: any WorkQueue
     /// Only ever locked on the executor's thread.
     private let ledger: Mutex<Ledger>
-    private let waiting = Mutex<[Member]>([])
+    private let waiting = Mutex<(members: [Member], isScheduled: Bool)>(([], false))
     private let failure = Mutex<String?>(nil)
     private let onCommit: @Sendable (Effects) -> Void
 
@@ -80,7 +80,12 @@ final class Journal: Sendable {
     }
 
     /// Makes a change, and returns once it is on disk. It may be run a second time if its batch is rolled back.
-    func write<Value: Sendable>(_ change: @escaping @Sendable (Ledger) throws -> Value) async throws -> Value {
+    ///
+    /// The commit starts once `company` changes are waiting. A caller that asks for more than one must see to it that
+    /// ``hurry(ifAtLeast:)`` is called in case they never come.
+    func write<Value: Sendable>(company: Int = 1, _ change: @escaping @Sendable (Ledger) throws -> Value) async throws
+        -> Value
+    {
         try await withUnsafeThrowingContinuation { continuation in
             let member = Member { ledger in
                 do {
@@ -93,12 +98,15 @@ final class Journal: Sendable {
             } fail: {
                 continuation.resume(throwing: $0)
             }
-            let isFirst = waiting.withLock { waiting in
-                waiting.append(member)
-                return waiting.count == 1
-            }
-            if isFirst { executor.execute { self.commitWaiting() } }
+            waiting.withLock { $0.members.append(member) }
+            hurry(ifAtLeast: company)
         }
+    }
+
+    /// Commits what is waiting, if that many changes are.
+    func hurry(ifAtLeast count: Int = 1) {
+        let mustSchedule = waiting.withLock { $0.members.count >= count && !exchange(&$0.isScheduled, with: true) }
+        if mustSchedule { executor.execute { self.commitWaiting() } }
     }
 
     /// Runs `work`, and once more if it meets damage that the store can mend.
@@ -113,10 +121,7 @@ final class Journal: Sendable {
     }
 
     private func commitWaiting() {
-        let batch = waiting.withLock { waiting in
-            defer { waiting = [] }
-            return waiting
-        }
+        let batch = waiting.withLock { exchange(&$0, with: ([], false)).members }
         ledger.withLock { ledger in
             do {
                 try commit(batch, to: ledger)

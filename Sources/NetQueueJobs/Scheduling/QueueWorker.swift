@@ -12,6 +12,8 @@ actor QueueWorker {
 
     /// How long to wait before asking a failing store again.
     private static let storeRetry = Duration.milliseconds(500)
+    /// The longest that the outcomes of a busy destination wait for each other.
+    private static let gatheringTime = Duration.milliseconds(10)
 
     let scheduler: Scheduler
     let clock: QueueClock
@@ -25,6 +27,8 @@ actor QueueWorker {
     private var lastAttempt = 0
     /// The claim that the store is working on. There is one at a time, so that freed slots gather into batches.
     private var reservations: [Scheduler.Reservation] = []
+    /// How many outcomes are waiting for company, and when they have waited long enough.
+    private var gathering: (count: Int, until: QueueTime?) = (0, nil)
     private var isStopping = false
     /// Counts changes of credentials, so that a 401 to an old secret does not park the jobs of a new one.
     private var loginEpoch = 0
@@ -93,6 +97,7 @@ actor QueueWorker {
     }
 
     private func pump() {
+        if gathering.count > 0 { limitGathering() }
         guard reservations.isEmpty else { return }
         guard !isStopping else {
             while attempts.isEmpty, let waiter = idleWaiters.popLast() { waiter.resume() }
@@ -101,6 +106,13 @@ actor QueueWorker {
         reservations = scheduler.reserve(at: clock.now)
         if let time = scheduler.nextWake { alarm.ring(by: time) }
         if !reservations.isEmpty { Task(executorPreference: runtime.executor) { await self.claim() } }
+    }
+
+    private func limitGathering() {
+        let now = clock.now
+        if scheduler.sending == 0 || now >= gathering.until ?? .distantFuture { journal.hurry() }
+        if now >= gathering.until ?? .distantPast { gathering.until = now + Self.gatheringTime }
+        if let until = gathering.until { alarm.ring(by: until) }
     }
 
     private func claim() async {
@@ -158,12 +170,17 @@ actor QueueWorker {
             events.publish([.loginNeeded(channel.scope, cause: cause)])
         }
 
+        // A commit costs far more than an outcome does, so at a busy destination those outside lanes gather.
+        let isBusy =
+            job.options.lane == nil && outlet.sending > 1 && outlet.deliveries.perSecond(at: now) >= runtime.busyRate
+        let company = isBusy ? channel.pace.settings.concurrency : 1
+        if company > 1 { gathering.count += 1 }
         scheduler.count(sending: -1, recording: 1, at: outlet)
         pump()
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
         if case .throttled(let until, _) = signal { report.throttle = (outlet.destination, until) }
         if verdict == .wait, let body = result.response?.summary.body { journal.traits.spool.discard(body) }
-        await record(report, for: job.id)
+        await record(report, for: job.id, company: company)
         scheduler.count(recording: -1, at: outlet)
         attempts[number] = nil
         pump()
@@ -182,11 +199,14 @@ actor QueueWorker {
     }
 
     /// The job stays claimed until its outcome is stored, so a store that fails cannot cause a loop of resends.
-    private func record(_ report: AttemptReport, for id: JobID) async {
+    private func record(_ report: AttemptReport, for id: JobID, company: Int) async {
         var report = report
         for failures in 1... {
             do {
-                return try await journal.write { [report] in try $0.finish(id, report) }
+                defer { if company > 1, failures == 1 { gathering.count -= 1 } }
+                return try await journal.write(company: failures == 1 ? company : 1) { [report] in
+                    try $0.finish(id, report)
+                }
             } catch {
                 if failures == 1 { events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")]) }
                 if error as? QueueError == .diskFull, failures >= 2, let body = report.dropResponseBody() {

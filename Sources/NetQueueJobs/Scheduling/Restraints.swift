@@ -13,6 +13,9 @@ package struct Restraints: Equatable, Sendable {
     private(set) var pauses: [Destination: Bool] = [:]
     private(set) var throttles: [Destination: QueueTime] = [:]
 
+    /// When they were read from the store. They reach the worker by several paths, and so in any order.
+    private(set) var readAt = QueueTime.distantPast
+
     func isPaused(_ destination: Destination) -> Bool {
         pauses.isEmpty ? pausesAll : pauses[destination] ?? pauses[Destination(origin: destination.origin)] ?? pausesAll
     }
@@ -55,6 +58,7 @@ package struct Restraints: Equatable, Sendable {
 extension Restraints {
     /// Reads the stored restraints. If they are damaged everything is paused: status shows that, and it is safe.
     init(in store: any JobStore) throws {
+        readAt = store.traits.clock.now
         guard let note = try store.note(Self.noteName) else { return }
         func table(_ reader: inout RecordReader) throws -> [Destination: Int] {
             let entries = try reader.list {

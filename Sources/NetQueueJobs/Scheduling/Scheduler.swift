@@ -20,7 +20,7 @@ final class Scheduler {
     /// Those that were passed over because the last slots are kept for outlets with none.
     private var passedOver: [Outlet] = []
     private var agenda = Agenda<Outlet>()
-    private var sending = 0
+    private(set) var sending = 0
     private var recording = 0
     /// How many outlets have an attempt under way.
     private var busyOutlets = 0
@@ -52,6 +52,7 @@ final class Scheduler {
     }
 
     func update(_ new: Restraints, at now: QueueTime) {
+        guard new.readAt >= restraints.readAt else { return }
         let pausesChanged = new.pausesAll != restraints.pausesAll || new.pauses != restraints.pauses
         restraints = new
         for destination in new.throttles.keys { outlets[destination].map { applyThrottle(to: $0, at: now) } }
