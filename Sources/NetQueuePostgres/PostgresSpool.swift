@@ -38,15 +38,16 @@ actor PostgresSpool: Spool {
 
     /// A body that a job refers to stays, since a caller whose commit got no answer cannot know whether one does.
     nonisolated func remove(_ names: [String]) {
-        Task {
-            await purge("UPDATE bodies SET state = 'dropped' WHERE name = ANY(\(array: names)) AND state = 'loose'")
+        Task(executorPreference: EventLoop.background) {
+            await self.purge(
+                "UPDATE bodies SET state = 'dropped' WHERE name = ANY(\(array: names)) AND state = 'loose'")
         }
     }
 
     /// The table knows which bodies are in use. A loose one may be another daemon's upload, until it has long been still.
     nonisolated func removeOrphans(isInUse: (String) throws -> Bool) -> Bool {
-        Task {
-            await purge(
+        Task(executorPreference: EventLoop.background) {
+            await self.purge(
                 "UPDATE bodies SET state = 'dropped' WHERE state = 'loose' AND written_at < now() - interval '1 hour'")
         }
         return false

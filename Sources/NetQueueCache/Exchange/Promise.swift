@@ -1,4 +1,5 @@
 import NetQueueCore
+import NetQueueSystem
 import Synchronization
 
 /// A value that arrives once, and for which any number of tasks wait for a limited time.
@@ -30,7 +31,7 @@ final class Promise<Value: Sendable>: Sendable {
             state.waiters[state.lastWaiter] = waiter
             return state.lastWaiter
         }
-        let timer = Task {
+        let timer = Task(executorPreference: EventLoop.background) {
             try await time.sleep(until: deadline)
             waiter.finish()
         }

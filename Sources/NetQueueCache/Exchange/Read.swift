@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueSystem
 
 /// One GET or HEAD on its way through the cache: answered from storage, by another's fetch, or by a fetch of its own.
 struct Read: Sendable {
@@ -111,7 +112,7 @@ struct Read: Sendable {
 
     private func race(_ fetch: Fetch, against standIn: Copy, until deadline: Duration) async throws -> RawResponse {
         let result = Promise<Result<RawResponse, any Error>>()
-        let fetching = Task {
+        let fetching = Task(executorPreference: EventLoop.background) {
             do { result.resolve(.success(try await fetch.response())) } catch { result.resolve(.failure(error)) }
         }
         guard let timely = try? await result.value(by: deadline, on: cache.time) else {
@@ -127,7 +128,7 @@ struct Read: Sendable {
     /// Lets a fetch outlive its reader if there is room, so that the copy of a slow server's response is still renewed.
     private func letFinish(_ fetching: Task<Void, Never>, giving result: Promise<Result<RawResponse, any Error>>) {
         guard cache.stragglers.admit(key) else { return fetching.cancel() }
-        Task {
+        Task(executorPreference: EventLoop.background) {
             defer {
                 fetching.cancel()
                 cache.stragglers.dismiss(key)
@@ -163,7 +164,7 @@ struct Read: Sendable {
         whole.transfer.brake = nil
         whole.headers.removeAll { $0.name == .range || $0.name.hasPrefix("If-") }
         let read = Read(whole, next: next, cache: cache, salt: salt)
-        Task {
+        Task(executorPreference: EventLoop.background) {
             let fetch = Fetch(read: read, copy: copy, reason: .stale, hasStandIn: true, flight: flight)
             try await fetch.response().body.finishRecording()
         }

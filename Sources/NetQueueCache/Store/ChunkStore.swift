@@ -87,6 +87,8 @@ final class ChunkStore: Sendable {
             readers[id]?.count -= 1
             return readers[id]?.count == 0 ? readers.removeValue(forKey: id)?.discarded : nil
         }
-        if let discarded { Task { await discard([discarded.body], of: discarded.key) } }
+        if let discarded {
+            Task(executorPreference: EventLoop.background) { await self.discard([discarded.body], of: discarded.key) }
+        }
     }
 }

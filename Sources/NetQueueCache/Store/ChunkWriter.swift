@@ -19,7 +19,9 @@ actor ChunkWriter {
     deinit {
         guard written.length > 0 else { return }
         store.unfinishedBytes.subtract(written.length, ordering: .relaxed)
-        Task { [store, written, key] in await store.discard([written], of: key) }
+        Task(executorPreference: EventLoop.background) { [store, written, key] in
+            await store.discard([written], of: key)
+        }
     }
 
     /// Returns false if the body cannot be stored after all.

@@ -1,5 +1,4 @@
 import FoundationEssentials
-import Glibc
 import NetQueueSystem
 
 /// Where the time comes from. Tests pass one that they move by hand.
@@ -28,13 +27,12 @@ package struct SystemTime: TimeSource {
     package var now: Date { Date() }
     package var bootID: String { Self.boot }
 
-    package var uptime: Duration {
-        var time = timespec()
-        clock_gettime(CLOCK_BOOTTIME, &time)
-        return .seconds(time.tv_sec) + .nanoseconds(time.tv_nsec)
-    }
+    package var uptime: Duration { Sleepers.uptime }
 
-    package func sleep(until deadline: Duration) async throws { try await Task.sleep(for: deadline - uptime) }
+    package func sleep(until deadline: Duration) async throws {
+        guard let loop = try? EventLoop.shared() else { return try await Task.sleep(for: deadline - uptime) }
+        try await loop.sleepers.sleep(until: deadline)
+    }
 }
 
 extension Duration {

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueCore
 import NetQueueStorage
 import NetQueueSystem
 
@@ -17,9 +18,9 @@ struct Lease: Sendable {
     ) async throws -> Value {
         let holder = Entropy.bytes(16)
         try await acquire(as: holder)
-        let heartbeat = Task {
+        let heartbeat = Task(executorPreference: EventLoop.background) {
             while true {
-                try await Task.sleep(for: patience / 8)
+                try await SystemTime().sleep(for: patience / 8)
                 await replace(heldBy: holder, with: holder + Entropy.bytes(8))
             }
         }
@@ -36,7 +37,7 @@ struct Lease: Sendable {
             let abandoned = watched.flatMap { $0.since.duration(to: .now) > patience ? $0.value : nil }
             guard let current = try await take(as: holder, from: abandoned) else { return }
             if current != watched?.value { watched = (current, .now) }
-            try await Task.sleep(for: .milliseconds(25))
+            try await SystemTime().sleep(for: .milliseconds(25))
         }
     }
 

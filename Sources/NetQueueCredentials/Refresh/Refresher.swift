@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueSystem
 
 /// Renews tokens, once for everyone who waits: in this process by sharing a task, and between processes by a lease.
 actor Refresher {
@@ -25,7 +26,9 @@ actor Refresher {
         let start = Start(key: slot.key, revision: stale.revision, renewals: stale.renewals)
         let (results, continuation) = AsyncThrowingStream.makeStream(of: CredentialRecord.self)
         waiters[start, default: []].append(continuation)
-        if waiters[start]?.count == 1 { Task { await fly(from: start, in: slot, renew: renew) } }
+        if waiters[start]?.count == 1 {
+            Task(executorPreference: EventLoop.background) { await self.fly(from: start, in: slot, renew: renew) }
+        }
         for try await record in results { return record }
         throw CancellationError()
     }

@@ -34,6 +34,7 @@ package enum Daemon {
         DescriptorLimit.raise()
         do {
             let loop = try EventLoop.shared()
+            loop.takeBackgroundTasks()
             Task(executorPreference: loop) {
                 do {
                     try await serve(configuration, paths: paths, signals: signals)

@@ -11,7 +11,7 @@ extension Services {
         repeat {
             do { _ = try await queue.snapshot() } catch { Log.debug("the store answered the watchdog: \(error)") }
             Systemd.feedWatchdog()
-        } while (try? await Task.sleep(for: interval)) != nil
+        } while (try? await SystemTime().sleep(for: interval)) != nil
     }
 
     /// Keeps the line in `systemctl status` up to date, at most once a second and only after a change.

@@ -1,5 +1,6 @@
 import NetQueueCore
 import NetQueueJobs
+import NetQueueSystem
 import Synchronization
 
 /// The gateways that the configuration asks for, each on its own listening socket.
@@ -55,7 +56,7 @@ actor Gateways {
         for (address, (server, _)) in running where wanted[address] == nil {
             running[address] = nil
             await server.stopAccepting()
-            Task { await server.close(within: Self.grace) }
+            Task(executorPreference: EventLoop.background) { await server.close(within: Self.grace) }
         }
     }
 

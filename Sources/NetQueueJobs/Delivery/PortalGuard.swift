@@ -1,4 +1,5 @@
 import NetQueueCore
+import NetQueueSystem
 import Synchronization
 
 /// A transport that uses upstreams' `probe` URLs to catch captive portals which answer 200.
@@ -61,7 +62,9 @@ package final class PortalGuard: Transport {
             if let passedAt = watches[probe]?.passedAt, passedAt > since { return nil }
             if let running = watches[probe]?.running, running.startedAt > since { return running.task }
             let startedAt = time.uptime
-            let task = Task { try await self.fetch(probe, like: request, startedAt: startedAt) }
+            let task = Task(executorPreference: EventLoop.background) {
+                try await self.fetch(probe, like: request, startedAt: startedAt)
+            }
             watches[probe, default: Watch()].running = (startedAt, task)
             return task
         }

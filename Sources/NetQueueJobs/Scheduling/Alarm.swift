@@ -1,3 +1,4 @@
+import NetQueueSystem
 import Synchronization
 
 /// Lets one task sleep until a time that others can bring forward. With no time set, nothing ticks.
@@ -11,7 +12,7 @@ package final class Alarm: Sendable {
     private let executor: (any TaskExecutor)?
     private let state = Mutex(State())
 
-    package init(_ clock: QueueClock, executor: (any TaskExecutor)? = nil) {
+    package init(_ clock: QueueClock, executor: (any TaskExecutor)? = EventLoop.background) {
         (self.clock, self.executor) = (clock, executor)
     }
 

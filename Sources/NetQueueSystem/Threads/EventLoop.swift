@@ -34,6 +34,9 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
 
     private static let instance = Mutex<EventLoop?>(nil)
 
+    private static let takesBackgroundTasks = Atomic(false)
+
+    package let sleepers: Sleepers
     private let poller: Int32
     private let alarm: Int32
     private let inbox = Mutex(Inbox())
@@ -49,12 +52,24 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
         }
     }
 
+    /// Where a task that belongs to no caller runs: on Swift's shared pool, unless the process has opted out of that.
+    package static var background: EventLoop? {
+        takesBackgroundTasks.load(ordering: .relaxed) ? instance.withLock { $0 } : nil
+    }
+
+    /// Keeps this process off Swift's shared pool, and so off libdispatch; see ``Sleepers``.
+    package func takeBackgroundTasks() { Self.takesBackgroundTasks.store(true, ordering: .relaxed) }
+
     private init() throws {
+        sleepers = try Sleepers()
         poller = try systemCall("create an epoll instance") { epoll_create1(Int32(EPOLL_CLOEXEC)) }
         alarm = try systemCall("create an eventfd") { eventfd(0, Int32(EFD_CLOEXEC | EFD_NONBLOCK)) }
         // Edge-triggered, so that the counter never needs reading.
         var event = epoll_event(events: EPOLLIN.rawValue | EPOLLET.rawValue, data: .init(fd: alarm))
         try systemCall("watch an eventfd") { epoll_ctl(poller, EPOLL_CTL_ADD, alarm, &event) }
+        event = epoll_event(events: EPOLLIN.rawValue, data: .init(fd: sleepers.descriptor))
+        try systemCall("watch a timer") { epoll_ctl(poller, EPOLL_CTL_ADD, sleepers.descriptor, &event) }
+        watchers[sleepers.descriptor] = { [sleepers] _ in sleepers.ring() }
         try startThread(named: "netqueue-loop") { self.run() }
     }
 

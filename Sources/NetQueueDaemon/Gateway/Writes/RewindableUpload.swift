@@ -78,15 +78,17 @@ actor RewindableUpload {
     private func receive() async throws {
         let task =
             receiving
-            ?? Task {
-                var iterator = source
-                let chunk = try await iterator.next()
-                source = iterator
-                if let chunk { await keep(chunk) } else { hasEnded = true }
-                receiving = nil
-            }
+            ?? Task(executorPreference: EventLoop.background) { try await self.receiveChunk() }
         receiving = task
         try await task.value
+    }
+
+    private func receiveChunk() async throws {
+        var iterator = source
+        let chunk = try await iterator.next()
+        source = iterator
+        if let chunk { await keep(chunk) } else { hasEnded = true }
+        receiving = nil
     }
 
     private func keep(_ chunk: Data) async {
