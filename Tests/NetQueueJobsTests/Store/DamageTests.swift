@@ -107,6 +107,34 @@ import Testing
         #expect(missing == 0 && loss?.cause.contains("60 jobs could be read") == true)
     }
 
+    @Test(arguments: [18, 47, 59, 60]) func aFlipThatSQLiteMisreportsLosesNothing(offset: Int) async throws {
+        try await fill(crashing: false)
+        try change("jobs.db") { $0[offset] ^= 0xFF }
+        #expect(try await drain(open()).missing == 0)
+    }
+
+    @Test func aBadPageCostsOnlyTheJobsOnIt() async throws {
+        try await fill(crashing: false)
+        var jobsOnPage = 0
+        try change("jobs.db") { contents in
+            // A leaf of a table (type 13) that has the record of a job from the middle of the lane.
+            let pages = contents.ranges(of: Data("/30".utf8)).map { $0.lowerBound / 4096 * 4096 }
+            for page in Set(pages)
+            where contents[page] == 13 && contents[page..<page + 4096].contains(Data("till".utf8)) {
+                jobsOnPage += Int(contents[page + 4])
+                contents[page] = 0xFF
+            }
+        }
+        #expect(try await drain(open()).missing == jobsOnPage)
+        #expect(jobsOnPage > 0)
+    }
+
+    @Test(arguments: [true, false]) func anEmptyOrMissingFileIsReported(isMissing: Bool) async throws {
+        try await fill(crashing: false)
+        if isMissing { try Files.remove(folder["jobs.db"]) } else { try change("jobs.db") { $0 = Data() } }
+        #expect(try await drain(open()).loss?.cause.contains("missing or empty") == true)
+    }
+
     @Test func aFileOfNoiseIsSetAsideAndTheQueueStarts() async throws {
         try await fill(crashing: false)
         try change("jobs.db") { $0 = Entropy.bytes($0.count) }

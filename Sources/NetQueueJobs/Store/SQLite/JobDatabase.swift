@@ -9,6 +9,9 @@ enum JobDatabase {
     /// damage is dealt with when it is met.
     private static let checkedWholeUpTo = 32 << 20
 
+    /// The magic string, the page size, WAL mode and the payload fractions (sqlite.org/fileformat.html, section 1.3).
+    static let fixedHeader = Array("SQLite format 3\0".utf8) + [UInt8(pageSize >> 8), 0, 2, 2, 0, 64, 32, 32]
+
     static func path(in folder: QueueFolder) -> String { folder.path + "/jobs.db" }
 
     /// Opens the database, after salvaging it if it is damaged.
@@ -16,6 +19,7 @@ enum JobDatabase {
         let salvage = Salvage(folder: folder, time: time)
         try salvage.finish()
         do {
+            try verifyHeader(in: folder)
             if let log = try Files.read(path(in: folder) + "-wal"),
                 WriteAheadLog(log, pageSize: pageSize).mended() != nil
             {
@@ -60,6 +64,19 @@ enum JobDatabase {
         let model = try SQLiteConnection(path: SQLiteConnection.inMemory)
         try model.migrate(Array(JobSchema.migrations.prefix(version)))
         return try schema(of: model)
+    }
+
+    /// SQLite takes an empty file for a new database, and reports some damage to a header as other faults.
+    private static func verifyHeader(in folder: QueueFolder) throws {
+        let path = path(in: folder)
+        // The spool's folder is made once the first database is complete.
+        guard Files.exists(folder.path + "/spool") else { return }
+        let header = Files.exists(path) ? [UInt8](try File(path).read(at: 0, count: 100)) : []
+        guard header.count == 100 else { throw SQLiteError.corrupt(path, "its file is missing or empty") }
+        // No release will count its formats beyond two bytes.
+        guard header[47] <= 4, header[44..<47].allSatisfy({ $0 == 0 }), header[60] == 0, header[61] == 0,
+            header.starts(with: fixedHeader)
+        else { throw SQLiteError.corrupt(path, "its header is damaged") }
     }
 
     /// A changed letter in a definition can still be valid SQL. Tables that tools have added do no harm.

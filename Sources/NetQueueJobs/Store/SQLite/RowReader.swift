@@ -13,12 +13,13 @@ struct RowReader {
 
     /// Some more jobs, or none at the end.
     mutating func next() throws -> [QueuedJob] {
-        let sql = "SELECT \(JobSchema.remnantColumns), record FROM jobs WHERE sequence > ? ORDER BY sequence LIMIT 500"
+        // With ">", SQLite would look at the row before, and so fail again for the first row after a bad page.
+        let sql = "SELECT \(JobSchema.remnantColumns), record FROM jobs WHERE sequence >= ? ORDER BY sequence LIMIT 500"
         var jobs: [QueuedJob] = []
         var blindSteps = 0
         while blindSteps < Self.patience {
             let isClean =
-                try pastDamage { try database.statement(sql).bind(position).scan { read($0, into: &jobs) } } != nil
+                try pastDamage { try database.statement(sql).bind(position + 1).scan { read($0, into: &jobs) } } != nil
             if isClean || !jobs.isEmpty { break }
             // Each job has a request, so that table says where the next one would be.
             let hint = try pastDamage {
@@ -40,7 +41,9 @@ struct RowReader {
             (try? QueuedJob(record: row.data(JobSchema.remnantCount)))
             ?? JobSchema.remnant(in: row, at: now) { _ in nil }
         // A row that is damaged throughout may have any number, and following it could skip all the rest.
-        guard job.id.sequence > position, !job.isDamaged || hasRequest(job.id) else { return true }
+        guard (position + 1..<1 << 60).contains(job.id.sequence), !job.isDamaged || hasRequest(job.id) else {
+            return true
+        }
         position = job.id.sequence
         jobs.append(job)
         return true

@@ -15,6 +15,8 @@ package final class SQLiteJobStore: JobStore {
     private var claims: [Int: QueuedJob] = [:]
     private var lastSequence: Int
     private var hasChanges = false
+    /// A salvage copies the whole database, so one that failed is not tried again at once.
+    private var nextSalvage = QueueTime.distantPast
 
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
     package convenience init(folder path: String, time: any TimeSource = SystemTime()) throws {
@@ -228,14 +230,17 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func recover(from error: any Error) throws -> Bool {
-        guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk else { return false }
+        guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk, traits.clock.now >= nextSalvage
+        else { return false }
         open = nil
-        let salvage = Result {
-            try Salvage(folder: disk, time: traits.clock.source, claimed: claims).run(because: error.message)
-        }
+        let salvage = Salvage(folder: disk, time: traits.clock.source, claimed: claims)
+        let result = Result { try salvage.run(because: error.message) }
+        // Once a new database is complete the old one must take no more jobs, even if that leaves the store closed.
+        try salvage.finish()
         open = (try JobDatabase.connect(to: JobDatabase.path(in: disk), logLimit: disk.logLimit), disk)
-        try salvage.get()
+        if case .failure = result { nextSalvage = traits.clock.now + .seconds(60) }
         counts = try StoredTallies(in: database)
+        try result.get()
         traits.loss = try Salvage.loss(in: disk.path)
         session.renewSoon()
         try saveSession()

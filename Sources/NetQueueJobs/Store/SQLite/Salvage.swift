@@ -32,15 +32,20 @@ struct Salvage {
     func run(because cause: String) throws {
         try folder.spendReserve()
         try removeWorkingFiles()
+        defer {
+            // After a failure, as for want of space, the copies must not keep the disk full.
+            try? removeWorkingFiles()
+            _ = folder.restoreReserve()
+        }
         let (saved, unreadable) = try rebuild(from: try openCopy())
         let report =
             "the job database was set aside, since \(cause). \(saved.counting("job")) could be read from it"
-            + (unreadable > 0 ? "; \(unreadable) more could not" : "") + ", and others may be lost\n"
+            + (unreadable > 0 ? "; \(unreadable) more could not" : "")
+            + ", and other jobs, and any pauses, may be lost\n"
         try setAside(report: report)
         try Files.move(draftPath, to: finishedPath)
         try Files.syncFolder(folder.path)
         try finish()
-        _ = folder.restoreReserve()
     }
 
     /// Puts a finished database in its place, if there is one.
@@ -50,7 +55,6 @@ struct Salvage {
         try Files.syncFolder(folder.path)
         try Files.move(finishedPath, to: path)
         try Files.syncFolder(folder.path)
-        try removeWorkingFiles()
     }
 
     private func removeWorkingFiles() throws {
@@ -77,15 +81,20 @@ struct Salvage {
 
     /// Copies the database, and puts right what is the same in every one: its header and its definitions.
     private func openCopy() throws -> SQLiteConnection {
-        try Files.copy(path, to: copyPath)
+        if Files.exists(path) { try Files.copy(path, to: copyPath) } else { try Files.replace(copyPath, with: Data()) }
         if let log = try Files.read(path + "-wal") {
             try Files.replace(
                 copyPath + "-wal", with: WriteAheadLog(log, pageSize: JobDatabase.pageSize).mended() ?? log,
                 synced: false)
         }
-        // The magic string, the page size, WAL mode and the payload fractions (sqlite.org/fileformat.html, section 1.3).
-        let size = [UInt8(JobDatabase.pageSize >> 8), 0]
-        try File(copyPath, flags: O_WRONLY).write(Data("SQLite format 3\0".utf8) + size + [2, 2, 0, 64, 32, 32])
+        var header = [UInt8](try File(copyPath).read(at: 0, count: 100))
+        if header.count == 100 {
+            header.replaceSubrange(0..<JobDatabase.fixedHeader.count, with: JobDatabase.fixedHeader)
+            // The schema's format, and the text's encoding.
+            header.replaceSubrange(44..<48, with: [0, 0, 0, 4])
+            header.replaceSubrange(56..<60, with: [0, 0, 0, 1])
+            try File(copyPath, flags: O_WRONLY).write(Data(header))
+        }
 
         let copy = try SQLiteConnection(path: copyPath)
         copy.skipCheckpointOnClose()
