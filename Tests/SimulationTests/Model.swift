@@ -36,6 +36,7 @@ final class Model: @unchecked Sendable {
         }
 
         var body: Data { Data("body of \(number)".utf8) }
+        var wasAccepted: Bool { !answers.isDisjoint(with: [200] + options.successOn) }
         var wasRetried: Bool { retries > 0 || parent?.wasRetried == true }
 
         func replaces(_ other: Request) -> Bool {
@@ -109,6 +110,7 @@ final class Model: @unchecked Sendable {
             request.key != nil && raw.headers[.idempotencyKey] == options.key ?? request.key,
             "\(number) changed its key")
         check(raw.body.data == request.body && raw.url.origin.host == request.host, "\(number) was altered")
+        check(raw.transfer.publicOnly == options.publicOnly, "\(number) lost its guard on addresses")
         check(raw.identity?.name == options.credential, "\(number) was sent as someone else")
         check(request.isClaimed && !request.isAtServer, "\(number) was sent without a claim, or twice at once")
         check(now >= request.notBefore, "\(number) came before its Retry-After")
@@ -119,7 +121,7 @@ final class Model: @unchecked Sendable {
             check(request.doubtfulArrivals <= request.retries, "at-most-once \(number) was sent again")
         }
         if let parent = request.parent {
-            check(parent.answers.contains(200), "\(number) went before \(parent.number) was delivered")
+            check(parent.wasAccepted, "\(number) went before \(parent.number) was delivered")
             check(raw.url.target == "/\(number)/\(parent.number)", "\(number) did not get its parent's value")
         }
         for other in requests {
@@ -173,12 +175,12 @@ final class Model: @unchecked Sendable {
             case "waiting": old == nil || request.commands.contains("release")
             case "held": request.commands.contains("hold")
             case "revived": request.wasRetried
-            case "delivered": request.answers.contains(200)
+            case "delivered": request.wasAccepted
             case "operator": request.commands.contains("cancel")
             case "replaced":
                 requests.contains { $0.number != request.number && $0.options.replace == request.options.replace }
                     && request.options.replace != nil
-            case "rejected": request.answers.contains(400)
+            case "rejected": request.answers.contains(400) && request.options.retryOn.isEmpty
             case "exhausted": request.arrivals >= request.options.maxAttempts ?? Self.maxAttempts
             case "expired": request.options.expire.map { hasRebooted || age >= $0 } ?? false
             case "uncertain": request.options.atMostOnce && (request.doubtfulArrivals > 0 || restarts > 0)

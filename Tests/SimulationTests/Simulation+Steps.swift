@@ -51,7 +51,9 @@ extension Simulation {
         if dice.chance(15) { options.expire = .seconds(dice.roll(10..<40)) }
         if dice.chance(20) { options.priority = dice.roll(-2..<3) }
         if dice.chance(15) { options.maxAttempts = dice.roll(1..<3) }
-        options.atMostOnce = dice.chance(15)
+        if dice.chance(10) { options.retryOn = [400] } else if dice.chance(10) { options.successOn = [500] }
+        if dice.chance(10) { (options.label, options.userInfo) = ("label", "info") }
+        (options.atMostOnce, options.publicOnly) = (dice.chance(15), dice.chance(10))
         let request = Model.Request(
             number: model.requests.count, host: dice.pick(Servers.hosts), options: options, parent: parent,
             at: model.now,
