@@ -51,12 +51,13 @@ actor Refresher {
         }
         let seen = try await slot.load()
         guard isStillStale(seen) else { return seen }
-        try slot.checkForRefusal(in: seen)
+        // A grant that could not be stored outranks a refusal, which another process got for the token it replaced.
+        if unsaved[start] == nil { try slot.checkForRefusal(in: seen) }
 
         return try await Lease(storage: slot.leases, key: "lease/" + slot.key).holding {
             let record = try await slot.load()
             guard isStillStale(record) else { return record }
-            try slot.checkForRefusal(in: record)
+            if unsaved[start] == nil { try slot.checkForRefusal(in: record) }
 
             let renewal = if let kept = unsaved[start] { kept } else { try await renew(record) }
             if case .unavailable(let cause) = renewal {

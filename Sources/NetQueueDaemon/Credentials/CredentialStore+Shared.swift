@@ -35,9 +35,13 @@ extension Services {
     func followSharedCredentials(in database: PostgresDatabase) async {
         do {
             for await key in try PostgresStorage(database).othersChanges() {
-                // A failure is an outage, after which every credential is read again.
-                let removed = try? await credentials.catchUp(
-                    with: key.map { String($0.utf8.dropFirst(EncryptedStorage.keyPrefix.utf8.count)) ?? "" })
+                let item = key.map { String($0.utf8.dropFirst(EncryptedStorage.keyPrefix.utf8.count)) ?? "" }
+                var removed = try? await credentials.catchUp(with: item)
+                // The storage has a connection of its own, which may come back later than this one.
+                for _ in 0..<30 where removed == nil {
+                    guard (try? await SystemTime().sleep(for: .seconds(1))) != nil else { return }
+                    removed = try? await credentials.catchUp(with: item)
+                }
                 for name in removed ?? [] { _ = await cache.remove(identity: name) }
             }
         } catch {

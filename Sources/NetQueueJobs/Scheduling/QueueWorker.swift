@@ -200,7 +200,7 @@ actor QueueWorker {
 
     /// The job stays claimed until its outcome is stored, so a store that fails cannot cause a loop of resends.
     private func record(_ report: AttemptReport, for id: JobID, company: Int) async {
-        var report = report
+        var (report, refusals) = (report, 0)
         for failures in 1... {
             do {
                 defer { if company > 1, failures == 1 { gathering.count -= 1 } }
@@ -209,7 +209,12 @@ actor QueueWorker {
                 }
             } catch {
                 if failures == 1 { events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")]) }
-                if error as? QueueError == .diskFull, failures >= 2, let body = report.dropResponseBody() {
+                // The response's body may be the obstacle: there is no room for it, or the spool has lost it.
+                if !(error is StoreUnavailable) { refusals += 1 }
+                let isSpooled = report.response?.summary.body.spooledName != nil
+                if error as? QueueError == .diskFull ? refusals >= 2 : isSpooled && refusals >= 20,
+                    let body = report.dropResponseBody()
+                {
                     journal.traits.spool.discard(body)
                 }
                 guard (try? await clock.source.sleep(for: Self.storeRetry)) != nil else { return }

@@ -1,11 +1,13 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
+import Synchronization
 
 /// The pauses and `Retry-After` waits that outlive a restart, kept as one note in the store.
 package struct Restraints: Equatable, Sendable {
     private static let noteName = "restraints"
     private static let format = 1
+    private static let readings = Atomic(0)
 
     /// Whether every destination is paused, including those not yet seen.
     package private(set) var pausesAll = false
@@ -13,8 +15,8 @@ package struct Restraints: Equatable, Sendable {
     private(set) var pauses: [Destination: Bool] = [:]
     private(set) var throttles: [Destination: QueueTime] = [:]
 
-    /// When they were read from the store. They reach the worker by several paths, and so in any order.
-    private(set) var readAt = QueueTime.distantPast
+    /// Which reading of the store this is. They reach the worker by several paths, and so in any order.
+    private(set) var reading = 0
 
     func isPaused(_ destination: Destination) -> Bool {
         pauses.isEmpty ? pausesAll : pauses[destination] ?? pauses[Destination(origin: destination.origin)] ?? pausesAll
@@ -58,7 +60,7 @@ package struct Restraints: Equatable, Sendable {
 extension Restraints {
     /// Reads the stored restraints. If they are damaged everything is paused: status shows that, and it is safe.
     init(in store: any JobStore) throws {
-        readAt = store.traits.clock.now
+        reading = Self.readings.add(1, ordering: .relaxed).newValue
         guard let note = try store.note(Self.noteName) else { return }
         func table(_ reader: inout RecordReader) throws -> [Destination: Int] {
             let entries = try reader.list {

@@ -52,7 +52,7 @@ final class Scheduler {
     }
 
     func update(_ new: Restraints, at now: QueueTime) {
-        guard new.readAt >= restraints.readAt else { return }
+        guard new.reading >= restraints.reading else { return }
         let pausesChanged = new.pausesAll != restraints.pausesAll || new.pauses != restraints.pauses
         restraints = new
         for destination in new.throttles.keys { outlets[destination].map { applyThrottle(to: $0, at: now) } }

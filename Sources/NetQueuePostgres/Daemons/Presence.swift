@@ -28,6 +28,8 @@ final class Presence: Sendable {
         let hasCompany = Atomic(true)
         /// Nil once the daemon has left. It is locked during a renewal, so that none can follow the leaving.
         let nextBeat = Mutex<ContinuousClock.Instant?>(.now)
+        /// When renewals were last held up, as by a network that stalled without breaking the connection.
+        let steadySince = Mutex(ContinuousClock.now)
         let startedAt = Date()
 
         init(id: Int, lease: Duration, time: DatabaseTime, changes: AsyncStream<Void>.Continuation) {
@@ -84,7 +86,11 @@ final class Presence: Sendable {
                 hasCompany.store(try link.run(renewal).first?.bool(0) ?? true, ordering: .relaxed)
                 try time.synchronize(over: link)
                 // After an outage every lease has run out. The others get time to come back and renew theirs.
-                if link.connectedAt + lease / 3 < .now { try link.run(eviction) }
+                let since = steadySince.withLock { since in
+                    if due + lease / 3 < .now { since = .now }
+                    return max(since, link.connectedAt)
+                }
+                if since + lease / 3 < .now { try link.run(eviction) }
                 next = .now + beat * 0.9
                 changes.yield()
             }
