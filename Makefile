@@ -79,7 +79,9 @@ fuzz: packages-build ## Run libFuzzer on each parser for FUZZ_SECONDS
 	scripts/fuzz.sh .build/fuzz $(FUZZ_SECONDS) $(ARGS)
 
 sanitize: packages-build packages-test ## Run the library's tests under the thread and address sanitizers
-	swift test --scratch-path .build/thread --sanitize thread $(SWIFT_FLAGS) $(ARGS)
+	mkdir -p .build
+	clang -fPIC -c -o .build/mutex_ordering.o Tests/Sanitizers/mutex_ordering.c
+	swift test --scratch-path .build/thread --sanitize thread -Xlinker '$(CURDIR)/.build/mutex_ordering.o' $(SWIFT_FLAGS) $(ARGS)
 	swift test --scratch-path .build/address --sanitize address $(SWIFT_FLAGS) $(ARGS)
 
 fixtures: debug packages-python ## Record this version's stored formats in Tests/Fixtures

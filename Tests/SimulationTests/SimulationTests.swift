@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueSystem
 import Testing
 
 /// The real worker, rules and stores under a seeded storm, checked against ``Model``.
@@ -12,11 +13,12 @@ import Testing
         return numbers.count == 2 ? numbers[0]...numbers[1] : 1...(numbers.first ?? 1)
     }
 
-    @Test func thePromisesHold() throws {
+    @Test func thePromisesHold() async throws {
+        let thread = try BlockingExecutor(name: "simulation")
         var seen: [String: Int] = [:]
         for seed in Self.seeds {
             let simulation = try Simulation(seed: seed)
-            simulation.run()
+            try await thread.run { simulation.run() }
             seen.merge(simulation.model.seen, uniquingKeysWith: +)
             guard let violation = simulation.model.violations.first else { continue }
             if Self.seeds.count == 1 { print(simulation.model.trace.joined(separator: "\n")) }

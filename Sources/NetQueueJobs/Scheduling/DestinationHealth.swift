@@ -43,9 +43,10 @@ struct DestinationHealth: Sendable {
         othersAnswer: Bool = false,
         jitter: Double = 0.5
     ) {
-        let isNews = startedAt >= learnedAt
+        // An attempt that was under way when the server asked for a wait cannot end that wait.
+        let isNews = startedAt >= (state == .throttled ? nextProbe : learnedAt)
         func probeLater(_ health: inout Self, as state: DestinationState, _ cause: String) {
-            guard isNews, health.state != .throttled || now >= health.nextProbe else { return }
+            guard isNews else { return }
             health.enter(state, cause: cause, at: now)
             health.failedProbes += 1
             let isLongOutage = othersAnswer && now - health.since >= Self.longOutage

@@ -12,6 +12,9 @@ package final class FileLock: Sendable {
         file = try File(path, flags: O_RDWR | O_CREAT)
     }
 
+    // Closing is not enough: a child that is being started shares the descriptor until it calls exec.
+    deinit { unlock() }
+
     /// Waits for the lock, and holds it while `body` runs.
     package func withLock<Value>(_ body: () throws -> Value) throws -> Value {
         try systemCall("lock \(file.path)") { flock(file.descriptor, LOCK_EX) }

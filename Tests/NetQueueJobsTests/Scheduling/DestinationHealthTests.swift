@@ -66,6 +66,8 @@ import Testing
         subject.see(.answered, startedAgo: .seconds(1))
         subject.see(.throttled(until: until - .seconds(50), cause: ""), startedAgo: .seconds(1))
         subject.see(.unreachable(.offline, cause: ""), startedAgo: .seconds(1))
+        subject.see(.answered)
+        subject.see(.retryable(job: 1, cause: ""))
         subject.health.probeNow()
         #expect(subject.health.state == .throttled && subject.health.nextProbe == until)
     }
