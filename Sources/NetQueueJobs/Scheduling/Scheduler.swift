@@ -27,6 +27,9 @@ final class Scheduler {
 
     init(settings: QueueSettings) { self.settings = settings }
 
+    // A channel and its outlet hold each other.
+    deinit { for channel in channels.values { channel.outlet = nil } }
+
     var nextWake: QueueTime? { agenda.earliest }
 
     /// Notes that a scope has a job that can be claimed at `time`.
