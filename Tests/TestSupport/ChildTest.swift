@@ -26,7 +26,10 @@ package enum ChildTest {
             try wait(for: command, environment: settings, log: folder["log"])
         }
         let log = String(decoding: try Files.read(folder["log"]) ?? Data(), as: UTF8.self)
-        guard status == 0, log.split(separator: "\n").contains(where: { $0.contains("Test ") && $0.contains(" passed") && !$0.contains("Test run") })
+        let hasPassed = log.split(separator: "\n").contains { line in
+            line.contains("Test ") && line.contains(" passed") && !line.contains("Test run")
+        }
+        guard status == 0, hasPassed
         else { throw Failure(description: "\(filter) ended with status \(status) in a child process:\n\(log)") }
     }
 
