@@ -19,7 +19,7 @@ package enum ChildTest {
         let program = try FileManager.default.destinationOfSymbolicLink(atPath: "/proc/self/exe")
         let command = wrapper + [program, "--testing-library", "swift-testing", "--filter", filter]
         var environment = environment
-        for name in ["PATH", "LD_LIBRARY_PATH"] { environment[name] = variable(name) }
+        for name in ["PATH", "LD_LIBRARY_PATH", "ASAN_OPTIONS", "TSAN_OPTIONS"] { environment[name] = variable(name) }
         let settings = environment.map { "\($0)=\($1)" }
 
         let status = try await BlockingExecutor(name: "child-test").run {
