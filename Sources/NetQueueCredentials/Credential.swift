@@ -10,7 +10,7 @@ import NetQueueSystem
 ///
 /// Without `origins`, it is bound to its client's base URL. A response cache keeps credentials apart by `name`, so
 /// give one that stands for the person if the cache should outlive a change of secret.
-public final class Credential: Middleware, CustomStringConvertible, CustomReflectable {
+public final class Credential: Sendable, CustomStringConvertible, CustomReflectable {
     /// The incarnations of the credentials whose refresh closure this task is running.
     @TaskLocal private static var refreshing: Set<String> = []
 
@@ -102,11 +102,6 @@ public final class Credential: Middleware, CustomStringConvertible, CustomReflec
     public var description: String { authenticator.slot.title }
     /// Shows no secret.
     public var customMirror: Mirror { Mirror(self, children: []) }
-
-    /// Sends a request with the secret, and again with a new token if the first is refused.
-    public func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
-        try await step(defaultOrigin: nil).send(request, next: next)
-    }
 
     /// The step for an executor's `auth` slot. Unless the credential has origins, it is bound to `defaultOrigin`.
     package func step(defaultOrigin: Origin?) -> any Middleware {

@@ -35,7 +35,7 @@ public protocol NonThrowingStorage: Storage {
     func entries(withPrefix prefix: String) async -> [StorageEntry]
 }
 
-/// How much it matters that a write is kept.
+/// How much it matters that a write is kept. No release will add a case.
 public enum Durability: Sendable {
     /// The write is synced before it returns, and the value stays until it is removed.
     case durable

@@ -4,15 +4,16 @@ import NetQueueSystem
 /// Why a storage could not do what was asked. Its description holds no value.
 public struct StorageError: Error, CustomStringConvertible {
     /// The kinds of failure. Later releases may add more.
-    public struct Kind: Hashable, Sendable {
-        private let name: String
+    public struct Kind: Hashable, Sendable, CustomStringConvertible {
+        /// The kind's name.
+        public let description: String
 
         /// A value is there, but is not what was written. Writing or removing its key mends it.
-        public static let damaged = Self(name: "damaged")
+        public static let damaged = Self(description: "damaged")
         /// The encryption key is not usable, or not the one that the values were written with.
-        public static let wrongKey = Self(name: "wrong key")
+        public static let wrongKey = Self(description: "wrong key")
         /// The storage cannot be used, as when the disk is full or the keyring is locked.
-        public static let unavailable = Self(name: "unavailable")
+        public static let unavailable = Self(description: "unavailable")
     }
 
     /// What went wrong.

@@ -48,9 +48,9 @@ struct CredentialTests {
             .post, RawURL("https://shop.example/hook"), headers: [.idempotencyKey: "k1"],
             body: RawBody(file: File(folder["body"]), range: 0..<600_000))
         let credential = try Credential.webhook(secret: "whsec_c2VjcmV0", time: clock)
-        #expect(try await !credential.send(request, next: server).needsLogin)
+        #expect(try await !credential.step(defaultOrigin: nil).send(request, next: server).needsLogin)
         clock.advance(by: .seconds(3600))
-        _ = try await credential.send(request, next: server)
+        _ = try await credential.step(defaultOrigin: nil).send(request, next: server)
         #expect(server.requests.map { $0.headers["webhook-id"] } == ["k1", "k1"])
         #expect(server.requests.map { $0.headers["webhook-timestamp"] } == ["1800000000", "1800003600"])
         // From Python's hmac module.

@@ -124,7 +124,7 @@ struct RefreshTests {
         let grant = try OAuth2(tokenURL: "https://auth.example/token", clientID: "app", refreshToken: "refresh-0")
         for _ in 0..<2 {
             let credential = Credential.oauth2(grant, storage: storage, time: clock)
-            #expect(try await credential.send(get(), next: server).status == 200)
+            #expect(try await credential.step(defaultOrigin: nil).send(get(), next: server).status == 200)
             clock.advance(by: .seconds(3600))
         }
         let form = try #require(server.tokenRequests.last?.body.data)
@@ -137,13 +137,15 @@ struct RefreshTests {
         let own = Mutex<Credential?>(nil)
         let credential = Credential.token("expired") {
             calls.add(1, ordering: .relaxed)
-            let response = try await own.withLock { $0 }?.send(get(), next: server)
+            let response = try await own.withLock { $0 }?.step(defaultOrigin: nil).send(get(), next: server)
             #expect(response?.status == 401)
             return "access-0"
         }
         own.withLock { $0 = credential }
         try await withThrowingTaskGroup { group in
-            for _ in 0..<20 { group.addTask { try await credential.send(get(), next: server).status } }
+            for _ in 0..<20 {
+                group.addTask { try await credential.step(defaultOrigin: nil).send(get(), next: server).status }
+            }
             for try await status in group { #expect(status == 200) }
         }
         #expect(calls.load(ordering: .relaxed) == 1)

@@ -9,7 +9,7 @@ import Synchronization
 ///
 /// A call runs to its end whether or not the handle is kept. A handler that is attached late still fires, once.
 public final class Call<Value: Sendable>: Sendable {
-    /// Something that happened to a call.
+    /// Something that happened to a call. No release will add a case.
     public enum Event: Sendable {
         /// The call began.
         case started

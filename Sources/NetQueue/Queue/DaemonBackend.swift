@@ -84,7 +84,7 @@ final class DaemonBackend: QueueBackend {
 extension JobStatus {
     fileprivate init(_ view: JobView) throws {
         self.init(
-            id: view.id, state: view.state, reason: view.reason, note: view.note,
+            id: view.id, state: view.state, reason: view.reason.map(Reason.init), note: view.note,
             method: HTTPMethod(rawValue: view.method), url: try RawURL(view.url), attempts: view.attempts,
             createdAt: view.createdAt, userInfo: view.options["user_info"])
     }

@@ -75,7 +75,7 @@ extension Ticket: CustomStringConvertible {
 
 extension RequestError {
     fileprivate init(undelivered job: JobStatus) {
-        let cause = [job.reason?.rawValue, job.note?.printable].compactMap { $0 }.joined(separator: ": ")
+        let cause = [job.reason?.description, job.note?.printable].compactMap { $0 }.joined(separator: ": ")
         self.init(
             .undelivered, "the job \(job.id) is \(job.state.rawValue) (\(cause))",
             mayHaveBeenSent: job.attempts > 0 || job.reason == .uncertain)

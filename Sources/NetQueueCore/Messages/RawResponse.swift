@@ -1,17 +1,18 @@
 /// A response as middleware and transports see it. Its body may still be arriving.
 public struct RawResponse: Sendable {
-    /// Where a response came from.
-    public struct Source: Hashable, Sendable {
-        private let name: String
+    /// Where a response came from. Later releases may add more.
+    public struct Source: Hashable, Sendable, CustomStringConvertible {
+        /// The source's name.
+        public let description: String
 
         /// The server sent it just now.
-        public static let network = Self(name: "network")
+        public static let network = Self(description: "network")
         /// The cache had a fresh copy.
-        public static let cache = Self(name: "cache")
+        public static let cache = Self(description: "cache")
         /// The cache had a copy, and the server confirmed it.
-        public static let revalidated = Self(name: "revalidated")
+        public static let revalidated = Self(description: "revalidated")
         /// The cache had only an out-of-date copy, and it was allowed or the server was out of reach.
-        public static let stale = Self(name: "stale")
+        public static let stale = Self(description: "stale")
     }
 
     /// The status code.

@@ -15,12 +15,13 @@ public struct TransferOptions: Sendable {
     /// Called as bytes move. It must return quickly.
     public var onProgress: (@Sendable (TransferProgress) -> Void)?
 
-    /// Refuse to connect to any address that is not on the public internet.
-    package var publicOnly = false
-    /// Use a connection that has carried nothing before, so that its failure is never ambiguous.
-    package var usesFreshConnection = false
-    /// Connect and finish the TLS handshake, send nothing, and answer 204.
-    package var connectsOnly = false
+    /// Refuse to connect to any address that is not on the public internet. A job's `publicOnly` sets it.
+    public package(set) var publicOnly = false
+    /// Use a connection that has carried nothing before, and never send the request a second time.
+    public package(set) var usesFreshConnection = false
+    /// Connect and finish the TLS handshake, send nothing, and answer 204. It comes, as a HEAD, before an
+    /// at-most-once job.
+    public package(set) var connectsOnly = false
     /// Lets the caller hold a transfer still, and let it go on.
     package var brake: TransferBrake?
 

@@ -3,7 +3,7 @@ public protocol Transport: Sendable {
     /// Sends one request and returns once the response's headers have arrived.
     ///
     /// A network stack follows no redirects, keeps no cookies and decodes no content. It throws ``RequestError``,
-    /// with a truthful `mayHaveBeenSent`, or `CancellationError`.
+    /// with a truthful `mayHaveBeenSent`, or `CancellationError`. It refuses ``TransferOptions`` that it cannot honour.
     func send(_ request: RawRequest) async throws -> RawResponse
 }
 

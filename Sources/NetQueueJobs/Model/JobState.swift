@@ -1,4 +1,4 @@
-/// Where a job stands.
+/// Where a job stands. No release will add a state, so a `switch` needs no `default`.
 public enum JobState: String, Sendable, Codable, CaseIterable {
     /// Due, delayed, backing off or behind another job.
     case waiting
@@ -18,7 +18,7 @@ public enum JobState: String, Sendable, Codable, CaseIterable {
 }
 
 /// Why a job failed or was cancelled.
-public enum EndReason: String, Sendable, Codable, CaseIterable {
+package enum EndReason: String, Sendable, Codable, CaseIterable {
     /// The server refused it, or it may not be sent where it points.
     case rejected
     /// It used up its attempts.
