@@ -72,6 +72,7 @@ struct Authenticator: Middleware {
                 return response
             }
             guard request.body.isReplayable else { return response }
+            try await request.keepCookies?(&response)
         }
     }
 

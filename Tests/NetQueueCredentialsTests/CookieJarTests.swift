@@ -105,6 +105,12 @@ struct CookieJarTests {
             try await CookieJar(storage: storage).send(get(), next: server)
         }
         #expect(error?.message.contains("damaged") == true && server.requests.isEmpty)
+
+        let jar = CookieJar(storage: storage)
+        let direct = await #expect(throws: StorageError.self) { try await jar.cookies(for: "https://shop.example/") }
+        #expect(direct?.kind == .damaged)
+        try await jar.removeAll()
+        #expect(try await jar.send(get(), next: server).status == 200)
     }
 
     @Test(arguments: ["file", "sqlite"])

@@ -25,10 +25,9 @@ final class DaemonBackend: QueueBackend {
                 throw InputError(
                     "the daemon cannot use a client's Credential; name one of its own in QueueOptions(credential:)")
             }
-            let cookies = try await route.cookies?.cookies(for: job.target.description) ?? []
-            let saved = cookies.map { name, value in name.isEmpty ? value : "\(name)=\(value)" }
-            let pairs = job.headers.values(of: .cookie) + saved
-            if !cookies.isEmpty { job.headers[.cookie] = pairs.joined(separator: "; ") }
+            if let jar = route.cookies {
+                job.headers = try await jar.addingCookies(to: job.headers, for: RawURL(job.target.description))
+            }
         }
         register(client)
         return try await daemon.submit(job).value.id

@@ -82,12 +82,19 @@ struct Fetch: Sendable {
     private func send(_ outgoing: RawRequest) async throws -> RawResponse {
         guard copy == nil, let beginning,
             let start = await read.body(0..<beginning.stored.body.length, of: beginning)
-        else { return try await read.next.send(outgoing) }
-        let rest = try await read.next.send(beginning.stored.completing(outgoing))
+        else { return try await ask(outgoing) }
+        let rest = try await ask(beginning.stored.completing(outgoing))
         if beginning.stored.isCompleted(by: rest) { return beginning.stored.whole(startingWith: start, then: rest) }
         guard rest.status == 206 || rest.status == 416 else { return rest }
         await store.replace(beginning, with: nil)
-        return try await read.next.send(outgoing)
+        return try await ask(outgoing)
+    }
+
+    /// The reader may have left, or may get the stored copy instead, so the jar cannot wait to see the response.
+    private func ask(_ outgoing: RawRequest) async throws -> RawResponse {
+        var response = try await read.next.send(outgoing)
+        if let keep = request.keepCookies, !request.takesForPortal(response) { try await keep(&response) }
+        return response
     }
 
     /// Brings a copy up to date with the answer that confirmed it, and presents it. Nil if its body is damaged.

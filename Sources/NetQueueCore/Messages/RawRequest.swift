@@ -18,6 +18,8 @@ public struct RawRequest: Sendable {
     package var identity: Identity?
     /// The headers from before a cookie jar added its own, if one did. Identities are told apart by these.
     package var callerHeaders: Headers?
+    /// Moves a response's cookies into the request's jar. A step that may not pass a response on calls it first.
+    package var keepCookies: (@Sendable (inout RawResponse) async throws -> Void)?
     /// Whether a redirect led away from the origin that the caller named.
     package var hasLeftOrigin = false
 

@@ -57,13 +57,24 @@ public final class CookieJar: Middleware {
             name: (request.identity.map { $0.name + " " } ?? "") + "jar:" + contents.id,
             incarnation: request.identity?.incarnation)
 
+        outgoing.keepCookies = { try await self.keepCookies(of: &$0, to: request, jarID: contents.id) }
         var response = try await next.send(outgoing)
+        try await outgoing.keepCookies?(&response)
+        return response
+    }
+
+    /// A request's headers with the jar's cookies added, for a request that someone else will send.
+    package func addingCookies(to headers: Headers, for url: RawURL) async throws -> Headers {
+        try await contents().list.adding(to: RawRequest(.get, url, headers: headers), at: time.now).headers
+    }
+
+    private func keepCookies(of response: inout RawResponse, to request: RawRequest, jarID: String) async throws {
         let lines = response.takeSetCookies()
-        if lines.isEmpty { return response }
+        if lines.isEmpty { return }
         do {
             try await storage.modify(key) { [now = time.now] data in
                 // An answer that arrives after a logout must not log in again.
-                guard var latest = try data.map(Contents.init), latest.id == contents.id else { return }
+                guard var latest = try data.map(Contents.init), latest.id == jarID else { return }
                 latest.list.receive(lines, from: request.url, at: now)
                 data = latest.data
             }
@@ -74,7 +85,6 @@ public final class CookieJar: Middleware {
             failure.response = response
             throw failure
         }
-        return response
     }
 
     private func contents() async throws -> Contents {
@@ -110,7 +120,13 @@ private struct Contents {
 
 extension Contents {
     init(_ data: Data) throws {
-        var reader = try RecordReader(checked: data, version: Self.version)
-        try self.init(id: reader.string(), list: Cookies(reader.list { try $0.cookie() }))
+        do {
+            var reader = try RecordReader(checked: data, version: Self.version)
+            try self.init(id: reader.string(), list: Cookies(reader.list { try $0.cookie() }))
+        } catch RecordError.damaged {
+            throw StorageError(.damaged, "the stored cookies are damaged; removeAll() starts the jar afresh")
+        } catch {
+            throw StorageError(.unavailable, "\(error)")
+        }
     }
 }

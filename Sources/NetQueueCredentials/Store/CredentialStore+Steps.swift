@@ -37,8 +37,12 @@ private struct CookieStep: Middleware {
             throw error
         }
         while case .cookies(let list) = record.secret, record.origins.covers(request.url.origin) {
-            var response = try await next.send(list.adding(to: request, at: store.time.now))
-            await keep(response.takeSetCookies(), from: request.url, status: response.status, for: record, as: identity)
+            var outgoing = list.adding(to: request, at: store.time.now)
+            outgoing.keepCookies = { [url = request.url, record] in
+                await keep($0.takeSetCookies(), from: url, status: $0.status, for: record, as: identity)
+            }
+            var response = try await next.send(outgoing)
+            try await outgoing.keepCookies?(&response)
             // If the credential cannot be read now, the 401 stands and the next attempt says why.
             guard response.needsLogin, request.body.isReplayable, let latest = try? await slot.load(),
                 latest.revision != record.revision
