@@ -18,8 +18,8 @@ public protocol Storable: Codable, Sendable {
 }
 
 extension Storable {
-    /// The type's name.
-    public static var collection: String { String(describing: Self.self) }
+    /// The type's name, after those of the types that it is nested in, as `Todo.Add`.
+    public static var collection: String { String(storedNameOf: Self.self) }
 
     /// The number is the version of this layout.
     fileprivate static var keyPrefix: String { "item1/\(collection.utf8.percentEncoded())/" }

@@ -13,8 +13,8 @@ public protocol DurableEndpoint: Endpoint, Codable {
 }
 
 extension DurableEndpoint {
-    /// The type's name.
-    public static var kind: String { String(describing: Self.self) }
+    /// The type's name, after those of the types that it is nested in, as `Todo.Add`.
+    public static var kind: String { String(storedNameOf: Self.self) }
 }
 
 /// A ``DurableEndpoint`` that was found in a queue.
