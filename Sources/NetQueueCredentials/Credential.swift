@@ -123,8 +123,3 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         }
     }
 }
-
-extension Origin {
-    /// The origin of a URL, such as `https://shop.example`.
-    public init(_ url: String) throws { self = try RawURL(url).origin }
-}

@@ -9,7 +9,7 @@ public struct BaseURL: RequestPart {
     public init(_ url: String) {
         parts = .change { settings in
             let base = try RawURL(url.trimmed)
-            if let old = settings.base?.origin, old != base.origin, !old.isUpgraded(by: base.origin) {
+            if let old = settings.base?.origin, !old.covers(base.origin) {
                 settings.dropAuthHeaders()
             }
             settings.base = base

@@ -65,7 +65,7 @@ final class Sender: Sendable {
 
     /// None for another server, which is also where an old job goes once the client has a new base URL.
     private func ownHeaders(for origin: Origin) -> Headers {
-        let isHome = client.settings.base.map { $0.origin == origin } ?? true
+        let isHome = client.settings.base.map { $0.origin.covers(origin) } ?? true
         return Headers(isHome ? client.settings.headers.entries.map(\.value) : [])
     }
 }

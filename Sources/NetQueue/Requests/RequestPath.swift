@@ -52,7 +52,7 @@ public struct RequestPath: Hashable, Sendable, ExpressibleByStringInterpolation,
         if path.cut(at: "/").map({ $0.before.hasSuffix(":") && $0.after.hasPrefix("/") }) == true {
             url = try RawURL(path)
             // Such URLs come from responses, and must not lead the client's secrets to a stranger.
-            if let base, url.origin != base.origin, !base.origin.isUpgraded(by: url.origin) {
+            if let base, !base.origin.covers(url.origin) {
                 throw InputError("the URL is on \(url.origin), not \(base.origin); add a BaseURL part to go there")
             }
             // A link usually repeats the query that led to it.

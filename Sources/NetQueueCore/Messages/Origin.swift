@@ -9,6 +9,9 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
     /// The port, also when it is the scheme's default.
     public let port: Int
 
+    /// The origin of a URL, such as `https://shop.example`.
+    public init(_ url: String) throws { self = try RawURL(url).origin }
+
     package init(isSecure: Bool, host: String, port: Int? = nil) {
         self.isSecure = isSecure
         self.host = host
@@ -38,9 +41,10 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
 
     package var hasDefaultPort: Bool { port == (isSecure ? 443 : 80) }
 
-    /// Whether `other` is this plain-http server, reached over https.
-    package func isUpgraded(by other: Origin) -> Bool {
-        !isSecure && other.isSecure && host == other.host && (other.hasDefaultPort || port == other.port)
+    /// Whether `other` is the same server: this origin, or this plain-http one reached over https.
+    package func covers(_ other: Origin) -> Bool {
+        self == other
+            || (!isSecure && other.isSecure && host == other.host && (other.hasDefaultPort || port == other.port))
     }
 
     private static func isValid(host: String) -> Bool {
@@ -56,4 +60,9 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
                 return UInt8(scalar.value).isAlphanumeric || scalar == "-" || scalar == "." || scalar == "_"
             }
     }
+}
+
+extension [Origin] {
+    /// Whether a secret that is bound to these may go to `origin`. The https form of one of them may have it too.
+    package func covers(_ origin: Origin) -> Bool { contains { $0.covers(origin) } }
 }

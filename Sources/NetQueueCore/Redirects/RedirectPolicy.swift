@@ -18,7 +18,7 @@ package enum RedirectPolicy: Sendable, Equatable {
 
         switch self {
         case .delivering(let others, let stops):
-            let isAllowed = url.origin == origin || origin.isUpgraded(by: url.origin) || others.contains(url.origin)
+            let isAllowed = origin.covers(url.origin) || others.contains(url.origin)
             guard keepsMethod, isAllowed, !stops.contains(response.status) else { return nil }
         case .browsing where !keepsMethod && (response.status == 303 || request.method == .post):
             next.method = .get
@@ -28,7 +28,7 @@ package enum RedirectPolicy: Sendable, Equatable {
             break
         }
 
-        if url.origin != origin, !origin.isUpgraded(by: url.origin) {
+        if !origin.covers(url.origin) {
             next.hasLeftOrigin = true
             next.transfer.clientCertificate = nil
             next.transfer.clientKey = nil
@@ -80,6 +80,6 @@ extension RawResponse {
         if status == 511 { return true }
         let url = redirectedTo ?? url
         guard !url.origin.isSecure, let other = redirectLocation(from: url)?.origin else { return false }
-        return other != url.origin && !url.origin.isUpgraded(by: other)
+        return !url.origin.covers(other)
     }
 }

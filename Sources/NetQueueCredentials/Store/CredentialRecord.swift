@@ -54,11 +54,6 @@ struct CredentialRecord: Equatable, Sendable {
     }
 }
 
-extension [Origin] {
-    /// Whether a secret that is bound to these may go to `origin`. The https form of one of them may have it too.
-    package func covers(_ origin: Origin) -> Bool { contains { $0 == origin || $0.isUpgraded(by: origin) } }
-}
-
 extension CredentialRecord {
     private static let version = 1
 

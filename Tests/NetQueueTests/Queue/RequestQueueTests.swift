@@ -101,6 +101,31 @@ import Testing
         try await queue.close()
     }
 
+    @Test func aClientsSecretsStayOffTheDiskAlsoForItsServersSecureForm() async throws {
+        let client = try Client("http://shop.example") {
+            Use(transport)
+            Auth.bearer("hunter2")
+        }
+        let queue = try await open(client)
+        try await queue.enqueue(Request<Void>(.post, "https://shop.example/todos"), using: client).value
+        try await queue.close()
+        #expect(try transport.last.headers[.authorization] == "Bearer hunter2")
+        for name in try FileManager.default.subpathsOfDirectory(atPath: folder.path) {
+            let holdsSecret = FileManager.default.contents(atPath: folder[name])?.contains("hunter2".utf8) == true
+            #expect(!holdsSecret, "\(name)")
+        }
+    }
+
+    @Test func aTransportCanSeeWhatAJobAsksOfIt() async throws {
+        let client = try transport.client()
+        let queue = try await open(client)
+        _ = try await queue.enqueue(rename, using: client) { QueueOptions(atMostOnce: true, publicOnly: true) }.value
+        #expect(transport.requests.map(\.method) == [.head, .patch])
+        #expect(transport.requests.map(\.transfer.connectsOnly) == [true, false])
+        #expect(transport.requests.allSatisfy { $0.transfer.publicOnly && $0.transfer.usesFreshConnection })
+        try await queue.close()
+    }
+
     @Test func aJobGoesAsThePersonWhoQueuedIt() async throws {
         let ada = try transport.client { Auth.bearer("ada") }
         let queue = try await open(ada)
