@@ -57,8 +57,8 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
 
     /// A bearer token that `refresh` supplies when there is none, or after a 401: once, however many requests wait.
     ///
-    /// If `refresh` throws because a server is out of reach, the requests fail as offline. Any other error means that
-    /// a login is needed. Requests that it makes itself go without this credential.
+    /// If `refresh` throws because a server is out of reach, busy or failing, the requests fail as offline. Any other
+    /// error means that a login is needed. Requests that it makes itself go without this credential.
     public static func token(
         _ token: String? = nil, name: String? = nil, origins: [Origin] = [],
         refresh: @escaping @Sendable () async throws -> String
@@ -68,7 +68,9 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
             do {
                 let value = try await $refreshing.withValue(refreshing.union([record.incarnation]), operation: refresh)
                 return .granted(AccessToken(value: value), refreshToken: nil)
-            } catch let error as RequestError where error.isOutOfReach || (error.response?.status ?? 0) >= 500 {
+            } catch let error as RequestError
+                where error.isOutOfReach || Renewal.isSetback(status: error.response?.status ?? 0)
+            {
                 return .unavailable(error.description)
             } catch {
                 return .refused("\(error)".printable)

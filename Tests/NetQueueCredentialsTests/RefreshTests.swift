@@ -150,4 +150,17 @@ struct RefreshTests {
         }
         #expect(calls.load(ordering: .relaxed) == 1)
     }
+
+    @Test(arguments: [(400, RequestError.Kind.loginNeeded), (408, .offline), (429, .offline), (503, .offline)])
+    func anAppsTokenEndpointIsJudgedAsOAuthsIs(status: Int, kind: RequestError.Kind) async throws {
+        let credential = Credential.token {
+            var error = RequestError(.unexpectedResponse, "the server answered \(status)")
+            error.response = RawResponse(status: status)
+            throw error
+        }
+        let error = await #expect(throws: RequestError.self) {
+            try await credential.step(defaultOrigin: shop).send(get(), next: server)
+        }
+        #expect(error?.kind == kind)
+    }
 }

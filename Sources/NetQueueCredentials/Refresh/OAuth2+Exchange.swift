@@ -55,6 +55,9 @@ enum Renewal: Equatable, Sendable {
         "invalid_scope", "access_denied",
     ]
 
+    /// Whether a token endpoint's status tells of its own trouble, and nothing of the credential.
+    static func isSetback(status: Int) -> Bool { status >= 500 || RetryPolicy().classify(status: status) == .retryable }
+
     /// Reads a token endpoint's answer (RFC 6749, section 5). Only known codes are quoted, as it may echo a secret.
     init(status: Int, body: Data, at now: Date) {
         let json = (try? JSON(parsing: body)) ?? .null
@@ -64,9 +67,7 @@ enum Renewal: Equatable, Sendable {
             let rotated = json["refresh_token"].string
             self = .granted(
                 AccessToken(token, lifetime: lifetime, at: now), refreshToken: rotated == "" ? nil : rotated)
-        } else if isSuccess
-            ? json["error"].string != nil : (400..<500).contains(status) && ![408, 425, 429].contains(status)
-        {
+        } else if isSuccess ? json["error"].string != nil : status >= 400 && !Self.isSetback(status: status) {
             let code = Self.errorCodes.first { $0 == json["error"].string }
             self = .refused("its token endpoint answered \(status)\(code.map { " " + $0 } ?? "")")
         } else {
