@@ -11,7 +11,6 @@ package enum Limits {
     package static let jsonNesting = 256
     package static let connections = 1024
     package static let idleConnection = Duration.seconds(60)
-    package static let fileBackendJobs = 100_000
 }
 
 /// The version of the library and both programs.

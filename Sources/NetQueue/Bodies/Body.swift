@@ -114,9 +114,3 @@ extension RawBody {
         }
     }
 }
-
-extension [(name: String, value: String)] {
-    var urlEncoded: String {
-        map { $0.name.utf8.percentEncoded() + "=" + $0.value.utf8.percentEncoded() }.joined(separator: "&")
-    }
-}

@@ -1,6 +1,5 @@
 import FoundationEssentials
 import NetQueueSystem
-import Synchronization
 
 /// One field of a multipart form (RFC 7578).
 ///
@@ -75,21 +74,5 @@ extension RawBody {
         } else {
             self.init(stream: JoinedStream(pieces), length: length)
         }
-    }
-}
-
-private final class JoinedStream: BodyStream {
-    /// The piece being read is last.
-    private let unread: Mutex<[RawBody.AsyncIterator]>
-
-    init(_ pieces: [RawBody]) { unread = Mutex(pieces.reversed().map { $0.makeAsyncIterator() }) }
-
-    func read() async throws -> Data? {
-        while var piece = unread.withLock({ $0.popLast() }) {
-            guard let chunk = try await piece.next() else { continue }
-            unread.withLock { [piece] in $0.append(piece) }
-            return chunk
-        }
-        return nil
     }
 }

@@ -26,7 +26,7 @@ public struct Auth: RequestPart {
 
     /// `Authorization: Basic` (RFC 7617).
     public static func basic(user: String, password: String) -> Auth {
-        header(.authorization, "Basic " + Data("\(user):\(password)".utf8).base64EncodedString())
+        header(.authorization, "\(user):\(password)".asBasicAuthorization)
     }
 
     /// A header of any name, such as an API key.

@@ -32,7 +32,7 @@ extension StoredResponse {
         let length = body.length + (rest.body.length ?? 0)
         var whole = RawResponse(
             status: 200, headers: headers(updatedBy: rest.headers),
-            body: RawBody(stream: JoinedBody([start, rest.body]), length: length))
+            body: RawBody(stream: JoinedStream([start, rest.body]), length: length))
         whole.headers[.contentRange] = nil
         whole.headers[.contentLength] = String(length)
         return whole

@@ -47,7 +47,7 @@ final class CacheStore: Sendable {
     /// Reads the index, unless that has been done, and returns the key of all hashes. Nil if the storage fails.
     func open() async -> Data? {
         if let salt { return salt }
-        return await opening.withLock(true) {
+        return await opening.withLock {
             if let salt { return salt }
             do {
                 let (salt, isNew) = try await loadSalt()

@@ -59,7 +59,7 @@ extension Data {
             if byte == UInt8(ascii: "\n") { return "\\n" }
             let isOption = offset == 0 && byte == UInt8(ascii: "-")
             let isPlain = (0x20..<0x7F).contains(byte) && !"'\\%".utf8.contains(byte) && !isOption
-            return isPlain ? String(Unicode.Scalar(byte)) : "\\" + String(Int(byte) + 0o1000, radix: 8).dropFirst()
+            return isPlain ? String(Unicode.Scalar(byte)) : byte.octalEscape
         }
         return "'\(escaped.joined())'"
     }

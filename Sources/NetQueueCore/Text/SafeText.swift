@@ -39,13 +39,17 @@ extension Data {
         else {
             let escaped = map { byte in
                 let isPlain = (0x20..<0x7F).contains(byte) && byte != UInt8(ascii: "'") && byte != UInt8(ascii: "\\")
-                return isPlain ? String(Unicode.Scalar(byte)) : "\\" + String(Int(byte) + 0o1000, radix: 8).dropFirst()
+                return isPlain ? String(Unicode.Scalar(byte)) : byte.octalEscape
             }
             return "$'\(escaped.joined())'"
         }
         if !isEmpty, allSatisfy({ $0.isAlphanumeric || "-_./:@,+".utf8.contains($0) }) { return text }
         return "'" + text.fields(separatedBy: "'").joined(separator: "'\\''") + "'"
     }
+}
+
+extension UInt8 {
+    var octalEscape: String { "\\" + String(Int(self) + 0o1000, radix: 8).dropFirst() }
 }
 
 extension Unicode.Scalar {

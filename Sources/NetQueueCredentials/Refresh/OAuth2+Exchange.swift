@@ -24,14 +24,13 @@ extension OAuth2 {
         ]
         if let clientID, let clientSecret, !sendsSecretInBody {
             let pair = clientID.utf8.percentEncoded() + ":" + clientSecret.utf8.percentEncoded()
-            headers[.authorization] = "Basic " + Data(pair.utf8).base64EncodedString()
+            headers[.authorization] = pair.asBasicAuthorization
         } else {
             form += [("client_id", clientID), ("client_secret", clientSecret)]
         }
-        let body = form.compactMap { name, value in value.map { "\(name)=\($0.utf8.percentEncoded())" } }
+        let body = form.compactMap { name, value in value.map { (name: name, value: $0) } }.urlEncoded
 
-        var request = RawRequest(
-            .post, tokenURL, headers: headers, body: RawBody(Data(body.joined(separator: "&").utf8)))
+        var request = RawRequest(.post, tokenURL, headers: headers, body: RawBody(Data(body.utf8)))
         request.transfer = original
         request.transfer.onProgress = nil
         request.transfer.brake = nil

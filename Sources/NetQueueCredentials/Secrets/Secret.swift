@@ -40,7 +40,7 @@ package enum Secret: Equatable, Sendable {
     static func bearer(_ token: String) -> Secret { .headers([.authorization: "Bearer " + token], kind: .bearer) }
 
     static func basic(_ userAndPassword: String) -> Secret {
-        .headers([.authorization: "Basic " + Data(userAndPassword.utf8).base64EncodedString()], kind: .basic)
+        .headers([.authorization: userAndPassword.asBasicAuthorization], kind: .basic)
     }
 }
 

@@ -22,7 +22,7 @@ package final class CredentialStore: Sendable {
     private let leases: any Storage
     let time: any TimeSource
     let refresher = Refresher()
-    private let turns = Turns()
+    private let turns = KeyedLock<Bool>()
     /// By the bytes of the name, as the storage goes. Learned headers are here so that seeing them again is free.
     private let index = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])
     private let listeners = Mutex<[@Sendable (Event) -> Void]>([])
@@ -53,7 +53,7 @@ package final class CredentialStore: Sendable {
 
     /// Reads the storage again, to see damage and what other processes did.
     package func reload() async throws {
-        try await turns.take { [self] in
+        try await turns.withLock {
             let known = index.withLock { Array($0.keys) }
             let names = try await known + storage.names(after: Self.recordPrefix) + roster.names()
             for name in Set(names) { try await inspect(String(decoding: name, as: UTF8.self)) }
@@ -67,7 +67,7 @@ package final class CredentialStore: Sendable {
         guard key?.utf8.starts(with: Self.recordPrefix.utf8) ?? true else { return [] }
         let summaries = { name.map { [self[$0]].compactMap(\.self) } ?? self.all }
         let before = Dictionary(summaries().map { ($0.name, $0) }) { first, _ in first }
-        if let name { _ = try await turns.take { [self] in try await inspect(name) } } else { try await reload() }
+        if let name { _ = try await turns.withLock { try await inspect(name) } } else { try await reload() }
         for summary in summaries() where summary != before[summary.name] { announce(.changed(summary.identity)) }
         let removed = before.values.filter { self[$0.name]?.incarnation != $0.incarnation }
         for summary in removed { announce(.removed(summary.identity)) }
@@ -77,7 +77,7 @@ package final class CredentialStore: Sendable {
     /// Gives a name its secret, durably. A name that is already set keeps its incarnation.
     @discardableResult
     package func set(_ name: String, to secret: Secret, origins: [Origin]) async throws -> CredentialSummary {
-        try await turns.take { [self] in try await save(name, secret: secret, origins: origins) }
+        try await turns.withLock { try await save(name, secret: secret, origins: origins) }
     }
 
     /// The credential of that name, if it has learned all of these headers already. It looks only in memory.
@@ -93,7 +93,7 @@ package final class CredentialStore: Sendable {
     @discardableResult
     package func learn(_ headers: Headers, as name: String, origin: Origin) async throws -> CredentialSummary {
         if let known = knowing(headers, as: name, origin: origin) { return known }
-        return try await turns.take { [self] in
+        return try await turns.withLock {
             let existing = try await inspect(name)
             guard existing?.kind == nil || existing?.kind == .learned else {
                 throw InputError("\(name.quoted) is the name of a credential that an operator set")
@@ -111,7 +111,7 @@ package final class CredentialStore: Sendable {
     /// Removes a credential with its tokens and cookies. Returns what it was, or nil if there was none.
     @discardableResult
     package func remove(_ name: String) async throws -> CredentialSummary? {
-        try await turns.take { [self] in
+        try await turns.withLock {
             guard let summary = try await inspect(name) else { return nil }
             try await roster.remove(name)
             try await storage.remove(Self.recordPrefix + name)

@@ -1,11 +1,15 @@
 import Synchronization
 
 /// Lets the tasks that name the same key run one at a time, in the order that they came.
-final class KeyedLock<Key: Hashable & Sendable>: Sendable {
+///
+/// An actor does not do this: it lets others in at each `await`.
+package final class KeyedLock<Key: Hashable & Sendable>: Sendable {
     /// A key is present while it is held.
     private let waiting = Mutex<[Key: [CheckedContinuation<Void, Never>]]>([:])
 
-    func withLock<Value>(_ key: Key, _ body: () async -> Value) async -> Value {
+    package init() {}
+
+    package func withLock<Value>(_ key: Key, _ body: () async throws -> Value) async rethrows -> Value {
         await withCheckedContinuation { continuation in
             let isFree = waiting.withLock { waiting in
                 let isFree = waiting[key] == nil
@@ -21,6 +25,13 @@ final class KeyedLock<Key: Hashable & Sendable>: Sendable {
                 return nil
             }?.resume()
         }
-        return await body()
+        return try await body()
+    }
+}
+
+extension KeyedLock<Bool> {
+    /// Takes turns where there is only one thing to guard.
+    package func withLock<Value>(_ body: () async throws -> Value) async rethrows -> Value {
+        try await withLock(true, body)
     }
 }
