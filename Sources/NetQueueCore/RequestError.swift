@@ -70,10 +70,3 @@ public struct RequestError: Error, CustomStringConvertible {
     /// Whether no complete answer could be had from the server.
     package var isOutOfReach: Bool { [.offline, .untrusted, .portal, .timedOut, .connectionLost].contains(kind) }
 }
-
-/// Input that cannot be used. The message names it and says why, and holds no secret.
-package struct InputError: Error, Equatable, CustomStringConvertible {
-    package let description: String
-
-    package init(_ description: String) { self.description = description }
-}

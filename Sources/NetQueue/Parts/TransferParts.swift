@@ -24,36 +24,6 @@ public struct Transfer: RequestPart {
     public init(_ edit: @escaping @Sendable (inout TransferOptions) -> Void) { parts = .change { edit(&$0.transfer) } }
 }
 
-/// How often a request is tried while its caller waits. Without this part it is tried once.
-///
-/// A request is tried again if the server was out of reach or answered 408, 425, 429 or a passing 5xx. A POST or
-/// PATCH is sent again only if nothing went out or it has an `Idempotency-Key`.
-public struct Retry: RequestPart {
-    static let standardBackoff = Duration.milliseconds(200)...Duration.seconds(30)
-
-    /// What this part stands for.
-    public let parts: Parts
-
-    /// Allows this many attempts in all. Waits double within `backoff`; a longer `Retry-After` ends the attempts.
-    public init(attempts: Int, backoff: ClosedRange<Duration>? = nil, alsoOn statuses: [Int] = []) {
-        parts = .change { settings in
-            guard attempts >= 1 else { throw InputError("Retry needs at least 1 attempt, not \(attempts)") }
-            settings.pipeline.retry = RetryPolicy(attempts: attempts, backoff: backoff, alsoOn: statuses)
-        }
-    }
-}
-
-extension RetryPolicy {
-    init(attempts: Int, backoff: ClosedRange<Duration>? = nil, alsoOn statuses: [Int] = []) {
-        let backoff = (backoff ?? Retry.standardBackoff).clamped(to: .zero...Self.longestRetryAfter)
-        self.init()
-        maxAttempts = attempts
-        backoffMin = backoff.lowerBound
-        backoffMax = backoff.upperBound
-        retryOn = statuses
-    }
-}
-
 /// Whether redirects are followed, as they are by default, up to 10 in a row.
 public struct FollowRedirects: RequestPart {
     /// What this part stands for.
@@ -70,35 +40,4 @@ public struct ResponseLimit: RequestPart {
 
     /// Sets the limit. Downloads have none.
     public init(bytes: Int) { parts = .change { $0.pipeline.bodyLimit = max(bytes, 0) } }
-}
-
-/// Puts code of your own into the path of a request.
-public struct Use: RequestPart {
-    /// What this part stands for.
-    public let parts: Parts
-
-    /// Adds a step around the request. A client's steps run outside a request's.
-    public init(_ middleware: some Middleware) {
-        // The cache and the cookie jar have their own places in the pipeline.
-        parts = (middleware as? any RequestPart)?.parts ?? .change { $0.pipeline.route.middleware.append(middleware) }
-    }
-
-    /// Replaces the network stack.
-    public init(_ transport: some Transport) { parts = .change { $0.pipeline.route.transport = transport } }
-
-    /// Adds a retrier, which is asked before those from further out. Without ``Retry`` it gets 3 attempts.
-    public init(_ retrier: some Retrier) { parts = .change { $0.pipeline.retriers.insert(retrier, at: 0) } }
-
-    /// Replaces the clock that times retries and traces.
-    public init(_ clock: some TimeSource) { parts = .change { $0.pipeline.clock = clock } }
-}
-
-extension ResponseCache: RequestPart {
-    /// The cache as a part.
-    public var parts: Parts { Parts.change { $0.pipeline.route.cache = self } }
-}
-
-extension CachePolicy: RequestPart {
-    /// The policy as a part.
-    public var parts: Parts { Parts.change { $0.cachePolicy = self } }
 }

@@ -1,5 +1,4 @@
 import FoundationEssentials
-import NetQueueSystem
 
 /// Header lines in their original order, repeats included.
 public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleByDictionaryLiteral {
@@ -52,25 +51,5 @@ public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleBy
         let named = self[.connection]?.utf8.split(separator: UInt8(ascii: ",")) ?? []
         let names = Header.Name.hopByHop + named.map { Header.Name(String(decoding: $0.trimmed, as: UTF8.self)) }
         lines.removeAll { names.contains($0.name) }
-    }
-}
-
-extension RecordWriter {
-    package mutating func write(_ headers: Headers) {
-        write(headers.count)
-        for header in headers {
-            write(header.name.rawValue)
-            if let text = header.utf8Value { write(text) } else { write(header.valueBytes) }
-        }
-    }
-}
-
-extension RecordReader {
-    package mutating func headers() throws -> Headers {
-        Headers(
-            try list { reader in
-                let name = Header.Name(try reader.string())
-                return try reader.bytes().withUnsafeBytes { Header(name, bytes: $0) }
-            })
     }
 }

@@ -1,0 +1,48 @@
+import FoundationEssentials
+import NetQueueCore
+
+extension Secret {
+    /// Reads a secret as an operator gives it: the contents of a file, however it was saved. Errors never quote it.
+    package init(_ kind: CredentialKind, header: String? = nil, from file: Data) throws(InputError) {
+        switch kind {
+        case .bearer:
+            let token = try Self.line(in: file).trimmed
+            // The scheme is often copied along with the token.
+            self = .bearer(token.cut(at: " ").flatMap { $0.equalsIgnoringCase("Bearer") ? $1.trimmed : nil } ?? token)
+        case .basic:
+            let pair = try Self.line(in: file)
+            guard pair.cut(at: ":") != nil else { throw InputError("a basic credential must be USER:PASSWORD") }
+            self = .basic(pair)
+        case .header:
+            guard let header else { throw InputError("a header credential needs the header's name") }
+            let line = Header(Header.Name(header), try Self.line(in: file).trimmed)
+            try line.validate()
+            guard !(Header.Name.hopByHop + [.host, .contentLength]).contains(line.name) else {
+                throw InputError("the header \(header) belongs to the connection, and cannot carry a secret")
+            }
+            self = .headers(Headers([line]), kind: .header)
+        case .cookies:
+            self = .cookies(try Cookies(netscapeFile: file))
+        case .oauth2:
+            self = .oauth2(try OAuth2(json: TextDecoder.text(of: file)))
+        case .webhookSecret:
+            self = .webhook(key: try WebhookSignature.key(from: Self.line(in: file)))
+        case .learned:
+            throw InputError("a learned credential can only come from a gateway")
+        }
+    }
+
+    /// The one line in a file, without its ending. Its spaces stay, since a password may have them.
+    private static func line(in file: Data) throws(InputError) -> String {
+        let lines = try TextDecoder.text(of: file).utf8.split { $0 == 10 || $0 == 13 }.filter { !$0.trimmed.isEmpty }
+        guard let line = lines.first else { throw InputError("the secret is empty") }
+        guard lines.count == 1 else { throw InputError("the secret must be one line, but it has \(lines.count)") }
+        guard !line.contains(where: { $0 < 0x20 && $0 != 9 }) else {
+            throw InputError("the secret has a control character")
+        }
+        guard line.count <= Limits.headers else {
+            throw InputError("the secret is over the limit of \(Limits.headers.asByteSize)")
+        }
+        return String(decoding: line, as: UTF8.self)
+    }
+}
