@@ -87,8 +87,9 @@ sanitize: packages-build packages-test ## Run the library's tests under the thre
 		--scratch-path .build/thread --sanitize thread -Xlinker '$(CURDIR)/.build/mutex_ordering.o'
 	ASAN_OPTIONS=detect_leaks=0 swift test $(SANITIZED) --scratch-path .build/address --sanitize address
 
-fixtures: debug packages-python ## Record this version's stored formats in Tests/Fixtures
+fixtures: debug packages-test packages-python ## Record this version's stored formats in Tests/Fixtures
 	$(HARNESS) python3 Tests/Fixtures/generate.py $(ARGS)
+	NETQUEUE_RECORD_FIXTURES=1 swift test $(SWIFT_FLAGS) --filter recordFixture
 
 conformance: debug packages-python ## Check against the public cases in the folder CONFORMANCE
 	NETQUEUE_CONFORMANCE='$(abspath $(CONFORMANCE))' swift test $(SWIFT_FLAGS) --filter CookieCasesTests

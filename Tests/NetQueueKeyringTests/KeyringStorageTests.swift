@@ -22,6 +22,19 @@ struct KeyringStorageTests {
         try await session(running: "InKeyringSession/finding", unlocked: true)
     }
 
+    @Test(.enabled(if: Fixture.isRecording)) func recordFixture() async throws {
+        try await session(running: "InKeyringSession/storing", unlocked: true)
+        let kept = try TemporaryFolder()
+        try Files.move(home[".local"], to: kept[".local"])
+        try await Fixture("keyring").record(kept)
+    }
+
+    @Test(arguments: try Fixture.all(named: "keyring"))
+    func anEarlierReleasesSecretIsFound(fixture: Fixture) async throws {
+        try await fixture.restore(into: home)
+        try await session(running: "InKeyringSession/finding", unlocked: true)
+    }
+
     @Test func withoutABusEveryCallFails() async throws {
         var environment = environment
         environment["DBUS_SESSION_BUS_ADDRESS"] = "unix:path=" + home["no-bus"]
