@@ -221,6 +221,16 @@ def test_cookies_with_old_dates_are_kept_and_a_deletion_survives_a_restart(daemo
     assert [cookie["name"] for cookie in daemon.get("/v1/credentials/jar/cookies")["cookies"]] == ["a", "c"]
 
 
+def test_a_renewal_in_the_background_keeps_its_cookie(daemon, origin):
+    set_credential(daemon, "jar", "", origin, kind="--cookies")
+    stale = {"Cache-Control": "max-age=1, stale-while-revalidate=600", "Age": "5"}
+    origin.script(Reply(200, "old", stale), Reply(200, "new", {"Set-Cookie": "rotated=1"}))
+    for _ in range(2):
+        assert daemon.call("GET", f"/v1/fetch/{origin.url}/me", headers={"Netqueue-Credential": "jar"}).text == "old"
+    cookies = eventually(lambda: daemon.get("/v1/credentials/jar/cookies")["cookies"])
+    assert [cookie["name"] for cookie in cookies] == ["rotated"]
+
+
 def test_the_hop_after_a_login_carries_its_cookie(daemon, origin):
     set_credential(daemon, "jar", "", origin, kind="--cookies")
     origin.script(Reply(302, headers={"Location": "/home", "Set-Cookie": "session=1"}))

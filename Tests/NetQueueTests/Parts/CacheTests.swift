@@ -36,7 +36,7 @@ import Testing
 
     @Test func storagesComeWithTheOneImport() async throws {
         struct Account: Storable, Equatable { let label: String }
-        let storage: any NonThrowingStorage = TransientStorage()
+        let storage: any NetQueue.NonThrowingStorage = NetQueue.TransientStorage()
         try await storage.store(Account(label: "ada"))
         #expect(try await storage.items(Account.self) == [Account(label: "ada")])
         #expect(await storage.entries(withPrefix: "").count == 1)
