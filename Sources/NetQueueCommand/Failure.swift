@@ -67,18 +67,3 @@ func warn(_ message: String) { Output.error.note("\("netqueue:", .warning) \(mes
 func toleratingClosedOutput(_ print: () async throws -> Void) async throws {
     do { try await print() } catch is OutputClosed {}
 }
-
-/// Runs `work`, and throws `failure` if it takes longer than `limit`. As with curl's -m, zero is no limit.
-@MainActor
-func within<Value: Sendable>(
-    _ limit: Duration?, else failure: Failure, _ work: @escaping @MainActor () async throws -> Value
-) async throws -> Value {
-    guard let limit, limit > .zero else { return try await work() }
-    let task = Task { try await work() }
-    let timer = Task.detached {
-        try await Task.sleep(for: limit)
-        task.cancel()
-    }
-    defer { timer.cancel() }
-    do { return try await task.value } catch is CancellationError { throw failure }
-}

@@ -1,7 +1,6 @@
 import FoundationEssentials
 import Glibc
 import NetQueueCore
-import NetQueueWire
 
 /// The `netqueue` program.
 package enum Program {
@@ -32,26 +31,6 @@ package enum Program {
     private static var rawArguments: [Data] {
         (0..<Int(CommandLine.argc)).dropFirst().compactMap { index in
             CommandLine.unsafeArgv[index].map { Data(bytes: $0, count: strlen($0)) }
-        }
-    }
-}
-
-extension Arguments {
-    var daemon: DaemonClient { DaemonClient(socket: self[.socket] ?? DaemonSocket.find()) }
-
-    /// Prints a reply as the daemon sent it if JSON was asked for, and otherwise as `view` shows it.
-    func print<Value>(_ reply: DaemonClient.Reply<Value>, as view: (Value) -> [Line]) throws {
-        if wantsJSON {
-            try Output.standard.write(json: reply.json)
-        } else {
-            try Output.standard.print(view(reply.value))
-        }
-    }
-
-    /// Prints each element of one of a reply's lists as JSON on a line of its own.
-    func printLines<Value>(of list: String, in reply: DaemonClient.Reply<Value>) throws {
-        for element in try JSON(parsing: reply.json)[list].array ?? [] {
-            try Output.standard.write(json: element.encoded())
         }
     }
 }

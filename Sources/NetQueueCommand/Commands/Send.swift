@@ -72,11 +72,3 @@ extension Command {
         if isWanted, job.response != nil { try await arguments.printResponse(of: job.id, to: arguments[.output]) }
     }
 }
-
-extension Arguments {
-    /// The limit that -m sets, if any. The numbers that are accepted only for curl's sake are checked here too.
-    func timeLimit() throws -> Duration? {
-        _ = try (duration(.connectTimeout), number(.retry))
-        return try duration(.maxTime).flatMap { $0 > .zero ? $0 : nil }
-    }
-}

@@ -1,3 +1,5 @@
+import NetQueueJobs
+
 // Every option but those that describe a request, which are in RequestOptions.swift.
 
 extension Option {
@@ -10,16 +12,14 @@ extension Option {
     static let common = [socket, format, json, help, version]
 
     static let state = Option(
-        "state", value: "STATE", completes: .words(["waiting", "running", "held", "delivered", "failed", "cancelled"]),
+        "state", value: "STATE", completes: .words(JobState.allCases.map(\.rawValue)),
         "Jobs that are waiting, running, held, delivered, failed or cancelled; commas join several")
     static let inLane = Option("lane", value: "LANE", "Jobs in this lane")
     static let destination = Option("destination", value: "DEST", "Jobs for this origin or upstream")
     static let inGroup = Option("group", value: "GROUP", "Jobs in this group")
     static let reason = Option(
-        "reason", value: "REASON",
-        completes: .words([
-            "rejected", "exhausted", "expired", "uncertain", "dependency", "damaged", "operator", "replaced",
-        ]), "Jobs that failed or were cancelled for this reason")
+        "reason", value: "REASON", completes: .words(EndReason.allCases.map(\.rawValue)),
+        "Jobs that failed or were cancelled for this reason")
     static let answered = Option("status", value: "CODE", "Jobs whose last attempt got this HTTP status, or none")
     static let identity = Option("identity", value: "NAME", "Jobs that are sent with this credential")
     static let everything = Option("all", "Every job")

@@ -3,7 +3,7 @@ import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
 
-// The smaller views: the cache, credentials, cookies, events and the doctor's report.
+// The smaller views: the cache, credentials, cookies and events.
 
 extension CachePage {
     func grid(now: Date) -> Grid {
@@ -69,21 +69,5 @@ extension EventView {
             reason?.rawValue, error,
         ]
         return ([time, label.padded(to: 9)] + details.compactMap { $0.map { Line($0) } }).joined(by: "  ")
-    }
-}
-
-extension DoctorReport {
-    func lines(width: Int) -> [Line] {
-        let nameWidth = min(24, checks.map { Line($0.name).width }.max() ?? 0)
-        let indent = 6 + nameWidth + 2
-        let rows = checks.flatMap { check -> [Line] in
-            let mark = check.ok ? Line("ok", .good) : Line("FAIL", .bad)
-            let start = (mark.padded(to: 6) + Line(check.name).truncated(to: nameWidth)).padded(to: indent)
-            let cure = check.cure?.lines(width: width - indent, .accent) ?? []
-            let text = check.detail.lines(width: width - indent) + cure
-            return [start + (text.first ?? "")] + Array(text.dropFirst()).indented(by: indent)
-        }
-        let failures = checks.count { !$0.ok }
-        return rows + ["", failures == 0 ? "All is well." : Line("\(failures.of("check")) failed.", .strong)]
     }
 }

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
@@ -101,48 +100,7 @@ struct JobRoutes: Sendable {
         case "cancel": .cancel
         case "hold": .hold
         case "release": .release
-        default: .retry(try JobEdit(await call.request.body.collectForAPI(upTo: 4 * Limits.headers)))
-        }
-    }
-}
-
-extension RawBody {
-    /// The whole of a small body, or a 413.
-    func collectForAPI(upTo limit: Int) async throws -> Data {
-        do {
-            return try await collect(upTo: limit)
-        } catch let error as RequestError where error.kind == .tooLarge {
-            throw Problem(status: 413, detail: error.message)
-        }
-    }
-}
-
-extension JobEdit {
-    /// Reads the optional body of a retry.
-    fileprivate init(_ body: Data) throws {
-        self.init()
-        if body.trimmed.isEmpty { return }
-        guard let fields = (try? JSON(parsing: body))?.object,
-            let given = try? WireCoding.decode(RetryBody.self, from: body),
-            fields.keys.allSatisfy(["url", "headers", "credential"].contains)
-        else { throw InputError("the body must be a JSON object with any of url, headers and credential") }
-
-        if let url = given.url {
-            let hasPath = url.fields(separatedBy: "/").count > (url.contains("://") ? 3 : 1) || url.contains("?")
-            let target = hasPath ? try JobTarget(parsing: url) : nil
-            (base, path) = (try target?.base ?? JobTarget.Base(parsing: url), target?.path)
-        }
-        for pair in given.headers ?? [] {
-            switch pair.count {
-            case 1: removedHeaders.append(Header.Name(pair[0]))
-            case 2: headers.append(Header(Header.Name(pair[0]), pair[1]))
-            default: throw InputError("each header must be a name and a value, or a name alone to remove it")
-            }
-        }
-        if let name = given.credential {
-            var options = JobOptions()
-            try options.set(.credential, to: name, named: "credential")
-            credential = options.credential
+        default: .retry(try JobEdit(retryBody: await call.request.body.collectForAPI(upTo: 4 * Limits.headers)))
         }
     }
 }

@@ -48,7 +48,7 @@ enum StateFolder {
         try store.close()
         guard count > 0 else { return }
         throw InputError(
-            "the \(other) backend in \(folder) has \(count) unfinished \(count == 1 ? "job" : "jobs"), which the "
+            "the \(other) backend in \(folder) has \(count.counting("unfinished job")), which the "
                 + "\(chosen) backend would never send. Start with backend = \"\(other)\" again, and let them finish "
                 + "or move them: run `netqueue pause`, `netqueue export > jobs.jsonl`, `netqueue remove --all` and "
                 + "`netqueue resume`; then start with backend = \"\(chosen)\" and run `netqueue import jobs.jsonl`")

@@ -39,9 +39,7 @@ struct CredentialRoutes: Sendable {
     private func set(_ name: String, from body: RawBody) async throws -> CredentialView {
         let given: CredentialBody
         do {
-            given = try WireCoding.decode(CredentialBody.self, from: await body.collect(upTo: Self.largestBody))
-        } catch let error as RequestError where error.kind == .tooLarge {
-            throw Problem(status: 413, detail: error.message)
+            given = try WireCoding.decode(CredentialBody.self, from: await body.collectForAPI(upTo: Self.largestBody))
         } catch is DecodingError {
             // The decoder's own message may quote the secret.
             throw InputError("the body must be JSON with the strings kind and secret, and the list origins")

@@ -32,7 +32,6 @@ struct Diagnosis {
         let cause = "\(items.count - findings.count) more problems of the kind \(kind) are not shown."
         return findings + [Finding(kind, cause, "Mend those above, or look at the jobs", command)]
     }
-
 }
 
 extension StatusView.Problem {

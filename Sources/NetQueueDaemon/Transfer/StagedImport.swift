@@ -1,5 +1,4 @@
 import FoundationEssentials
-import Glibc
 import NetQueueCore
 import NetQueueJobs
 import NetQueueSystem
@@ -39,12 +38,7 @@ actor StagedImport {
 
     init(for queue: JobQueue, in folder: String) async throws {
         let executor = try BlockingExecutor(name: "netqueue-import")
-        file = try await executor.run {
-            let path = "\(folder)/.import-\(Entropy.bytes(8).hex)\(Files.unfinishedSuffix)"
-            let file = try File(path, flags: O_RDWR | O_CREAT | O_EXCL)
-            try Files.remove(path)
-            return file
-        }
+        file = try await executor.run { try File.nameless(in: folder) }
         self.executor = executor
         self.queue = queue
     }

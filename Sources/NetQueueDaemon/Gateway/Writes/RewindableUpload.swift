@@ -1,5 +1,4 @@
 import FoundationEssentials
-import Glibc
 import NetQueueCore
 import NetQueueSystem
 
@@ -38,13 +37,7 @@ actor RewindableUpload {
     /// The same body, in a form that can be read again. One of unknown length is taken in whole, to learn it.
     static func wrap(_ body: RawBody, in folder: String) async throws -> RawBody {
         if body.isReplayable { return body }
-        let copy = try await BlockingExecutor.files().run {
-            Result<File, any Error> {
-                let file = try File("\(folder)/upload-\(Entropy.bytes(8).hex)", flags: O_RDWR | O_CREAT | O_EXCL)
-                try Files.remove(file.path)
-                return file
-            }
-        }
+        let copy = try await BlockingExecutor.files().run { Result { try File.nameless(in: folder) } }
         let upload = RewindableUpload(body, copy: copy)
         let length = if let length = body.length { length } else { try await upload.receiveAll() }
         return RawBody(length: length) { Reader(upload: upload) }

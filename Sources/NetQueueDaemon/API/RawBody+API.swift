@@ -1,0 +1,13 @@
+import FoundationEssentials
+import NetQueueCore
+
+extension RawBody {
+    /// The whole of a small body, or a 413.
+    func collectForAPI(upTo limit: Int) async throws -> Data {
+        do {
+            return try await collect(upTo: limit)
+        } catch let error as RequestError where error.kind == .tooLarge {
+            throw Problem(status: 413, detail: error.message)
+        }
+    }
+}

@@ -1,0 +1,20 @@
+import NetQueueCore
+
+/// The daemon said no (RFC 9457).
+package struct DaemonRefusal: Error, Equatable, CustomStringConvertible {
+    package let status: Int
+    /// The daemon's reason.
+    package let description: String
+
+    package init(status: Int, _ description: String) {
+        self.status = status
+        self.description = description
+    }
+
+    init(_ response: RawResponse) async throws {
+        let problem = (try? JSON(parsing: await response.body.collect(upTo: 1 << 20))) ?? .null
+        try Task.checkCancellation()
+        let reason = problem["detail"].string ?? problem["title"].string
+        self.init(status: response.status, reason ?? "the daemon answered with status \(response.status)")
+    }
+}
