@@ -139,3 +139,26 @@ def test_doctor_finds_an_upstream_that_is_down(new_daemon, origin):
     done = daemon.run("doctor", check=False)
     assert done.returncode == 1
     assert "FAIL" in done.stdout
+
+
+def test_an_export_over_an_older_file_is_private_too(daemon, origin):
+    daemon.send(origin.url, "secret", delay="1h")
+    file = daemon.folder / "jobs.jsonl"
+    file.write_text("older\n" * 1000)
+    file.chmod(0o644)
+    daemon.run("export", "-o", file)
+    assert (file.stat().st_mode & 0o777, json.loads(file.read_text())["body"]) == (0o600, "secret")
+    assert daemon.run("export", "-o", "/dev/null").stderr == ""
+
+
+def test_fetch_keeps_a_request_to_public_addresses_when_asked(daemon, origin):
+    done = daemon.run("fetch", "-H", "Netqueue-Public-Only: true", origin.url, check=False)
+    assert (done.returncode != 0, "public" in done.stderr, origin.requests) == (True, True, [])
+
+
+def test_doctor_prints_each_command_whole_and_for_its_own_daemon(new_daemon, origin):
+    daemon = new_daemon().configure(f'[upstream.shop]\nurl = "{origin.url}"\ncredential = "till"').start()
+    daemon.env["NETQUEUE_SOCKET"] = str(daemon.folder / "another.sock")
+    shown = daemon.run("doctor", "--socket", daemon.socket, check=False).stdout
+    command = f"netqueue --socket {daemon.socket} credential set till --origin {origin.url} --bearer"
+    assert command in map(str.strip, shown.splitlines())

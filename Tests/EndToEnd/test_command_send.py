@@ -61,8 +61,10 @@ def test_a_cron_line_is_silent_and_does_not_wait(daemon, origin):
     assert (done.stdout, done.stderr, len(daemon.jobs())) == ("", "", 1)
 
 
-def test_an_id_that_cannot_be_written_is_not_lost(daemon, origin):
-    done = daemon.run("send", "-o", "/dev/full", origin.url, check=False)
+@pytest.mark.parametrize("flags", [[], ["--wait"], ["--wait", "--format=json"]], ids=" ".join)
+def test_a_result_that_cannot_be_written_names_the_job(daemon, origin, flags):
+    origin.answer(Reply(200, "receipt"))
+    done = daemon.run("send", *flags, "-o", "/dev/full", origin.url, check=False)
     assert done.returncode == 1
     assert f"job {daemon.jobs()[0]['id']} is queued" in done.stderr
 

@@ -81,6 +81,8 @@ http://ann@HOST/
 -H @headers http://HOST/
 -A 'till/1.0 (x)' -e http://shop.example/ http://HOST/
 -A '' http://HOST/
+-e 'http://shop.example/;auto' http://HOST/
+-e ';auto' http://HOST/
 -b 'a=1; b=2' http://HOST/
 -b a=1 -H 'Cookie: z=9' http://HOST/
 -b cookies.txt -b e=6 http://HOST/x/y

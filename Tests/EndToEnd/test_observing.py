@@ -77,7 +77,8 @@ def faults(daemon: Daemon) -> dict[str, dict]:
 
 
 def paste(daemon: Daemon, check: dict) -> None:
-    command = check["cure"].rpartition(": ")[2]
+    command = check["command"]
+    assert check["cure"].endswith(command)
     if command.startswith("netqueue "):
         daemon.run(*command.split()[1:], stdin="secret")
     else:
@@ -97,6 +98,17 @@ def test_the_doctors_cures_work_when_pasted(new_daemon, origin):
         paste(daemon, check)
     assert faults(daemon) == {}
     assert origin.requests == []
+
+
+def test_the_doctor_and_the_metrics_report_storage_that_was_lost(daemon):
+    assert 'netqueue_problems{kind="loss"} 0' in daemon.call("GET", "/metrics").text
+    assert daemon.stop() == 0
+    (daemon.state / "queue/jobs.db").write_bytes(b"")
+    found = faults(daemon.start())
+    assert (list(found), "damaged" in found["store"]["detail"]) == (["store"], True)
+    assert 'netqueue_problems{kind="loss"} 1' in daemon.call("GET", "/metrics").text
+    paste(daemon, found["store"])
+    assert faults(daemon) == {}
 
 
 def test_the_doctor_tells_the_ways_to_be_out_of_reach_apart(new_daemon, new_origin, nginx):

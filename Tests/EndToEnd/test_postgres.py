@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Daemon, Origin, Reply, Request, eventually, stays
+from harness.client import call
+from harness.ports import free_port
 from harness.postgres import Database, Postgres
 
 Join = Callable[..., Daemon]
@@ -199,6 +201,15 @@ def test_an_outage_of_the_database_refuses_jobs_and_loses_none(server: Postgres,
     assert daemon.call("GET", f"/v1/jobs/{job}/response").body == b"receipt"
     eventually(lambda: daemon.status()["problems"] == [])
     assert server.password not in daemon.log
+
+
+def test_a_gateway_stops_counting_a_write_that_another_daemon_has_ended(join: Join, origin: Origin) -> None:
+    upstream, port = f'[upstream.shop]\nurl = "{origin.url}"\n', free_port()
+    join(text=f'{upstream}listen = "127.0.0.1:{port}"\n')
+    job = call(port, "POST", "/cart", headers={"Netqueue-Delay": "1h"}).json()["job"]
+    assert call(port, "GET", "/cart").headers["Netqueue-Pending"] == "1"
+    join(text=upstream).run("cancel", job)
+    assert call(port, "GET", "/cart").headers["Netqueue-Pending"] is None
 
 
 def test_a_backlog_moves_from_sqlite(database: Database, new_daemon: Callable[[], Daemon], origin: Origin) -> None:

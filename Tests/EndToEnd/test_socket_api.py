@@ -128,3 +128,11 @@ def test_pause_survives_a_crash_and_spares_other_destinations(daemon, origin, ne
     assert origin.requests == []
     daemon.run("resume", origin.url)
     assert daemon.wait(job_id)["state"] == "delivered"
+
+
+@pytest.mark.parametrize(
+    ("target", "allowed"), [("/v1/fetch/shop:/", "GET, HEAD"), ("/v1/credentials/jar/cookies", "GET")]
+)
+def test_a_wrong_method_is_told_the_right_ones(daemon, target, allowed):
+    response = daemon.call("POST", target)
+    assert (response.status, response.headers["Allow"]) == (405, allowed)

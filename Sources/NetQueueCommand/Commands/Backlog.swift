@@ -17,7 +17,10 @@ extension Command {
         var filter = try arguments.filter()
         if arguments.has(.everything), filter.states.isEmpty { filter.states = Set(JobState.allCases) }
         let jobs = try await arguments.daemon.export(filter)
-        try await Output.open(arguments[.saveTo], mode: 0o600).write(body: jobs, meter: Meter("Exporting"))
+        let output = try Output.openPrivately(arguments[.saveTo])
+        try await output.write(body: jobs, meter: Meter("Exporting"))
+        // The next command is often `remove --all`, after which this is the only copy.
+        try output.sync()
         return .done
     }
 

@@ -45,8 +45,10 @@ extension Command {
     private static func finalResponse(to first: Submission, _ arguments: Arguments) async throws -> RawResponse {
         var request = first
         for _ in 0...10 {
+            var headers = request.headers
+            if request.options.publicOnly { headers[JobOption.publicOnly.header] = "true" }
             let response = try await arguments.daemon.fetch(
-                request.target, headers: request.headers, credential: request.options.credential,
+                request.target, headers: headers, credential: request.options.credential,
                 offline: arguments.has(.offline))
             let status = response.status
             guard [301, 302, 303, 307, 308].contains(status), let location = response.headers[.location] else {

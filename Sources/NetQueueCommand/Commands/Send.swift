@@ -1,7 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
-import NetQueueSystem
 import NetQueueWire
 
 extension Command {
@@ -43,25 +42,21 @@ extension Command {
             defer { meter?.clear() }
             return try await arguments.daemon.submit(request.job) { meter?.show($0.sent, of: $0.totalToSend) }
         }
-        guard arguments.has(.wait) else {
-            try printReceipt(receipt, arguments)
-            return .done
+        let id = receipt.value.id
+        let job: DaemonClient.Reply<JobView>
+        do {
+            guard arguments.has(.wait) else {
+                let output = try Output.open(arguments[.output])
+                try arguments.wantsJSON ? output.write(json: receipt.json) : output.write("\(id)\n")
+                return .done
+            }
+            job = try await arguments.waitForEnd(of: id, timeout: limit.map { $0 - started.duration(to: .now) })
+            try await toleratingClosedOutput { [job] in try await printOutcome(of: job, arguments) }
+        } catch  where !(error is OutputClosed) {
+            throw Failure(error, afterQueueing: id)
         }
-        let remaining = limit.map { $0 - started.duration(to: .now) }
-        let job = try await arguments.waitForEnd(of: receipt.value.id, timeout: remaining)
-        try await toleratingClosedOutput { try await printOutcome(of: job, arguments) }
         if let failure = job.value.failure { throw failure }
         return .done
-    }
-
-    private static func printReceipt(_ receipt: DaemonClient.Reply<Receipt>, _ arguments: Arguments) throws {
-        do {
-            let output = try Output.open(arguments[.output])
-            try arguments.wantsJSON ? output.write(json: receipt.json) : output.write("\(receipt.value.id)\n")
-        } catch let error as SystemError {
-            // The usual statuses for this say that nothing was stored, and would invite a second job.
-            throw Failure(.failed, "job \(receipt.value.id) is queued, but \(error)")
-        }
     }
 
     @MainActor
@@ -70,5 +65,15 @@ extension Command {
         if arguments.wantsJSON { return try Output.open(arguments[.output]).write(json: reply.json) }
         let isWanted = job.state == .delivered || (job.state == .failed && !arguments.has(.fail))
         if isWanted, job.response != nil { try await arguments.printResponse(of: job.id, to: arguments[.output]) }
+    }
+}
+
+extension Failure {
+    /// Whatever goes wrong once the job is stored must name it, or a script would send a second one.
+    fileprivate init(_ error: any Error, afterQueueing id: JobID) {
+        let cause = Failure(error)
+        self.init(
+            cause.status == .noDaemon ? .noDaemon : .failed, "job \(id) is queued, but \(cause.message)",
+            hint: "Do not send it again. See `netqueue show \(id)`.")
     }
 }

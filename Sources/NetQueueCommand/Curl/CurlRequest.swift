@@ -89,7 +89,9 @@ struct CurlRequest {
         if let login = try login() { offer(.authorization, "Basic " + login.base64EncodedString()) }
         offer(.userAgent, arguments[.userAgent] ?? "netqueue/\(netqueueVersion)")
         offer(.accept, "*/*")
-        offer("Referer", arguments[.referer] ?? "")
+        // curl's ";auto" is about the redirects that it follows, and is never sent.
+        let referer = arguments[.referer] ?? ""
+        offer("Referer", referer.hasSuffix(";auto") ? String(referer.dropLast(";auto".count)) : referer)
 
         let written = arguments.all(.cookie).filter { $0.contains("=") }.joined(separator: ";")
         let pairs = try cookiesFromFiles() + (written.isEmpty || custom.mentions(.cookie) ? [] : [written])

@@ -33,6 +33,16 @@ struct Output: Sendable {
         return output
     }
 
+    /// The same for secrets. A file that was there already becomes private too.
+    static func openPrivately(_ path: String?) throws -> Output {
+        let output = try open(path, mode: 0o600)
+        if let file = output.regularFile {
+            // A file system without modes, such as FAT, refuses this, and is still a way to carry a backlog.
+            if fchmod(file.descriptor, 0o600) != 0 { warn("cannot make \(file.path) private; others may read it") }
+        }
+        return output
+    }
+
     /// Throws if ``open(_:mode:)`` would, without touching the file.
     static func checkWritable(_ path: String?) throws {
         guard let path, path != "-" else { return }
@@ -40,6 +50,23 @@ struct Output: Sendable {
         let exists = stat(path, &status) == 0
         if exists, status.st_mode & S_IFMT == S_IFDIR { throw SystemError("write \(path)", code: EISDIR) }
         try systemCall("write \(path)") { access(exists || path.isEmpty ? path : Files.folder(of: path), W_OK) }
+    }
+
+    /// Returns once what was written to a named file would survive a power cut.
+    func sync() throws {
+        guard let file = regularFile else { return }
+        try file.sync()
+        do {
+            try Files.syncFolder(Files.folder(of: file.path))
+        } catch {
+            // The folder may not be read, or is not on a disk, as with /dev/fd.
+            guard error.code == EACCES || error.code == EINVAL else { throw error }
+        }
+    }
+
+    private var regularFile: File? {
+        var status = stat()
+        return fstat(descriptor, &status) == 0 && status.st_mode & S_IFMT == S_IFREG ? file : nil
     }
 
     /// The terminal's size, if this is one.

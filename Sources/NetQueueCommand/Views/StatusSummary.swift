@@ -84,34 +84,15 @@ struct StatusSummary {
     }
 }
 
-extension StatusView {
-    /// With cures that name the socket, if a plain `netqueue` would reach another daemon.
-    func addressing(socket: String) -> StatusView {
-        guard socket != DaemonSocket.find() else { return self }
-        let program = "netqueue "
-        var status = self
-        for (index, problem) in problems.enumerated() {
-            guard let command = problem.command, command.hasPrefix(program), problem.cure.hasSuffix(command) else {
-                continue
-            }
-            let addressed = "\(program)--socket \(socket.shellWord) \(command.dropFirst(program.count))"
-            status.problems[index].command = addressed
-            status.problems[index].cure = String(problem.cure.dropLast(command.count)) + addressed
-        }
-        return status
-    }
-}
-
 extension StatusView.Problem {
     var bullet: Line { Line("● ", ["paused", "throttled", "retrying"].contains(kind) ? .warning : .bad) }
 
     /// The command stands apart, so that it can be pasted.
     func lines(now: Date, width: Int, foldsCommand: Bool) -> [Line] {
         let room = min(width, 100) - 2
-        var advice = cure
-        if let command, cure.hasSuffix(command) { advice = String(cure.dropLast(command.count)) }
-        let text = (cause + extent(now: now)).lines(width: room) + advice.lines(width: room)
-        let pasteable = (command?.foldedAsCommand(to: foldsCommand ? width - 4 : .max) ?? []).map { Line($0, .accent) }
+        let cure = Cure(cure, command: command)
+        let text = (cause + extent(now: now)).lines(width: room) + cure.advice.lines(width: room)
+        let pasteable = cure.commandLines(width: foldsCommand ? width - 4 : .max)
         return [bullet + (text.first ?? "")] + Array(text.dropFirst()).indented(by: 2) + pasteable.indented(by: 4)
     }
 

@@ -50,7 +50,7 @@ enum StateFolder {
         throw InputError(
             "the \(other) backend in \(folder) has \(count.counting("unfinished job")), which the "
                 + "\(chosen) backend would never send. Start with backend = \"\(other)\" again, and let them finish "
-                + "or move them: run `netqueue pause`, `netqueue export > jobs.jsonl`, `netqueue remove --all` and "
+                + "or move them: run `netqueue pause`, `netqueue export -o jobs.jsonl`, `netqueue remove --all` and "
                 + "`netqueue resume`; then start with backend = \"\(chosen)\" and run `netqueue import jobs.jsonl`")
     }
 }

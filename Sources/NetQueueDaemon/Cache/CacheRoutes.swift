@@ -23,16 +23,16 @@ struct CacheRoutes {
     func fetch(_ request: ServerRequest) async -> RawResponse {
         var response: RawResponse
         do {
-            guard request.method == .get || request.method == .head else {
-                throw Problem(status: 405, detail: "this route takes GET, HEAD")
+            if request.method == .get || request.method == .head {
+                response = try await relayed(request)
+                response.headers["Netqueue-Error"] = nil
+                return response
             }
-            response = try await relayed(request)
-            response.headers["Netqueue-Error"] = nil
-            return response
+            response = .methodNotAllowed([.get, .head])
         } catch let error as RequestError {
             response = Problem.response(toRead: error)
         } catch {
-            response = Problem(error).response
+            response = Problem(fromQueue: error).response
         }
         response.headers["Netqueue-Error"] = "true"
         return response

@@ -27,7 +27,8 @@ struct CredentialRoutes: Sendable {
             _ = await cache.remove(identity: path[0])
             Log.info("removed the credential \(path[0].quoted)")
             return RawResponse(status: 204)
-        case (.get, 2) where path[1] == "cookies":
+        case (_, 2) where path[1] == "cookies":
+            guard request.method == .get else { return .methodNotAllowed([.get]) }
             return try await .json(cookies(of: known(path[0])))
         case (_, 0), (_, 1):
             return .methodNotAllowed(path.isEmpty ? [.get] : [.get, .put, .delete])

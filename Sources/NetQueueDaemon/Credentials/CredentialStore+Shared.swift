@@ -29,23 +29,3 @@ extension CredentialStore {
         }
     }
 }
-
-extension Services {
-    /// Takes in the credentials that other daemons set and remove, until the task is cancelled.
-    func followSharedCredentials(in database: PostgresDatabase) async {
-        do {
-            for await key in try PostgresStorage(database).othersChanges() {
-                let item = key.map { String($0.utf8.dropFirst(EncryptedStorage.keyPrefix.utf8.count)) ?? "" }
-                var removed = try? await credentials.catchUp(with: item)
-                // The storage has a connection of its own, which may come back later than this one.
-                for _ in 0..<30 where removed == nil {
-                    guard (try? await SystemTime().sleep(for: .seconds(1))) != nil else { return }
-                    removed = try? await credentials.catchUp(with: item)
-                }
-                for name in removed ?? [] { _ = await cache.remove(identity: name) }
-            }
-        } catch {
-            Log.error("\(error); credentials that other daemons set will take a restart")
-        }
-    }
-}

@@ -29,18 +29,20 @@ struct Doctor: Sendable {
     }
 
     private func storage() async throws -> [Check] {
+        let inspection = StoreInspection(queue: services.queue)
         let status: StatusView
-        do { status = try await services.status() } catch { return [StoreInspection.unreadable(error)] }
+        do { status = try await services.status() } catch { return [inspection.unreadable(error)] }
         func trouble(_ name: String, kinds: String...) -> Check? {
-            status.problems.first { kinds.contains($0.kind) }.map { .failed(name, $0.cause, cure: $0.cure) }
+            status.problems.first { kinds.contains($0.kind) }.map { Check(name, failingWith: $0) }
         }
         let room = "jobs take \(status.storage.size.asByteSize) of \(status.storage.maxSize.asByteSize)"
         let free = status.storage.diskFree.map { "\($0.asByteSize) is free, and " } ?? ""
         let disk = trouble("disk", kinds: "low_disk", "full") ?? .passed("disk", free + room)
         if let failure = status.problems.first(where: { $0.kind == "storage" }) {
-            return [disk, .failed("store", failure.cause, cure: StoreInspection.rescue)]
+            return [disk, inspection.failure(failure.cause)]
         }
-        return [disk, try await StoreInspection.run(on: services.queue)]
+        let jobs = try await inspection.run()
+        return [disk, jobs.ok ? trouble("store", kinds: "loss") ?? jobs : jobs]
     }
 
     private func notify(_ program: String) async throws -> Check {
@@ -74,7 +76,8 @@ struct Doctor: Sendable {
         if let credential = upstream.credential, services.credentials[credential]?.origins.covers(origin) != true {
             return .failed(
                 name, "\(origin) can be reached, but the credential \(credential.quoted) is not set for it",
-                cure: "Set it, with the secret on standard input: netqueue credential set \(credential.shellWord) "
+                cure: "Set it, with the secret on standard input",
+                command: "netqueue credential set \(credential.shellWord) "
                     + "--origin \(origin.description.shellWord) --bearer")
         }
         return .passed(name, "\(origin) can be reached")
@@ -94,11 +97,8 @@ struct Doctor: Sendable {
 }
 
 extension DoctorReport.Check {
-    static func passed(_ name: String, _ detail: String) -> Self { Self(name: name, ok: true, detail: detail) }
-
-    static func failed(_ name: String, _ detail: String, cure: String) -> Self {
-        var check = Self(name: name, ok: false, detail: detail)
-        check.cure = cure
-        return check
+    fileprivate init(_ name: String, failingWith problem: StatusView.Problem) {
+        self = .failed(name, problem.cause, cure: problem.cure)
+        command = problem.command
     }
 }

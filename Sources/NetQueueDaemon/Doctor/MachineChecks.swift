@@ -24,7 +24,7 @@ struct MachineChecks: Sendable {
         guard file.st_mode & S_IWOTH == 0 else {
             return .failed(
                 "socket", detail + ", which makes every user an operator",
-                cure: "Close it to others: chmod o-rwx \(socket.shellWord)")
+                cure: "Close it to others", command: "chmod o-rwx \(socket.shellWord)")
         }
         let group = file.st_mode & S_IWGRP == 0 ? "" : " and group \(file.st_gid)"
         return .passed("socket", detail + ", for user \(file.st_uid)" + group)
@@ -42,7 +42,8 @@ struct MachineChecks: Sendable {
         return file.st_mode & 0o077 == 0
             ? .passed("state", detail)
             : .failed(
-                "state", detail + ", so others can look in", cure: "Make it private: chmod 700 \(folder.shellWord)")
+                "state", detail + ", so others can look in", cure: "Make it private",
+                command: "chmod 700 \(folder.shellWord)")
     }
 
     func configuration() -> Check {
@@ -53,14 +54,14 @@ struct MachineChecks: Sendable {
         } catch {
             return .failed(
                 name, "\(error)",
-                cure: "The daemon would not start again. Mend the file, then: "
-                    + "netqueued --check-config --config \(path.shellWord)")
+                cure: "The daemon would not start again. Mend the file, then",
+                command: "netqueued --check-config --config \(path.shellWord)")
         }
         guard stored.file != nil else { return .passed(name, "there is no \(path), so the defaults apply") }
         if let file = Self.status(of: path), file.st_mode & S_IFMT == S_IFREG, file.st_mode & S_IWOTH != 0 {
             return .failed(
                 name, "every user can change \(path), and so run programs as the daemon",
-                cure: "Close it to others: chmod o-w \(path.shellWord)")
+                cure: "Close it to others", command: "chmod o-w \(path.shellWord)")
         }
         guard stored.storage == running.storage else {
             return .failed(
@@ -83,14 +84,15 @@ struct MachineChecks: Sendable {
 
     static func clock(reading now: Date, lastWrite: Date?) -> Check {
         let reading = "it reads \(RFC3339.format(now))"
-        let cure = "Certificates and --at depend on it. Have it set from the network: sudo timedatectl set-ntp true"
-        guard now >= earliestPlausibleDate else {
-            return .failed("clock", reading + ", and has not been set", cure: cure)
+        func wrong(_ how: String) -> Check {
+            .failed(
+                "clock", "\(reading), \(how)", cure: "Certificates and --at depend on it. Have it set from the network",
+                command: "sudo timedatectl set-ntp true")
         }
+        guard now >= earliestPlausibleDate else { return wrong("and has not been set") }
         let lag = Duration.milliseconds((lastWrite ?? now).milliseconds - now.milliseconds)
         return lag > clockTolerance
-            ? .failed("clock", reading + ", \(lag.roughText) before the store was last written", cure: cure)
-            : .passed("clock", reading)
+            ? wrong("\(lag.roughText) before the store was last written") : .passed("clock", reading)
     }
 
     /// Whether a program is there to be run, by its path or on `PATH`.

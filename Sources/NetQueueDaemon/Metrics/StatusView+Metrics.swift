@@ -6,8 +6,8 @@ import NetQueueWire
 extension StatusView {
     /// These have a series even at zero, so that an alert need not tell "none" from "not scraped".
     private static let problemKinds = [
-        "blocked_lane", "failed", "failing", "full", "login_needed", "low_disk", "offline", "paused", "portal",
-        "retrying", "storage", "throttled", "unknown_upstream", "untrusted",
+        "blocked_lane", "failed", "failing", "full", "login_needed", "loss", "low_disk", "offline", "paused",
+        "portal", "retrying", "storage", "throttled", "unknown_upstream", "untrusted",
     ]
 
     /// The reply to `/metrics`. Status lists only the worst destinations, which bounds the number of series.

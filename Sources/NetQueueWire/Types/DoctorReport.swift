@@ -4,12 +4,19 @@ package struct DoctorReport: Codable, Sendable {
         package var name: String
         package var ok: Bool
         package var detail: String
+        /// What to do, in a sentence that ends with `command` if there is one.
         @Nullable package var cure: String?
+        /// A shell command to paste.
+        @Nullable package var command: String?
 
-        package init(name: String, ok: Bool, detail: String) {
-            self.name = name
-            self.ok = ok
-            self.detail = detail
+        package static func passed(_ name: String, _ detail: String) -> Self {
+            Self(name: name, ok: true, detail: detail)
+        }
+
+        package static func failed(_ name: String, _ detail: String, cure: String, command: String? = nil) -> Self {
+            var check = Self(name: name, ok: false, detail: detail)
+            (check.cure, check.command) = (cure + (command.map { ": " + $0 } ?? ""), command)
+            return check
         }
     }
 

@@ -43,7 +43,7 @@ package struct StatusView: Codable, Sendable {
 
     package struct Problem: Codable, Sendable {
         /// A destination's state, or login_needed, unknown_upstream, retrying, blocked_lane, failed, low_disk,
-        /// full, or storage. Later releases may add more.
+        /// full, storage or loss. Later releases may add more.
         package var kind: String
         /// What is wrong, in a sentence.
         package var cause: String

@@ -40,7 +40,8 @@ import Testing
             StatusSummary(status: sampleStatus(text: hostile), width: 200).lines,
             JobList.grid([sampleJob(1, text: hostile)], now: now).lines(width: nil),
             JobDetail(job: sampleJob(1, text: hostile), now: now, width: 200).lines,
-            DoctorReport(checks: [.init(name: hostile, ok: false, detail: hostile)]).lines(width: 200), [event.line],
+            DoctorReport(checks: [.failed(hostile, hostile, cure: hostile, command: hostile)]).lines(width: 200),
+            [event.line],
         ]
         for view in views {
             let text = view.map { $0.rendered(for: Appearance()) }.joined()

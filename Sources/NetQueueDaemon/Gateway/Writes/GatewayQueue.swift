@@ -55,7 +55,8 @@ final class GatewayQueue: Sendable {
             let labelled = isEmpty ? [] : try await jobs.jobs(labelled: label, limit: Self.mostCounted)
             let count = labelled.count { !$0.state.hasEnded }
             known.state.withLock { state in
-                guard state.version == version else { return }
+                // On a shared store another daemon may deliver them, and no event here would say so.
+                guard state.version == version, count == 0 || jobs.traits.othersChanges == nil else { return }
                 if state.counts.count >= Knowledge.mostLabels { state.counts = [:] }
                 state.isEmpty = isEmpty
                 state.counts[label] = count
