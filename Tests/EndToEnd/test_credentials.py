@@ -122,7 +122,7 @@ def test_jobs_wait_unspent_for_a_token_endpoint_that_is_down_or_refuses(daemon, 
     daemon.wait_for_destination(origin.url, "offline")
     auth.script(Reply(400, '{"error": "invalid_grant"}'))
     auth.start()
-    wait_for_problem(daemon, "shop")
+    wait_for_problem(daemon, "login_needed")
     assert daemon.job(job)["attempts"] == 0
     set_credential(daemon, "shop", endpoint.grant, origin, kind="--oauth2")
     assert daemon.wait(job)["state"] == "delivered"

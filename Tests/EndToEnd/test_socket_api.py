@@ -1,10 +1,11 @@
 """The socket API's statuses and limits."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Reply, stays
+from harness import Reply, eventually, stays
 
 
 def refusal(response, status):
@@ -136,3 +137,47 @@ def test_pause_survives_a_crash_and_spares_other_destinations(daemon, origin, ne
 def test_a_wrong_method_is_told_the_right_ones(daemon, target, allowed):
     response = daemon.call("POST", target)
     assert (response.status, response.headers["Allow"]) == (405, allowed)
+
+
+def test_no_change_ignores_a_parameter(daemon, origin):
+    credential = json.dumps({"kind": "bearer", "origins": [origin.url], "secret": "token"})
+    assert daemon.call("PUT", "/v1/credentials/kept", credential).status == 200
+    for method, target, body in [
+        ("POST", "/v1/import", json.dumps({"url": origin.url})),
+        ("PUT", "/v1/credentials/new", credential),
+        ("DELETE", "/v1/credentials/kept", ""),
+    ]:
+        assert "dry_run" in refusal(daemon.call(method, target + "?dry_run=true", body), 400)
+    assert (daemon.jobs(), [row["name"] for row in daemon.get("/v1/credentials")["credentials"]]) == ([], ["kept"])
+
+
+@pytest.mark.parametrize("member", ["colour", "header"])
+def test_a_credential_with_a_member_that_means_nothing_is_refused(daemon, origin, member):
+    credential = {"kind": "bearer", "origins": [origin.url], "secret": "token", member: "X-Key"}
+    refusal(daemon.call("PUT", "/v1/credentials/shop", json.dumps(credential)), 400)
+    assert daemon.get("/v1/credentials") == {"credentials": []}
+
+
+def test_a_fetch_with_an_unclear_option_stays_off_the_network(daemon, origin):
+    for header in {"Netqueue-Offline": "1"}, {"Netqueue-Ofline": "true"}, {"Netqueue-Lane": "till"}:
+        assert "Netqueue-Offline" in refusal(daemon.call("GET", f"/v1/fetch/{origin.url}", headers=header), 400)
+    assert origin.requests == []
+    assert daemon.call("GET", f"/v1/fetch/{origin.url}", headers={"Netqueue-Offline": "false"}).status == 200
+
+
+def test_only_a_group_that_a_job_could_have_can_be_paused(daemon, origin):
+    for group in "%0A%1b", "g" * 256:
+        assert "group" in refusal(daemon.call("POST", f"/v1/pause?destination={origin.url}&group={group}"), 400)
+    assert daemon.status()["destinations"] == []
+
+
+def test_a_duration_that_is_too_long_names_the_limit(daemon, origin):
+    assert "36500d" in refusal(daemon.submit(origin.url, delay="40000d"), 400)
+
+
+def test_jobs_that_are_due_much_later_have_no_drain_time(daemon, origin):
+    daemon.send(origin.url, delay="1h")
+    for _ in range(3):
+        daemon.wait(daemon.send(origin.url))
+    (row,) = eventually(lambda: [row for row in daemon.status()["destinations"] if row["rate"] and row["next_try_at"]])
+    assert row["drain_seconds"] is None

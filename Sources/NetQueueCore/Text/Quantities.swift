@@ -10,8 +10,11 @@ extension Duration {
 
     /// Reads "250ms", "1.5 h" or "1h30m", in any case. Only zero may go without a unit.
     package init(parsing text: String) throws(InputError) {
-        guard let total = sum(of: text, units: Self.units), total <= Double(Self.longest.milliseconds) else {
+        guard let total = sum(of: text, units: Self.units) else {
             throw InputError("\(text.quoted) is not a duration; write a number and ms, s, m, h or d, as in 30s")
+        }
+        guard total <= Double(Self.longest.milliseconds) else {
+            throw InputError("\(text.quoted) is longer than the limit of \(Self.longest.exactText)")
         }
         self = .milliseconds(Int(total.rounded()))
     }

@@ -67,8 +67,7 @@ struct CacheRoutes {
 
     private func relayed(_ incoming: ServerRequest) async throws -> RawResponse {
         var headers = incoming.headers
-        let isOffline = headers["Netqueue-Offline"]?.equalsIgnoringCase("true") == true
-        headers["Netqueue-Offline"] = nil
+        let isOffline = try Self.takeOffline(from: &headers)
         let options = try JobOptions(takingFrom: &headers)
         let target = try target(of: incoming, after: Self.fetchPrefix)
         if options.publicOnly, case .upstream = target.base {
@@ -101,6 +100,18 @@ struct CacheRoutes {
             response.headers[.location] = place.description
         }
         return response
+    }
+
+    /// A switch that is misspelt or unclear is refused, since the fetch would otherwise use the network.
+    private static func takeOffline(from headers: inout Headers) throws -> Bool {
+        let offline: Header.Name = "Netqueue-Offline"
+        let known = [offline, JobOption.credential.header, JobOption.publicOnly.header]
+        for header in headers where header.name.hasPrefix(JobOption.headerPrefix) && !known.contains(header.name) {
+            let names = known.map(\.rawValue).joined(separator: ", ")
+            throw InputError("\(header.name.rawValue.quoted) is not an option of a fetch, which takes \(names)")
+        }
+        guard let text = exchange(&headers[offline], with: nil) else { return false }
+        do { return try JobOptions.flag(text) } catch { throw InputError("\(offline): \(error)") }
     }
 
     private func identity(named name: String?, for route: Route) throws -> Identity? {

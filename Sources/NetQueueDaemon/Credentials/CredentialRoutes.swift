@@ -7,6 +7,7 @@ import NetQueueWire
 /// The routes under `/v1/credentials`. Secrets go in, and none comes out.
 struct CredentialRoutes: Sendable {
     private static let largestBody = 8 << 20
+    private static let members = ["kind", "origins", "header", "secret"]
     private static let settableKinds = CredentialKind.allCases.filter { $0 != .learned }
 
     let store: CredentialStore
@@ -14,6 +15,7 @@ struct CredentialRoutes: Sendable {
 
     /// Answers a request whose path has these decoded segments after `/v1/credentials`.
     func respond(to request: ServerRequest, path: [String]) async throws -> RawResponse {
+        if request.method == .put || request.method == .delete { try Call(request).allow([]) }
         switch (request.method, path.count) {
         case (.get, 0):
             try await store.reload()
@@ -38,16 +40,18 @@ struct CredentialRoutes: Sendable {
     }
 
     private func set(_ name: String, from body: RawBody) async throws -> CredentialView {
-        let given: CredentialBody
-        do {
-            given = try WireCoding.decode(CredentialBody.self, from: await body.collectForAPI(upTo: Self.largestBody))
-        } catch is DecodingError {
-            // The decoder's own message may quote the secret.
-            throw InputError("the body must be JSON with the strings kind and secret, and the list origins")
+        let json = try await body.collectForAPI(upTo: Self.largestBody)
+        // The decoder's own message may quote the secret, and so may the name of a stray member.
+        guard let given = try? WireCoding.decode(CredentialBody.self, from: json),
+            (try? JSON(parsing: json))?.object?.keys.allSatisfy(Self.members.contains) == true
+        else {
+            throw InputError(
+                "the body must be JSON with the strings kind and secret, the list origins, and nothing else but header")
         }
         guard let kind = Self.settableKinds.first(where: { $0.rawValue == given.kind }) else {
             throw InputError("the kind must be one of " + Self.settableKinds.map(\.rawValue).joined(separator: ", "))
         }
+        guard kind == .header || given.header == nil else { throw InputError("only the kind header takes a header") }
         var origins: [Origin] = []
         for origin in try given.origins.map(Origin.init(_:)) where !origins.contains(origin) { origins.append(origin) }
         let secret = try Secret(kind, header: given.header, from: Data(given.secret.utf8))

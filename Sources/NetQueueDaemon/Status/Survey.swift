@@ -87,7 +87,9 @@ extension Survey.Place {
         (view.oldestAt, view.nextTryAt) = (oldest, flow.nextTry.map(clock.date))
         view.rate = (flow.rate * 100).rounded() / 100
         if flow.state == .online, view.rate > 0 {
-            view.drainSeconds = (Double(waiting + running) / flow.rate).rounded(.up)
+            let drain = (Double(waiting + running) / flow.rate).rounded(.up)
+            // The rate says nothing about jobs that are not due until later.
+            view.drainSeconds = flow.nextTry.map { ($0 - clock.now).seconds > drain } == true ? nil : drain
         }
         return view
     }

@@ -12,6 +12,7 @@ struct Import {
     private var count = ImportCount(imported: 0, skipped: 0)
 
     static func respond(to call: Call, into queue: JobQueue, scratchFolder: String) async throws -> RawResponse {
+        try call.allow([])
         var run = Import(queue: queue, staged: try await StagedImport(for: queue, in: scratchFolder))
         try await run.receive(call.request.body)
         try await run.findParents()

@@ -23,7 +23,7 @@ import Testing
         ("Netqueue-Lan", "x", "did you mean Netqueue-Lane"), ("Netqueue-Priority", "high", "Netqueue-Priority"),
         ("Netqueue-Lane", String(repeating: "x", count: 256), "255 bytes"), ("Netqueue-Lane", "", "empty"),
         ("Netqueue-Max-Attempts", "0", "from 1"), ("Netqueue-After", "?", "not a job id"),
-        ("Netqueue-Delay", "99999999999999999999d", "not a duration"), ("Netqueue-At", "2026-01-01T09:00", "zone"),
+        ("Netqueue-Delay", "99999999999999999999d", "limit of 36500d"), ("Netqueue-At", "2026-01-01T09:00", "zone"),
     ])
     func aBadOptionIsNamed(name: String, value: String, message: String) {
         var headers = Headers([Header(Header.Name(name), value)])
