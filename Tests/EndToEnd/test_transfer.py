@@ -139,6 +139,7 @@ def test_files_as_people_save_them_give_the_same_jobs(paused, origin):
         json.dumps(jobs),
         json.dumps(jobs, indent=2),
         lines(loose, jobs[1]),
+        lines(jobs[0] | {"priority": 2.0, "retry_on": [404.0, 410.0], "attempts": 0.0, "format": "1"}, jobs[1]),
     ]
     results = []
     for variant in variants:

@@ -7,6 +7,7 @@ struct ImportLine: Sendable {
     static let severalBodies = InputError("give only one of body, body_base64 and json")
 
     private static let bodyFields = ["body", "body_base64", "json"]
+    private static let numberFields = ["attempts", "forgiven_attempts"]
     private static let options = JobOption.allCases.map { (option: $0, field: $0.field) }
     private static let known =
         ["url", "method", "headers"] + bodyFields + options.map(\.field)
@@ -33,7 +34,7 @@ struct ImportLine: Sendable {
     static func fields(in object: Data) throws(InputError) -> [String: JSON] {
         let members: [String: JSON]
         do { members = try JSON(parsing: object).object ?? [:] } catch { throw InputError("\(error)") }
-        if let format = members["format"], !(1...ExportLine.format).contains(format.int ?? 0) {
+        if let format = members["format"], !(1...ExportLine.format).contains((try? Int(format.number())) ?? 0) {
             throw InputError("the format is \(format.description.quoted), and this release reads \(ExportLine.format)")
         }
         var fields: [String: JSON] = [:]
@@ -53,7 +54,8 @@ struct ImportLine: Sendable {
     /// `longBody` is the body, if it was too long to stay among the fields.
     init(_ fields: [String: JSON], longBody: RawBody? = nil, at now: Date) throws {
         func read<Value>(_ name: String, _ convert: (String) throws -> Value) throws -> Value? {
-            do { return try fields[name].map { try convert($0.text()) } } catch {
+            let isNumber = Self.numberFields.contains(name)
+            do { return try fields[name].map { try convert(isNumber ? $0.number() : $0.text()) } } catch {
                 throw InputError("\(name): \(error)")
             }
         }
@@ -130,17 +132,18 @@ extension JSON {
         return string ?? description
     }
 
+    /// The same for a whole number, to which some writers give a decimal point.
+    fileprivate func number() throws(InputError) -> String { if let int { String(int) } else { try text() } }
+
     /// An option's text form, or nil for an empty list of statuses.
     fileprivate func text(for option: JobOption) throws(InputError) -> String? {
         do throws(InputError) {
             if option.isSwitch, int == 0 || int == 1 { return String(int == 1) }
             if option == .retryOn || option == .successOn, let array {
-                let statuses = try array.map { status throws(InputError) in try status.text() }
+                let statuses = try array.map { status throws(InputError) in try status.number() }
                 return statuses.isEmpty ? nil : statuses.joined(separator: ",")
             }
-            // Some writers give every number a decimal point.
-            if option == .priority || option == .maxAttempts, let int { return String(int) }
-            return try text()
+            return try [.priority, .maxAttempts, .retryOn, .successOn].contains(option) ? number() : text()
         } catch {
             throw InputError("\(option.field): \(error)")
         }
