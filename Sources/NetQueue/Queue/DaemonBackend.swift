@@ -63,7 +63,7 @@ final class DaemonBackend: QueueBackend {
 
     func isStalled() async throws -> Bool {
         let stalled = Dictionary(grouping: try await daemon.status().value.destinations, by: \.origin)
-            .filter { $0.value.allSatisfy { $0.running == 0 && $0.state.isStalled(hasNextTry: $0.nextTryAt != nil) } }
+            .filter { $0.value.allSatisfy(\.isStalled) }
         if stalled.isEmpty { return false }
         var filter = JobFilter()
         filter.states = RequestQueue.unfinished
@@ -83,8 +83,13 @@ final class DaemonBackend: QueueBackend {
 extension JobStatus {
     fileprivate init(_ view: JobView) throws {
         self.init(
-            id: view.id, state: view.state, reason: view.reason.map(Reason.init), note: view.note,
+            id: view.id, state: view.state, reason: view.reason.map { Reason(named: $0.rawValue) }, note: view.note,
             method: HTTPMethod(rawValue: view.method), url: try RawURL(view.url), attempts: view.attempts,
             createdAt: view.createdAt, userInfo: view.options["user_info"])
     }
+}
+
+extension StatusView.Destination {
+    /// A state that only a later daemon knows may pass by itself, and so is waited out.
+    fileprivate var isStalled: Bool { running == 0 && state.known?.isStalled(hasNextTry: nextTryAt != nil) == true }
 }

@@ -113,7 +113,7 @@ final class EmbeddedBackend: QueueBackend {
 extension JobStatus {
     fileprivate init(_ job: QueuedJob) throws {
         self.init(
-            id: job.id, state: job.visibleState, reason: job.reason.map(Reason.init), note: job.note,
+            id: job.id, state: job.visibleState, reason: job.reason.map(Reason.init(_:)), note: job.note,
             method: job.method,
             url: try RawURL(job.target.description), attempts: job.attempts, createdAt: job.createdAt,
             userInfo: job.options.userInfo)

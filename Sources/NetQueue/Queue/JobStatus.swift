@@ -8,6 +8,7 @@ public struct JobStatus: Sendable, Identifiable {
         public let description: String
 
         init(_ reason: EndReason) { description = reason.rawValue }
+        init(named name: String) { description = name }
 
         /// The server refused it, or it may not be sent where it points.
         public static let rejected = Self(.rejected)

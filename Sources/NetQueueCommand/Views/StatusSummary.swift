@@ -66,7 +66,7 @@ struct StatusSummary {
         let drain = destination.drainSeconds.map { Duration.seconds(min($0.rounded(.up), Duration.longest.seconds)) }
         return [
             "\(destination.origin)\(destination.group.map { " [\($0)]" } ?? "", .accent)",
-            destination.state.label,
+            destination.state.known?.label ?? Line(destination.state.rawValue),
             Line(destination.since?.span(to: now) ?? ""),
             "\(destination.waiting + destination.running + destination.held)",
             Line(width < Self.wide ? "" : destination.bytes.asByteSize),

@@ -106,7 +106,7 @@ struct WatchState {
         case "p":
             guard let origin = (try? RawURL(job.url))?.origin.description else { return .none }
             let destination = status.destinations.first { $0.origin == origin && $0.group == job.group }
-            return .setPaused(destination?.state != .paused, destination: origin, group: job.group)
+            return .setPaused(destination?.state.known != .paused, destination: origin, group: job.group)
         default:
             return .none
         }

@@ -24,7 +24,8 @@ extension JobView {
         self.init(
             id: job.id, state: job.visibleState, method: job.method.rawValue, url: shown(url),
             target: shown(job.target.description), key: job.key, createdAt: job.createdAt)
-        (reason, lane, group, credential) = (job.reason, job.options.lane, job.scope.group, job.scope.identity?.name)
+        reason = job.reason.map { Word($0) }
+        (lane, group, credential) = (job.options.lane, job.scope.group, job.scope.identity?.name)
         (attempts, bodySize, note, endedAt) = (job.attempts, job.body.size, job.note, job.endedAt.map(clock.date))
         for (option, text) in job.options.settings where !Self.shownApart.contains(option) {
             options[option.field] = text

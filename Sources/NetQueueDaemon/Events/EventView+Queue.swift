@@ -30,7 +30,7 @@ extension EventView {
     /// What may be told of a job outside the socket's own views: no path, query, header or key.
     init(_ job: QueuedJob, at time: Date, settings: QueueSettings) {
         self.init(type: "job", at: time)
-        (id, state, reason, attempts) = (job.id, job.state.rawValue, job.reason, job.attempts)
+        (id, state, reason, attempts) = (job.id, job.state.rawValue, job.reason.map { Word($0) }, job.attempts)
         (origin, group, lane) = (settings.originName(of: job.scope), job.scope.group, job.options.lane)
         (status, error) = (job.history.last?.status, job.note ?? job.history.last?.error)
     }

@@ -9,7 +9,7 @@ package struct EventView: Codable, Sendable {
     package var id: JobID?
     /// A job's state or a destination's.
     package var state: String?
-    package var reason: EndReason?
+    package var reason: Word<EndReason>?
     package var origin: String?
     package var group: String?
     package var lane: String?

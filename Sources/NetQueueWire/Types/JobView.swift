@@ -28,7 +28,7 @@ package struct JobView: Codable, Sendable {
 
     package var id: JobID
     package var state: JobState
-    @Nullable package var reason: EndReason?
+    @Nullable package var reason: Word<EndReason>?
     package var method: String
     /// Where it goes now. If its upstream is no longer configured, this is `target`.
     package var url: String

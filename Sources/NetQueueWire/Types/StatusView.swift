@@ -17,7 +17,7 @@ package struct StatusView: Codable, Sendable {
     package struct Destination: Codable, Sendable {
         package var origin: String
         @Nullable package var group: String?
-        package var state: DestinationState
+        package var state: Word<DestinationState>
         /// When it entered that state, if that is known.
         @Nullable package var since: Date?
         package var waiting = 0
@@ -37,7 +37,7 @@ package struct StatusView: Codable, Sendable {
 
         package init(origin: String, state: DestinationState) {
             self.origin = origin
-            self.state = state
+            self.state = Word(state)
         }
     }
 
