@@ -49,7 +49,8 @@ case $prefix in
     /usr) generate share/zsh/vendor-completions/_netqueue "$programs/netqueue" completions zsh ;;
     *) generate share/zsh/site-functions/_netqueue "$programs/netqueue" completions zsh ;;
 esac
-install -D -m 644 -t "$root/share/doc/netqueue" "$project"/docs/*.md "$project/config/netqueue.toml"
+install -D -m 644 -t "$root/share/doc/netqueue" "$project"/docs/*.md "$project/docs/openapi.yaml" \
+    "$project/config/netqueue.toml"
 
 # The system's daemon reads /etc whatever the prefix. A user's own installation leaves /etc alone.
 settings=$staging/etc/netqueue/netqueue.toml

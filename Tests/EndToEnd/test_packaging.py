@@ -33,5 +33,6 @@ def test_the_package_declares_its_libraries_and_its_settings(folder):
     assert run("dpkg-deb", "--info", package, "conffiles") == "/etc/netqueue/netqueue.toml\n"
     files = run("dpkg-deb", "--contents", package)
     expected = ["bin/netqueued", "system/netqueued.socket", "sysusers.d/netqueue.conf", "man8/netqueued.8.gz"]
+    expected += ["doc/netqueue/openapi.yaml"]
     assert [name for name in expected if f"/{name}\n" not in files] == []
     assert "/var/" not in files
