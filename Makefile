@@ -103,7 +103,7 @@ install: ## Install what `make build` made, under PREFIX and DESTDIR
 	PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' packaging/install.sh
 
 clean: ## Remove everything that was built
-	rm -rf .build
+	rm -rf .build Examples/.build dist
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile

@@ -164,10 +164,7 @@ def test_generated_requests_get_described_answers(daemon, origin, jobs, method, 
     statuses = set()
 
     def send(case):
-        request = cases.request(case)
-        import os
-        if os.environ.get("SHIPLOG"): print(request, file=open(os.environ["SHIPLOG"], "a"))
-        statuses.add(daemon.call(*request).status)
+        statuses.add(daemon.call(*cases.request(case)).status)
 
     for example in operation.get_strategies_from_examples():
         settings(REPEATABLE, max_examples=1)(given(example)(send))()

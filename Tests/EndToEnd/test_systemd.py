@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import binary, eventually, stays
+from harness import binary, eventually, free_port, stays
 from harness.client import PROJECT
 
 SERVICE = PROJECT / "systemd/netqueued.service"
@@ -79,6 +79,18 @@ def test_the_sandbox_allows_all_that_the_daemon_does(new_daemon, nginx, certific
     assert not re.search(r"PROT_WRITE\|PROT_EXEC|mprotect\(.*PROT_EXEC", trace)
     written = re.findall(r'openat\(AT_FDCWD, "([^"]+)", O_(?:WRONLY|RDWR)', trace)
     assert {path for path in written if not path.startswith((str(daemon.state), "/dev/null"))} == set()
+
+
+def test_address_families_are_passed_as_the_sandbox_compares_them(new_daemon, origin, folder):
+    """seccomp sees a whole register, and an optimised build may leave anything in the half that the kernel ignores."""
+    daemon = new_daemon().configure(f'[upstream.shop]\nurl = "{origin.url}"\nlisten = "127.0.0.1:{free_port()}"')
+    raw = ["--trace=socket", "--raw=socket", "--output", str(folder / "trace")]
+    daemon.start(wrapper=["strace", "--follow-forks", "--interruptible=never", *raw])
+    assert daemon.wait(daemon.send("shop:/"))["state"] == "delivered"
+    assert daemon.stop() == 0
+    families = {int(number, 16) for number in re.findall(r"socket\((\w+)", (folder / "trace").read_text())}
+    allowed = {getattr(socket, name) for name in unit_values("RestrictAddressFamilies")[0].split()}
+    assert {socket.AF_INET} <= families <= allowed
 
 
 def test_the_first_client_starts_it(new_daemon, origin):
