@@ -366,7 +366,7 @@ paths:
       - name: group
         in: query
         description: Only this group's share of the destination. It needs a destination.
-        schema: {type: string, minLength: 1}
+        schema: {$ref: "#/components/schemas/Name"}
     post:
       operationId: pause
       tags: [Flow]
@@ -817,6 +817,8 @@ components:
         attempts: {type: integer, minimum: 0, maximum: 1000000000}
         forgiven_attempts:
           {type: integer, minimum: 0, maximum: 1000000000, description: Those that no longer count against the limit.}
+        last_status: {$ref: "#/components/schemas/HTTPStatus", description: That of the last attempt.}
+        last_attempt_at: {$ref: "#/components/schemas/Time"}
         superseded: {type: boolean, description: A newer job has its replace tag.}
         created_at: {$ref: "#/components/schemas/Time"}
         exported_at: {$ref: "#/components/schemas/Time", description: The time since counts against delay and expiry.}
@@ -924,7 +926,7 @@ components:
         kind:
           description: |
             A destination's state, or `retrying`, `login_needed`, `unknown_upstream`, `blocked_lane`, `failed`,
-            `low_disk`, `full` or `storage`. Later releases may add more.
+            `low_disk`, `full`, `storage` or `loss`. Later releases may add more.
           type: string
         cause: {type: string}
         cure: {type: string, description: It ends with `command` if there is one.}
@@ -962,12 +964,13 @@ components:
           type: array
           items:
             type: object
-            required: [name, ok, detail, cure]
+            required: [name, ok, detail, cure, command]
             properties:
               name: {type: string, examples: [socket, store, upstream shop]}
               ok: {type: boolean}
               detail: {type: string}
-              cure: {$ref: "#/components/schemas/TextOrNull"}
+              cure: {$ref: "#/components/schemas/TextOrNull", description: It ends with `command` if there is one.}
+              command: {$ref: "#/components/schemas/TextOrNull", description: A shell command to paste.}
 
     CachePage:
       type: object
@@ -996,7 +999,7 @@ components:
       properties:
         kind: {type: string, enum: [bearer, basic, header, cookies, oauth2, webhook_secret]}
         origins: {type: array, minItems: 1, items: {type: string}, description: Where it may be sent.}
-        header: {type: string, description: "The header's name, which the kind `header` needs."}
+        header: {type: string, description: "The header's name, for the kind `header` and no other."}
         secret:
           description: |
             By kind: the token; `USER:PASSWORD`; the header's value; a Netscape cookies.txt or nothing; the text of a

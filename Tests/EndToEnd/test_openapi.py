@@ -179,11 +179,11 @@ def test_the_daemon_has_the_described_routes_and_no_others(daemon, jobs):
     sources = [file.read_text() for file in (PROJECT / "Sources/NetQueueDaemon").rglob("*.swift")]
     routing = "".join(text for text in sources if re.search(r"struct \w*Route", text))
     words = {word for literal in re.findall(r'"([a-z0-9/_.-]+)"', routing) for word in literal.split("/") if word}
-    examples = {"id": jobs["delivered"], "name": "jar", "target": "shop:/"}
+    examples = {"id": jobs["delivered"], "name": "jar", "target": "shop:/x"}
     described = {path.format(**examples): path for path in DESCRIPTION.methods}
     places = {target[:end] for target in described for end in range(len(target) + 1) if (target + "/")[end] == "/"}
     places = {place for place in places if "shop:" not in place}
-    tried = {f"{place}/{word}{rest}" for place in places for word in words for rest in ["", "/shop:/"]}
+    tried = {f"{place}/{word}{rest}" for place in places for word in words for rest in ["", "/shop:/x"]}
     assert {target for target in described if jobs["delivered"] not in target and "jar" not in target} <= tried
 
     daemon.call("POST", "/v1/pause")
