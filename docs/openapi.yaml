@@ -8,9 +8,9 @@ info:
 
         curl --unix-socket /run/netqueue/netqueue.sock http://netqueue/v1/status
 
-    Later releases may add routes and fields. Requests are described in their plain form; the daemon also takes
-    some others, such as words in any case. A query parameter with an empty value is left out when reading, and
-    gets 400 in a change.
+    Later releases may add routes, fields, reasons and states of a destination. Requests are described in their plain
+    form; the daemon also takes some others, such as words in any case. A query parameter with an empty value is left
+    out when reading, and gets 400 in a change.
 servers:
   - url: http://netqueue
     description: The daemon's Unix socket. The host's name does not matter.
