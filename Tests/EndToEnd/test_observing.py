@@ -2,9 +2,12 @@
 
 import http.client
 import json
+import sqlite3
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+
+import pytest
 
 from harness import Daemon, Reply
 from harness.client import connect
@@ -109,6 +112,25 @@ def test_the_doctor_and_the_metrics_report_storage_that_was_lost(daemon):
     assert 'netqueue_problems{kind="loss"} 1' in daemon.call("GET", "/metrics").text
     paste(daemon, found["store"])
     assert faults(daemon) == {}
+
+
+@pytest.mark.parametrize("index", ["jobs_by_key", "jobs_unfinished", "jobs_due", "jobs_by_lane", "jobs_timed"])
+def test_the_doctor_finds_a_job_that_an_index_has_lost(daemon, new_daemon, origin, index):
+    daemon.send(origin.url, "sale", lane="till", delay="1h", expire="2h")
+    assert (faults(daemon), daemon.stop()) == ({}, 0)
+    path = daemon.state / "queue/jobs.db"
+    with closing(sqlite3.connect(path)) as database:
+        # A small database is checked whole at the start.
+        database.execute("CREATE TABLE ballast AS SELECT zeroblob(33 << 20)")
+        (page,) = database.execute("SELECT rootpage FROM sqlite_schema WHERE name = ?", [index]).fetchone()
+    with path.open("r+b") as file:
+        # The number of cells on the index's only page (sqlite.org/fileformat.html, section 1.6).
+        file.seek((page - 1) * 4096 + 3)
+        file.write(bytes(2))
+    found = faults(daemon.start())
+    assert "index" in found["store"]["detail"]
+    paste(daemon, found["store"])
+    assert "Imported 1 job" in new_daemon().start().run("import", daemon.folder / "jobs.jsonl").stdout
 
 
 def test_the_doctor_tells_the_ways_to_be_out_of_reach_apart(new_daemon, new_origin, nginx):

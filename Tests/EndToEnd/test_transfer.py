@@ -67,6 +67,7 @@ def test_a_backlog_moves_between_backends_whole_and_once(daemon, new_daemon, ori
     assert [pair for pair in arrivals[0].headers if pair[0].startswith("X-")] == headers
     (letter,) = other.jobs("state=failed")
     assert (letter["key"], letter["reason"], letter["attempts"]) == (failed["key"], "rejected", 1)
+    assert (letter["history"], other.jobs("status=400")) == (failed["history"], [letter])
 
 
 def test_dependencies_move_and_a_delivered_parent_leaves_its_values(daemon, new_daemon, origin):
@@ -155,6 +156,12 @@ def test_files_as_people_save_them_give_the_same_jobs(paused, origin):
     ]
 
 
+def test_a_trace_is_never_queued_since_it_would_echo_a_credential(paused, origin):
+    assert paused.submit(origin.url, method="TRACE").status == 400
+    assert paused.call("POST", "/v1/import", lines({"url": origin.url, "method": "trace"})).status == 400
+    assert paused.jobs() == []
+
+
 def test_a_bad_line_is_named_and_nothing_is_queued(paused, origin):
     good = {"url": origin.url}
     faults = {
@@ -166,6 +173,7 @@ def test_a_bad_line_is_named_and_nothing_is_queued(paused, origin):
         "not a duration": lines(good | {"delay": 30}),
         "line break": lines(good | {"headers": {"A": "1\r\nB: 2"}}),
         "strict needs a lane": lines(good | {"strict": True}),
+        "not an HTTP status": lines(good | {"last_status": 4}),
         "no credential": lines(good | {"credential": "nobody"}),
         "no upstream": lines({"url": "shop:/x"}),
         "earlier line": lines(good | {"after": "later"}, good | {"id": "later"}),

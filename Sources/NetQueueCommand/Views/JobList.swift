@@ -28,7 +28,8 @@ enum JobList {
 
     private static func result(of job: JobView, now: Date) -> Line {
         let next = job.state == .waiting ? job.nextAttemptAt.flatMap { $0 > now ? $0.due(at: now) : nil } : nil
-        let words = [job.response.map { String($0.status) }, job.reason?.rawValue, next]
+        let status = job.response?.status ?? job.history.last?.status
+        let words = [status.map(String.init), job.reason?.rawValue, next]
         return Line(words.compactMap { $0 }.joined(separator: " "))
     }
 }

@@ -1,6 +1,7 @@
 import FoundationEssentials
 import Glibc
 import NetQueueCore
+import NetQueueJobs
 import NetQueueSystem
 import NetQueueWire
 
@@ -8,8 +9,6 @@ import NetQueueWire
 struct MachineChecks: Sendable {
     typealias Check = DoctorReport.Check
 
-    /// A clock that reads earlier than 2025 has not been set.
-    private static let earliestPlausibleDate = Date(timeIntervalSince1970: 1_735_689_600)
     private static let clockTolerance = Duration.seconds(300)
 
     let paths: DaemonPaths
@@ -89,7 +88,7 @@ struct MachineChecks: Sendable {
                 "clock", "\(reading), \(how)", cure: "Certificates and --at depend on it. Have it set from the network",
                 command: "sudo timedatectl set-ntp true")
         }
-        guard now >= earliestPlausibleDate else { return wrong("and has not been set") }
+        guard now >= QueueClock.earliestPlausibleDate else { return wrong("and has not been set") }
         let lag = Duration.milliseconds((lastWrite ?? now).milliseconds - now.milliseconds)
         return lag > clockTolerance
             ? wrong("\(lag.roughText) before the store was last written") : .passed("clock", reading)

@@ -3,8 +3,8 @@ import NetQueueJobs
 import NetQueueSystem
 import NetQueueWire
 
-/// Reads the unfinished and failed jobs back and compares them with their checksums, one at a time, so that intake
-/// goes on in between.
+/// Reads the unfinished and failed jobs back and compares them with their checksums and the indexes, in small steps,
+/// so that intake goes on in between.
 struct StoreInspection {
     typealias Check = DoctorReport.Check
 
@@ -23,6 +23,7 @@ struct StoreInspection {
         do {
             pages: while let after = cursor {
                 let page = try await queue.jobs(matching: filter, after: after, limit: 250)
+                guard try await queue.hasIndexed(page.jobs) else { return failure("an index has lost some jobs") }
                 for job in page.jobs {
                     // One page of large bodies can take far longer than the limit.
                     guard ContinuousClock.now < deadline else { break pages }

@@ -20,6 +20,9 @@ struct ExportLine {
         ]
         fields["reason"] = job.reason.map { .string($0.rawValue) }
         if job.forgivenAttempts > 0 { fields["forgiven_attempts"] = JSON(job.forgivenAttempts) }
+        if let last = job.history.last, let status = last.status {
+            (fields["last_status"], fields["last_attempt_at"]) = (JSON(status), .string(RFC3339.format(last.at)))
+        }
         if job.isSuperseded { fields["superseded"] = .bool(true) }
         fields["note"] = job.note.map(JSON.string)
         for (option, text) in job.remainingOptions(by: clock).settings {

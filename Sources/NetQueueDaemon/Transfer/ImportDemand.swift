@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
@@ -36,13 +35,5 @@ struct ImportDemand: Sendable {
             return "the jobs for \(destination) need \(size.asByteSize), and max_backlog leaves \(room.asByteSize)"
         }
         return nil
-    }
-}
-
-extension NewJob {
-    /// What the queue will count against its limits.
-    fileprivate var storedSize: Int {
-        (body.length ?? 0) + Payload(headers: headers, inlineBody: Data()).encodedHeaders.count
-            + target.path.utf8.count + (options.userInfo?.utf8.count ?? 0) + 256
     }
 }

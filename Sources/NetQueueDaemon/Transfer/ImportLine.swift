@@ -7,14 +7,12 @@ struct ImportLine: Sendable {
     static let severalBodies = InputError("give only one of body, body_base64 and json")
 
     private static let bodyFields = ["body", "body_base64", "json"]
-    private static let numberFields = ["attempts", "forgiven_attempts"]
+    private static let numberFields = ["attempts", "forgiven_attempts", "last_status"]
     private static let options = JobOption.allCases.map { (option: $0, field: $0.field) }
     private static let known =
         ["url", "method", "headers"] + bodyFields + options.map(\.field)
         + ["id", "format", "state", "reason", "note", "attempts", "forgiven_attempts", "superseded"]
-        + ["created_at", "exported_at"]
-    /// A clock that reads earlier than 2025 has not been set.
-    private static let earliestPlausibleDate = Date(timeIntervalSince1970: 1_735_689_600)
+        + ["last_status", "last_attempt_at", "created_at", "exported_at"]
 
     var job: NewJob
     /// What other lines call this one.
@@ -88,6 +86,8 @@ struct ImportLine: Sendable {
         past.createdAt = try read("created_at") { try RFC3339.parse($0) }
         past.attempts = try read("attempts", Self.attempts) ?? 0
         past.forgivenAttempts = try read("forgiven_attempts", Self.attempts) ?? 0
+        let attemptedAt = try read("last_attempt_at") { try RFC3339.parse($0) } ?? now
+        past.lastAttempt = try read("last_status", Self.status).map { QueuedJob.Attempt(at: attemptedAt, status: $0) }
         past.isSuperseded = try read("superseded", JobOptions.flag) ?? false
 
         self.isExported = isExported
@@ -97,7 +97,8 @@ struct ImportLine: Sendable {
         job = NewJob(
             method ?? (body == nil ? .get : .post), target, headers: headers, body: body ?? .empty, options: options)
         job.past = past
-        if let then = try read("exported_at", { try RFC3339.parse($0) }), then >= Self.earliestPlausibleDate, then < now
+        if let then = try read("exported_at", { try RFC3339.parse($0) }), then >= QueueClock.earliestPlausibleDate,
+            then < now
         {
             age(by: .milliseconds(now.milliseconds - then.milliseconds))
         }
@@ -108,6 +109,13 @@ struct ImportLine: Sendable {
             throw InputError("\(text.quoted) is not a number of attempts")
         }
         return count
+    }
+
+    private static func status(_ text: String) throws -> Int {
+        guard let status = Int(text), (100...999).contains(status) else {
+            throw InputError("\(text.quoted) is not an HTTP status")
+        }
+        return status
     }
 
     /// Time does not stand still for a job while it lies in a file.

@@ -15,9 +15,11 @@ struct Submission: Sendable {
     var maxSize: Int
     var maxBacklog: (size: Int, bases: [JobTarget.Base])?
 
+    var size: Int { Self.size(body: body.size, payload: payload, path: path, options: options) }
+
     /// With an allowance for the record and its indexes, so that empty jobs count too.
-    var size: Int {
-        body.size + payload.encodedHeaders.count + path.utf8.count + (options.userInfo?.utf8.count ?? 0) + 256
+    static func size(body: Int, payload: Payload, path: String, options: JobOptions) -> Int {
+        body + payload.encodedHeaders.count + path.utf8.count + (options.userInfo?.utf8.count ?? 0) + 256
     }
 }
 
@@ -123,6 +125,7 @@ extension Ledger {
         guard let past = submission.past else { return job }
         (job.attempts, job.forgivenAttempts) = (past.attempts, min(past.forgivenAttempts, past.attempts))
         job.isSuperseded = past.isSuperseded && past.state.hasEnded
+        if past.attempts > 0, let last = past.lastAttempt { job.history = [last] }
         job.mayHaveBeenSeen = past.attempts > 0
         if past.state == .held { job.state = .held }
         if past.state.hasEnded { job.end(as: past.state, past.reason, note: past.note, at: now) }

@@ -39,7 +39,7 @@ package struct QueueClock: Sendable {
     }
 
     /// A wall clock that reads earlier than 2025, when there was no netqueue, has not been set.
-    private static let earliestPlausibleDate = Date(timeIntervalSince1970: 1_735_689_600)
+    package static let earliestPlausibleDate = Date(timeIntervalSince1970: 1_735_689_600)
 
     package let source: any TimeSource
     /// When the machine booted, on the timeline.

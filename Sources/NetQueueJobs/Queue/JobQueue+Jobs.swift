@@ -73,6 +73,11 @@ extension JobQueue {
         try await journal.read { try $0.store.jobs(.label(label), limit: limit) }
     }
 
+    /// Whether the store's indexes lead to each of these jobs. One that they miss may never be sent.
+    package func hasIndexed(_ jobs: [QueuedJob]) async throws -> Bool {
+        try await journal.read { try $0.store.hasIndexed(jobs.map(\.id.sequence)) }
+    }
+
     /// Whether a new job in this lane would have to wait for another.
     package func isOccupied(lane: String) async throws -> Bool {
         try await journal.read { try !$0.store.jobs(.lane(lane), limit: 1).isEmpty }

@@ -15,6 +15,7 @@ package struct NewJob: Sendable {
         /// Whether a newer job had its replace tag. That one may have been delivered, and so stay behind.
         package var isSuperseded = false
         package var createdAt: Date?
+        package var lastAttempt: QueuedJob.Attempt?
 
         package init() {}
     }
@@ -37,9 +38,18 @@ package struct NewJob: Sendable {
         self.options = options
     }
 
+    /// What the queue will count against its limits, if the body's length is known.
+    package var storedSize: Int {
+        Submission.size(
+            body: body.length ?? 0, payload: Payload(headers: headers, inlineBody: Data()), path: target.path,
+            options: options)
+    }
+
     /// Removes the headers that belong to one hop, takes a key from its header, and throws if the rest cannot be sent.
     package mutating func normalize() throws {
-        guard method.rawValue.isToken, method.rawValue != "CONNECT" else {
+        // The answer to a TRACE would hold the credential that was attached, and is stored for anyone to read.
+        let isRefused = ["CONNECT", "TRACE", "TRACK"].contains(where: method.rawValue.equalsIgnoringCase)
+        guard method.rawValue.isToken, !isRefused else {
             throw InputError("\(method.rawValue.quoted) is not a method that can be queued")
         }
         try RawURL.validate(target: target.path)

@@ -42,12 +42,15 @@ package protocol JobStore: AnyObject {
     func tidy() throws -> Bool
     /// Mends the damage that an error points to, if it can, and returns whether it did. Jobs may be gone afterwards.
     func recover(from error: any Error) throws -> Bool
+    /// Whether each of these jobs is in all of the stored indexes that should have it.
+    func hasIndexed(_ sequences: [Int]) throws -> Bool
     /// Records a clean stop and lets go of the store. Nothing is called afterwards.
     func close() throws
 }
 
 extension JobStore {
     package func recover(from error: any Error) throws -> Bool { false }
+    package func hasIndexed(_ sequences: [Int]) throws -> Bool { true }
 }
 
 /// What may be known about a store from any thread.

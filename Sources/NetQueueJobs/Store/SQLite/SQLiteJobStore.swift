@@ -247,6 +247,10 @@ package final class SQLiteJobStore: JobStore {
         return true
     }
 
+    package func hasIndexed(_ sequences: [Int]) throws -> Bool {
+        try sequences.allSatisfy { try IndexCheck.finds($0, in: database) }
+    }
+
     private func saveSession() throws { try transaction { hasChanges = true } }
 
     private static func note(_ name: String, in database: SQLiteConnection) throws -> Data? {
