@@ -22,7 +22,10 @@ final class SocketWatcher {
     init(loop: EventLoop) { self.loop = loop }
 
     func open(for address: curl_sockaddr) -> Int32 {
-        let descriptor = socket(address.family, address.socktype | Int32(SOCK_CLOEXEC.rawValue), address.protocol)
+        // Taken straight from the struct, the family may have the next field in the upper half of its register. The
+        // kernel ignores that half, but the filter of systemd's RestrictAddressFamilies does not.
+        let family = Int32(sa_family_t(truncatingIfNeeded: address.family))
+        let descriptor = socket(family, address.socktype | Int32(SOCK_CLOEXEC.rawValue), address.protocol)
         guard descriptor >= 0 else { return CURL_SOCKET_BAD }
         // Megabytes queued in the kernel would make a slow upload look finished, and then stalled.
         var mostUnsent: Int32 = 128 << 10

@@ -53,7 +53,8 @@ extension Transfer {
         }
         attempt.hasOpenedSocket = true
         let descriptor = pool.sockets.open(for: address.pointee)
-        if descriptor == CURL_SOCKET_BAD, errno == EMFILE || errno == ENFILE {
+        // Without IPv6, libcurl goes on to the host's other addresses.
+        if descriptor == CURL_SOCKET_BAD, errno != EAFNOSUPPORT || address.pointee.family != AF_INET6 {
             attempt.stop = error(.local, SystemError("open a socket").description)
         }
         return descriptor
