@@ -4,6 +4,7 @@ import base64
 import hmac
 import json
 import tarfile
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,12 @@ def test_jobs_keep_their_state_options_and_responses(restored, origin, release, 
     for job in recorded:
         # These two follow the clock, which starts again after a reboot.
         lasting = {name: value for name, value in job.items() if name not in ("next_attempt_at", "expires_at")}
-        assert {name: jobs[job["key"]][name] for name in lasting} == lasting
+        found = {name: jobs[job["key"]][name] for name in lasting}
+        if "ended_at" in lasting:
+            # It is worked out from two clocks that are stored in whole milliseconds.
+            drift = datetime.fromisoformat(found.pop("ended_at")) - datetime.fromisoformat(lasting.pop("ended_at"))
+            assert abs(drift.total_seconds()) < 0.005
+        assert found == lasting
     for key, body in [("order", b'{"id": 1337}'), ("report", LARGE), ("rejected", b"no such product")]:
         assert restored.call("GET", f"/v1/jobs/{jobs[key]['id']}/response").body == body
     assert {problem["kind"] for problem in restored.status()["problems"]} - {"low_disk"} == {"paused", "failed"}
