@@ -34,7 +34,7 @@ let package = Package(
         .executable(name: "netqueued", targets: ["NetQueueDaemonMain"]),
     ],
     targets: [
-        // C libraries. Each is wrapped by exactly one module.
+        // C libraries. Each is wrapped by exactly one module; CLinux is only system headers.
         // None names a pkg-config file, which SwiftPM would look for, and warn about, in every app.
         .systemLibrary(name: "CCurl"),
         .systemLibrary(name: "CLinux"),

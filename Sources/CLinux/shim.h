@@ -1,16 +1,29 @@
 // Linux interfaces that Swift's Glibc module leaves out.
+#include <fcntl.h>
+#include <linux/memfd.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
+#include <spawn.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
-// glibc declares this only under _GNU_SOURCE.
+// glibc declares these only under _GNU_SOURCE.
 int syncfs(int descriptor);
+int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *actions, int first);
 
 // Swift cannot call variadic C functions.
 static inline void nq_name_this_thread(const char *name) { prctl(PR_SET_NAME, name, 0, 0, 0); }
+static inline int nq_pipe(int ends[]) { return (int)syscall(SYS_pipe2, ends, O_CLOEXEC); }
+static inline int nq_memory_file(void) { return (int)syscall(SYS_memfd_create, "netqueue", MFD_CLOEXEC); }
+
+static inline int nq_accept(int listener) {
+    return (int)syscall(SYS_accept4, listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+}

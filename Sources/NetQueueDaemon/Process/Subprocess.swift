@@ -1,4 +1,4 @@
-internal import CSystemd
+internal import CLinux
 import FoundationEssentials
 import Glibc
 import NetQueueCore
