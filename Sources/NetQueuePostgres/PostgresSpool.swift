@@ -72,13 +72,14 @@ actor PostgresSpool: Spool {
 
     private func write(_ data: Data, of name: String, at start: Int) throws {
         for offset in stride(from: 0, to: data.count, by: Self.chunkSize) {
-            try link.run(
+            let written = try link.run(
                 """
                 WITH body AS (
                     UPDATE bodies SET written_at = now() WHERE name = \(name) AND state = 'loose' RETURNING name)
                 INSERT INTO chunks SELECT name, \(start + offset), \(data.dropFirst(offset).prefix(Self.chunkSize))
-                FROM body
+                FROM body RETURNING 1
                 """)
+            if written.isEmpty { throw StoreUnavailable("the body was given up as abandoned before it was complete") }
         }
     }
 

@@ -15,7 +15,8 @@ struct PostgresError: Error, CustomStringConvertible {
     /// Another transaction got in the way, and this one may be run again.
     static let conflict = PostgresError(code: "40001", message: "other daemons keep changing the same jobs")
 
-    var isConflict: Bool { code == "40001" || code == "40P01" }
+    /// A full table of locks counts too, since the second run takes just one.
+    var isConflict: Bool { code == "40001" || code == "40P01" || code == "53200" }
     var isDiskFull: Bool { code == "53100" }
 
     /// Whether the server is gone, stopping, stuck, or no longer the primary. The codes are from appendix A of
