@@ -52,15 +52,16 @@ public struct Header: Hashable, Sendable {
 
     /// Appends "Name: value" as it goes on the wire, without a line ending.
     package func appendLine(to bytes: inout [UInt8]) {
-        bytes.append(contentsOf: name.rawValue.utf8)
-        bytes.append(contentsOf: ": ".utf8)
-        if isLatin1 { bytes.append(contentsOf: valueBytes) } else { bytes.append(contentsOf: value.utf8) }
+        name.rawValue.withBytes { bytes.append(contentsOf: $0) }
+        bytes.append(UInt8(ascii: ":"))
+        bytes.append(UInt8(ascii: " "))
+        if isLatin1 { bytes.append(contentsOf: valueBytes) } else { value.withBytes { bytes.append(contentsOf: $0) } }
     }
 
     /// Throws unless the header can be sent as one line (RFC 9110, section 5.5). The value is never quoted.
     package func validate() throws(InputError) {
         guard name.rawValue.isToken else { throw InputError("\(name.rawValue.quoted) is not a valid header name") }
-        guard !value.utf8.contains(where: { $0 == 0 || $0 == 10 || $0 == 13 }) else {
+        guard value.allBytes({ $0 != 0 && $0 != 10 && $0 != 13 }) else {
             throw InputError("the header \(name) has a line break (CR or LF) or a NUL in its value")
         }
     }

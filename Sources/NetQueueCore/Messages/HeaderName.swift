@@ -9,7 +9,9 @@ extension Header {
         /// Makes a name from text.
         public init(_ name: String) {
             rawValue = name
-            fingerprint = name.utf8.reduce(2_166_136_261) { ($0 ^ UInt32($1.asciiLowercased)) &* 16_777_619 }
+            fingerprint = name.withBytes {
+                $0.reduce(2_166_136_261) { ($0 ^ UInt32($1.asciiLowercased)) &* 16_777_619 }
+            }
         }
 
         /// Makes a name from a literal.

@@ -19,10 +19,10 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
     }
 
     /// Reads "host" or "host:port".
-    init(isSecure: Bool, authority: Substring.UTF8View) throws(InputError) {
+    init(isSecure: Bool, authority: UnsafeBufferPointer<UInt8>) throws(InputError) {
         let hostEnd = authority.lastIndex(of: UInt8(ascii: "]")) ?? authority.startIndex
         let colon = authority[hostEnd...].firstIndex(of: UInt8(ascii: ":")) ?? authority.endIndex
-        let host = Substring(authority[..<colon]).lowercased()
+        let host = String(lowercasing: UnsafeBufferPointer(rebasing: authority[..<colon]))
         let digits = authority[colon...].dropFirst()
         guard !host.isEmpty else { throw InputError("the URL has no host") }
         guard Self.isValid(host: host) else { throw InputError("\(host.quoted) is not a valid host") }
@@ -34,7 +34,10 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
     }
 
     /// The origin as a URL, such as `https://shop.example`. A default port is left out.
-    public var description: String { (isSecure ? "https://" : "http://") + authority }
+    public var description: String {
+        let scheme = isSecure ? "https://" : "http://"
+        return hasDefaultPort ? String(joining: scheme, host) : String(joining: scheme, host, ":", String(port))
+    }
 
     /// The value of a `Host` header for this origin.
     package var authority: String { hasDefaultPort ? host : "\(host):\(port)" }

@@ -11,19 +11,21 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
     }
 
     /// Reads an absolute URL and drops its fragment. Errors never quote the path or query, which may hold secrets.
-    public init(_ text: String) throws {
-        guard let scheme = Self.scheme(of: text), text.utf8.dropFirst(scheme.utf8.count).starts(with: "://".utf8)
+    public init(_ text: String) throws { self = try text.withBytes { try RawURL(bytes: $0) } }
+
+    private init(bytes text: UnsafeBufferPointer<UInt8>) throws {
+        guard let scheme = Self.scheme(of: text), text.dropFirst(scheme.utf8.count).starts(with: "://".utf8)
         else { throw InputError("the URL must start with http:// or https://") }
         guard scheme == "http" || scheme == "https" else {
             throw InputError("the URL's scheme is \(scheme.quoted), but only http and https are supported")
         }
-        let rest = text.utf8.dropFirst(scheme.utf8.count + 3).prefix { $0 != UInt8(ascii: "#") }
+        let rest = text.dropFirst(scheme.utf8.count + 3).prefix { $0 != UInt8(ascii: "#") }
         let authority = rest.prefix { $0 != UInt8(ascii: "/") && $0 != UInt8(ascii: "?") }
         guard !authority.contains(UInt8(ascii: "@")) else {
             throw InputError("the URL holds a user name or password; send them in an Authorization header instead")
         }
-        origin = try Origin(isSecure: scheme == "https", authority: authority)
-        let tail = String(decoding: rest[authority.endIndex...], as: UTF8.self)
+        origin = try Origin(isSecure: scheme == "https", authority: UnsafeBufferPointer(rebasing: authority))
+        let tail = String(decoding: UnsafeBufferPointer(rebasing: rest[authority.endIndex...]), as: UTF8.self)
         target = tail.utf8.first == UInt8(ascii: "/") ? tail : "/" + tail
         try Self.validate(target: target)
     }
@@ -39,7 +41,7 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
 
     package static func validate(target: String) throws(InputError) {
         guard target.utf8.first == UInt8(ascii: "/") else { throw InputError("the path must start with a slash") }
-        guard !target.utf8.contains(where: { $0 <= 0x20 || $0 == 0x7F }) else {
+        guard target.allBytes({ $0 > 0x20 && $0 != 0x7F }) else {
             throw InputError("the URL has a space or a control character; percent-encode it, as in %20")
         }
     }
@@ -50,7 +52,7 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
         let bare = reference.utf8.trimmed.prefix { $0 != UInt8(ascii: "#") }
         let reference = bare.percentEncoded { $0 > 0x20 && $0 < 0x7F }
         var url = self
-        if Self.scheme(of: reference) != nil {
+        if reference.withBytes(Self.scheme) != nil {
             url = try RawURL(reference)
         } else if reference.hasPrefix("//") {
             url = try RawURL((origin.isSecure ? "https:" : "http:") + reference)
@@ -84,10 +86,10 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
             .contains { $0.prefix { $0 != UInt8(ascii: ";") }.elementsEqual("..".utf8) }
     }
 
-    private static func scheme(of text: String) -> String? {
-        let name = text.utf8.prefix { $0.isAlphanumeric || "+-.".utf8.contains($0) }
-        guard !name.isEmpty, text.utf8[name.endIndex...].first == UInt8(ascii: ":") else { return nil }
-        return String(decoding: name.map(\.asciiLowercased), as: UTF8.self)
+    private static func scheme(of text: UnsafeBufferPointer<UInt8>) -> String? {
+        let name = text.prefix { $0.isAlphanumeric || "+-.".utf8.contains($0) }
+        guard !name.isEmpty, text[name.endIndex...].first == UInt8(ascii: ":") else { return nil }
+        return String(lowercasing: UnsafeBufferPointer(rebasing: name))
     }
 
     private static func removingDotSegments(from path: String) -> String {

@@ -70,14 +70,39 @@ extension Int {
 }
 
 extension StringProtocol {
-    @inlinable package var isToken: Bool { !utf8.isEmpty && utf8.allSatisfy { $0.isTokenByte } }
-
     @inlinable package func equalsIgnoringCase(_ other: some StringProtocol) -> Bool {
         utf8.elementsEqual(other.utf8) { $0.asciiLowercased == $1.asciiLowercased }
     }
 }
 
 extension String {
+    package var isToken: Bool { !isEmpty && allBytes { $0.isTokenByte } }
+
+    /// Like `utf8.allSatisfy`, which looks at how the string is stored again for each byte.
+    @inlinable package func allBytes(_ holds: (UInt8) -> Bool) -> Bool { withBytes { $0.allSatisfy(holds) } }
+
+    @inlinable package func withBytes<Value, Failure>(
+        _ body: (UnsafeBufferPointer<UInt8>) throws(Failure) -> Value
+    ) throws(Failure) -> Value {
+        var text = self
+        return try text.withUTF8 { bytes in Result { () throws(Failure) in try body(bytes) } }.get()
+    }
+
+    /// Decodes UTF-8 in lower case, which for ASCII needs none of Unicode's tables.
+    init(lowercasing bytes: UnsafeBufferPointer<UInt8>) {
+        self.init(decoding: bytes, as: UTF8.self)
+        if bytes.contains(where: { $0 >= 0x80 || $0 != $0.asciiLowercased }) { self = lowercased() }
+    }
+
+    /// Joins pieces of text with one allocation, where each `+` or interpolation may need its own.
+    package init(joining pieces: String...) {
+        self.init(unsafeUninitializedCapacity: pieces.reduce(0) { $0 + $1.utf8.count }) { text in
+            var end = 0
+            for var piece in pieces { piece.withUTF8 { end = text[end...].initialize(fromContentsOf: $0) } }
+            return end
+        }
+    }
+
     /// The text without the spaces, tabs and line endings around it.
     package var trimmed: String {
         utf8.first?.isWhitespace == true || utf8.last?.isWhitespace == true

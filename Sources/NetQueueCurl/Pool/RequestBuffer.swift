@@ -72,7 +72,7 @@ final class RequestBuffer {
 
     private func append(_ header: Header) {
         lineStarts.append(text.count)
-        if header.value.utf8.allSatisfy(\.isWhitespace) {
+        if header.value.allBytes(\.isWhitespace) {
             // libcurl's spelling of an empty header.
             text.append(contentsOf: header.name.rawValue.utf8)
             text.append(UInt8(ascii: ";"))
@@ -85,7 +85,7 @@ final class RequestBuffer {
     /// A name with nothing after its colon keeps libcurl from adding that header itself.
     private func suppress(_ line: StaticString) {
         lineStarts.append(text.count)
-        line.withUTF8Buffer { text.append(contentsOf: $0) }
-        text.append(0)
+        // A literal ends with a NUL.
+        text.append(contentsOf: UnsafeBufferPointer(start: line.utf8Start, count: line.utf8CodeUnitCount + 1))
     }
 }

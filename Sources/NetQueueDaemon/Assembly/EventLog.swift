@@ -25,7 +25,7 @@ enum EventLog {
     private static func write(_ change: JobChange) {
         let job = change.job
         var subject: String {
-            "job " + job.id.description + " (" + job.method.rawValue + " " + job.scope.base.description + ")"
+            String(joining: "job ", job.id.description, " (", job.method.rawValue, " ", job.scope.base.description, ")")
         }
         var lastAttempt: String {
             job.history.last.map { $0.error ?? "the server answered \($0.status ?? 0)" } ?? "no attempt was made"
@@ -33,7 +33,7 @@ enum EventLog {
         if change.wasRemoved { return Log.debug("\(subject) was removed") }
         if change.from == nil { return Log.debug("\(subject) was accepted") }
         switch job.state {
-        case .delivered: Log.info("\(subject) was delivered: \(lastAttempt)")
+        case .delivered: Log.info(String(joining: subject, " was delivered: ", lastAttempt))
         case .failed: Log.warning("\(subject) failed (\(job.reason?.rawValue ?? "")): \(job.note ?? lastAttempt)")
         case .cancelled: Log.info("\(subject) was cancelled (\(job.reason?.rawValue ?? ""))")
         case _ where change.wasAttempted:

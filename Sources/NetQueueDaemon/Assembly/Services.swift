@@ -50,12 +50,7 @@ final class Services: Sendable {
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
             },
-            pipeline: { [credentials, cache, transport] identity, redirects in
-                RequestExecutor(
-                    redirects: redirects, decompression: Decompression(asksForCompression: false),
-                    cookies: identity == nil ? nil : credentials.cookieStep, cache: cache,
-                    auth: identity == nil ? nil : credentials.authStep, transport: transport)
-            })
+            pipeline: Self.pipeline(credentials: credentials, cache: cache, transport: transport))
 
         let relay = Relay.Parts(cache: cache, credentials: credentials, transport: transport)
         gateways = Gateways(Gateways.Parts(relay: relay, queue: queue, scratchFolder: paths.stateFolder))
@@ -70,6 +65,21 @@ final class Services: Sendable {
         runInBackground(followNetwork)
         if let database { runInBackground { await self.followSharedCredentials(in: database) } }
         runInBackground(cache.open)
+    }
+
+    private static func pipeline(credentials: CredentialStore, cache: ResponseCache, transport: PortalGuard)
+        -> JobQueue.Pipeline
+    {
+        let make: JobQueue.Pipeline = { identity, redirects in
+            RequestExecutor(
+                redirects: redirects, decompression: Decompression(asksForCompression: false),
+                cookies: identity == nil ? nil : credentials.cookieStep, cache: cache,
+                auth: identity == nil ? nil : credentials.authStep, transport: transport)
+        }
+        // Most jobs need the same one, so that is built once.
+        let usual = RedirectPolicy.delivering(otherOrigins: [])
+        let plain = make(nil, usual)
+        return { identity, redirects in identity == nil && redirects == usual ? plain : make(identity, redirects) }
     }
 
     var configuration: Configuration { current.withLock { $0 } }

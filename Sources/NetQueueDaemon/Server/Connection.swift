@@ -68,7 +68,11 @@ final class Connection {
             isHTTP10 = strcmp(version, "HTTP/1.0") == 0
             return admit(HTTPMethod(rawValue: String(cString: method)), target)
         case .collectingBody where !piece.isEmpty:
-            if collected.isEmpty { collected = Data(piece) } else { collected.append(contentsOf: piece) }
+            if collected.isEmpty {
+                collected = Data(buffer: piece.assumingMemoryBound(to: UInt8.self))
+            } else {
+                collected.append(contentsOf: piece)
+            }
             return true
         case .collectingBody(var request):
             if !collected.isEmpty { request.body = RawBody(exchange(&collected, with: Data())) }

@@ -39,11 +39,12 @@ final class PreparedResponse: @unchecked Sendable {
         guard (try? header.validate()) != nil else { return false }
         // The library refuses an empty value. A lone space means the same (RFC 9110, section 5.5).
         if header.value.isEmpty { return MHD_add_response_header(handle, header.name.rawValue, " ") == .YES }
-        if header.value.utf8.allSatisfy({ $0 < 0x80 }) {
-            return MHD_add_response_header(handle, header.name.rawValue, header.value) == .YES
+        return header.name.rawValue.withCString { name in
+            if header.value.allBytes({ $0 < 0x80 }) {
+                return header.value.withCString { MHD_add_response_header(handle, name, $0) } == .YES
+            }
+            return MHD_add_response_header(handle, name, header.valueBytes.map(CChar.init(bitPattern:)) + [0]) == .YES
         }
-        let bytes = header.valueBytes.map(CChar.init(bitPattern:)) + [0]
-        return MHD_add_response_header(handle, header.name.rawValue, bytes) == .YES
     }
 
     private static func make(for response: RawResponse, _ isHead: Bool, _ download: Download?) -> OpaquePointer? {

@@ -53,7 +53,9 @@ package struct NewJob: Sendable {
             throw InputError("\(method.rawValue.quoted) is not a method that can be queued")
         }
         try RawURL.validate(target: target.path)
-        guard target.base.description.utf8.count + target.path.utf8.count <= Limits.target else {
+        // No base is as long as half the limit, and writing one out takes time.
+        let pathSize = target.path.utf8.count
+        guard pathSize <= Limits.target / 2 || target.base.description.utf8.count + pathSize <= Limits.target else {
             throw QueueError.tooLarge("the target is longer than the limit of \(Limits.target.asByteSize)")
         }
         for header in headers { try header.validate() }

@@ -17,9 +17,13 @@ import FoundationEssentials
 
     /// The record followed by its checksum, for ``RecordReader/init(checked:version:)``.
     package var checkedData: Data {
-        var checked = self
-        checked.write(digest)
-        return checked.data
+        withUnsafeTemporaryAllocation(byteCount: bytes.count + Digest.size, alignment: 1) { record in
+            let digest = digest
+            bytes.withUnsafeBytes { record.copyMemory(from: $0) }
+            record.storeBytes(of: digest.high.bigEndian, toByteOffset: bytes.count, as: UInt64.self)
+            record.storeBytes(of: digest.low.bigEndian, toByteOffset: bytes.count + 8, as: UInt64.self)
+            return Data(buffer: UnsafeBufferPointer(record.assumingMemoryBound(to: UInt8.self)))
+        }
     }
 
     @usableFromInline package mutating func write(_ value: Int) {

@@ -14,7 +14,7 @@ package final class SQLiteStatement {
         package func optionalInt(_ column: Int32) -> Int? { isNull(column) ? nil : int(column) }
         package func string(_ column: Int32) -> String { String(decoding: bytes(column), as: UTF8.self) }
         package func optionalString(_ column: Int32) -> String? { isNull(column) ? nil : string(column) }
-        package func data(_ column: Int32) -> Data { Data(bytes(column)) }
+        package func data(_ column: Int32) -> Data { Data(buffer: bytes(column).assumingMemoryBound(to: UInt8.self)) }
 
         private func bytes(_ column: Int32) -> UnsafeRawBufferPointer {
             let start = sqlite3_column_blob(handle, column)
@@ -51,7 +51,9 @@ package final class SQLiteStatement {
 
     package func bind(_ value: String?) -> Self {
         guard let value else { return bindNext { sqlite3_bind_null(handle, $0) } }
-        return bindNext { sqlite3_bind_text(handle, $0, value, Int32(clamping: value.utf8.count), Self.copy) }
+        return bindNext { index in
+            value.withCString { sqlite3_bind_text(handle, index, $0, Int32(clamping: value.utf8.count), Self.copy) }
+        }
     }
 
     package func bind(_ value: Data?) -> Self {
