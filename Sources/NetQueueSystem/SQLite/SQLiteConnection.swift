@@ -11,14 +11,21 @@ package final class SQLiteConnection {
     private var statements: [String: SQLiteStatement] = [:]
     private var statementsByLiteral: [UnsafePointer<UInt8>: SQLiteStatement] = [:]
 
-    package init(path: String, readOnly: Bool = false) throws {
+    /// Spares every allocation a lock. It is for a program's own start, since it applies to the whole process.
+    package static func stopCountingMemory() { nq_sqlite_stop_counting_memory() }
+
+    /// `gatheringWrites` saves system calls, and needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
+    package init(path: String, readOnly: Bool = false, gatheringWrites: Bool = false) throws {
         self.path = path
         // SQLite would make a new file readable by everyone, and gives its logs the same mode. An existing file is
         // not touched, since closing any descriptor of it would drop the locks of this process's other connections.
         if path != Self.inMemory, !readOnly, !Files.exists(path) { _ = try File(path, flags: O_RDWR | O_CREAT) }
         var opened: OpaquePointer?
         let access = readOnly ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE
-        let code = sqlite3_open_v2(path, &opened, access | SQLITE_OPEN_NOMUTEX, nil)
+        let code =
+            gatheringWrites
+            ? sqlite3_open_v2(path, &opened, access | SQLITE_OPEN_NOMUTEX, GatheringVFS.name)
+            : sqlite3_open_v2(path, &opened, access | SQLITE_OPEN_NOMUTEX, nil)
         guard code == SQLITE_OK, let opened else {
             sqlite3_close(opened)
             throw SQLiteError(code: code, path: path, message: String(cString: sqlite3_errstr(code)))

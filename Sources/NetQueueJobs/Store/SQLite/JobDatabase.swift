@@ -35,7 +35,7 @@ enum JobDatabase {
     }
 
     static func connect(to path: String, logLimit: Int) throws -> SQLiteConnection {
-        let database = try SQLiteConnection(path: path)
+        let database = try SQLiteConnection(path: path, gatheringWrites: true)
         // A store that turns out to be damaged, or too new, must be left exactly as it was.
         database.skipCheckpointOnClose()
         // Exclusive locking keeps the log's index in memory, which saves system calls on every commit.
