@@ -3,7 +3,9 @@ import NetQueueCore
 import NetQueueSystem
 
 /// A libcurl multi handle, with its connections and DNS cache, driven by the event loop and used only there.
-final class ConnectionPool {
+///
+/// Unchecked because the compiler cannot see that.
+final class ConnectionPool: @unchecked Sendable {
     private static let mostIdle = 256
     private static let isCurlReady = {
         nq_use_utf8_on_this_thread()
@@ -16,6 +18,7 @@ final class ConnectionPool {
     let lookups: HostLookups
 
     private let multi: UnsafeMutableRawPointer
+    private let loop: EventLoop
     private let alarm: Alarm
     private var transfers: Set<Transfer> = []
     private var busyHandles: [UnsafeMutableRawPointer: EasyHandle] = [:]
@@ -25,6 +28,7 @@ final class ConnectionPool {
     private var curlDeadline = Tick.never
     private var curlHasWork = false
     private var isRetired = false
+    private var isSettlingSoon = false
 
     static func current(on loop: EventLoop) throws -> ConnectionPool {
         let pool = try shared ?? ConnectionPool(loop: loop)
@@ -43,7 +47,7 @@ final class ConnectionPool {
     private init(loop: EventLoop) throws {
         alarm = try Alarm(on: loop)
         guard Self.isCurlReady, let multi = curl_multi_init() else { throw InputError("libcurl could not start") }
-        self.multi = multi
+        (self.multi, self.loop) = (multi, loop)
         sockets = SocketWatcher(loop: loop)
         lookups = HostLookups(multi: multi)
         nq_multi_set_long(multi, CURLMOPT_MAXCONNECTS, Self.mostIdle)
@@ -65,7 +69,7 @@ final class ConnectionPool {
         alarm.onRing = { self.checkDeadlines() }
         sockets.onReady = { descriptor, readiness in
             self.drive(descriptor, readiness)
-            self.settle()
+            self.settleSoon()
         }
     }
 
@@ -106,13 +110,23 @@ final class ConnectionPool {
         alarm.ring(by: curlHasWork ? .now : curlDeadline)
     }
 
+    /// Settles once for all the sockets that were ready together, so that their callers' thread is woken once.
+    private func settleSoon() {
+        guard !exchange(&isSettlingSoon, with: true) else { return }
+        loop.execute {
+            self.isSettlingSoon = false
+            if self.sockets.onReady != nil { self.settle() }
+        }
+    }
+
     private func drive(_ descriptor: Int32, _ readiness: Int32) {
         if descriptor == CURL_SOCKET_TIMEOUT { (curlHasWork, curlDeadline) = (false, .never) }
         var running: Int32 = 0
         curl_multi_socket_action(multi, descriptor, readiness, &running)
     }
 
-    private func collectFinished() {
+    /// Ends the transfers that libcurl is done with.
+    func collectFinished() {
         var remaining: Int32 = 0
         while let message = curl_multi_info_read(multi, &remaining)?.pointee {
             guard message.msg == CURLMSG_DONE, let easy = message.easy_handle else { continue }

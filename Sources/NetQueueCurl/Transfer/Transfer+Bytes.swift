@@ -26,9 +26,8 @@ extension Transfer {
         }
         if head.isComplete {
             download.length = request.method == .head ? 0 : head.bodyLength
-            announceNews()
         }
-        noteProgress()
+        announceNews()
         return line.count
     }
 
@@ -38,7 +37,6 @@ extension Transfer {
             return Int(CURL_WRITEFUNC_PAUSE)
         }
         download.unread.append(bytes.assumingMemoryBound(to: UInt8.self))
-        noteProgress()
         announceNews()
         return bytes.count
     }
@@ -56,8 +54,10 @@ extension Transfer {
     }
 
     private func announceNews() {
-        if !hasNews { pool?.noteNews(for: self) }
+        guard !hasNews else { return }
         hasNews = true
+        noteProgress()
+        pool?.noteNews(for: self)
     }
 
     private func fetch(from reader: BodyReader) -> Task<Void, Never> {

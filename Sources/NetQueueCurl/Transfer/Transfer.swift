@@ -89,6 +89,8 @@ final class Transfer: @unchecked Sendable {
     /// Goes on after a wait for the caller. The callbacks pause again if there is still reason to.
     func proceed() {
         if isBraked { return }
+        // libcurl may have ended the transfer without that being known here yet.
+        if isPaused { pool?.collectFinished() }
         switch phase {
         case .held:
             connect()

@@ -7,7 +7,7 @@ import Synchronization
 /// A task started with `Task(executorPreference: loop)` runs here, beside the sockets that it uses, so a request
 /// crosses no threads. Nothing that runs here may block. A loop lives as long as the process.
 ///
-/// Unchecked because `watchers` is confined to the loop's thread, which the compiler cannot see.
+/// Unchecked because its variables are confined to the loop's thread, which the compiler cannot see.
 package final class EventLoop: TaskExecutor, @unchecked Sendable {
     /// What a descriptor is ready for.
     package struct Events: OptionSet, Sendable {
@@ -42,6 +42,7 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     private let inbox = Mutex(Inbox())
     private let thread = Atomic<pthread_t>(0)
     private var watchers: [Int32: (Events) -> Void] = [:]
+    private var vigil = Vigil()
 
     /// The loop that the whole process shares, started on first use.
     package static func shared() throws -> EventLoop {
@@ -117,16 +118,30 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
         var batch: [Work] = []
         while true {
             runWaitingWork(using: &batch)
-            let isIdle = inbox.withLock { inbox in
-                inbox.isAsleep = inbox.work.isEmpty
-                return inbox.isAsleep
-            }
-            let count = epoll_wait(poller, &ready, Int32(ready.count), isIdle ? -1 : 0)
-            inbox.withLock { $0.isAsleep = false }
+            let count = wait(for: &ready)
             for event in ready.prefix(max(0, Int(count))) {
                 watchers[event.data.fd]?(Events(rawValue: event.events))
             }
         }
+    }
+
+    /// Returns how many descriptors are ready, once some are or there is work.
+    private func wait(for ready: inout [epoll_event]) -> Int32 {
+        var hasWork: Bool { inbox.withLock { !$0.work.isEmpty } }
+        if hasWork { return epoll_wait(poller, &ready, Int32(ready.count), 0) }
+        let start = Sleepers.uptime
+        defer { vigil.didWait(from: start, to: Sleepers.uptime) }
+        while vigil.keepsPolling(since: start, at: Sleepers.uptime) {
+            let count = epoll_wait(poller, &ready, Int32(ready.count), 0)
+            if count > 0 || hasWork { return count }
+            sched_yield()
+        }
+        let isIdle = inbox.withLock { inbox in
+            inbox.isAsleep = inbox.work.isEmpty
+            return inbox.isAsleep
+        }
+        defer { inbox.withLock { $0.isAsleep = false } }
+        return epoll_wait(poller, &ready, Int32(ready.count), isIdle ? -1 : 0)
     }
 
     /// Work begets work. A few rounds finish most chains without a poll, and the bound keeps sockets served.
