@@ -50,7 +50,6 @@ struct ConnectionSettings: Equatable {
         nq_set_long(easy, CURLOPT_HTTP_CONTENT_DECODING, 0)
         nq_set_long(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1)
         nq_set_long(easy, CURLOPT_TCP_KEEPALIVE, 1)
-        nq_set_long(easy, CURLOPT_BUFFERSIZE, 64 << 10)
         nq_set_long(easy, CURLOPT_NOPROGRESS, reportsProgress ? 0 : 1)
         nq_set_long(easy, CURLOPT_FRESH_CONNECT, isSingleUse ? 1 : 0)
         nq_set_long(easy, CURLOPT_FORBID_REUSE, isSingleUse ? 1 : 0)

@@ -5,10 +5,11 @@ import NetQueueWire
 
 /// A snapshot's counts, regrouped from scopes into destinations.
 struct Survey {
-    /// A destination that has unfinished jobs, or a pause of its own.
-    struct Place {
-        var destination: Destination
-        var flow: QueueSnapshot.Flow
+    /// A destination that has unfinished jobs, or a pause of its own. It is a class because there may be very many to
+    /// sort and filter.
+    final class Place {
+        let destination: Destination
+        let flow: QueueSnapshot.Flow
         var scopes: [Scope.ID] = []
         var waiting = 0
         var running = 0
@@ -16,6 +17,8 @@ struct Survey {
         var bytes = 0
         /// How many of its jobs are being retried, by their last status; 0 stands for no response.
         var retrying: [Int: Int] = [:]
+
+        init(destination: Destination, flow: QueueSnapshot.Flow) { (self.destination, self.flow) = (destination, flow) }
 
         var unfinished: Int { waiting + running + held }
     }
@@ -37,9 +40,12 @@ struct Survey {
     init(_ snapshot: QueueSnapshot) {
         var places: [Destination: Place] = [:]
         func place(_ destination: Destination) -> Place {
-            Place(destination: destination, flow: snapshot.activity.flow(to: destination))
+            if let known = places[destination] { return known }
+            let new = Place(destination: destination, flow: snapshot.activity.flow(to: destination))
+            places[destination] = new
+            return new
         }
-        for destination in snapshot.activity.paused { places[destination] = place(destination) }
+        for destination in snapshot.activity.paused { _ = place(destination) }
 
         for (bucket, tally) in snapshot.tallies.buckets {
             counts[keyPath: bucket.state.counter] += tally.count
@@ -51,7 +57,7 @@ struct Survey {
                     DeadLetters(base: scope.base, reason: reason, status: cause.last.flatMap { Int($0) }), default: 0] +=
                     tally.count
             } else if let destination = snapshot.settings.destination(of: scope) {
-                places[destination, default: place(destination)].add(tally, in: bucket)
+                place(destination).add(tally, in: bucket)
             } else {
                 orphans[scope.upstream ?? "unknown", default: 0] += tally.count
             }
@@ -74,7 +80,7 @@ struct Survey {
 }
 
 extension Survey.Place {
-    fileprivate mutating func add(_ tally: Tallies.Tally, in bucket: Tallies.Bucket) {
+    fileprivate func add(_ tally: Tallies.Tally, in bucket: Tallies.Bucket) {
         bytes += tally.size
         if bucket.state == .held { held += tally.count } else { waiting += tally.count }
         if let status = Int(bucket.cause) { retrying[status, default: 0] += tally.count }

@@ -85,6 +85,7 @@ extension QueueWorker {
     fileprivate func activity(of scopes: Set<Scope>? = nil) -> QueueSnapshot.Activity {
         let now = clock.now
         var activity = QueueSnapshot.Activity(restraints: scheduler.restraints)
+        activity.flows.reserveCapacity(scopes?.count ?? scheduler.outlets.count)
         for channel in scopes?.compactMap({ scheduler.channels[$0.id] }) ?? Array(scheduler.channels.values) {
             activity.logins[channel.scope.id] = channel.login
             guard let outlet = channel.outlet, activity.flows[outlet.destination] == nil else { continue }

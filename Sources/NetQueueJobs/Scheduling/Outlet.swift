@@ -1,12 +1,18 @@
 import NetQueueCore
 
+/// The settings that pace some channels, which share this one copy.
+final class Pace {
+    let settings: DeliverySettings
+
+    init(_ settings: DeliverySettings) { self.settings = settings }
+}
+
 /// The worker's view of one scope that has unfinished jobs.
 final class Channel {
     let scope: Scope
     /// Nil while its upstream is not configured.
     var outlet: Outlet?
-    /// The upstream whose settings pace it, and those settings.
-    var pace: (upstream: String?, settings: DeliverySettings) = (nil, DeliverySettings())
+    var pace: Pace
     /// When it may next have a job to claim. Only the store knows for sure.
     var due: QueueTime?
     /// Why its jobs wait for a login, if they do.
@@ -14,7 +20,7 @@ final class Channel {
     /// The job that probed last, if the next probe should be another.
     var lastProbe = ClaimPosition.start
 
-    init(_ scope: Scope) { self.scope = scope }
+    init(_ scope: Scope, pace: Pace) { (self.scope, self.pace) = (scope, pace) }
 
     func offer(at time: QueueTime?) {
         if let time { due = min(due ?? time, time) }
@@ -68,7 +74,7 @@ final class Outlet {
             guard let time = channel.due, channel.login == nil else { continue }
             if time > now {
                 next = min(next ?? time, time)
-            } else if due.isEmpty || channel.pace.upstream == due[0].pace.upstream {
+            } else if due.isEmpty || channel.pace === due[0].pace {
                 due.append(channel)
             }
         }

@@ -11,10 +11,16 @@ final class Scheduler {
         var request: ClaimRequest
     }
 
+    /// When thousands of destinations are due for a probe, starting them a few at a time leaves room for new jobs
+    /// in between, and those that fail at once never pile up.
+    private static let outletsPerClaim = 16
+
     private(set) var settings: QueueSettings
     private(set) var restraints = Restraints()
     private(set) var channels: [Scope.ID: Channel] = [:]
     private(set) var outlets: [Destination: Outlet] = [:]
+    /// By the upstream's name.
+    private var paces: [String?: Pace] = [:]
     /// The outlets that may have something to do, in the order that they get slots.
     private var queue: ArraySlice<Outlet> = []
     /// Those that were passed over because the last slots are kept for outlets with none.
@@ -34,7 +40,7 @@ final class Scheduler {
 
     /// Notes that a scope has a job that can be claimed at `time`.
     func offer(_ scope: Scope, at time: QueueTime, now: QueueTime) {
-        let channel = channels[scope.id] ?? Channel(scope)
+        let channel = channels[scope.id] ?? Channel(scope, pace: pace(of: scope))
         if channels.updateValue(channel, forKey: scope.id) == nil { connect(channel, at: now) }
         channel.offer(at: time)
         if let outlet = channel.outlet { wake(outlet) }
@@ -48,7 +54,7 @@ final class Scheduler {
     }
 
     func update(_ new: QueueSettings, at now: QueueTime) {
-        settings = new
+        (settings, paces) = (new, [:])
         for outlet in outlets.values { outlet.channels = [] }
         for channel in channels.values { connect(channel, at: now) }
         probeAll()
@@ -93,7 +99,7 @@ final class Scheduler {
         }
         var reservations: [Reservation] = []
         while case let free = min(settings.maxInFlight - sending, 2 * settings.maxInFlight - sending - recording),
-            free > 0,
+            free > 0, reservations.count < Self.outletsPerClaim,
             let outlet = queue.popFirst()
         {
             let slots = slots(for: outlet, outOf: free)
@@ -157,8 +163,7 @@ final class Scheduler {
     }
 
     private func connect(_ channel: Channel, at now: QueueTime) {
-        let upstream = settings.upstream(pacing: channel.scope)
-        channel.pace = (upstream?.name, upstream?.delivery ?? settings.delivery)
+        channel.pace = pace(of: channel.scope)
         channel.outlet = settings.destination(of: channel.scope).map { destination in
             let outlet = outlets[destination] ?? Outlet(destination, at: now)
             outlets[destination] = outlet
@@ -166,6 +171,13 @@ final class Scheduler {
             applyThrottle(to: outlet, at: now)
             return outlet
         }
+    }
+
+    private func pace(of scope: Scope) -> Pace {
+        let upstream = settings.upstream(pacing: scope)
+        let pace = paces[upstream?.name] ?? Pace(upstream?.delivery ?? settings.delivery)
+        paces[upstream?.name] = pace
+        return pace
     }
 
     private func applyThrottle(to outlet: Outlet, at now: QueueTime) {
