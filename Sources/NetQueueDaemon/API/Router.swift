@@ -13,6 +13,11 @@ struct Router: Sendable {
 
     init(_ services: Services) { self.services = services }
 
+    func shortcut(_ request: ServerRequest, in exchange: Exchange) -> Bool {
+        request.target.utf8.starts(with: SendRoute.prefix.utf8)
+            && SendRoute(queue: services.queue).shortcut(request, in: exchange)
+    }
+
     func respond(to request: ServerRequest) async throws -> RawResponse {
         do {
             if request.target.utf8.starts(with: SendRoute.prefix.utf8) {

@@ -32,6 +32,7 @@ package enum Daemon {
     {
         Log.level = configuration.logLevel
         DescriptorLimit.raise()
+        SQLiteConnection.stopCountingMemory()
         do {
             let loop = try EventLoop.shared()
             loop.takeBackgroundTasks()
@@ -60,9 +61,8 @@ package enum Daemon {
         do {
             let listener = try paths.openListener()
             try await services.gateways.apply(configuration)
-            server = try await HTTPServer.start(on: listener, limits: Router.limits) {
-                try await router.respond(to: $0)
-            }
+            server = try await HTTPServer.start(
+                on: listener, limits: Router.limits, shortcut: router.shortcut, handler: router.respond)
         } catch {
             try await services.stop(grace: .zero)
             throw error

@@ -18,6 +18,7 @@ final class Engine: @unchecked Sendable {
     let loop: EventLoop
     let limits: ServerLimits
     let fastPath: HTTPServer.FastPath?
+    let shortcut: HTTPServer.Shortcut?
     let handler: HTTPServer.Handler
     var onLastConnectionClosed: (() -> Void)?
     private(set) var isWindingDown = false
@@ -31,13 +32,13 @@ final class Engine: @unchecked Sendable {
     var connectionCount: Int { connections.count }
 
     init(
-        on loop: EventLoop, limits: ServerLimits, fastPath: HTTPServer.FastPath?, handler: @escaping HTTPServer.Handler
-    )
-        throws
-    {
+        on loop: EventLoop, limits: ServerLimits, fastPath: HTTPServer.FastPath?, shortcut: HTTPServer.Shortcut?,
+        handler: @escaping HTTPServer.Handler
+    ) throws {
         self.loop = loop
         self.limits = limits
         self.fastPath = fastPath
+        self.shortcut = shortcut
         self.handler = handler
         do {
             try startDaemon()

@@ -21,6 +21,7 @@ final class Exchange: @unchecked Sendable {
         self.connection = connection
         isHead = request.method == .head
         upload = framing.map { Upload(framing: $0, headers: request.headers, on: connection) }
+        if upload == nil, connection.engine.shortcut?(request, self) == true { return }
         var request = request
         if let upload { request.body = RawBody(stream: upload, length: upload.length) }
         task = Task(executorPreference: connection.engine.loop) { [request, handler = connection.engine.handler] in
@@ -33,6 +34,15 @@ final class Exchange: @unchecked Sendable {
                 response = Problem(error).response
             }
             await self.answer(with: response)
+        }
+    }
+
+    /// Answers for a shortcut. Any thread may call this; `response` runs on the loop.
+    func answer(_ response: @escaping @Sendable () -> RawResponse) {
+        connection.engine.loop.execute { [self] in
+            guard !isOver else { return }
+            self.response = response()
+            connection.resume()
         }
     }
 

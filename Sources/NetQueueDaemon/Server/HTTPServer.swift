@@ -1,4 +1,4 @@
-internal import CSystemd
+internal import CLinux
 import Glibc
 import NetQueueCore
 import NetQueueSystem
@@ -21,6 +21,10 @@ final class HTTPServer: @unchecked Sendable {
     ///
     /// It is asked about each request whose body is in memory, and must not block.
     typealias FastPath = @Sendable (ServerRequest) -> PreparedResponse?
+    /// Starts on a request whose body is in memory, with no task, or returns false to leave it to the handler.
+    ///
+    /// It is called on the loop's thread, and must not block. It answers once, from any thread, with a body in memory.
+    typealias Shortcut = @Sendable (ServerRequest, Exchange) -> Bool
 
     private static let acceptPause = Duration.milliseconds(100)
 
@@ -36,11 +40,12 @@ final class HTTPServer: @unchecked Sendable {
 
     static func start(
         on listener: Listener, limits: ServerLimits = ServerLimits(), fastPath: FastPath? = nil,
-        handler: @escaping Handler
+        shortcut: Shortcut? = nil, handler: @escaping Handler
     ) async throws -> HTTPServer {
         let loop = try EventLoop.shared()
         return try await loop.result {
-            try HTTPServer(listener, Engine(on: loop, limits: limits, fastPath: fastPath, handler: handler))
+            let engine = try Engine(on: loop, limits: limits, fastPath: fastPath, shortcut: shortcut, handler: handler)
+            return try HTTPServer(listener, engine)
         }
     }
 

@@ -7,17 +7,43 @@ import Synchronization
 /// There is no timer. Whatever arrives during one sync goes into the next transaction, so a lone caller waits for
 /// one sync and a crowd shares it.
 final class Journal: Sendable {
-    private struct Member: Sendable {
-        /// Makes the change, and returns what tells its caller once it is committed.
-        let apply: @Sendable (Ledger) throws -> @Sendable () -> Void
-        let fail: @Sendable (any Error) -> Void
+    private protocol Member: AnyObject, Sendable {
+        func apply(to ledger: Ledger) throws
+        /// Tells the caller that the change is committed, or else why it is not.
+        func finish(failure: (any Error)?)
+    }
+
+    /// Unchecked because `result` is only touched on the executor's thread.
+    private final class Change<Value: Sendable>: Member, @unchecked Sendable {
+        private let change: @Sendable (Ledger) throws -> Value
+        private let reply: @Sendable (Result<Value, any Error>) -> Void
+        private var result: Result<Value, any Error>?
+
+        init(
+            _ change: @escaping @Sendable (Ledger) throws -> Value,
+            reply: @escaping @Sendable (Result<Value, any Error>) -> Void
+        ) { (self.change, self.reply) = (change, reply) }
+
+        func apply(to ledger: Ledger) throws {
+            do {
+                result = .success(try change(ledger))
+            } catch  where error is QueueError || error is InputError {
+                // A refusal has written nothing, so the rest of the batch can go on.
+                result = .failure(error)
+            }
+        }
+
+        func finish(failure: (any Error)?) {
+            reply(failure.map(Result.failure) ?? result ?? .failure(QueueError.stopped))
+        }
     }
 
     let traits: StoreTraits
     private let executor: any WorkQueue
     /// Only ever locked on the executor's thread.
     private let ledger: Mutex<Ledger>
-    private let waiting = Mutex<(members: [Member], isScheduled: Bool)>(([], false))
+    private let waiting = Mutex<(members: [any Member], isScheduled: Bool)>(([], false))
+    private let isCommitPromised = Atomic(false)
     private let failure = Mutex<String?>(nil)
     private let onCommit: @Sendable (Effects) -> Void
 
@@ -56,57 +82,57 @@ final class Journal: Sendable {
         }
     }
 
-    /// Claims jobs for each request, or gives nil for one that the store failed.
+    /// Claims jobs for each request, or gives nil for one that the store failed. `reply` runs on the store's thread.
     ///
     /// A shared store's restraints are read afterwards, so that no job starts after another daemon has paused it.
-    func claim(_ requests: [ClaimRequest]) async -> (claims: [Claim?], restraints: Restraints?) {
-        await withUnsafeContinuation { continuation in
-            executor.execute {
-                let claims = self.ledger.withLock { ledger in
-                    requests.map { request -> Claim? in
-                        do {
-                            return try self.mending(ledger) { try ledger.store.claim(request) }
-                        } catch {
-                            self.failure.withLock { $0 = "\(error)" }
-                            return nil
-                        }
+    func claim(_ requests: [ClaimRequest], then reply: @escaping @Sendable ([Claim?], Restraints?) -> Void) {
+        executor.execute {
+            let claims = self.ledger.withLock { ledger in
+                requests.map { request -> Claim? in
+                    do {
+                        return try self.mending(ledger) { try ledger.store.claim(request) }
+                    } catch {
+                        self.failure.withLock { $0 = "\(error)" }
+                        return nil
                     }
                 }
-                // If they cannot be read, the last that were known still apply.
-                let restraints = self.ledger.withLock { $0.shared.flatMap { try? Restraints(in: $0) } }
-                continuation.resume(returning: (claims, restraints))
             }
+            // If they cannot be read, the last that were known still apply.
+            reply(claims, self.ledger.withLock { $0.shared.flatMap { try? Restraints(in: $0) } })
         }
     }
 
     /// Makes a change, and returns once it is on disk. It may be run a second time if its batch is rolled back.
-    ///
-    /// The commit starts once `company` changes are waiting. A caller that asks for more than one must see to it that
-    /// ``hurry(ifAtLeast:)`` is called in case they never come.
-    func write<Value: Sendable>(company: Int = 1, _ change: @escaping @Sendable (Ledger) throws -> Value) async throws
-        -> Value
-    {
+    func write<Value: Sendable>(_ change: @escaping @Sendable (Ledger) throws -> Value) async throws -> Value {
         try await withUnsafeThrowingContinuation { continuation in
-            let member = Member { ledger in
-                do {
-                    let value = try change(ledger)
-                    return { continuation.resume(returning: value) }
-                } catch  where error is QueueError || error is InputError {
-                    // A refusal has written nothing, so the rest of the batch can go on.
-                    return { continuation.resume(throwing: error) }
-                }
-            } fail: {
-                continuation.resume(throwing: $0)
-            }
-            waiting.withLock { $0.members.append(member) }
-            hurry(ifAtLeast: company)
+            add(change) { continuation.resume(with: $0) }
+            commit()
         }
     }
 
-    /// Commits what is waiting, if that many changes are.
-    func hurry(ifAtLeast count: Int = 1) {
-        let mustSchedule = waiting.withLock { $0.members.count >= count && !exchange(&$0.isScheduled, with: true) }
+    /// Like ``write(_:)``, but the change waits for the next commit, which the caller must see to.
+    /// `reply` runs on the store's thread, and must return quickly.
+    func add<Value: Sendable>(
+        _ change: @escaping @Sendable (Ledger) throws -> Value,
+        then reply: @escaping @Sendable (Result<Value, any Error>) -> Void
+    ) {
+        let member = Change(change, reply: reply)
+        waiting.withLock { $0.members.append(member) }
+    }
+
+    /// Commits what is waiting.
+    func commit() {
+        let mustSchedule = waiting.withLock { !$0.members.isEmpty && !exchange(&$0.isScheduled, with: true) }
         if mustSchedule { executor.execute { self.commitWaiting() } }
+    }
+
+    /// Commits once `caller` has run the work that it already has, so that a burst of changes stays together.
+    func commit(after caller: (any TaskExecutor)?) {
+        guard !isCommitPromised.exchange(true, ordering: .sequentiallyConsistent) else { return }
+        Task(executorPreference: caller) { [self] in
+            isCommitPromised.store(false, ordering: .sequentiallyConsistent)
+            commit()
+        }
     }
 
     /// Runs `work`, and once more if it meets damage that the store can mend.
@@ -127,7 +153,7 @@ final class Journal: Sendable {
                 try commit(batch, to: ledger)
             } catch let error as StoreUnavailable {
                 failure.withLock { $0 = "\(error)" }
-                for member in batch { member.fail(error) }
+                for member in batch { member.finish(failure: error) }
             } catch {
                 if error.meansDiskFull { onCommit(Effects(needsSweep: true)) }
                 // One bad member must fail alone.
@@ -136,23 +162,22 @@ final class Journal: Sendable {
                         try mending(ledger) { try commit([member], to: ledger) }
                     } catch {
                         failure.withLock { $0 = "\(error)" }
-                        member.fail(error.meansDiskFull ? QueueError.diskFull : error)
+                        member.finish(failure: error.meansDiskFull ? QueueError.diskFull : error)
                     }
                 }
             }
         }
     }
 
-    private func commit(_ batch: [Member], to ledger: Ledger) throws {
-        var replies: [@Sendable () -> Void] = []
+    private func commit(_ batch: [any Member], to ledger: Ledger) throws {
         try ledger.store.transaction {
             ledger.beginBatch()
-            replies = try batch.map { try $0.apply(ledger) }
+            for member in batch { try member.apply(to: ledger) }
         }
         let effects = ledger.effects
         if !effects.changes.isEmpty { failure.withLock { $0 = nil } }
         if !effects.unusedBodies.isEmpty { traits.spool.remove(effects.unusedBodies) }
         if !effects.isEmpty { onCommit(effects) }
-        for reply in replies { reply() }
+        for member in batch { member.finish(failure: nil) }
     }
 }

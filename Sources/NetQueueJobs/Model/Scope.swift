@@ -32,6 +32,19 @@ package final class Scope: Hashable, Sendable {
         id = upstream == nil && identity == nil ? keyspace : hash(String(keyspace), upstream, identity?.incarnation)
     }
 
+    /// Whether making a scope of these would give this one. Its hash is of bytes, which equal strings need not share.
+    func isMade(of base: JobTarget.Base, upstream: String?, group: String?, identity: Identity?) -> Bool {
+        func areSame(_ left: String?, _ right: String?) -> Bool {
+            guard let left, let right else { return left == nil && right == nil }
+            return left.withBytes { left in right.withBytes { $0.elementsEqual(left) } }
+        }
+        guard self.base == base, self.upstream == upstream, self.identity == identity else { return false }
+        if case .origin(let old) = self.base, case .origin(let new) = base, !areSame(old.host, new.host) {
+            return false
+        }
+        return areSame(self.group, group) && areSame(self.identity?.name, identity?.name)
+    }
+
     package static func == (left: Scope, right: Scope) -> Bool { left.id == right.id }
     package func hash(into hasher: inout Hasher) { hasher.combine(id) }
 

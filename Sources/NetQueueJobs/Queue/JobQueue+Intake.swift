@@ -22,6 +22,18 @@ extension JobQueue {
         }
     }
 
+    /// Does the same without a task, for a body that is in memory and within ``StoredBody/inlineLimit``.
+    ///
+    /// Unless this throws, `reply` is called on the store's thread, and must return quickly.
+    package func submit(
+        _ job: consuming NewJob, body: Data, then reply: @escaping @Sendable (Result<Acceptance, any Error>) -> Void
+    ) throws {
+        var submission = try admit(job)
+        (submission.body, submission.payload.inlineBody) = (StoredBody(inline: body), body)
+        journal.add({ [submission] in try $0.accept(submission) }, then: reply)
+        journal.commit(after: executor)
+    }
+
     /// Queues several requests in order, sharing one sync. Each is accepted or refused on its own.
     package func submit(_ jobs: [NewJob]) async -> [Result<Acceptance, any Error>] {
         var submissions: [Result<Submission, any Error>] = []
@@ -53,31 +65,31 @@ extension JobQueue {
     }
 
     /// Throws what ``submit(_:isWanted:)`` would for bad input, without storing anything.
-    package func check(_ job: NewJob) throws {
-        var job = job
-        _ = try admit(&job, settings: settings)
-    }
+    package func check(_ job: NewJob) throws { _ = try admit(job) }
 
-    /// Checks a job and fills in what the settings say. An exported one was checked when it was first accepted.
-    private func admit(_ job: inout NewJob, settings: QueueSettings) throws -> (Scope, Route) {
+    /// Checks a job and fills in what the settings say, which is all but its body. An exported one was checked when
+    /// it was first accepted.
+    private func admit(_ job: consuming NewJob) throws -> Submission {
+        guard !isStopping else { throw QueueError.stopped }
+        let settings = settings
         try job.normalize()
         let (scope, route) = try scope(
             of: job.target, job.options, settings: settings, requiresCredential: job.past == nil)
         job.options.expire = job.options.expire ?? route.delivery.expire
         if job.past == nil { try job.options.checkStartsBeforeExpiry(now: traits.clock.source.now) }
-        return (scope, route)
+        let hasOwnKey = job.options.key != nil
+        if !hasOwnKey { job.options.key = NewJob.makeKey(at: traits.clock.source.now) }
+        return Submission(
+            scope: scope, method: job.method, path: job.target.path, options: job.options, hasOwnKey: hasOwnKey,
+            body: .empty, payload: Payload(headers: job.headers, inlineBody: Data()), past: job.past,
+            maxSize: settings.maxSize,
+            maxBacklog: route.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: route.url.origin)) })
     }
 
     private func prepare(_ job: NewJob) async throws -> Submission {
-        guard !isStopping else { throw QueueError.stopped }
-        var job = job
-        let settings = settings
-        let (scope, route) = try admit(&job, settings: settings)
-        let hasOwnKey = job.options.key != nil
-        job.options.key = job.options.key ?? NewJob.makeKey(at: traits.clock.source.now)
-
+        var submission = try admit(job)
         let isLarge = job.body.length ?? .max > StoredBody.inlineLimit
-        let room = isLarge ? try await room(for: job, in: scope, maxSize: settings.maxSize) : Limits.requestBody
+        let room = isLarge ? try await room(for: submission, length: job.body.length ?? 0) : Limits.requestBody
         let stored: (body: StoredBody, inline: Data, isTruncated: Bool)
         do {
             stored = try await traits.spool.store(job.body, limit: room)
@@ -86,18 +98,15 @@ extension JobQueue {
         }
         guard !stored.isTruncated else {
             traits.spool.discard(stored.body)
-            throw room == Limits.requestBody ? QueueError.bodyTooLarge : QueueError.full(maxSize: settings.maxSize)
+            throw room == Limits.requestBody ? QueueError.bodyTooLarge : QueueError.full(maxSize: submission.maxSize)
         }
-        return Submission(
-            scope: scope, method: job.method, path: job.target.path, options: job.options, hasOwnKey: hasOwnKey,
-            body: stored.body, payload: Payload(headers: job.headers, inlineBody: stored.inline), past: job.past,
-            maxSize: settings.maxSize,
-            maxBacklog: route.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: route.url.origin)) })
+        (submission.body, submission.payload.inlineBody) = (stored.body, stored.inline)
+        return submission
     }
 
     /// How much of a large body is worth reading. Throws at once if it is known not to fit.
-    private func room(for job: NewJob, in scope: Scope, maxSize: Int) async throws -> Int {
-        let (options, length, folder) = (job.options, job.body.length ?? 0, traits.folder)
+    private func room(for job: Submission, length: Int) async throws -> Int {
+        let (options, scope, maxSize, folder) = (job.options, job.scope, job.maxSize, traits.folder)
         return try await journal.read { ledger in
             // A repeat adds nothing, and a replacement may free as much as it takes.
             if let key = options.key, try !ledger.store.jobs(.key(key, keyspace: scope.keyspace), limit: 1).isEmpty {
@@ -131,8 +140,13 @@ extension JobQueue {
             }
             return found?.identity ?? Identity(name: name)
         }
-        return (
-            Scope(base: target.base, upstream: route.upstream?.name, group: options.group, identity: identity), route
-        )
+        let (base, upstream, group) = (target.base, route.upstream?.name, options.group)
+        let scope = lastScope.withLock { last in
+            if let last, last.isMade(of: base, upstream: upstream, group: group, identity: identity) { return last }
+            let new = Scope(base: base, upstream: upstream, group: group, identity: identity)
+            last = new
+            return new
+        }
+        return (scope, route)
     }
 }

@@ -22,6 +22,8 @@ package final class JobQueue: Sendable {
     let worker: QueueWorker
     let identify: Identify
     let executor: (any TaskExecutor)?
+    /// Jobs come in runs to one server, and making a scope takes hashing.
+    let lastScope = Mutex<Scope?>(nil)
     private let housekeeper: Housekeeper
     private let current: Current
     private let tasks: [Task<Void, Never>]

@@ -12,8 +12,6 @@ actor QueueWorker {
 
     /// How long to wait before asking a failing store again.
     private static let storeRetry = Duration.milliseconds(500)
-    /// The longest that the outcomes of a busy destination wait for each other.
-    private static let gatheringTime = Duration.milliseconds(10)
 
     let scheduler: Scheduler
     let clock: QueueClock
@@ -27,8 +25,7 @@ actor QueueWorker {
     private var lastAttempt = 0
     /// The claim that the store is working on. There is one at a time, so that freed slots gather into batches.
     private var reservations: [Scheduler.Reservation] = []
-    /// How many outcomes are waiting for company, and when they have waited long enough.
-    private var gathering: (count: Int, until: QueueTime?) = (0, nil)
+    private var gathering = Gathering()
     private var isStopping = false
     /// Counts changes of credentials, so that a 401 to an old secret does not park the jobs of a new one.
     private var loginEpoch = 0
@@ -96,27 +93,31 @@ actor QueueWorker {
         for attempt in attempts.values { attempt.task.cancel() }
     }
 
+    /// Claims jobs for the free slots, and only then commits the outcomes that have gathered. The store takes them in
+    /// that order, so there is something to send while it syncs.
     private func pump() {
-        if gathering.count > 0 { limitGathering() }
-        guard reservations.isEmpty else { return }
-        guard !isStopping else {
-            while attempts.isEmpty, let waiter = idleWaiters.popLast() { waiter.resume() }
-            return
-        }
-        reservations = scheduler.reserve(at: clock.now)
-        if let time = scheduler.nextWake { alarm.ring(by: time) }
-        if !reservations.isEmpty { Task(executorPreference: runtime.executor) { await self.claim() } }
-    }
-
-    private func limitGathering() {
+        // The end of either calls this again.
+        guard reservations.isEmpty, !gathering.isCommitting else { return }
         let now = clock.now
-        if scheduler.sending == 0 || now >= gathering.until ?? .distantFuture { journal.hurry() }
-        if now >= gathering.until ?? .distantPast { gathering.until = now + Self.gatheringTime }
-        if let until = gathering.until { alarm.ring(by: until) }
+        if isStopping {
+            while attempts.isEmpty, let waiter = idleWaiters.popLast() { waiter.resume() }
+        } else {
+            claim(at: now)
+        }
+        if gathering.close(expectingMore: scheduler.sending > 0, at: now) { journal.commit() }
+        if let deadline = gathering.deadline { alarm.ring(by: deadline) }
     }
 
-    private func claim() async {
-        let (results, restraints) = await journal.claim(reservations.map(\.request))
+    private func claim(at now: QueueTime) {
+        reservations = scheduler.reserve(at: now)
+        if let time = scheduler.nextWake { alarm.ring(by: time) }
+        guard !reservations.isEmpty else { return }
+        journal.claim(reservations.map(\.request)) { [runtime] results, restraints in
+            Task(executorPreference: runtime.executor) { await self.start(results, under: restraints) }
+        }
+    }
+
+    private func start(_ results: [Claim?], under restraints: Restraints?) {
         let now = clock.now
         if let restraints { scheduler.update(restraints, at: now) }
         for (reservation, result) in zip(reservations, results) {
@@ -170,13 +171,11 @@ actor QueueWorker {
             events.publish([.loginNeeded(channel.scope, cause: cause)])
         }
 
-        // A commit costs far more than an outcome does, so at a busy destination those outside lanes gather.
+        // The next job of a lane waits for this outcome, so it does not gather.
         let isBusy =
             job.options.lane == nil && outlet.sending > 1 && outlet.deliveries.perSecond(at: now) >= runtime.busyRate
         let company = isBusy ? channel.pace.settings.concurrency : 1
-        if company > 1 { gathering.count += 1 }
         scheduler.count(sending: -1, recording: 1, at: outlet)
-        pump()
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
         if case .throttled(let until, _) = signal { report.throttle = (outlet.destination, until) }
         if verdict == .wait, let body = result.response?.summary.body { journal.traits.spool.discard(body) }
@@ -203,11 +202,9 @@ actor QueueWorker {
         var (report, refusals) = (report, 0)
         for failures in 1... {
             do {
-                defer { if company > 1, failures == 1 { gathering.count -= 1 } }
-                return try await journal.write(company: failures == 1 ? company : 1) { [report] in
-                    try $0.finish(id, report)
-                }
+                return try await write(company: failures == 1 ? company : 1) { [report] in try $0.finish(id, report) }
             } catch {
+                pump()
                 if failures == 1 { events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")]) }
                 // The response's body may be the obstacle: there is no room for it, or the spool has lost it.
                 if !(error is StoreUnavailable) { refusals += 1 }
@@ -219,6 +216,16 @@ actor QueueWorker {
                 }
                 guard (try? await clock.source.sleep(for: Self.storeRetry)) != nil else { return }
             }
+        }
+    }
+
+    private func write(company: Int, _ change: @escaping @Sendable (Ledger) throws -> Void) async throws {
+        let round = company > 1 ? gathering.join(company: company, at: clock.now) : nil
+        defer { if let round { gathering.leave(round: round) } }
+        try await withUnsafeThrowingContinuation { continuation in
+            journal.add(change) { continuation.resume(with: $0) }
+            pump()
+            if round == nil { journal.commit() }
         }
     }
 }
