@@ -52,12 +52,12 @@ def comparisons(scale: float) -> list[Comparison]:
         sqlite = partial(netqueue, clients=clients, total=scaled(total, scale))
         return {"File": partial(sqlite, config=FILE_BACKEND), "SQLite": sqlite}
 
-    many = row(64, 30_000)
+    many = row(64, 60_000)
     # It syncs each job by itself, so the full count would take most of the run.
     many["beanstalkd -f0"] = row(64, 3_000)["beanstalkd -f0"]
     return [
         Comparison("Durable accepts, 64 clients", many, Target(0.6, 1.2), beside=(REDIS,)),
-        Comparison("Durable accepts, 1 client", row(1, 2_000), Target(0.7, 1.0), beside=(REDIS,)),
+        Comparison("Durable accepts, 1 client", row(1, 4_000), Target(0.7, 1.0), beside=(REDIS,)),
         Comparison("File backend: accepts, 64 clients", backends(64, 5_000), most_rounds=3),
         Comparison("File backend: accepts, 1 client", backends(1, 500), most_rounds=3),
     ]

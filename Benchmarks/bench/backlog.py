@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -15,7 +16,6 @@ from harness import Daemon, free_port
 
 SLOWDOWN = Target(1.5, 1.1, at_most=True)
 MUST_MIB, GOAL_MIB, GOAL_JOBS = 64, 32, 10_000_000
-MOST_ROUNDS = 3
 DRAIN_SECONDS = 2
 
 
@@ -39,15 +39,25 @@ class Backlog:
         self.peak = 0.0
 
     def measure(self, size: int, sample: int) -> Figures:
-        """Grow to `size` jobs, and take each figure once. All are times, so that less is better."""
+        """Start, grow to `size` jobs, take each figure once, and stop. All are times, so that less is better."""
+        figures = {"restart, ms": self.time_start()}
+        self.fill(size)
+        figures["accept, µs a job"] = 1e6 / self.accept(sample)
+        figures["status, ms"] = statistics.median(self.time_status() for _ in range(21))
+        self.check()
+        self.daemon.kill()
+        figures["after a crash, ms"] = self.time_start()
+        figures["drain, µs a job"] = 1e6 / self.drain(sample)
+        self.stop()
+        return figures
+
+    def fill(self, size: int) -> None:
         if (missing := size - (self.accepted - self.delivered)) > 0:
             self.accept(missing)
-        return {
-            "accept, µs a job": 1e6 / self.accept(sample),
-            "status, ms": statistics.median(self.time_status() for _ in range(21)),
-            "restart, ms": self.time_restart(),
-            "drain, µs a job": 1e6 / self.drain(sample),
-        }
+
+    def stop(self) -> None:
+        self.check()
+        expect("the exit status", self.daemon.stop(), 0)
 
     def accept(self, count: int) -> float:
         request = job_request(f"http://{self.shape.host}:{self.port}", self.shape.headers)
@@ -71,9 +81,7 @@ class Backlog:
         expect("the status of status", response.status, 200)
         return elapsed * 1000
 
-    def time_restart(self) -> float:
-        self.check()
-        expect("the exit status", self.daemon.stop(), 0)
+    def time_start(self) -> float:
         start = time.perf_counter()
         self.daemon.start()
         return (time.perf_counter() - start) * 1000
@@ -107,7 +115,7 @@ class Backlog:
 
 @dataclass
 class Growth:
-    """Fills one store, and measures it at a tenth of `size` and again at `size`."""
+    """Fills one store to a tenth of `size` and another to `size`, and measures them in turn."""
 
     title: str
     shape: Shape
@@ -116,13 +124,19 @@ class Growth:
     def run(self, rounds: int, parent: Path) -> str:
         # The default max_size does not hold the goal's ten million.
         config = '[storage]\nmax_size = "1000GiB"\n' if self.size > GOAL_JOBS // 2 else ""
-        sizes, figures, peaks = [self.size // 10, self.size], [], []
-        with tempfile.TemporaryDirectory(dir=parent) as folder, netqueued(Path(folder), config) as daemon:
-            backlog = Backlog(daemon, self.shape)
+        sizes = [self.size // 10, self.size]
+        samples: list[list[Figures]] = [[], []]
+        with ExitStack() as cleanup:
+            backlogs = []
             for size in sizes:
-                samples = [backlog.measure(size, self.size // 100) for _ in range(min(rounds, MOST_ROUNDS))]
-                figures.append(medians(samples))
-                peaks.append(backlog.peak)
+                folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+                backlogs.append(Backlog(cleanup.enter_context(netqueued(folder, config)), self.shape))
+                backlogs[-1].fill(size)
+                backlogs[-1].stop()
+            for turn in range(rounds):
+                for which in (turn % 2, 1 - turn % 2):
+                    samples[which].append(backlogs[which].measure(sizes[which], self.size // 100))
+        figures, peaks = [medians(taken) for taken in samples], [backlog.peak for backlog in backlogs]
 
         def line(name: str, small: str, large: str, verdict: str = "") -> str:
             return f"  {name:<20}{small:>12}{large:>12}  {verdict}".rstrip()

@@ -109,7 +109,7 @@ def comparisons(scale: float) -> list[Comparison]:
         caches: dict[str, Cache] = {"netqueue": gateway, "nginx proxy_cache": nginx, "Varnish": varnish}
         return {name: partial(hits, cache=cache, total=total, distinct=distinct) for name, cache in caches.items()}
 
-    total = scaled(60_000, scale, least=10 * CLIENTS)
+    total = scaled(150_000, scale, least=10 * CLIENTS)
     # The bodies alone are twice the tier in memory, and asking for them in turn defeats it altogether.
     distinct = scaled(32_768, scale)
     return [
@@ -118,7 +118,7 @@ def comparisons(scale: float) -> list[Comparison]:
         Comparison(
             "Cache hits while a backlog drains",
             {
-                "draining": partial(hits_while_draining, total=total, backlog=scaled(20_000, scale, least=1_000)),
+                "draining": partial(hits_while_draining, total=total, backlog=scaled(40_000, scale, least=1_000)),
                 "at rest": row(total, 1)["netqueue"],
             },
             most_rounds=3,

@@ -27,5 +27,5 @@ def comparisons(scale: float) -> list[Comparison]:
             },
             target,
         )
-        for in_flight, each, target in [(1, 2_000, Target(3, 4.5)), (32, 125, Target(8, 18))]
+        for in_flight, each, target in [(1, 8_000, Target(3, 4.5)), (32, 500, Target(8, 18))]
     ]

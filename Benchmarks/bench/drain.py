@@ -50,7 +50,7 @@ def h2load(folder: Path, total: int) -> Figures:
 
 
 def comparisons(scale: float) -> list[Comparison]:
-    total = scaled(30_000, scale)
+    total = scaled(60_000, scale)
     sqlite = partial(netqueue, total=scaled(5_000, scale))
     return [
         Comparison(

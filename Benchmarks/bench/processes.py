@@ -1,5 +1,6 @@
 """What the kernel has counted about a process."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,11 @@ def bytes_written(pid: int) -> int:
 
 def peak_mebibytes(pid: int) -> float:
     return _field(Path(f"/proc/{pid}/status"), "VmHWM") / 1024
+
+
+def processor_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def sleeps(pid: int) -> dict[str, int]:
