@@ -61,7 +61,7 @@ def test_jobs_keep_their_state_options_and_responses(restored, origin, release, 
         # These two follow the clock, which starts again after a reboot.
         lasting = {name: value for name, value in job.items() if name not in ("next_attempt_at", "expires_at")}
         found = {name: jobs[job["key"]][name] for name in lasting}
-        if "ended_at" in lasting:
+        if lasting["ended_at"]:
             # It is worked out from two clocks that are stored in whole milliseconds.
             drift = datetime.fromisoformat(found.pop("ended_at")) - datetime.fromisoformat(lasting.pop("ended_at"))
             assert abs(drift.total_seconds()) < 0.005
