@@ -5,7 +5,7 @@ import FoundationEssentials
 extension String {
     /// The text on one line, with control characters and direction overrides written out, as in `\x1b`.
     package var printable: String {
-        guard utf8.contains(where: { $0 < 0x20 || $0 >= 0x7F }) else { return self }
+        if allBytes({ (0x20..<0x7F).contains($0) }) { return self }
         return unicodeScalars.map { scalar in
             guard scalar.isControl else { return String(scalar) }
             let digits = String(scalar.value, radix: 16)

@@ -14,7 +14,7 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
 }
 
 /// Reads what ``RecordWriter`` wrote. Any bytes are safe to give it.
-package struct RecordReader {
+@usableFromInline package struct RecordReader {
     private let storage: [UInt8]
     private var position = 0
     private var end: Int
@@ -73,13 +73,18 @@ package struct RecordReader {
         return Digest(high: high, low: try take(8).reduce(0) { $0 << 8 | UInt64($1) })
     }
 
-    package mutating func list<Item>(each: (inout Self) throws -> Item) throws -> [Item] {
-        let count = try int()
-        guard (0...end - position).contains(count) else { throw RecordError.damaged }
+    @inlinable package mutating func list<Item>(each: (inout Self) throws -> Item) throws -> [Item] {
+        let count = try listCount()
         var items: [Item] = []
         items.reserveCapacity(min(count, 64))
         while items.count < count { items.append(try each(&self)) }
         return items
+    }
+
+    @usableFromInline mutating func listCount() throws -> Int {
+        let count = try int()
+        guard (0...end - position).contains(count) else { throw RecordError.damaged }
+        return count
     }
 
     private mutating func take(_ count: Int) throws(RecordError) -> ArraySlice<UInt8> {
