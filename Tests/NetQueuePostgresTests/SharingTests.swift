@@ -129,6 +129,14 @@ import Testing
         #expect(throws: NewerFormatError.self) { try PostgresJobStore.open(url) }
     }
 
+    @Test func aJobThatANewerDaemonWroteIsNotTakenForDamaged() throws {
+        let store = try PostgresJobStore.open(url)
+        let job = try add(to: store)
+        try store.link.run("UPDATE jobs SET record = \(RecordWriter(version: 2).checkedData)")
+        #expect(throws: StoreUnavailable.self) { try store.jobs(.sequence(job.id.sequence), limit: 1) }
+        #expect(throws: StoreUnavailable.self) { try claim(from: store) }
+    }
+
     @Test(arguments: ["hunter2%zz", "a@hunter2", "a/hunter2", "hunter2"])
     func noErrorShowsThePassword(_ password: String) throws {
         let place = try #require(url.cut(at: "@")?.after)

@@ -81,7 +81,7 @@ extension PostgresJobStore {
 
     func decode(_ rows: Rows) throws -> [JobRow] {
         try rows.map { stored in
-            let row = JobRow(stored, scopes: { counts.current.backlogs[$0]?.scope }, at: traits.clock.now)
+            let row = try JobRow(stored, scopes: { counts.current.backlogs[$0]?.scope }, at: traits.clock.now)
             return try current?.remember(row) ?? row
         }
     }
