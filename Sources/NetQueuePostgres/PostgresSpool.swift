@@ -114,28 +114,20 @@ actor PostgresSpool: Spool {
         }
     }
 
-    /// Throws in place of the last chunk if the body does not match its digest, so that it never arrives whole.
     private final class Reader: BodyStream {
         private let spool: PostgresSpool
         private let name: String
-        private let expected: StoredBody
-        private let progress = Mutex((offset: 0, digest: Digest.Builder()))
+        private let check: Mutex<BodyCheck>
 
         init(spool: PostgresSpool, name: String, expected: StoredBody) {
-            (self.spool, self.name, self.expected) = (spool, name, expected)
+            (self.spool, self.name) = (spool, name)
+            check = Mutex(BodyCheck(of: expected))
         }
 
         func read() async throws -> Data? {
-            let offset = progress.withLock { $0.offset }
-            guard offset < expected.size else { return nil }
+            guard let offset = check.withLock({ $0.unread.first }) else { return nil }
             let chunk = try await spool.chunk(of: name, at: offset) ?? Data()
-            let isSound = progress.withLock { progress in
-                progress.digest.add(chunk)
-                progress.offset += chunk.count
-                return !chunk.isEmpty
-                    && (progress.offset < expected.size || progress.digest.finish() == expected.digest)
-            }
-            if isSound { return chunk }
+            if check.withLock({ $0.passes(chunk) }) { return chunk }
             await spool.distrust(name)
             throw RecordError.damaged
         }

@@ -2,7 +2,6 @@ import FoundationEssentials
 import Glibc
 import NetQueueCore
 import NetQueueSystem
-import Synchronization
 
 /// Joins bytes and files into a body that has a length and can be sent twice, in bounded memory.
 ///
@@ -58,20 +57,5 @@ struct BodyBuilder {
         let file = try File("\(folder)/netqueue-\(Entropy.bytes(8).hex)", flags: O_RDWR | O_CREAT | O_EXCL)
         try Files.remove(file.path)
         return file
-    }
-}
-
-private final class JoinedStream: BodyStream {
-    private let unread: Mutex<ArraySlice<RawBody.AsyncIterator>>
-
-    init(_ pieces: [RawBody]) { unread = Mutex(pieces.map { $0.makeAsyncIterator() }[...]) }
-
-    func read() async throws -> Data? {
-        while var piece = unread.withLock({ $0.popFirst() }) {
-            guard let chunk = try await piece.next() else { continue }
-            unread.withLock { [piece] in $0.insert(piece, at: $0.startIndex) }
-            return chunk
-        }
-        return nil
     }
 }

@@ -90,45 +90,28 @@ final class FileSpool: Spool {
     }
 }
 
-/// Reads a file, and throws in place of its last chunk if it does not match its digest. So a body that went bad
-/// after it was checked still never arrives whole.
+/// Reads and checks a spooled file, away from the event loop.
 private final class CheckedStream: BodyStream {
     private static let chunkSize = 256 << 10
 
     private let file: File
-    private let expected: StoredBody
+    private let check: Mutex<BodyCheck>
     private let onDamage: @Sendable () -> Void
-    private let progress = Mutex((offset: 0, digest: Digest.Builder()))
 
     init(_ file: File, _ expected: StoredBody, onDamage: @escaping @Sendable () -> Void) {
-        self.file = file
-        self.expected = expected
-        self.onDamage = onDamage
+        (self.file, self.onDamage) = (file, onDamage)
+        check = Mutex(BodyCheck(of: expected))
     }
 
     func read() async throws -> Data? {
         try await BlockingExecutor.files().run { [self] in
-            try progress.withLock { progress in
-                let count = min(Self.chunkSize, expected.size - progress.offset)
-                guard count > 0 else { return nil }
-                let chunk = try file.read(at: progress.offset, count: count)
-                progress.digest.add(chunk)
-                progress.offset += count
-                guard chunk.count == count,
-                    progress.offset < expected.size || progress.digest.finish() == expected.digest
-                else {
-                    onDamage()
-                    throw RecordError.damaged
-                }
-                return chunk
+            try check.withLock { check in
+                guard !check.unread.isEmpty else { return nil }
+                let chunk = try file.read(at: check.unread.lowerBound, count: min(Self.chunkSize, check.unread.count))
+                if check.passes(chunk) { return chunk }
+                onDamage()
+                throw RecordError.damaged
             }
         }
-    }
-}
-
-extension Optional {
-    func orThrow(_ error: @autoclosure () -> any Error) throws -> Wrapped {
-        guard let self else { throw error() }
-        return self
     }
 }

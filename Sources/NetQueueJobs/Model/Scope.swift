@@ -81,6 +81,22 @@ package final class Scope: Hashable, Sendable {
     }
 }
 
+extension Scope {
+    private static let format = 1
+
+    /// Its stored form where it stands alone, as beside its counts.
+    package var record: Data {
+        var writer = RecordWriter(version: Self.format)
+        write(to: &writer)
+        return writer.checkedData
+    }
+
+    package convenience init(record: Data) throws {
+        var reader = try RecordReader(checked: record, version: Self.format)
+        try self.init(from: &reader)
+    }
+}
+
 /// A server, and the group whose share of it this is. Each has its own state, concurrency and rate.
 package struct Destination: Hashable, Sendable, CustomStringConvertible {
     package var origin: Origin

@@ -1,12 +1,10 @@
 import FoundationEssentials
 import NetQueueJobs
-import NetQueueSystem
 
 /// The counts of all daemons' jobs: a recent reading of the table `tallies`, plus this daemon's changes since.
 ///
 /// A count is the sum of several rows. Each daemon adds to its own shard, so their commits seldom wait for each other.
 struct SharedTallies {
-    private static let scopeFormat = 1
     private static let shards = 32
 
     static var query: Statement {
@@ -47,7 +45,8 @@ struct SharedTallies {
         for row in try run(Self.query) {
             guard let state = JobState(rawValue: row.string(1)) else { continue }
             let bucket = Tallies.Bucket(scope: row.int(0), state: state, cause: row.string(2))
-            let scope = bucket.scope == 0 ? nil : current.backlogs[bucket.scope]?.scope ?? Self.scope(in: row.data(5))
+            let scope =
+                bucket.scope == 0 ? nil : current.backlogs[bucket.scope]?.scope ?? (try? Scope(record: row.data(5)))
             fresh.add(Tallies.Tally(count: row.int(3), size: row.int(4)), to: bucket, of: scope)
         }
         for (bucket, (change, scope)) in uncommitted { fresh.add(change, to: bucket, of: scope) }
@@ -73,7 +72,7 @@ struct SharedTallies {
             SELECT \(shard), * FROM unnest(
                 \(rows, \.key.scope), \(rows, \.key.state.rawValue), \(rows, \.key.cause),
                 \(rows, \.value.change.count), \(rows, \.value.change.size),
-                \(rows, { $0.key.scope == 0 ? Data() : Self.record(of: $0.value.scope) }))
+                \(rows, { $0.key.scope == 0 ? Data() : $0.value.scope.record }))
             ON CONFLICT (bucket, state, cause, shard)
             DO UPDATE SET count = tallies.count + excluded.count, size = tallies.size + excluded.size
             """
@@ -85,16 +84,5 @@ struct SharedTallies {
     mutating func rollBack() {
         for (bucket, (change, scope)) in uncommitted { current.add(-change, to: bucket, of: scope) }
         uncommitted = [:]
-    }
-
-    private static func record(of scope: Scope) -> Data {
-        var writer = RecordWriter(version: scopeFormat)
-        scope.write(to: &writer)
-        return writer.checkedData
-    }
-
-    private static func scope(in record: Data) -> Scope? {
-        guard var reader = try? RecordReader(checked: record, version: scopeFormat) else { return nil }
-        return try? Scope(from: &reader)
     }
 }

@@ -28,16 +28,18 @@ package final class SQLiteJobStore: JobStore {
 
     /// Makes a store that is gone when the process ends.
     package static func inMemory(time: any TimeSource = SystemTime()) throws -> SQLiteJobStore {
-        let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
-        try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        return try SQLiteJobStore(database, backend: "transient", disk: nil, spool: MemorySpool(), time: time)
+        try SQLiteJobStore(memoryDatabase(), backend: "transient", disk: nil, spool: MemorySpool(), time: time)
     }
 
     /// Makes an index in memory for a store that keeps its jobs elsewhere.
     static func index(session: StoreSession, spool: any Spool) throws -> SQLiteJobStore {
+        try draft(in: memoryDatabase(), session: session, spool: spool)
+    }
+
+    private static func memoryDatabase() throws -> SQLiteConnection {
         let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
         try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        return try draft(in: database, session: session, spool: spool)
+        return database
     }
 
     /// Makes a store in a database that some other store will use.

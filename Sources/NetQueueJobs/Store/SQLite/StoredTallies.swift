@@ -3,8 +3,6 @@ import NetQueueSystem
 
 /// A store's ``Tallies``, mirrored in a table that each transaction brings up to date.
 struct StoredTallies {
-    private static let scopeFormat = 1
-
     private(set) var current = Tallies()
     private var uncommitted: [Tallies.Bucket: (change: Tallies.Tally, scope: Scope)] = [:]
 
@@ -12,7 +10,7 @@ struct StoredTallies {
         try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
             guard let bucket = Self.bucket(in: row) else { return true }
             // The jobs of a scope that cannot be read here still carry it in their own records.
-            let scope = try Self.scope(in: row.data(5)) ?? Self.scope(of: bucket.scope, in: database)
+            let scope = try (try? Scope(record: row.data(5))) ?? Self.scope(of: bucket.scope, in: database)
             current.add(Tallies.Tally(count: row.int(3), size: row.int(4)), to: bucket, of: scope)
             return true
         }
@@ -45,10 +43,8 @@ struct StoredTallies {
             )
             .bind(tally.count).bind(tally.size).run()
             guard database.changedRows == 0 else { continue }
-            var writer = RecordWriter(version: Self.scopeFormat)
-            scope.write(to: &writer)
             try bindingBucket(to: "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?)")
-                .bind(tally.count).bind(tally.size).bind(bucket.scope == 0 ? nil : writer.checkedData).run()
+                .bind(tally.count).bind(tally.size).bind(bucket.scope == 0 ? nil : scope.record).run()
         }
     }
 
@@ -66,11 +62,6 @@ struct StoredTallies {
 
     private static func bucket(in row: SQLiteStatement.Row) -> Tallies.Bucket? {
         JobState(rawValue: row.string(1)).map { Tallies.Bucket(scope: row.int(0), state: $0, cause: row.string(2)) }
-    }
-
-    private static func scope(in record: Data) -> Scope? {
-        guard var reader = try? RecordReader(checked: record, version: scopeFormat) else { return nil }
-        return try? Scope(from: &reader)
     }
 
     private static func scope(of id: Scope.ID, in database: SQLiteConnection) throws -> Scope? {
