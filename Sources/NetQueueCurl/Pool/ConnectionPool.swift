@@ -19,7 +19,7 @@ final class ConnectionPool: @unchecked Sendable {
 
     private let multi: UnsafeMutableRawPointer
     private let loop: EventLoop
-    private let alarm: Alarm
+    private let alarm: DeadlineTimer
     private var transfers: Set<Transfer> = []
     private var busyHandles: [UnsafeMutableRawPointer: EasyHandle] = [:]
     private var idleHandles: [EasyHandle] = []
@@ -45,7 +45,7 @@ final class ConnectionPool: @unchecked Sendable {
     }
 
     private init(loop: EventLoop) throws {
-        alarm = try Alarm(on: loop)
+        alarm = try DeadlineTimer(on: loop)
         guard Self.isCurlReady, let multi = curl_multi_init() else { throw InputError("libcurl could not start") }
         (self.multi, self.loop) = (multi, loop)
         sockets = SocketWatcher(loop: loop)

@@ -119,8 +119,7 @@ final class Transfer: @unchecked Sendable {
     }
 
     func allow(_ time: Duration) {
-        let (seconds, attoseconds) = min(max(time, .zero), .longest).components
-        deadline = .now + Int(seconds) * 1000 + Int(attoseconds / 1_000_000_000_000_000)
+        deadline = .now + min(max(time, .zero), .longest).milliseconds
         pool?.checkDeadlines(by: deadline)
     }
 

@@ -134,12 +134,3 @@ final class HTTPServer: @unchecked Sendable {
         closeWaiters = []
     }
 }
-
-extension EventLoop {
-    /// Runs `work` on the loop and returns what it returns.
-    func result<Value: Sendable>(of work: @escaping @Sendable () throws -> Value) async throws -> Value {
-        try await withCheckedThrowingContinuation { continuation in
-            execute { continuation.resume(with: Result(catching: work)) }
-        }
-    }
-}

@@ -42,8 +42,8 @@ package final class File: Sendable {
         return data
     }
 
-    /// Fills a buffer that a C library supplied, and returns how many bytes the file had for it.
-    package func read(at offset: Int, into buffer: UnsafeMutableRawBufferPointer) throws(SystemError) -> Int {
+    /// Fills a buffer, and returns how many bytes the file had for it.
+    private func read(at offset: Int, into buffer: UnsafeMutableRawBufferPointer) throws(SystemError) -> Int {
         guard let start = buffer.baseAddress else { return 0 }
         var filled = 0
         while filled < buffer.count {

@@ -9,6 +9,12 @@ package enum Files {
 
     package static func exists(_ path: String) -> Bool { access(path, F_OK) == 0 }
 
+    /// Makes all that was written to the file system that holds `path` survive a power cut, with one flush.
+    package static func syncFileSystem(at path: String) throws(SystemError) {
+        let folder = try File(path, flags: O_RDONLY | O_DIRECTORY)
+        try systemCall("sync the disk of \(path)") { syncfs(folder.descriptor) }
+    }
+
     /// The contents of a file, or nil if there is none.
     package static func read(_ path: String) throws(SystemError) -> Data? {
         do {

@@ -15,17 +15,17 @@ package final class SQLiteConnection {
     package static func stopCountingMemory() { nq_sqlite_stop_counting_memory() }
 
     /// `gatheringWrites` saves system calls, and needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
-    package init(path: String, readOnly: Bool = false, gatheringWrites: Bool = false) throws {
+    package init(path: String, gatheringWrites: Bool = false) throws {
         self.path = path
         // SQLite would make a new file readable by everyone, and gives its logs the same mode. An existing file is
         // not touched, since closing any descriptor of it would drop the locks of this process's other connections.
-        if path != Self.inMemory, !readOnly, !Files.exists(path) { _ = try File(path, flags: O_RDWR | O_CREAT) }
+        if path != Self.inMemory, !Files.exists(path) { _ = try File(path, flags: O_RDWR | O_CREAT) }
         var opened: OpaquePointer?
-        let access = readOnly ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE
+        let flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX
         let code =
             gatheringWrites
-            ? sqlite3_open_v2(path, &opened, access | SQLITE_OPEN_NOMUTEX, GatheringVFS.name)
-            : sqlite3_open_v2(path, &opened, access | SQLITE_OPEN_NOMUTEX, nil)
+            ? sqlite3_open_v2(path, &opened, flags, GatheringVFS.name)
+            : sqlite3_open_v2(path, &opened, flags, nil)
         guard code == SQLITE_OK, let opened else {
             sqlite3_close(opened)
             throw SQLiteError(code: code, path: path, message: String(cString: sqlite3_errstr(code)))

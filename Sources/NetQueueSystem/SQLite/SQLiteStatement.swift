@@ -13,7 +13,6 @@ package final class SQLiteStatement {
         package func int(_ column: Int32) -> Int { Int(sqlite3_column_int64(handle, column)) }
         package func optionalInt(_ column: Int32) -> Int? { isNull(column) ? nil : int(column) }
         package func string(_ column: Int32) -> String { String(decoding: bytes(column), as: UTF8.self) }
-        package func optionalString(_ column: Int32) -> String? { isNull(column) ? nil : string(column) }
         package func data(_ column: Int32) -> Data { Data(buffer: bytes(column).assumingMemoryBound(to: UInt8.self)) }
 
         private func bytes(_ column: Int32) -> UnsafeRawBufferPointer {

@@ -82,6 +82,13 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     /// Runs `work` on the loop, after whatever is already waiting, and never from within this call.
     package func execute(_ work: @escaping @Sendable () -> Void) { add(.closure(work)) }
 
+    /// Runs `work` on the loop and returns what it returns.
+    package func result<Value: Sendable>(of work: @escaping @Sendable () throws -> Value) async throws -> Value {
+        try await withCheckedThrowingContinuation { continuation in
+            execute { continuation.resume(with: Result(catching: work)) }
+        }
+    }
+
     /// Calls `handler` whenever `descriptor` is ready, in place of any earlier handler. Only call this on the loop.
     ///
     /// A handler must tolerate a call for which nothing is ready.
