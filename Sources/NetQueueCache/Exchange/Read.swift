@@ -80,6 +80,12 @@ struct Read: Sendable {
         return lookup
     }
 
+    /// Asked on becoming a leader, since the last one's fetch may have landed after this request looked.
+    private func hasFreshCopy() async -> Bool {
+        guard let copy = await lookUp().match else { return false }
+        return copy.stored.reuse(atAge: age(of: copy), for: asked, policy: request.cachePolicy) == .serve
+    }
+
     private func forward(_ lookup: Lookup, reason: CacheStatus.Reason, hasFollowed: Bool) async throws -> RawResponse {
         if asked.onlyIfCached { return RawResponse(status: 504, headers: Headers([CacheStatus.unavailable.header()])) }
         let standIn = lookup.standIn(for: request, at: cache.time.uptime)
@@ -90,6 +96,9 @@ struct Read: Sendable {
         var fetch = Fetch(
             read: self, copy: lookup.match, beginning: lookup.beginning, reason: reason, hasStandIn: standIn != nil)
         switch hasFollowed || !isCollapsible ? .alone : cache.flights.join(flightKey) {
+        case .leader(let flight) where await hasFreshCopy():
+            flight.end(.landed)
+            return try await response(hasFollowed: true)
         case .leader(let flight):
             fetch.flight = flight
         case .follower(let outcome):
@@ -165,6 +174,7 @@ struct Read: Sendable {
         whole.headers.removeAll { $0.name == .range || $0.name.hasPrefix("If-") }
         let read = Read(whole, next: next, cache: cache, salt: salt)
         Task(executorPreference: EventLoop.background) {
+            if await read.hasFreshCopy() { return flight.end(.landed) }
             let fetch = Fetch(read: read, copy: copy, reason: .stale, hasStandIn: true, flight: flight)
             try await fetch.response().body.finishRecording()
         }

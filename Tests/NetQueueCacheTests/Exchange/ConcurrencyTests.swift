@@ -27,6 +27,27 @@ struct ConcurrencyTests {
         #expect(bench.fetches == fetches)
     }
 
+    /// Nothing holds the server, so some readers look at the cache just before a fetch lands, and act just after.
+    @Test func aFetchThatHasJustLandedIsNotMadeAgain() async throws {
+        let bench = try Bench()
+        bench.serve("a", [.cacheControl: "max-age=1, stale-while-revalidate=60"])
+        let targets = (0..<300).map { "/\($0)" }
+        func readUntilFresh(_ target: String) async throws {
+            try await withThrowingDiscardingTaskGroup { readers in
+                for _ in 0..<8 {
+                    readers.addTask {
+                        while try await bench.send(.get, target).headers["Age"] == "5" { await Task.yield() }
+                    }
+                }
+            }
+        }
+        for target in targets { try await readUntilFresh(target) }
+        #expect(bench.fetches == targets.count)
+        bench.clock.advance(by: .seconds(5))
+        for target in targets { try await readUntilFresh(target) }
+        #expect(bench.fetches == 2 * targets.count)
+    }
+
     @Test func aCancelledLeaderDoesNotFailItsFollowers() async throws {
         let bench = try Bench()
         let gate = hold(bench, text: "a", "max-age=60")
