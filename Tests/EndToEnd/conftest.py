@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import Certificates, Daemon, Nginx, Origin
+from harness.postgres import Database, Postgres
 
 
 @pytest.fixture
@@ -74,3 +75,16 @@ def nginx(folder: Path, certificates: Certificates, origin: Origin) -> Iterator[
     server = Nginx(folder / "nginx", certificates, origin)
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def server() -> Iterator[Postgres]:
+    """A throwaway PostgreSQL for the tests of one file."""
+    server = Postgres(syncs=False)
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def database(server: Postgres) -> Database:
+    return server.new_database()

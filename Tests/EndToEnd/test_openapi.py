@@ -19,7 +19,6 @@ from harness import DROP, HANG, Daemon, Reply, eventually
 from harness.client import PROJECT, Response, connect
 from harness.description import FILE, DescribedDaemon, Description, strict_document
 from harness.pinned_cases import PinnedCases
-from harness.postgres import Postgres
 
 set_hypothesis_home_dir(PROJECT / ".build/hypothesis")
 
@@ -146,12 +145,8 @@ def test_trouble_is_as_described(daemon, origin, new_origin):
         DESCRIPTION.check_value("Event", event)
 
 
-def test_a_shared_queues_status_is_as_described(new_daemon):
-    server = Postgres(syncs=False)
-    try:
-        status = server.new_database().join(new_daemon()).start().status()
-    finally:
-        server.close()
+def test_a_shared_queues_status_is_as_described(database, new_daemon):
+    status = database.join(new_daemon()).start().status()
     assert status["daemons"]
     DESCRIPTION.check_value("Status", status)
 

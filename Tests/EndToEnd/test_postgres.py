@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,18 +16,6 @@ from harness.ports import free_port
 from harness.postgres import Database, Postgres
 
 Join = Callable[..., Daemon]
-
-
-@pytest.fixture(scope="module")
-def server() -> Iterator[Postgres]:
-    server = Postgres(syncs=False)
-    yield server
-    server.close()
-
-
-@pytest.fixture
-def database(server: Postgres) -> Database:
-    return server.new_database()
 
 
 @pytest.fixture

@@ -3,26 +3,12 @@
 import json
 import os
 import signal
-from collections.abc import Callable, Iterator
-
-import pytest
+from collections.abc import Callable
 
 from harness import Daemon, Origin, Reply, eventually, stays
 from harness.postgres import Database, Postgres
 
 NewDaemon = Callable[[], Daemon]
-
-
-@pytest.fixture(scope="module")
-def server() -> Iterator[Postgres]:
-    server = Postgres(syncs=False)
-    yield server
-    server.close()
-
-
-@pytest.fixture
-def database(server: Postgres) -> Database:
-    return server.new_database()
 
 
 def test_a_response_that_was_lost_in_an_outage_does_not_hold_its_job(
