@@ -54,8 +54,6 @@ struct BodyBuilder {
     private static func makeSpool() throws -> File {
         let folders = [ProcessInfo.processInfo.environment["TMPDIR"], "/var/tmp"].compactMap { $0 }
         let folder = folders.first { access($0, W_OK) == 0 } ?? "/tmp"
-        let file = try File("\(folder)/netqueue-\(Entropy.bytes(8).hex)", flags: O_RDWR | O_CREAT | O_EXCL)
-        try Files.remove(file.path)
-        return file
+        return try File.nameless(in: folder)
     }
 }

@@ -85,7 +85,7 @@ final class RequestBuffer {
     /// A name with nothing after its colon keeps libcurl from adding that header itself.
     private func suppress(_ line: StaticString) {
         lineStarts.append(text.count)
-        // A literal ends with a NUL.
-        text.append(contentsOf: UnsafeBufferPointer(start: line.utf8Start, count: line.utf8CodeUnitCount + 1))
+        line.withUTF8Buffer { text.append(contentsOf: $0) }
+        text.append(0)
     }
 }

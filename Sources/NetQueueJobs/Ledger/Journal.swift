@@ -7,42 +7,17 @@ import Synchronization
 /// There is no timer. Whatever arrives during one sync goes into the next transaction, so a lone caller waits for
 /// one sync and a crowd shares it.
 final class Journal: Sendable {
-    private protocol Member: AnyObject, Sendable {
-        func apply(to ledger: Ledger) throws
-        /// Tells the caller that the change is committed, or else why it is not.
-        func finish(failure: (any Error)?)
-    }
-
-    /// Unchecked because `result` is only touched on the executor's thread.
-    private final class Change<Value: Sendable>: Member, @unchecked Sendable {
-        private let change: @Sendable (Ledger) throws -> Value
-        private let reply: @Sendable (Result<Value, any Error>) -> Void
-        private var result: Result<Value, any Error>?
-
-        init(
-            _ change: @escaping @Sendable (Ledger) throws -> Value,
-            reply: @escaping @Sendable (Result<Value, any Error>) -> Void
-        ) { (self.change, self.reply) = (change, reply) }
-
-        func apply(to ledger: Ledger) throws {
-            do {
-                result = .success(try change(ledger))
-            } catch  where error is QueueError || error is InputError {
-                // A refusal has written nothing, so the rest of the batch can go on.
-                result = .failure(error)
-            }
-        }
-
-        func finish(failure: (any Error)?) {
-            reply(failure.map(Result.failure) ?? result ?? .failure(QueueError.stopped))
-        }
+    private struct Member: Sendable {
+        /// Makes the change, and returns what tells its caller once it is committed.
+        let apply: @Sendable (Ledger) throws -> @Sendable () -> Void
+        let fail: @Sendable (any Error) -> Void
     }
 
     let traits: StoreTraits
     private let executor: any WorkQueue
     /// Only ever locked on the executor's thread.
     private let ledger: Mutex<Ledger>
-    private let waiting = Mutex<(members: [any Member], isScheduled: Bool)>(([], false))
+    private let waiting = Mutex<(members: [Member], isScheduled: Bool)>(([], false))
     private let isCommitPromised = Atomic(false)
     private let failure = Mutex<String?>(nil)
     private let onCommit: @Sendable (Effects) -> Void
@@ -116,7 +91,17 @@ final class Journal: Sendable {
         _ change: @escaping @Sendable (Ledger) throws -> Value,
         then reply: @escaping @Sendable (Result<Value, any Error>) -> Void
     ) {
-        let member = Change(change, reply: reply)
+        let member = Member { ledger in
+            do {
+                let value = try change(ledger)
+                return { reply(.success(value)) }
+            } catch  where error is QueueError || error is InputError {
+                // A refusal has written nothing, so the rest of the batch can go on.
+                return { reply(.failure(error)) }
+            }
+        } fail: {
+            reply(.failure($0))
+        }
         waiting.withLock { $0.members.append(member) }
     }
 
@@ -153,7 +138,7 @@ final class Journal: Sendable {
                 try commit(batch, to: ledger)
             } catch let error as StoreUnavailable {
                 failure.withLock { $0 = "\(error)" }
-                for member in batch { member.finish(failure: error) }
+                for member in batch { member.fail(error) }
             } catch {
                 if error.meansDiskFull { onCommit(Effects(needsSweep: true)) }
                 // One bad member must fail alone.
@@ -162,22 +147,23 @@ final class Journal: Sendable {
                         try mending(ledger) { try commit([member], to: ledger) }
                     } catch {
                         failure.withLock { $0 = "\(error)" }
-                        member.finish(failure: error.meansDiskFull ? QueueError.diskFull : error)
+                        member.fail(error.meansDiskFull ? QueueError.diskFull : error)
                     }
                 }
             }
         }
     }
 
-    private func commit(_ batch: [any Member], to ledger: Ledger) throws {
+    private func commit(_ batch: [Member], to ledger: Ledger) throws {
+        var replies: [@Sendable () -> Void] = []
         try ledger.store.transaction {
             ledger.beginBatch()
-            for member in batch { try member.apply(to: ledger) }
+            replies = try batch.map { try $0.apply(ledger) }
         }
         let effects = ledger.effects
         if !effects.changes.isEmpty { failure.withLock { $0 = nil } }
         if !effects.unusedBodies.isEmpty { traits.spool.remove(effects.unusedBodies) }
         if !effects.isEmpty { onCommit(effects) }
-        for member in batch { member.finish(failure: nil) }
+        for reply in replies { reply() }
     }
 }

@@ -65,18 +65,26 @@ extension JobQueue {
     }
 
     /// Throws what ``submit(_:isWanted:)`` would for bad input, without storing anything.
-    package func check(_ job: NewJob) throws { _ = try admit(job) }
+    package func check(_ job: NewJob) throws {
+        var job = job
+        _ = try resolve(&job, settings: settings)
+    }
 
-    /// Checks a job and fills in what the settings say, which is all but its body. An exported one was checked when
-    /// it was first accepted.
-    private func admit(_ job: consuming NewJob) throws -> Submission {
-        guard !isStopping else { throw QueueError.stopped }
-        let settings = settings
+    /// Checks a job and fills in what the settings say. An exported one was checked when it was first accepted.
+    private func resolve(_ job: inout NewJob, settings: QueueSettings) throws -> (Scope, Route) {
         try job.normalize()
         let (scope, route) = try scope(
             of: job.target, job.options, settings: settings, requiresCredential: job.past == nil)
         job.options.expire = job.options.expire ?? route.delivery.expire
         if job.past == nil { try job.options.checkStartsBeforeExpiry(now: traits.clock.source.now) }
+        return (scope, route)
+    }
+
+    /// Makes all of a submission but its body.
+    private func admit(_ job: consuming NewJob) throws -> Submission {
+        guard !isStopping else { throw QueueError.stopped }
+        let settings = settings
+        let (scope, route) = try resolve(&job, settings: settings)
         let hasOwnKey = job.options.key != nil
         if !hasOwnKey { job.options.key = NewJob.makeKey(at: traits.clock.source.now) }
         return Submission(

@@ -56,7 +56,10 @@ final class Scheduler {
     func update(_ new: QueueSettings, at now: QueueTime) {
         (settings, paces) = (new, [:])
         for outlet in outlets.values { outlet.channels = [] }
-        for channel in channels.values { connect(channel, at: now) }
+        for channel in channels.values {
+            channel.pace = pace(of: channel.scope)
+            connect(channel, at: now)
+        }
         probeAll()
     }
 
@@ -163,7 +166,6 @@ final class Scheduler {
     }
 
     private func connect(_ channel: Channel, at now: QueueTime) {
-        channel.pace = pace(of: channel.scope)
         channel.outlet = settings.destination(of: channel.scope).map { destination in
             let outlet = outlets[destination] ?? Outlet(destination, at: now)
             outlets[destination] = outlet
