@@ -43,6 +43,18 @@ public struct RequestError: Error, CustomStringConvertible {
         public static let undelivered = Self(description: "undelivered")
     }
 
+    /// A cause that has a cure or a consequence of its own, which the kind alone does not tell.
+    package enum Cause: Sendable {
+        /// The server refused the client's certificate, or the lack of one.
+        case clientCertificate
+        /// The proxy is out of reach, or refused to carry the request.
+        case proxy
+        /// The response outlasted its timeout at a trickle, and was cut.
+        case tooSlow
+        /// The server answered, with a head that is over the limit.
+        case headTooLarge
+    }
+
     /// What went wrong.
     public var kind: Kind
     /// The request, once it had been built.
@@ -55,6 +67,8 @@ public struct RequestError: Error, CustomStringConvertible {
     public var mayHaveBeenSent: Bool
     /// The cause, in a few words.
     public var message: String
+    /// The cause, if it is one that the queue or the gateway treats apart.
+    package var cause: Cause?
 
     /// Makes an error, as a transport or middleware does.
     public init(_ kind: Kind, _ message: String, request: RawRequest? = nil, mayHaveBeenSent: Bool = false) {

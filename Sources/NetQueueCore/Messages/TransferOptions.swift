@@ -22,6 +22,10 @@ public struct TransferOptions: Sendable {
     /// Connect and finish the TLS handshake, send nothing, and answer 204. It comes, as a HEAD, before an
     /// at-most-once job.
     public package(set) var connectsOnly = false
+    /// Speak HTTP/1.1 even to a server that offers HTTP/2.
+    package var forcesHTTP1 = false
+    /// Cut a response's body that has outlasted `timeout` at under 1 KiB/s. It is for responses that nobody waits for.
+    package var cutsSlowResponse = false
     /// Lets the caller hold a transfer still, and let it go on.
     package var brake: TransferBrake?
 
