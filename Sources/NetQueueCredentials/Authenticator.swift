@@ -92,8 +92,8 @@ struct Authenticator: Middleware {
             for header in headers { request.headers.append(header) }
         case .oauth2, .appToken:
             request.headers[.authorization] = record.token.map { "Bearer " + $0.value }
-        case .webhook(let key) where !request.transfer.connectsOnly:
-            try await WebhookSignature.sign(&request, key: key, at: slot.time.now)
+        case .webhook(let keys) where !request.transfer.connectsOnly:
+            try await WebhookSignature.sign(&request, keys: keys, at: slot.time.now)
         case .webhook, .cookies:
             break
         }
@@ -101,9 +101,10 @@ struct Authenticator: Middleware {
     }
 
     private func renewal(for request: RawRequest, over transport: any Transport) -> Refresher.Renew {
-        { [transfer = request.transfer] record in
+        { [url = request.url, original = request.transfer] record in
             if case .oauth2(let grant) = record.secret {
-                return try await grant.exchange(like: transfer, over: transport, at: slot.time.now)
+                let transfer = slot.tokenTransfer(grant.tokenURL, url, original)
+                return try await grant.exchange(with: transfer, over: transport, at: slot.time.now)
             }
             return try await renewAppToken?(record) ?? .refused("nothing is set to renew it")
         }

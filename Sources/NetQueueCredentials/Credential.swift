@@ -20,7 +20,8 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
 
     private init(
         _ secret: Secret, token: String? = nil, name: String?, fingerprint: Data, origins: [Origin],
-        storage: any Storage = TransientStorage(), time: (any TimeSource)? = nil, renew: Refresher.Renew? = nil
+        storage: any Storage = TransientStorage(), time: (any TimeSource)? = nil, tokenTransfer: TransferOptions? = nil,
+        renew: Refresher.Renew? = nil
     ) {
         let digest = Digest(of: fingerprint, key: Data("netqueue credential".utf8)).description
         var record = CredentialRecord(incarnation: digest, origins: origins, secret: secret)
@@ -30,7 +31,8 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         identity = Identity(name: name ?? "\(secret.kind.rawValue):\(digest)")
         let slot = CredentialSlot(
             title: name.map { "the credential \($0.quoted)" } ?? "the \(secret.kind.rawValue) credential",
-            key: "token/" + digest, storage: storage, leases: storage, time: time ?? SystemTime(), initial: record)
+            key: "token/" + digest, storage: storage, leases: storage, time: time ?? SystemTime(), initial: record,
+            tokenTransfer: { _, _, original in tokenTransfer ?? original })
         authenticator = Authenticator(slot: slot, refresher: Refresher(), renewAppToken: renew)
     }
 
@@ -71,7 +73,9 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
             } catch let error as RequestError
                 where error.isOutOfReach || Renewal.isSetback(status: error.response?.status ?? 0)
             {
-                return .unavailable(error.description)
+                let retryAfter = error.response.flatMap { RetryPolicy.retryAfter(in: $0.headers, now: Date()) }
+                let wasReached = error.response != nil || error.mayHaveBeenSent
+                return .unavailable(.init(cause: error.description, wasReached: wasReached, retryAfter: retryAfter))
             } catch {
                 return .refused("\(error)".printable)
             }
@@ -81,23 +85,27 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
     /// OAuth 2 access tokens, which are fetched and renewed as needed.
     ///
     /// Tokens are kept in `storage`, which processes can share. A rotated refresh token is found there again as long
-    /// as the app starts from the same `grant`.
+    /// as the app starts from the same `grant`. Token requests go with the client's timeouts, proxy and TLS settings,
+    /// unless the token endpoint needs a `transfer` of its own.
     public static func oauth2(
         _ grant: OAuth2, storage: any Storage = TransientStorage(), name: String? = nil, origins: [Origin] = [],
-        time: (any TimeSource)? = nil
+        time: (any TimeSource)? = nil, transfer: TransferOptions? = nil
     ) -> Credential {
         var writer = RecordWriter(version: 1)
         writer.write(Secret.oauth2(grant))
         return Credential(
-            .oauth2(grant), name: name, fingerprint: writer.data, origins: origins, storage: storage, time: time)
+            .oauth2(grant), name: name, fingerprint: writer.data, origins: origins, storage: storage, time: time,
+            tokenTransfer: transfer)
     }
 
-    /// Signs each attempt as Standard Webhooks prescribes. The secret is `whsec_` and base64.
+    /// Signs each attempt as Standard Webhooks prescribes. The secret is `whsec_` and base64. Several, one a line,
+    /// give a signature each.
     public static func webhook(secret: String, origins: [Origin] = [], time: (any TimeSource)? = nil) throws
         -> Credential
     {
-        let key = try WebhookSignature.key(from: secret)
-        return Credential(.webhook(key: key), name: nil, fingerprint: key, origins: origins, time: time)
+        let keys = try WebhookSignature.keys(in: Secret.lines(in: Data(secret.utf8)))
+        return Credential(
+            .webhook(keys: keys), name: nil, fingerprint: Data(keys.joined()), origins: origins, time: time)
     }
 
     /// Which credential this is, without its secret.

@@ -108,8 +108,8 @@ struct RefreshTests {
     @Test(arguments: [(200, "<html>portal"), (302, ""), (429, ""), (503, ""), (200, #"{"access_token": "a\r\nb"}"#)])
     func anAnswerWithoutAVerdictIsNotARefusal(status: Int, body: String) {
         #expect(
-            Renewal(status: status, body: Data(body.utf8), at: clock.now)
-                == .unavailable("its token endpoint answered \(status) without a token"))
+            Renewal(RawResponse(status: status), body: Data(body.utf8), from: shop, at: clock.now)
+                == .unavailable(.init(cause: "its token endpoint, \(shop), answered \(status) without a token")))
     }
 
     @Test func aLeaseWhoseHolderDiedIsTakenOver() async throws {

@@ -5,6 +5,11 @@ extension String {
         return candidates.map { (name: $0, distance: editDistance(typed, Array($0.lowercased().utf8))) }
             .min { $0.distance < $1.distance }?.name
     }
+
+    /// How many letters must be added, dropped or changed to get `other`, whatever their case.
+    package func spellingDistance(to other: String) -> Int {
+        editDistance(Array(lowercased().utf8.prefix(64)), Array(other.lowercased().utf8))
+    }
 }
 
 private func editDistance(_ left: [UInt8], _ right: [UInt8]) -> Int {

@@ -13,6 +13,34 @@ actor Refresher {
         let renewals: Int
     }
 
+    /// The setbacks in a row of one renewal.
+    private struct Backoff {
+        /// These are left to the caller's own retries, so that a passing fault costs no extra wait.
+        private static let freeFailures = 2
+
+        let start: Start
+        private(set) var cause = ""
+        /// The uptime before which the token endpoint is not asked again.
+        private(set) var notBefore = Duration.zero
+        private var failures = 0
+
+        init(_ start: Start) { self.start = start }
+
+        mutating func record(_ setback: Renewal.Setback, at uptime: Duration) {
+            failures += 1
+            var wait = Duration.zero
+            if setback.wasReached, failures > Self.freeFailures {
+                wait = RetryPolicy.backoff(
+                    afterAttempt: failures - Self.freeFailures, from: .milliseconds(250), to: .seconds(15),
+                    jitter: .random(in: 0...1))
+            }
+            cause = setback.cause + (setback.retryAfter.map { ", and asked for a wait of \($0.roughText)" } ?? "")
+            notBefore = uptime + max(wait, setback.retryAfter ?? .zero)
+        }
+    }
+
+    /// By the credential's key.
+    private var backoffs: [String: Backoff] = [:]
     private var waiters: [Start: [AsyncThrowingStream<CredentialRecord, any Error>.Continuation]] = [:]
     /// Grants that the storage would not take. The old refresh token is spent, so these are the only way on.
     private var unsaved: [Start: Renewal] = [:]
@@ -53,6 +81,8 @@ actor Refresher {
         guard isStillStale(seen) else { return seen }
         // A grant that could not be stored outranks a refusal, which another process got for the token it replaced.
         if unsaved[start] == nil { try slot.checkForRefusal(in: seen) }
+        var backoff = backoffs[slot.key].flatMap { $0.start == start ? $0 : nil } ?? Backoff(start)
+        guard slot.time.uptime >= backoff.notBefore else { throw slot.setback(backoff.cause) }
 
         return try await Lease(storage: slot.leases, key: "lease/" + slot.key).holding {
             let record = try await slot.load()
@@ -60,9 +90,12 @@ actor Refresher {
             if unsaved[start] == nil { try slot.checkForRefusal(in: record) }
 
             let renewal = if let kept = unsaved[start] { kept } else { try await renew(record) }
-            if case .unavailable(let cause) = renewal {
-                throw RequestError(.offline, "\(slot.title) cannot be renewed: \(cause)")
+            if case .unavailable(let setback) = renewal {
+                backoff.record(setback, at: slot.time.uptime)
+                backoffs[slot.key] = backoff
+                throw slot.setback(backoff.cause)
             }
+            backoffs[slot.key] = nil
             if case .granted = renewal { unsaved[start] = renewal }
             let saved = try await slot.modify { [now = slot.time.now] in
                 if isStillStale($0) { $0.apply(renewal, at: now) }

@@ -17,6 +17,8 @@ public struct OAuth2: Equatable, Sendable, CustomStringConvertible, CustomReflec
     public var scope: String?
     /// The API that the token is for, which some servers require.
     public var audience: String?
+    /// More fields for the form of each token request, such as `resource`. One replaces a field of the same name.
+    public var params: [String: String] = [:]
     /// Whether the client's secret goes in the form, for servers that do not take it as basic authentication.
     public var sendsSecretInBody = false
 
@@ -31,6 +33,8 @@ public struct OAuth2: Equatable, Sendable, CustomStringConvertible, CustomReflec
         self.refreshToken = refreshToken
         self.scope = scope
     }
+
+    var sortedParams: [(name: String, value: String)] { params.sorted { $0.key < $1.key }.map { ($0.key, $0.value) } }
 
     /// The server, and no secret.
     public var description: String { "OAuth 2 at \(tokenURL.origin)" }

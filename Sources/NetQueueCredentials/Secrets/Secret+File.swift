@@ -26,23 +26,28 @@ extension Secret {
         case .oauth2:
             self = .oauth2(try OAuth2(json: TextDecoder.text(of: file)))
         case .webhookSecret:
-            self = .webhook(key: try WebhookSignature.key(from: Self.line(in: file)))
+            self = .webhook(keys: try WebhookSignature.keys(in: Self.lines(in: file)))
         case .learned:
             throw InputError("a learned credential can only come from a gateway")
         }
     }
 
-    /// The one line in a file, without its ending. Its spaces stay, since a password may have them.
     private static func line(in file: Data) throws(InputError) -> String {
-        let lines = try TextDecoder.text(of: file).utf8.split { $0 == 10 || $0 == 13 }.filter { !$0.trimmed.isEmpty }
-        guard let line = lines.first else { throw InputError("the secret is empty") }
+        let lines = try lines(in: file)
         guard lines.count == 1 else { throw InputError("the secret must be one line, but it has \(lines.count)") }
-        guard !line.contains(where: { $0 < 0x20 && $0 != 9 }) else {
+        return lines[0]
+    }
+
+    /// The lines of a file that are not blank, without their endings. Spaces stay, since a password may have them.
+    static func lines(in file: Data) throws(InputError) -> [String] {
+        let lines = try TextDecoder.text(of: file).utf8.split { $0 == 10 || $0 == 13 }.filter { !$0.trimmed.isEmpty }
+        guard !lines.isEmpty else { throw InputError("the secret is empty") }
+        guard !lines.joined().contains(where: { $0 < 0x20 && $0 != 9 }) else {
             throw InputError("the secret has a control character")
         }
-        guard line.count <= Limits.headers else {
+        guard lines.allSatisfy({ $0.count <= Limits.headers }) else {
             throw InputError("the secret is over the limit of \(Limits.headers.asByteSize)")
         }
-        return String(decoding: line, as: UTF8.self)
+        return lines.map { String(decoding: $0, as: UTF8.self) }
     }
 }

@@ -15,7 +15,8 @@ package enum Secret: Equatable, Sendable {
     case headers(Headers, kind: CredentialKind)
     case cookies(Cookies)
     case oauth2(OAuth2)
-    case webhook(key: Data)
+    /// Signing keys. There are several while a secret is being rotated.
+    case webhook(keys: [Data])
     /// A bearer token that an app's closure renews.
     case appToken
 

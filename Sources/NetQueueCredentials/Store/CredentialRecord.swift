@@ -55,10 +55,10 @@ struct CredentialRecord: Equatable, Sendable {
 }
 
 extension CredentialRecord {
-    private static let version = 1
+    private static let newestFormat = 2
 
     var data: Data {
-        var writer = RecordWriter(version: Self.version)
+        var writer = RecordWriter(version: secret.format)
         writer.write(incarnation)
         writer.write(origins) { $0.write($1.description) }
         writer.write(secret)
@@ -73,7 +73,7 @@ extension CredentialRecord {
     }
 
     init(_ data: Data) throws {
-        var reader = try RecordReader(checked: data, version: Self.version)
+        var reader = try RecordReader(checked: data, version: Self.newestFormat)
         try self.init(
             incarnation: reader.string(), origins: reader.list { try RawURL($0.string()).origin },
             secret: reader.secret())

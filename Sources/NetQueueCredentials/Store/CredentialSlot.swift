@@ -3,6 +3,10 @@ import NetQueueCore
 import NetQueueStorage
 import NetQueueSystem
 
+/// Chooses how to reach a token endpoint, given the URL and the options of the request that needs the token.
+package typealias TokenTransfer =
+    @Sendable (_ endpoint: RawURL, _ url: RawURL, _ original: TransferOptions) -> TransferOptions
+
 /// The place of one credential in a storage. What goes wrong there becomes a ``RequestError`` that names it.
 struct CredentialSlot: Sendable {
     /// How long a refused refresh is taken as the answer to others, so that a backlog does not ask once for each job.
@@ -21,6 +25,7 @@ struct CredentialSlot: Sendable {
     var isLost = false
     /// What it is while the storage has nothing under the key.
     var initial: CredentialRecord?
+    var tokenTransfer: TokenTransfer = { _, _, original in original }
 
     func load() async throws -> CredentialRecord {
         do {
@@ -52,6 +57,8 @@ struct CredentialSlot: Sendable {
     }
 
     func refusal(_ cause: String) -> RequestError { loginNeeded("could not be renewed: \(cause)") }
+
+    func setback(_ cause: String) -> RequestError { RequestError(.offline, "\(title) cannot be renewed: \(cause)") }
 
     func loginNeeded(_ cause: String) -> RequestError { RequestError(.loginNeeded, "\(title) \(cause)") }
 

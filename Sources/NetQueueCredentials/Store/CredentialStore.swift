@@ -25,6 +25,7 @@ package final class CredentialStore: Sendable {
     private let turns = KeyedLock<Bool>()
     /// By the bytes of the name, as the storage goes. Learned headers are here so that seeing them again is free.
     private let index = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])
+    private let tokenTransfer = Mutex<TokenTransfer>({ _, _, original in original })
     private let listeners = Mutex<[@Sendable (Event) -> Void]>([])
 
     /// Opens the credentials in a storage, and throws if its encryption key is wrong.
@@ -39,7 +40,7 @@ package final class CredentialStore: Sendable {
         self.roster = Roster(storage: roster ?? storage)
         self.time = time
         leases = isShared ? storage : TransientStorage()
-        try await reload()
+        try await reload(afterEach: { LongWork.advance() })
     }
 
     /// Looks a name up in memory.
@@ -51,12 +52,20 @@ package final class CredentialStore: Sendable {
     /// Calls `listener`, on any thread, after each change has been stored.
     package func observe(_ listener: @escaping @Sendable (Event) -> Void) { listeners.withLock { $0.append(listener) } }
 
+    /// Sets how token endpoints are reached. At first, a token request takes the options of the request that needs it.
+    package func routeTokenRequests(by choose: @escaping TokenTransfer) { tokenTransfer.withLock { $0 = choose } }
+
     /// Reads the storage again, to see damage and what other processes did.
-    package func reload() async throws {
+    package func reload() async throws { try await reload(afterEach: {}) }
+
+    private func reload(afterEach: @Sendable () -> Void) async throws {
         try await turns.withLock {
             let known = index.withLock { Array($0.keys) }
             let names = try await known + storage.names(after: Self.recordPrefix) + roster.names()
-            for name in Set(names) { try await inspect(String(decoding: name, as: UTF8.self)) }
+            for name in Set(names) {
+                try await inspect(String(decoding: name, as: UTF8.self))
+                afterEach()
+            }
         }
     }
 
@@ -131,7 +140,7 @@ package final class CredentialStore: Sendable {
         CredentialSlot(
             title: "the credential \(identity.name.quoted)", key: Self.recordPrefix + identity.name, storage: storage,
             leases: leases, time: time, incarnation: identity.incarnation,
-            isLost: self[identity.name]?.isDamaged == true)
+            isLost: self[identity.name]?.isDamaged == true, tokenTransfer: tokenTransfer.withLock { $0 })
     }
 
     func announce(_ event: Event) {
@@ -186,6 +195,8 @@ package final class CredentialStore: Sendable {
             }
         } catch let error where error.isDamage {
             isDamaged = true
+        } catch let error as RecordError {
+            throw StorageError(error, key: Self.recordPrefix + name)
         }
         // A name without a record means that the record was lost, since a removal takes the name first.
         let listed = try await roster.incarnation(of: name)

@@ -4,11 +4,23 @@ import FoundationEssentials
 package enum RecordError: Error, Equatable, CustomStringConvertible {
     case damaged
     case newerFormat(Int)
+    /// The checksum holds, so a later release wrote the value that this one does not know.
+    case unknownValue
 
     package var description: String {
         switch self {
         case .damaged: "the stored record is damaged"
         case .newerFormat(let version): "the stored record has format \(version), which needs a newer netqueue"
+        case .unknownValue: "the stored record has a value which needs a newer netqueue"
+        }
+    }
+
+    /// Reads a record, and gives nil if it is damaged. One from a newer release is not, and still throws.
+    package static func nilIfDamaged<Value>(_ read: () throws -> Value) throws -> Value? {
+        do {
+            return try read()
+        } catch RecordError.damaged {
+            return nil
         }
     }
 }
