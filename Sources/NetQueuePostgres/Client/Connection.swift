@@ -12,6 +12,8 @@ final class Connection {
     /// The names of the prepared statements, by their SQL.
     private var prepared: [[String]: String] = [:]
     private var lastName = 0
+    /// Set once a commit has stopped waiting for the synchronous standby.
+    private var hasUnconfirmedCommit = false
 
     init(to database: PostgresDatabase) throws(PostgresError) {
         let keywords = database.parameters.map { strdup($0.keyword) } + [nil]
@@ -20,7 +22,7 @@ final class Connection {
         guard let opened = PQconnectdbParams(keywords.map { UnsafePointer($0) }, values.map { UnsafePointer($0) }, 1)
         else { throw PostgresError(message: "there is no memory for a connection") }
         handle = opened
-        PQsetNoticeProcessor(handle, { _, _ in }, nil)
+        watchForUnconfirmedCommits()
         try require(PQstatus(handle) == CONNECTION_OK && PQsetnonblocking(handle, 1) == 0)
         try require(PQenterPipelineMode(handle) == 1)
     }
@@ -67,6 +69,7 @@ final class Connection {
                 results.append(result)
             }
         }
+        if hasUnconfirmedCommit { throw PostgresError.unconfirmedCommit }
         if let failure { throw failure }
         return results
     }
@@ -79,6 +82,21 @@ final class Connection {
             PQfreemem(notification)
         }
         return payloads
+    }
+
+    /// When a commit's wait for the standby is cancelled, the server reports success, with a warning. The warning has
+    /// no code of its own and its text is translated, so it is known by the function that raised it.
+    private func watchForUnconfirmedCommits() {
+        PQsetNoticeReceiver(
+            handle,
+            { context, notice in
+                let sourceFunction = PQresultErrorField(notice, Int32(UInt8(ascii: "R")))
+                let severity = PQresultErrorField(notice, Int32(UInt8(ascii: "V")))
+                guard let context, let sourceFunction, let severity else { return }
+                guard strcmp(sourceFunction, "SyncRepWaitForLSN") == 0, strcmp(severity, "WARNING") == 0 else { return }
+                // The connection is alive, since only its own calls into libpq deliver notices.
+                Unmanaged<Connection>.fromOpaque(context).takeUnretainedValue().hasUnconfirmedCommit = true
+            }, Unmanaged.passUnretained(self).toOpaque())
     }
 
     private func send(_ statement: Statement, as name: String) -> Bool {

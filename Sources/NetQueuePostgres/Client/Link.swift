@@ -8,7 +8,7 @@ final class Link {
     private static let rest = Duration.milliseconds(250)
 
     /// The timeouts free what a frozen daemon holds. Plans are made once and kept, perhaps while the tables are still
-    /// empty, so the planner is held to the indexes.
+    /// empty, so the planner is held to the indexes. A warning is the only sign of a commit that a standby lacks.
     private static var settings: Statement {
         """
         SELECT set_config(name, value, false) FROM (VALUES
@@ -17,6 +17,7 @@ final class Link {
             ('idle_session_timeout', '0'), ('plan_cache_mode', 'force_generic_plan'), ('jit', 'off'),
             ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_sort', 'off'),
             ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off'), ('max_parallel_workers_per_gather', '0'),
+            ('client_min_messages', 'warning'),
             ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'))
         ) AS settings (name, value)
         """

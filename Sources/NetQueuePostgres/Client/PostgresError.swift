@@ -15,6 +15,9 @@ struct PostgresError: Error, CustomStringConvertible {
     /// Another transaction got in the way, and this one may be run again.
     static let conflict = PostgresError(code: "40001", message: "other daemons keep changing the same jobs")
 
+    /// The primary has the commit, but a failover could lose it. It counts as an outage, as a lost answer does.
+    static let unconfirmedCommit = PostgresError(message: "its synchronous standby has not confirmed a commit")
+
     /// A full table of locks counts too, since the second run takes just one.
     var isConflict: Bool { code == "40001" || code == "40P01" || code == "53200" }
     var isDiskFull: Bool { code == "53100" }

@@ -29,6 +29,7 @@ extension PostgresJobStore {
     package func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] {
         switch (query, current) {
         case (.sequence(let sequence), _):
+            current?.reliesOnReads = true
             return try row(sequence).map { [$0.visibleJob] } ?? []
         case (.dependents(let parent, _), let current?) where current.rows[parent]??.isParent == false:
             return []
@@ -36,8 +37,9 @@ extension PostgresJobStore {
             break
         }
         let seesWrites = current?.writes.concern(query) ?? false
-        return try decode(read(query.statement(limit: limit), under: query.lock, seeingWrites: seesWrites))
-            .map(\.visibleJob)
+        let rows = try decode(read(query.statement(limit: limit), under: query.lock, seeingWrites: seesWrites))
+        if case .key = query, !rows.isEmpty { current?.reliesOnReads = true }
+        return rows.map(\.visibleJob)
     }
 
     package func page(after sequence: Int, states: Set<JobState>, limit: Int) throws -> (jobs: [QueuedJob], last: Int?)

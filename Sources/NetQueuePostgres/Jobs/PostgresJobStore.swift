@@ -101,7 +101,9 @@ package final class PostgresJobStore: SharedJobStore {
 
     package func note(_ name: String) throws -> Data? {
         if let pending = current?.writes.notes[name] { return pending }
-        return try read("SELECT value FROM notes WHERE name = \(name.bytes)", under: .note(name)).first?.data(0)
+        let value = try read("SELECT value FROM notes WHERE name = \(name.bytes)", under: .note(name)).first?.data(0)
+        if value != nil { current?.reliesOnReads = true }
+        return value
     }
 
     package func setNote(_ value: Data?, for name: String) { writer.writes.notes.updateValue(value, forKey: name) }

@@ -15,6 +15,8 @@ final class Transaction {
     var writes = PendingWrites()
     /// The claims that end with the commit.
     var released: Set<Int> = []
+    /// Whether a caller may be told that something is stored because it was found, as for a repeated key.
+    var reliesOnReads = false
     private(set) var hasWritten = false
     let isExclusive: Bool
 
@@ -64,9 +66,18 @@ final class Transaction {
     func commit(with last: [Statement]) throws {
         if let failure { throw failure }
         guard hasBegun || !writes.isEmpty || !last.isEmpty else { return }
-        let statements = (writes.areContested ? queueLock() : []) + flush() + last
+        var statements = (writes.areContested ? queueLock() : []) + flush() + last
+        if reliesOnReads, !hasWritten { statements.append(Self.standbyBarrier) }
         // Statements that go out together are a transaction by themselves.
         try link.run(all: hasBegun ? statements + ["COMMIT"] : statements)
+    }
+
+    /// Makes a commit wait until any synchronous standby has all that the transaction has seen.
+    ///
+    /// A commit whose wait for the standby was cut short is visible although only the primary has it, and a
+    /// transaction that writes nothing waits for nobody. A row lock is logged, and this one is in nobody's way.
+    private static var standbyBarrier: Statement {
+        "SELECT FROM format WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE"
     }
 
     private func queueLock() -> [Statement] {
