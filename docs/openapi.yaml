@@ -1003,7 +1003,7 @@ components:
         secret:
           description: |
             By kind: the token; `USER:PASSWORD`; the header's value; a Netscape cookies.txt or nothing; the text of a
-            JSON object with `token_url` and the grant; `whsec_` and base64.
+            JSON object with `token_url` and the grant; `whsec_` and base64, one secret a line.
           type: string
 
     Credential:

@@ -112,6 +112,22 @@ struct RefreshTests {
                 == .unavailable(.init(cause: "its token endpoint, \(shop), answered \(status) without a token")))
     }
 
+    @Test func anAppWaitsOutRetryAfterAndCanGiveItsTokenEndpointItsOwnOptions() async throws {
+        let endpoint = FakeTransport { _ in RawResponse(status: 429, headers: [.retryAfter: "60"]) }
+        var grant = try OAuth2(tokenURL: "https://auth.example/token", refreshToken: "r")
+        grant.params = ["resource": "api"]
+        let step = Credential.oauth2(grant, time: clock, transfer: TransferOptions()).step(defaultOrigin: nil)
+        var request = try get()
+        request.transfer.caFile = "/shop.pem"
+        for (seconds, count) in [(0, 1), (59, 1), (1, 2)] {
+            clock.advance(by: .seconds(seconds))
+            let error = await #expect(throws: RequestError.self) { try await step.send(request, next: endpoint) }
+            #expect(error?.kind == .offline && endpoint.requests.count == count)
+        }
+        #expect(endpoint.requests[0].transfer.caFile == nil)
+        #expect(endpoint.requests[0].body.data == Data("grant_type=refresh_token&refresh_token=r&resource=api".utf8))
+    }
+
     @Test func aLeaseWhoseHolderDiedIsTakenOver() async throws {
         let storage = TransientStorage()
         await storage.write(Data("dead".utf8), for: "lease")

@@ -1,5 +1,6 @@
 import Glibc
 import NetQueueCore
+import NetQueueCredentials
 import NetQueueJobs
 import NetQueueSystem
 
@@ -32,6 +33,7 @@ package enum Daemon {
     {
         Log.level = configuration.logLevel
         DescriptorLimit.raise()
+        Systemd.keepAliveDuringLongWork()
         SQLiteConnection.stopCountingMemory()
         do {
             let loop = try EventLoop.shared()
@@ -75,6 +77,7 @@ package enum Daemon {
             guard signal == .reload else { break }
             Systemd.reloading()
             await services.reload()
+            services.credentials.routeTokenRequests(by: services.configuration.queue)
             Systemd.ready()
         }
 

@@ -18,6 +18,7 @@ extension CredentialStore {
             } else {
                 try await openOnDisk(configuration, paths: paths)
             }
+        store.routeTokenRequests(by: configuration.queue)
         for credential in store.all where credential.isDamaged {
             Log.error("the credential \(credential.name.quoted) is damaged; set it again")
         }
@@ -94,6 +95,7 @@ extension CredentialStore {
             }
             try await storage.write(value, for: entry.key, durability: .durable)
             try await former.remove(entry.key)
+            LongWork.advance()
         }
     }
 }

@@ -1,6 +1,7 @@
 internal import CSystemd
 import Glibc
 import NetQueueCore
+import NetQueueSystem
 
 /// What the daemon and its service manager tell each other. Without systemd all of it does nothing.
 enum Systemd {
@@ -28,6 +29,15 @@ enum Systemd {
     static func status(_ line: String) { sd_notify(0, "STATUS=\(line.printable)") }
 
     static func feedWatchdog() { sd_notify(0, "WATCHDOG=1") }
+
+    /// Feeds the watchdog, and puts off the timeout of a start or a stop, for as long as long work advances.
+    static func keepAliveDuringLongWork() {
+        guard isSupervising else { return }
+        let extra = Duration.seconds(120)
+        LongWork.observe(every: min(watchdogInterval ?? extra, .seconds(3)) / 3) {
+            sd_notify(0, "WATCHDOG=1\nEXTEND_TIMEOUT_USEC=\(extra.milliseconds * 1000)")
+        }
+    }
 
     /// The socket that systemd passed, if it did. Call this once.
     static func takeListener() throws -> Listener? {

@@ -50,6 +50,7 @@ package enum Files {
             } catch let error as SystemError where error.code == EIO && error.action.hasPrefix("read") {
                 try copy.write(Data(count: min(step, size - offset)))
             }
+            LongWork.advance()
         }
     }
 

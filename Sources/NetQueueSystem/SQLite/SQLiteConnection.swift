@@ -43,6 +43,17 @@ package final class SQLiteConnection {
     /// Leaves the write-ahead log as it is when the connection closes.
     package func skipCheckpointOnClose() { nq_sqlite_skip_checkpoint_on_close(handle) }
 
+    /// Sets whether statements report to ``LongWork`` as they run, for those that can take long.
+    package func reportProgress(_ isOn: Bool) {
+        // SQLite calls this after every so many of its instructions, or never for 0.
+        sqlite3_progress_handler(
+            handle, isOn ? 1000 : 0,
+            { _ in
+                LongWork.advance()
+                return 0
+            }, nil)
+    }
+
     /// How many rows the last statement changed.
     package var changedRows: Int { Int(sqlite3_changes(handle)) }
 
