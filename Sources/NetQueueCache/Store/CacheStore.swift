@@ -176,7 +176,7 @@ final class CacheStore: Sendable {
         } catch {
             options.onFailure(error)
             // Any other failure may pass, and the record may be the only copy there is.
-            guard error is RecordError || (error as? StorageError)?.kind == .damaged else { return nil }
+            guard error as? RecordError == .damaged || (error as? StorageError)?.kind == .damaged else { return nil }
         }
         await save(nil, for: key)
         await restoreSalt()

@@ -84,7 +84,7 @@ extension Problem {
             case QueueError.gone, RecordError.damaged: 410
             case QueueError.tooLarge: 413
             case QueueError.full: 507
-            case QueueError.stopped, is SQLiteError, is SystemError, is StoreUnavailable: 503
+            case QueueError.stopped, is SQLiteError, is SystemError, is StoreUnavailable, is RecordError: 503
             case let error as StorageError where error.kind == .unavailable: 503
             default: nil
             }

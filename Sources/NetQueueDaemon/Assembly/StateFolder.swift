@@ -34,8 +34,12 @@ enum StateFolder {
         -> sending any JobStore
     {
         let path = queueFolder(of: backend, in: folder)
-        if backend == .file { return try FileJobStore(folder: path) }
-        return try SQLiteJobStore(folder: path)
+        do {
+            if backend == .file { return try FileJobStore(folder: path) }
+            return try SQLiteJobStore(folder: path)
+        } catch let error as RecordError {
+            throw InputError("cannot open the queue in \(path): \(error). It was left unchanged")
+        }
     }
 
     /// Jobs on a backend that is not in use would never be sent, and nobody would notice.

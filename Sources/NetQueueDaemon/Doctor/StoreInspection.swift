@@ -69,7 +69,7 @@ struct StoreInspection {
             _ = try await queue.message(.request, of: job.id)
         } catch QueueError.noSuchJob, QueueError.gone {
             // It has been delivered or removed meanwhile.
-        } catch is RecordError {
+        } catch RecordError.damaged {
             return false
         }
         return true

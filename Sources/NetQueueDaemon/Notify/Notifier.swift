@@ -77,7 +77,9 @@ final class Notifier: Sendable {
     }
 
     private func report(_ status: StatusView, settings: Configuration.Notify, _ progress: inout Progress) async throws {
-        if progress.watermark == nil { progress.watermark = Watermark(note: try await queue.note(Watermark.noteName)) }
+        if progress.watermark == nil {
+            progress.watermark = try Watermark(note: try await queue.note(Watermark.noteName))
+        }
         var notification = Notification()
         notification.problems = progress.problems.update(
             status.problems, at: clock.now, date: status.now, stuckAfter: settings.stuckAfter)

@@ -20,11 +20,13 @@ struct Watermark: Equatable {
 
 extension Watermark {
     /// Without a sound note every failed job is reported: better twice than never.
-    init(note: Data?) {
+    init(note: Data?) throws {
         self.init()
-        guard let note, var reader = try? RecordReader(checked: note, version: Self.format),
-            let time = try? reader.time(), let sequence = try? reader.int()
-        else { return }
-        self.init(time: time, sequence: sequence)
+        guard let note else { return }
+        let stored = try RecordError.nilIfDamaged {
+            var reader = try RecordReader(checked: note, version: Self.format)
+            return Watermark(time: try reader.time(), sequence: try reader.int())
+        }
+        self = stored ?? self
     }
 }

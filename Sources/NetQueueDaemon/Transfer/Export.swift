@@ -126,7 +126,7 @@ actor Export: BodyStream {
             return (listed, try await queue.headers(.request, of: listed.id) ?? Headers(), .empty)
         } catch QueueError.gone, QueueError.noSuchJob {
             return nil
-        } catch is RecordError {
+        } catch RecordError.damaged {
             Log.warning("job \(listed.id) is damaged, and is left out of the export")
             return nil
         }

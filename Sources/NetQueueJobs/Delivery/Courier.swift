@@ -64,7 +64,7 @@ struct Courier: Sendable {
             let payload = try payload.orThrow(RecordError.damaged)
             request.headers = try payload.headers()
             request.body = try await spool.load(job.body, from: payload)
-        } catch  where error is RecordError || error is QueueError {
+        } catch  where error as? RecordError == .damaged || error is QueueError {
             throw Unsendable(reason: .damaged, note: "its stored request no longer matches its checksum")
         }
         request.headers.append(Header(.idempotencyKey, job.key))

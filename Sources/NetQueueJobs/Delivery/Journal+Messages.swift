@@ -15,7 +15,7 @@ extension Journal {
         let response: Data
         do {
             response = try await message(.response, of: parent).body.collect(upTo: Limits.storedResponse)
-        } catch  where error is QueueError || error is RecordError {
+        } catch  where error is QueueError || error as? RecordError == .damaged {
             throw InputError("the response of job \(parent), which it follows, is no longer there")
         }
         let placeholders = try Placeholders(response: response)

@@ -73,7 +73,7 @@ extension Ledger {
         do {
             var reader = try RecordReader(checked: note, version: Cascades.format)
             return try reader.list { (JobID(sequence: try $0.int(), nonce: try $0.int()), try $0.int()) }
-        } catch is RecordError {
+        } catch RecordError.damaged {
             return try awaitedParents().map { ($0, 0) }
         }
     }

@@ -73,6 +73,8 @@ extension Restraints {
             pausesAll = try reader.bool()
             pauses = try table(&reader).mapValues { $0 != 0 }
             throttles = try table(&reader).mapValues(QueueTime.init)
+        } catch let error as RecordError where error != .damaged {
+            throw error
         } catch {
             pausesAll = true
         }

@@ -3,9 +3,10 @@ import NetQueueCore
 import NetQueueSystem
 
 // A job's stored form, the same in every store: format 1, with a checksum. Later formats may only append fields.
+// Reading applies no rule of intake, since a later release may have tightened one after the job was accepted.
 
 extension QueuedJob {
-    private static let format = 1
+    static let format = 1
 
     package var record: Data {
         var writer = RecordWriter(version: Self.format)
@@ -41,6 +42,11 @@ extension QueuedJob {
         return writer.checkedData
     }
 
+    /// Reads a record, or gives nil if it is damaged. One from a newer release throws.
+    package static func unlessDamaged(_ record: Data) throws -> QueuedJob? {
+        try RecordError.nilIfDamaged { try QueuedJob(record: record) }
+    }
+
     package init(record: Data) throws {
         var reader = try RecordReader(checked: record, version: Self.format)
         id = JobID(sequence: try reader.int(), nonce: try reader.int())
@@ -49,7 +55,7 @@ extension QueuedJob {
         path = try reader.string()
         options = JobOptions()
         for (option, text) in try reader.list(each: { (try $0.word(JobOption.self), try $0.string()) }) {
-            try options.set(option, to: text, named: option.rawValue)
+            try options.restore(option, from: text)
         }
         createdAt = Date(milliseconds: try reader.int())
         body = try StoredBody(from: &reader)
@@ -63,7 +69,8 @@ extension QueuedJob {
         note = try reader.optionalString()
         (attempts, forgivenAttempts) = (try reader.int(), try reader.int())
         waits = Waits(rawValue: try reader.int())
-        intent = Intent(rawValue: try reader.int())
+        let storedIntent = try reader.int()
+        intent = storedIntent == 0 ? nil : try Intent(rawValue: storedIntent).orThrow(RecordError.unknownValue)
         (isSending, mayHaveBeenSeen, isSuperseded) = (try reader.bool(), try reader.bool(), try reader.bool())
         history = try reader.list {
             Attempt(at: Date(milliseconds: try $0.int()), status: try $0.optionalInt(), error: try $0.optionalString())
@@ -74,9 +81,44 @@ extension QueuedJob {
     }
 }
 
+extension JobOptions {
+    /// Sets an option from the text that ``text(of:)`` gave for it, whatever the limits are now.
+    fileprivate mutating func restore(_ option: JobOption, from text: String) throws {
+        func known<Value>(_ value: Value?) throws -> Value { try value.orThrow(RecordError.unknownValue) }
+        func number(_ digits: String) throws -> Int { Int(try known(Int32(digits))) }
+        func duration() throws -> Duration {
+            let digits = text.prefix(while: \.isNumber)
+            let unit = try known(try? Duration(parsing: "1" + text.dropFirst(digits.count)))
+            // Beyond this, sums of microseconds would overflow.
+            let count = try known(Int(digits).flatMap { $0 < (1 << 50) / max(1, unit.milliseconds) ? $0 : nil })
+            return unit * count
+        }
+        switch option {
+        case .key: key = text
+        case .lane: lane = text
+        case .group: group = text
+        case .replace: replace = text
+        case .credential: credential = text
+        case .label: label = text
+        case .userInfo: userInfo = text
+        case .strict: isStrict = try known(Bool(text))
+        case .atMostOnce: atMostOnce = try known(Bool(text))
+        case .publicOnly: publicOnly = try known(Bool(text))
+        case .delay: delay = try duration()
+        case .expire: expire = try duration()
+        case .at: at = try known(try? RFC3339.parse(text))
+        case .priority: priority = try number(text)
+        case .maxAttempts: maxAttempts = try number(text)
+        case .retryOn: retryOn = try text.fields(separatedBy: ",").map(number)
+        case .successOn: successOn = try text.fields(separatedBy: ",").map(number)
+        case .after: after = try known(JobID(text))
+        }
+    }
+}
+
 extension RecordReader {
     fileprivate mutating func word<Word: RawRepresentable<String>>(_: Word.Type) throws -> Word {
-        guard let word = Word(rawValue: try string()) else { throw RecordError.damaged }
+        guard let word = Word(rawValue: try string()) else { throw RecordError.unknownValue }
         return word
     }
 }

@@ -4,7 +4,7 @@ import NetQueueSystem
 
 /// The headers of a request or a response, and its body if that is small, as a store keeps them.
 package struct Payload: Equatable, Sendable {
-    private static let format = 1
+    static let format = 1
 
     /// With a checksum of their own. The body's is in the job's record.
     package var encodedHeaders: Data

@@ -13,7 +13,9 @@ struct StoreSession {
     private var renewedAt = QueueTime.distantPast
 
     init(resuming note: Data?, time: any TimeSource) throws {
-        guard let note, var reader = try? RecordReader(checked: note, version: Self.format) else {
+        guard let note,
+            var reader = try RecordError.nilIfDamaged({ try RecordReader(checked: note, version: Self.format) })
+        else {
             // The timeline starts at the wall clock, so a lost anchor puts it back close to where it was.
             clock = QueueClock(time, startingAt: QueueTime(microseconds: time.now.milliseconds * 1000))
             recoveredAt = note == nil ? nil : clock.now

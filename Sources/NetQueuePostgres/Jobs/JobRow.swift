@@ -25,14 +25,13 @@ struct JobRow {
         (version, holder, isParent) = (row.int(1), row.optionalInt(2), row.bool(3))
         bucket = Tallies.Bucket(
             scope: row.int(5), state: JobState(rawValue: row.string(6)) ?? .waiting, cause: row.string(7))
-        switch Result(catching: { try QueuedJob(record: row.data(4)) }) {
-        case .success(let stored) where stored.id.sequence == row.int(0):
-            job = stored
-            return
-        case .failure(RecordError.newerFormat):
+        do {
+            if let stored = try QueuedJob.unlessDamaged(row.data(4)), stored.id.sequence == row.int(0) {
+                job = stored
+                return
+            }
+        } catch is RecordError {
             throw StoreUnavailable("a newer netqueue shares this queue; upgrade this daemon")
-        default:
-            break
         }
         job = QueuedJob(
             damaged: JobID(sequence: row.int(0), nonce: row.int(8)), scope: scopes(bucket.scope), state: bucket.state,

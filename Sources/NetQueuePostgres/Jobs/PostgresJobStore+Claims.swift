@@ -12,7 +12,7 @@ extension PostgresJobStore {
             Transaction.sharedQueueLock, claiming(request, at: now), Self.nextDue(in: request.scopes, at: now),
         ])
         var claim = Claim()
-        for (row, stored) in zip(try decode(results[1]), results[1]) {
+        for (row, stored) in zip(try decodeClaimed(results[1]), results[1]) {
             claims[row.sequence] = row
             let payload =
                 stored.isNull(14) ? nil : Payload(encodedHeaders: stored.data(14), inlineBody: stored.data(15))
@@ -66,6 +66,20 @@ extension PostgresJobStore {
     package func nextDue(in scopes: [Scope.ID]) throws -> [Scope.ID: QueueTime] {
         try read(Self.nextDue(in: scopes, at: traits.clock.now))
             .reduce(into: [:]) { $0[$1.int(0)] = QueueTime(microseconds: $1.int(1)) }
+    }
+
+    /// A claim that cannot be read, as a newer release wrote one of its jobs, is given back for a daemon that can.
+    private func decodeClaimed(_ rows: Rows) throws -> [JobRow] {
+        do {
+            return try decode(rows)
+        } catch {
+            try link.run(
+                """
+                UPDATE jobs SET holder = NULL, version = version + 1
+                WHERE sequence = ANY(\(array: rows.map { $0.int(0) })) AND holder = \(daemon)
+                """, after: [Transaction.sharedQueueLock])
+            throw error
+        }
     }
 
     /// A daemon without a lease gets nothing. Nor does it get a job back while its own earlier attempt may still end.

@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueJobs
+import NetQueueSystem
 
 /// The counts of all daemons' jobs: a recent reading of the table `tallies`, plus this daemon's changes since.
 ///
@@ -46,7 +47,9 @@ struct SharedTallies {
             guard let state = JobState(rawValue: row.string(1)) else { continue }
             let bucket = Tallies.Bucket(scope: row.int(0), state: state, cause: row.string(2))
             let scope =
-                bucket.scope == 0 ? nil : current.backlogs[bucket.scope]?.scope ?? (try? Scope(record: row.data(5)))
+                try bucket.scope == 0
+                ? nil
+                : current.backlogs[bucket.scope]?.scope ?? RecordError.nilIfDamaged { try Scope(record: row.data(5)) }
             fresh.add(Tallies.Tally(count: row.int(3), size: row.int(4)), to: bucket, of: scope)
         }
         for (bucket, (change, scope)) in uncommitted { fresh.add(change, to: bucket, of: scope) }

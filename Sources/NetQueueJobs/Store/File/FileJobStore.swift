@@ -42,10 +42,13 @@ package final class FileJobStore: JobStore {
                 try index.replace(nil, with: job)
                 survey.add(job)
                 lastSequence = job.id.sequence
+                LongWork.advance()
             }
         }
         traits.loss = try Evidence(in: path).loss()
+        try index.reportProgress(true)
         try retryingOnFullDisk { try transaction(renewingSession: true) { try Ledger(store: self).mend(survey) } }
+        try index.reportProgress(false)
     }
 
     private var files: LoggedFiles { get throws { try opened.orThrow(QueueError.stopped) } }

@@ -12,6 +12,7 @@ extension LoggedFiles {
         if !isCurrent { try Files.replace(path + "/format", with: RecordWriter(version: format).checkedData) }
         for subfolder in ["jobs", "notes"] { try Files.createFolder(path + "/" + subfolder) }
         return try LoggedFiles(in: folder) { name, image in
+            LongWork.advance()
             guard Files.folder(of: name) == "jobs", let stored = try head(at: path + "/" + name) else { return false }
             return try stored.revision > JobFile(data: image).revision
         }
@@ -20,9 +21,12 @@ extension LoggedFiles {
     /// Visits the jobs in order of acceptance. One whose file cannot be read is given as a damaged stand-in.
     func forEachJob(at now: QueueTime, _ visit: (QueuedJob) throws -> Void) throws {
         let evidence = Evidence(in: folder.path)
-        let ids = try names(in: "jobs").compactMap(JobFile.id).sorted {
-            ($0.sequence, $0.nonce) < ($1.sequence, $1.nonce)
+        var ids: [JobID] = []
+        for name in try names(in: "jobs") {
+            if let id = JobFile.id(named: name) { ids.append(id) }
+            LongWork.advance()
         }
+        ids.sort { ($0.sequence, $0.nonce) < ($1.sequence, $1.nonce) }
         var last = 0
         for id in ids {
             let path = Self.path(of: id)

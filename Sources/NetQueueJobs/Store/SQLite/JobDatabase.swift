@@ -26,6 +26,8 @@ enum JobDatabase {
                 throw SQLiteError.corrupt(path(in: folder), "its log is damaged")
             }
             let database = try connect(to: path(in: folder), logLimit: folder.logLimit)
+            database.reportProgress(true)
+            defer { database.reportProgress(false) }
             try verify(database)
             return database
         } catch let error as SQLiteError where error.isCorrupt {
@@ -38,6 +40,8 @@ enum JobDatabase {
         let database = try SQLiteConnection(path: path, gatheringWrites: true)
         // A store that turns out to be damaged, or too new, must be left exactly as it was.
         database.skipCheckpointOnClose()
+        database.reportProgress(true)
+        defer { database.reportProgress(false) }
         // Exclusive locking keeps the log's index in memory, which saves system calls on every commit.
         try database.execute("PRAGMA locking_mode = EXCLUSIVE")
         let version = try database.formatVersion(supported: JobSchema.migrations.count)
@@ -100,6 +104,24 @@ enum JobDatabase {
         let stored = "SELECT bucket, state, cause, count, size FROM tallies"
         guard try answer("\(counted) EXCEPT \(stored)") == nil, try answer("\(stored) EXCEPT \(counted)") == nil else {
             throw SQLiteError.corrupt(database.path, "its counts do not match its jobs")
+        }
+        try refuseNewerRecords(in: database)
+    }
+
+    /// Throws before anything is written, if a later release wrote one of the records.
+    private static func refuseNewerRecords(in database: SQLiteConnection) throws {
+        // A record starts with its format, so only those that start otherwise are decoded.
+        func records(_ column: String, in table: String, notOf format: Int) throws -> SQLiteStatement {
+            try database.statement("SELECT \(column) FROM \(table) WHERE substr(\(column), 1, 1) <> ?")
+                .bind(RecordWriter(version: format).data)
+        }
+        for record in try records("record", in: "jobs", notOf: QueuedJob.format).all({ $0.data(0) }) {
+            _ = try QueuedJob.unlessDamaged(record)
+        }
+        for table in ["requests", "responses"] {
+            for headers in try records("headers", in: table, notOf: Payload.format).all({ $0.data(0) }) {
+                _ = try RecordError.nilIfDamaged(Payload(encodedHeaders: headers, inlineBody: Data()).headers)
+            }
         }
     }
 }

@@ -18,8 +18,10 @@ struct RowReader {
         var jobs: [QueuedJob] = []
         var blindSteps = 0
         while blindSteps < Self.patience {
+            LongWork.advance()
             let isClean =
-                try pastDamage { try database.statement(sql).bind(position + 1).scan { read($0, into: &jobs) } } != nil
+                try pastDamage { try database.statement(sql).bind(position + 1).scan { try read($0, into: &jobs) } }
+                != nil
             if isClean || !jobs.isEmpty { break }
             // Each job has a request, so that table says where the next one would be.
             let hint = try pastDamage {
@@ -36,9 +38,9 @@ struct RowReader {
     }
 
     /// A record says which job it is, so one under a damaged row number is still read.
-    private mutating func read(_ row: SQLiteStatement.Row, into jobs: inout [QueuedJob]) -> Bool {
+    private mutating func read(_ row: SQLiteStatement.Row, into jobs: inout [QueuedJob]) throws -> Bool {
         let job =
-            (try? QueuedJob(record: row.data(JobSchema.remnantCount)))
+            try QueuedJob.unlessDamaged(row.data(JobSchema.remnantCount))
             ?? JobSchema.remnant(in: row, at: now) { _ in nil }
         // A row that is damaged throughout may have any number, and following it could skip all the rest.
         guard (position + 1..<1 << 60).contains(job.id.sequence), !job.isDamaged || hasRequest(job.id) else {

@@ -253,6 +253,9 @@ package final class SQLiteJobStore: JobStore {
         try sequences.allSatisfy { try IndexCheck.finds($0, in: database) }
     }
 
+    /// Sets whether the store's statements report to ``LongWork``.
+    func reportProgress(_ isOn: Bool) throws { try database.reportProgress(isOn) }
+
     private func saveSession() throws { try transaction { hasChanges = true } }
 
     private static func note(_ name: String, in database: SQLiteConnection) throws -> Data? {
@@ -261,7 +264,7 @@ package final class SQLiteJobStore: JobStore {
 
     private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
         if let claimed = claims[sequence] { return claimed }
-        if let job = try? QueuedJob(record: record), job.id.sequence == sequence { return job }
+        if let job = try QueuedJob.unlessDamaged(record), job.id.sequence == sequence { return job }
         return try database.statement("SELECT \(JobSchema.remnantColumns) FROM jobs WHERE sequence = ?").bind(sequence)
             .first { JobSchema.remnant(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.scope } }
     }

@@ -75,6 +75,7 @@ struct Salvage {
         let spool = folder.path + "/spool"
         for name in Files.exists(spool) ? try Files.names(in: spool) : [] {
             link("\(spool)/\(name)", "\(kept)/body-\(name)")
+            LongWork.advance()
         }
         try Files.replace(kept + "/report.txt", with: Data(report.utf8))
     }
@@ -89,6 +90,7 @@ struct Salvage {
         }
         var header = [UInt8](try File(copyPath).read(at: 0, count: 100))
         if header.count == 100 {
+            try refuseIfNewer(format: header[60..<64].reduce(0) { $0 << 8 | Int($1) })
             header.replaceSubrange(0..<JobDatabase.fixedHeader.count, with: JobDatabase.fixedHeader)
             // The schema's format, and the text's encoding.
             header.replaceSubrange(44..<48, with: [0, 0, 0, 4])
@@ -98,9 +100,12 @@ struct Salvage {
 
         let copy = try SQLiteConnection(path: copyPath)
         copy.skipCheckpointOnClose()
+        copy.reportProgress(true)
         try pastDamage {
             try copy.execute(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON; PRAGMA cell_size_check = ON")
+            // The log may hold a later format than the file's header does.
+            try refuseIfNewer(format: copy.statement("PRAGMA user_version").first { $0.int(0) } ?? 0)
             let found = try JobDatabase.schema(of: copy)
             for (index, row) in try JobDatabase.expectedSchema(version: JobSchema.migrations.count).enumerated()
             where !found.contains(row) {
@@ -112,14 +117,22 @@ struct Salvage {
         return copy
     }
 
+    /// Rebuilding a later release's store would drop what this one does not know. A format beyond two bytes is damage.
+    private func refuseIfNewer(format: Int) throws {
+        let supported = JobSchema.migrations.count
+        guard format > supported, format < 1 << 16 else { return }
+        throw NewerFormatError(path: path, found: format, supported: supported)
+    }
+
     private func rebuild(from copy: SQLiteConnection) throws -> (saved: Int, unreadable: Int) {
         let notes =
             try pastDamage { try copy.statement("SELECT name, value FROM notes").all { ($0.string(0), $0.data(1)) } }
             ?? []
         // Without its note the session counts as a crash, which is the safe guess.
         let session = try StoreSession(resuming: notes.first { $0.0 == StoreSession.noteName }?.1 ?? Data(), time: time)
-        let store = try SQLiteJobStore.draft(
-            in: JobDatabase.connect(to: draftPath, logLimit: folder.logLimit), session: session)
+        let draft = try JobDatabase.connect(to: draftPath, logLimit: folder.logLimit)
+        draft.reportProgress(true)
+        let store = try SQLiteJobStore.draft(in: draft, session: session)
         var (survey, saved, unreadable) = (DamageSurvey(), 0, 0)
         var missing = claimed
         var reader = RowReader(copy, at: session.clock.now)
@@ -138,6 +151,7 @@ struct Salvage {
                     }
                     if claimed[job.id.sequence] == nil { survey.add(job) }
                     if job.isDamaged { unreadable += 1 } else { saved += 1 }
+                    LongWork.advance()
                 }
             }
         }

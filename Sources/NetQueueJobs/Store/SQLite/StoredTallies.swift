@@ -10,8 +10,11 @@ struct StoredTallies {
         try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
             guard let bucket = Self.bucket(in: row) else { return true }
             // The jobs of a scope that cannot be read here still carry it in their own records.
-            let scope = try (try? Scope(record: row.data(5))) ?? Self.scope(of: bucket.scope, in: database)
+            let scope =
+                try RecordError.nilIfDamaged { try Scope(record: row.data(5)) }
+                ?? Self.scope(of: bucket.scope, in: database)
             current.add(Tallies.Tally(count: row.int(3), size: row.int(4)), to: bucket, of: scope)
+            LongWork.advance()
             return true
         }
     }
@@ -65,7 +68,7 @@ struct StoredTallies {
     }
 
     private static func scope(of id: Scope.ID, in database: SQLiteConnection) throws -> Scope? {
-        try JobSchema.select(.unfinished(in: id), in: database).bind(8).all { try? QueuedJob(record: $0.data(1)) }
-            .lazy.compactMap { $0?.scope }.first
+        try JobSchema.select(.unfinished(in: id), in: database).bind(8).all { $0.data(1) }
+            .compactMap(QueuedJob.unlessDamaged).first?.scope
     }
 }
