@@ -761,6 +761,10 @@ components:
           type: array
           items: {type: array, minItems: 1, maxItems: 2, items: {type: string}}
         credential: {$ref: "#/components/schemas/Name"}
+        new_key:
+          description: Give each job a fresh idempotency key, so that the server takes it for a new request.
+          type: boolean
+          default: false
 
     ChangeCount:
       type: object

@@ -7,7 +7,7 @@ extension Command {
         .retry, "Send jobs again, each at its old place in its lane",
         details: "A --url without a path moves each job to that origin or upstream and keeps its path. "
             + "With filters, one that has a path is taken only if the jobs all have the same.",
-        edits: [.newURL, .newHeader, .newCredential],
+        edits: [.newURL, .newHeader, .newCredential, .newKey],
         example: "netqueue retry --state failed --destination https://shop.example")
     static let cancel = changing(
         .cancel, "Stop jobs from being sent",
@@ -103,5 +103,6 @@ extension RetryBody {
         url = arguments[.newURL]
         headers = pairs.isEmpty ? nil : pairs
         credential = arguments[.newCredential]
+        newKey = arguments.has(.newKey) ? true : nil
     }
 }

@@ -36,6 +36,8 @@ extension Option {
     static let newURL = Option("url", value: "TARGET", "Send them here instead")
     static let newHeader = Option("header", short: "H", value: "LINE", "Set this header; 'Name:' removes it")
     static let newCredential = Option("credential", value: "NAME", "Send them with this credential")
+    static let newKey = Option("new-key", "Give each a fresh Idempotency-Key, so that the server acts on it anew")
+    static let partial = Option("partial", "Print what was kept of a response that was cut")
     static let onlyGroup = Option("group", value: "GROUP", "Only this group of the destination")
 
     static let origin = Option("origin", value: "URL", "An origin that may receive the secret; repeat it for more")

@@ -10,9 +10,10 @@ extension JobEdit {
         if body.trimmed.isEmpty { return }
         guard let fields = (try? JSON(parsing: body))?.object,
             let given = try? WireCoding.decode(RetryBody.self, from: body),
-            fields.keys.allSatisfy(["url", "headers", "credential"].contains)
-        else { throw InputError("the body must be a JSON object with any of url, headers and credential") }
+            fields.keys.allSatisfy(["url", "headers", "credential", "new_key"].contains)
+        else { throw InputError("the body must be a JSON object with any of url, headers, credential and new_key") }
 
+        renewsKey = given.newKey ?? false
         if let url = given.url {
             let hasPath = url.fields(separatedBy: "/").count > (url.contains("://") ? 3 : 1) || url.contains("?")
             let target = hasPath ? try JobTarget(parsing: url) : nil

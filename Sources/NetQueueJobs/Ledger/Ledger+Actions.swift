@@ -28,7 +28,7 @@ extension Ledger {
         case (.retry(let edit), .failed), (.retry(let edit), .waiting), (.retry(let edit), .held):
             try retry(old, edit, rescope: rescope)
             return true
-        case (.retry(let edit), .running) where !edit.changesRequest && edit.credential == nil:
+        case (.retry(let edit), .running) where edit.isEmpty:
             break
         case (.cancel, .waiting), (.cancel, .held), (.cancel, .failed):
             job.end(as: .cancelled, .operator, at: now)
@@ -79,10 +79,20 @@ extension Ledger {
         var job = old
         job.options.credential = edit.credential ?? job.options.credential
         (job.scope, job.path) = try rescope(old.target, job.options)
+        if edit.renewsKey {
+            job.options.key = NewJob.makeKey(at: store.traits.clock.source.now)
+            // No server has seen this key, so a 409 cannot mean that one is still working on it. Nor can it
+            // have been sent just before an earlier crash, which is what `clearedAt` is compared with.
+            job.mayHaveBeenSeen = false
+            job.conflictSince = nil
+            job.clearedAt = now
+        }
+        if job.scope.keyspace != old.scope.keyspace || job.key != old.key,
+            let twin = try store.jobs(.key(job.key, keyspace: job.scope.keyspace), limit: 1).first
+        {
+            throw refusal("job \(twin.id) already has its key there")
+        }
         if job.scope.keyspace != old.scope.keyspace {
-            if let twin = try store.jobs(.key(job.key, keyspace: job.scope.keyspace), limit: 1).first {
-                throw refusal("job \(twin.id) already has its key there")
-            }
             if let tag = job.options.replace,
                 let rival = try store.jobs(.tag(tag, keyspace: job.scope.keyspace), limit: 1).first
             {

@@ -8,10 +8,14 @@ package struct JobEdit: Sendable {
     package var headers: [Header] = []
     package var removedHeaders: [Header.Name] = []
     package var credential: String?
+    /// Whether each job gets a fresh idempotency key, so that the server takes it for a new request.
+    package var renewsKey = false
 
     package init() {}
 
-    var changesRequest: Bool { base != nil || path != nil || !headers.isEmpty || !removedHeaders.isEmpty }
+    var isEmpty: Bool {
+        base == nil && path == nil && headers.isEmpty && removedHeaders.isEmpty && credential == nil && !renewsKey
+    }
 
     /// Where a job goes after the edit. Without a new path, the server that it moves to sees the path that the old
     /// one would have seen; from one upstream to another, the part under the upstream's `url` is kept.

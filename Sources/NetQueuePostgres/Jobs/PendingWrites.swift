@@ -42,7 +42,7 @@ struct PendingWrites {
                     size = new.size, scope = new.scope, rank = new.rank, due = new.due, parent = new.parent,
                     mark = new.mark, timer = new.timer, timer_time = new.timer_time, starts_at = new.starts_at,
                     is_parent = new.is_parent, behind = new.behind, state = new.state, cause = new.cause,
-                    lane = new.lane, tag = new.tag, label = new.label, record = new.record
+                    key = new.key, lane = new.lane, tag = new.tag, label = new.label, record = new.record
                 FROM\u{20}
                 """
             update += Self.table(of: changed)

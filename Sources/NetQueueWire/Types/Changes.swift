@@ -20,6 +20,8 @@ package struct RetryBody: Codable, Sendable {
     /// Name and value pairs, which replace the headers of those names. A name alone removes its header.
     package var headers: [[String]]?
     package var credential: String?
+    /// Whether each job gets a fresh idempotency key.
+    package var newKey: Bool?
 
     package init() {}
 }

@@ -117,9 +117,9 @@ package final class SQLiteJobStore: JobStore {
             let statement = try database.statement(at: old == nil ? JobSchema.insert : JobSchema.update)
             let bound = JobSchema.bind(new, in: bucket, to: statement)
             try (old == nil ? bound.bind(new.id.nonce).bind(new.key).bind(new.scope.keyspace) : bound).run()
-            if let old, old.scope.keyspace != new.scope.keyspace {
-                try database.statement("UPDATE jobs SET keyspace = ? WHERE sequence = ?")
-                    .bind(new.scope.keyspace).bind(new.id.sequence).run()
+            if let old, old.scope.keyspace != new.scope.keyspace || old.key != new.key {
+                try database.statement("UPDATE jobs SET key = ?, keyspace = ? WHERE sequence = ?")
+                    .bind(new.key).bind(new.scope.keyspace).bind(new.id.sequence).run()
             }
             if new.isClaimed { claims[new.id.sequence] = new }
         } else if let old {
