@@ -3,8 +3,9 @@ import FoundationEssentials
 extension Client {
     /// Writes a response's body to a file as it arrives, and returns the response with the number of bytes.
     ///
-    /// The file appears, or replaces the old one, only once it is whole and on disk. The endpoint's parser and
-    /// ``Validate`` parts are not run, since they need the body in memory.
+    /// The file appears, or replaces the old one, only once it is whole and on disk. It keeps the old one's mode, and
+    /// a symbolic link is followed. The endpoint's parser and ``Validate`` parts are not run, since they need the body
+    /// in memory.
     @discardableResult
     public func download(
         _ endpoint: some Endpoint, to path: String, progress: (@Sendable (TransferProgress) -> Void)? = nil

@@ -52,15 +52,19 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
             throw RequestError(undelivered: job)
         }
         var prepared = prepared
+        if stored.isTruncated {
+            let readsBody = Value.self != Void.self || !prepared.settings.checks.validations.isEmpty
+            if job.state == .delivered, readsBody {
+                let kept = stored.response.body.length.map { " after \($0.asByteSize)" } ?? ""
+                throw RequestError(.tooLarge, "delivered, but the response was cut\(kept)", mayHaveBeenSent: true)
+            }
+            // Only the head counts. An error's decoder would take the fragment for the whole.
+            stored.response.body = .empty
+        }
         let response = try await stored.response.collect(
             upTo: prepared.settings.pipeline.bodyLimit, answering: RawRequest(job.method, job.url))
         guard job.state == .delivered else {
             throw prepared.settings.checks.refusal(of: response, coding: prepared.settings.coding)
-        }
-        guard !stored.isTruncated || Value.self == Void.self else {
-            let limit = Limits.storedResponse.asByteSize
-            throw RequestError(
-                .tooLarge, "delivered, but only \(limit) of the response was kept", mayHaveBeenSent: true)
         }
         // Only the job's own `successOn` delivers with such a status.
         if !response.raw.isSuccess { prepared.settings.checks.expects = { _ in true } }

@@ -1,0 +1,136 @@
+import FoundationEssentials
+import Glibc
+
+/// New contents for a path that a user has named, which appear there only at ``commit()``.
+///
+/// The contents go to a draft that is then renamed, with the old file's mode and owner, onto the file that any
+/// symbolic links lead to. Dropping it without a commit leaves the old file as it was. A device, a FIFO and an open
+/// descriptor such as /dev/stdout cannot be replaced, and are written directly. Every call blocks.
+package final class ReplacementFile: Sendable {
+    private enum Draft {
+        /// There is none: `file` is the destination itself.
+        case none
+        /// Made with `O_TMPFILE`, so that a process that is killed leaves nothing behind.
+        case nameless
+        /// For a file system without `O_TMPFILE`.
+        case named
+        /// In the temporary folder, for a writable file in a folder that is not writable.
+        case elsewhere
+    }
+
+    /// Swift does not import `O_TMPFILE`.
+    private static let temporaryFlag = 0o20000000 | O_DIRECTORY
+    /// As many as the kernel follows.
+    private static let linkLimit = 40
+
+    /// Where to write the contents.
+    package let file: File
+    private let destination: String
+    private let draft: Draft
+    private let draftPath: String
+    private let isPrivate: Bool
+
+    /// With `isPrivate`, only its owner may read the file, whatever the old one's mode was.
+    package init(for path: String, isPrivate: Bool = false) throws {
+        self.isPrivate = isPrivate
+        let old = Self.status(of: path)
+        let resolved = Self.followingLinks(from: path)
+        destination = resolved ?? path
+        let folder = Files.folder(of: destination)
+        draftPath = "\(folder)/.\(Entropy.bytes(8).hex)\(Files.unfinishedSuffix)"
+        let mode: UInt32 = isPrivate || old != nil ? 0o600 : 0o666
+
+        if resolved == nil || old.map({ $0.st_mode & S_IFMT != S_IFREG }) == true {
+            file = try File(path, flags: O_WRONLY | O_CREAT | O_TRUNC, mode: mode)
+            draft = .none
+        } else if Files.exists("/proc/self/fd"),
+            let nameless = try? File(folder, flags: O_RDWR | Self.temporaryFlag, mode: mode)
+        {
+            file = nameless
+            draft = .nameless
+        } else if old != nil, access(folder, W_OK) != 0, access(destination, W_OK) == 0 {
+            file = try File.nameless(in: ProcessInfo.processInfo.environment["TMPDIR"] ?? "/var/tmp")
+            draft = .elsewhere
+        } else {
+            do {
+                file = try File(draftPath, flags: O_RDWR | O_CREAT | O_EXCL, mode: mode)
+            } catch {
+                throw SystemError("write \(path)", code: error.code)
+            }
+            draft = .named
+        }
+    }
+
+    deinit { if draft != .none { unlink(draftPath) } }
+
+    /// Puts the contents in place, and returns once they would survive a power cut.
+    package func commit() throws {
+        if draft == .none { return try finish(file) }
+        guard draft != .elsewhere, takeOverAttributes() else { return try copyInPlace() }
+        try file.sync()
+        if draft == .nameless {
+            try systemCall("write \(destination)") {
+                linkat(AT_FDCWD, "/proc/self/fd/\(file.descriptor)", AT_FDCWD, draftPath, AT_SYMLINK_FOLLOW)
+            }
+        }
+        do {
+            try Files.move(draftPath, to: destination)
+        } catch {
+            // A file that is mounted by itself, as into a container, cannot be renamed over.
+            guard error.code == EBUSY else { throw SystemError("write \(destination)", code: error.code) }
+            return try copyInPlace()
+        }
+        do {
+            try Files.syncFolder(Files.folder(of: destination))
+        } catch {
+            // A folder may allow writing and not reading, and some file systems cannot sync one.
+            guard error.code == EACCES || error.code == EINVAL else { throw error }
+        }
+    }
+
+    /// Gives the draft the old file's owner and mode. Returns false if a rename would lose its owner or its hard links.
+    private func takeOverAttributes() -> Bool {
+        guard let old = Self.status(of: destination) else { return true }
+        guard old.st_nlink == 1, fchown(file.descriptor, old.st_uid, old.st_gid) == 0 else { return false }
+        // A file system without modes, such as FAT, refuses this, and has none to lose.
+        if !isPrivate { fchmod(file.descriptor, old.st_mode & 0o777) }
+        return true
+    }
+
+    /// Overwrites the old file with the finished draft.
+    private func copyInPlace() throws {
+        let target = try File(destination, flags: O_WRONLY | O_TRUNC)
+        if isPrivate { fchmod(target.descriptor, 0o600) }
+        let step = 256 << 10
+        for offset in stride(from: 0, to: try file.size(), by: step) {
+            try target.write(try file.read(at: offset, count: step))
+        }
+        try target.sync()
+    }
+
+    /// What is written directly may still be a regular file, as when standard output is redirected to one.
+    private func finish(_ file: File) throws {
+        guard Self.status(of: destination).map({ $0.st_mode & S_IFMT }) == S_IFREG else { return }
+        if isPrivate { fchmod(file.descriptor, 0o600) }
+        try file.sync()
+    }
+
+    private static func status(of path: String) -> stat? {
+        var status = stat()
+        return stat(path, &status) == 0 ? status : nil
+    }
+
+    /// The path that symbolic links lead to, which need not exist. Nil if they do not end, or lead into /proc, where
+    /// a link stands for an open descriptor and not for a name.
+    private static func followingLinks(from path: String) -> String? {
+        let procDevice = status(of: "/proc/self")?.st_dev
+        var path = path
+        for _ in 0..<linkLimit {
+            let folder = Files.folder(of: path)
+            if let procDevice, status(of: folder)?.st_dev == procDevice { return nil }
+            guard let next = try? FileManager.default.destinationOfSymbolicLink(atPath: path) else { return path }
+            path = next.hasPrefix("/") ? next : "\(folder)/\(next)"
+        }
+        return nil
+    }
+}
