@@ -1,7 +1,10 @@
 extension Arguments {
     /// The limit that -m sets, if any. The numbers that are accepted only for curl's sake are checked here too.
     func timeLimit() throws -> Duration? {
-        _ = try (duration(.connectTimeout), number(.retry))
+        for option in Option.withoutEffect {
+            if option.value == "SECONDS" { _ = try duration(option) }
+            if option.value == "N" { _ = try number(option) }
+        }
         return try duration(.maxTime).flatMap { $0 > .zero ? $0 : nil }
     }
 }

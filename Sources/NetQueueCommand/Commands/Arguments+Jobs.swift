@@ -27,7 +27,7 @@ extension Arguments {
 
     /// Waits, showing on a terminal what the job is waiting for.
     func waitForEnd(of id: JobID, timeout: Duration?) async throws -> DaemonClient.Reply<JobView> {
-        let meter = Meter("Waiting for \(id)", unless: has(.silent))
+        let meter = Meter("Waiting for \(id)", unless: hidesProgress)
         defer { meter?.clear() }
         return try await daemon.waitForEnd(
             of: id, timeout: timeout, justSubmitted: has(.wait), interval: .seconds(meter == nil ? 30 : 1)
@@ -35,14 +35,19 @@ extension Arguments {
             meter?.show(Line($0.note ?? $0.state.rawValue))
         }
     }
+}
 
-    @MainActor
-    func printResponse(of id: JobID, to path: String?) async throws {
-        let response = try await daemon.response(of: id)
-        try await Output.open(path).write(body: response.body, meter: Meter("Reading", unless: has(.silent)))
-        if response.headers.contains("Netqueue-Truncated") {
-            warn("the response was cut at the limit of \(Limits.storedResponse.asByteSize)")
-        }
+extension RawResponse {
+    /// Whether the daemon kept only the start of this response to a job.
+    var isCut: Bool { headers.contains("Netqueue-Truncated") }
+
+    /// How a command ends that was to print this response, which is cut. `subject` begins the sentence.
+    func cutFailure(_ subject: String, of id: JobID) -> Failure {
+        let kept = body.length ?? 0
+        let place = kept >= Limits.storedResponse ? "at the limit of" : "short after"
+        return Failure(
+            .failed, "\(subject) was cut \(place) \(kept.asByteSize), so none of it was written",
+            hint: "`netqueue response \(id) --partial` prints what was kept.")
     }
 }
 

@@ -17,10 +17,9 @@ extension Command {
         var filter = try arguments.filter()
         if arguments.has(.everything), filter.states.isEmpty { filter.states = Set(JobState.allCases) }
         let jobs = try await arguments.daemon.export(filter)
-        let output = try Output.openPrivately(arguments[.saveTo])
-        try await output.write(body: jobs, meter: Meter("Exporting"))
-        // The next command is often `remove --all`, after which this is the only copy.
-        try output.sync()
+        try await Output.writing(to: arguments[.saveTo], isPrivate: true) {
+            try await $0.write(body: jobs, meter: Meter("Exporting"))
+        }
         return .done
     }
 

@@ -5,6 +5,8 @@ import NetQueueWire
 
 extension Option {
     fileprivate static let follow = Option("location", short: "L", "Follow redirects. No secret goes to another origin")
+    fileprivate static let maxRedirects = Option("max-redirs", value: "N", "Follow at most this many; by default 10")
+    fileprivate static let redirectProtocols = Option("proto-redir", value: "LIST", "As --proto, for redirects")
 }
 
 extension Command {
@@ -13,69 +15,78 @@ extension Command {
         details: [
             """
             When the server is out of reach, the stored copy is printed and standard error says that it is stale. \
-            Exits 1 on a 4xx or 5xx answer, and 75 if there is neither an answer nor a usable copy.
+            Exits 1 on a 4xx or 5xx answer, and 75 if there is neither a whole answer nor a usable copy. A file is \
+            replaced only by a whole body.
             """
         ],
         groups: [
-            OptionGroup([.include, .offline, .output, .credential, .follow]),
+            OptionGroup([.offline, .credential, .follow, .maxRedirects, .redirectProtocols]),
             OptionGroup(
                 "The request, as with curl (data needs -G)",
-                [.request, .header, .get] + CurlData.options + [.user, .userAgent, .referer, .cookie, .pathAsIs]),
-            OptionGroup("So that curl's command lines carry over", Option.curlHabits.filter { $0 != .location }),
+                [.request, .header] + CurlData.options + Option.requestOptions),
+            OptionGroup("The result", Option.resultOptions),
+            OptionGroup("No effect, so that curl's command lines carry over", Option.withoutEffect),
         ],
         examples: ["netqueue fetch shop:/products", "netqueue fetch --offline -o prices.json shop:/prices"]
     ) { arguments in
         let limit = try arguments.timeLimit()
-        try Output.checkWritable(arguments[.output])
+        // To curl -1 is no limit. A loop of redirects must still end.
+        let redirectLimit = try arguments[.maxRedirects] == "-1" ? 50 : arguments.number(.maxRedirects) ?? 10
         let request = try await CurlRequest(arguments)
-        guard request.job.method == .get, request.job.body.length == 0 else {
+        guard [.get, .head].contains(request.job.method), request.job.body.length == 0 else {
             throw InputError("fetch only GETs; add -G to put data in the query, or use `netqueue send --wait`")
         }
+        let output = try CurlOutput(arguments, for: request.job)
         for warning in request.warnings { warn(warning) }
-        return try await within(limit, else: Failure(.notNow, "the time of --max-time is up")) {
-            let response = try await finalResponse(to: request.job, arguments)
-            if let remark = response.staleness { warn(remark) }
-            try await toleratingClosedOutput { try await printFetched(response, arguments) }
-            guard response.status < 400 else { throw Failure(.failed, "the server answered \(response.status)") }
-            return .done
+        return try await output.reporting {
+            try await within(limit, else: Failure(.notNow, "the time of --max-time is up")) {
+                let (response, server) = try await finalResponse(
+                    to: request.job, redirectLimit: redirectLimit, output, arguments)
+                if let remark = response.staleness { warn(remark) }
+                do {
+                    try await toleratingClosedOutput {
+                        try await output.print(response, hasFailed: response.status >= 400)
+                    }
+                } catch let error as ResponseBrokeOff {
+                    throw Failure(.notNow, "the response from \(server) broke off: \(error.cause)")
+                } catch let error as RequestError {
+                    throw Failure(error.isOutOfReach ? .notNow : .failed, "from \(server), \(error.message)")
+                }
+                guard response.status < 400 else { throw Failure(.failed, "the server answered \(response.status)") }
+            }
         }
     }
 
     @MainActor
-    private static func finalResponse(to first: Submission, _ arguments: Arguments) async throws -> RawResponse {
+    private static func finalResponse(
+        to first: Submission, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments
+    ) async throws -> (response: RawResponse, server: JobTarget.Base) {
         var request = first
-        for _ in 0...10 {
+        while true {
             var headers = request.headers
             if request.options.publicOnly { headers[JobOption.publicOnly.header] = "true" }
             let response = try await arguments.daemon.fetch(
-                request.target, headers: headers, credential: request.options.credential,
+                request.target, method: request.method, headers: headers, credential: request.options.credential,
                 offline: arguments.has(.offline))
             let status = response.status
+            output.received(status: status, headers: response.headers, from: request.target.description)
             guard [301, 302, 303, 307, 308].contains(status), let location = response.headers[.location] else {
-                return response
+                return (response, request.target.base)
             }
             guard arguments.has(.follow) else {
-                if !arguments.has(.include) { warn("the server answered \(status), a redirect; -L follows it") }
-                return response
+                let showsStatus = [.include, .head, .dumpHeader, .writeOut].contains(where: arguments.has)
+                if !showsStatus { warn("the server answered \(status), a redirect; -L follows it") }
+                return (response, request.target.base)
+            }
+            guard output.redirects < redirectLimit else {
+                throw Failure(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
             }
             try request.redirect(to: location)
-        }
-        throw Failure(.failed, "the server redirected more than 10 times")
-    }
-
-    @MainActor
-    private static func printFetched(_ response: RawResponse, _ arguments: Arguments) async throws {
-        if response.status >= 400, arguments.has(.fail) { return }
-        let output = try Output.open(arguments[.output])
-        if arguments.has(.include) {
-            var head = Array("HTTP/1.1 \(response.status)\r\n".utf8)
-            for header in response.headers {
-                header.appendLine(to: &head)
-                head += "\r\n".utf8
+            for option in [Option.protocols, .redirectProtocols] where !arguments.allows(request.target, by: option) {
+                throw Failure(.failed, "\(option.flag) does not allow the redirect to \(request.target.base)")
             }
-            try await output.write(body: RawBody(Data(head + "\r\n".utf8)))
+            output.redirected(to: request)
         }
-        try await output.write(body: response.body, meter: Meter("Fetching", unless: arguments.has(.silent)))
     }
 }
 

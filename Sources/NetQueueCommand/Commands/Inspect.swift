@@ -52,10 +52,20 @@ extension Command {
 
     static let response = Command(
         name: "response", operands: .one("ID"), summary: "Print the body of a job's last response",
-        details: ["A pipe or a file gets it byte for byte. On a terminal, control characters are written out."],
-        groups: [OptionGroup([.saveTo])]
+        details: [
+            """
+            A pipe or a file gets it byte for byte. On a terminal, control characters are written out. If the \
+            response was cut, it prints nothing and exits 1.
+            """
+        ],
+        groups: [OptionGroup([.saveTo, .partial])]
     ) { arguments in
-        try await arguments.printResponse(of: arguments.jobID(), to: arguments[.saveTo])
+        let id = try arguments.jobID()
+        let response = try await arguments.daemon.response(of: id)
+        if response.isCut, !arguments.has(.partial) { throw response.cutFailure("the response to job \(id)", of: id) }
+        try await Output.writing(to: arguments[.saveTo]) {
+            try await $0.write(body: response.body, meter: Meter("Reading"))
+        }
         return .done
     }
 

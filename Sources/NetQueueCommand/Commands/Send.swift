@@ -16,11 +16,11 @@ extension Command {
         groups: [
             OptionGroup(
                 "The request, as with curl",
-                [.request, .header] + CurlData.options
-                    + [.form, .formString, .uploadFile, .get, .user, .userAgent, .referer, .cookie, .pathAsIs]),
+                [.request, .header] + CurlData.options + [.form, .formString, .uploadFile] + Option.requestOptions),
             OptionGroup("The job", Option.jobOptions),
-            OptionGroup("The result", [.wait, .output]),
-            OptionGroup("So that curl's command lines carry over", Option.curlHabits),
+            OptionGroup("The result (a response needs --wait)", [.wait] + Option.resultOptions),
+            OptionGroup(
+                "No effect, so that curl's command lines carry over", Option.redirecting + Option.withoutEffect),
         ],
         examples: [
             #"netqueue send --json '{"sku":7}' --lane till https://shop.example/sales"#,
@@ -28,43 +28,78 @@ extension Command {
             "netqueue send --replace ping --expire 10m https://monitor.example/ping",
         ]
     ) { arguments in
-        let started = ContinuousClock.now
-        let limit = try arguments.timeLimit()
-        try Output.checkWritable(arguments[.output])
+        let deadline = try arguments.timeLimit().map { ContinuousClock.now + $0 }
         let request = try await CurlRequest(arguments)
+        let output = try CurlOutput(arguments, for: request.job)
         for warning in request.warnings { warn(warning) }
-
-        let late = Failure(
-            .notNow, "the time of --max-time was up before the daemon confirmed the job",
-            hint: request.job.options.key.map(Failure.resubmitting))
-        let receipt = try await within(limit, else: late) {
-            let meter = Meter("Queueing", unless: arguments.has(.silent))
-            defer { meter?.clear() }
-            return try await arguments.daemon.submit(request.job) { meter?.show($0.sent, of: $0.totalToSend) }
+        if output.needsResponse, !arguments.has(.wait), !arguments.has(.silent) {
+            warn("without --wait there is no response for -i, -D or -w to show")
         }
-        let id = receipt.value.id
-        let job: DaemonClient.Reply<JobView>
-        do {
-            guard arguments.has(.wait) else {
-                let output = try Output.open(arguments[.output])
-                try arguments.wantsJSON ? output.write(json: receipt.json) : output.write("\(id)\n")
-                return .done
+        return try await output.reporting {
+            let receipt = try await submit(request.job, arguments)
+            let id = receipt.value.id
+            var failure: Failure?
+            do {
+                guard arguments.has(.wait) else {
+                    return try await Output.writing(to: output.path) {
+                        try arguments.wantsJSON ? $0.write(json: receipt.json) : $0.write("\(id)\n")
+                    }
+                }
+                let job = try await arguments.waitForEnd(of: id, timeout: deadline.map { $0 - .now })
+                failure = job.value.failure
+                try await toleratingClosedOutput {
+                    let cut = try await printOutcome(of: job, to: output, arguments)
+                    if let cut, failure != nil { warn(cut.message) }
+                    failure = failure ?? cut
+                }
+            } catch  where !(error is OutputClosed) {
+                throw Failure(error, afterQueueing: id)
             }
-            job = try await arguments.waitForEnd(of: id, timeout: limit.map { $0 - started.duration(to: .now) })
-            try await toleratingClosedOutput { [job] in try await printOutcome(of: job, arguments) }
-        } catch  where !(error is OutputClosed) {
-            throw Failure(error, afterQueueing: id)
+            if let failure { throw failure }
         }
-        if let failure = job.value.failure { throw failure }
-        return .done
     }
 
     @MainActor
-    private static func printOutcome(of reply: DaemonClient.Reply<JobView>, _ arguments: Arguments) async throws {
-        let job = reply.value
-        if arguments.wantsJSON { return try Output.open(arguments[.output]).write(json: reply.json) }
-        let isWanted = job.state == .delivered || (job.state == .failed && !arguments.has(.fail))
-        if isWanted, job.response != nil { try await arguments.printResponse(of: job.id, to: arguments[.output]) }
+    private static func submit(
+        _ job: Submission, _ arguments: Arguments
+    ) async throws -> DaemonClient.Reply<Receipt> {
+        let late = Failure(
+            .notNow, "the time of --max-time was up before the daemon confirmed the job",
+            hint: job.options.key.map(Failure.resubmitting))
+        return try await within(arguments.timeLimit(), else: late) {
+            let meter = Meter("Queueing", unless: arguments.hidesProgress)
+            defer { meter?.clear() }
+            return try await arguments.daemon.submit(job) { meter?.show($0.sent, of: $0.totalToSend) }
+        }
+    }
+
+    /// Prints a job's response. If that was cut it prints no part of it, and returns the failure that says so.
+    @MainActor
+    private static func printOutcome(
+        of reply: DaemonClient.Reply<JobView>, to output: CurlOutput, _ arguments: Arguments
+    ) async throws -> Failure? {
+        let id = reply.value.id
+        let state = reply.value.state
+        let isAnswered = reply.value.response != nil && (state == .delivered || state == .failed)
+        if isAnswered {
+            let job = try await arguments.daemon.job(id, reveal: true).value
+            let lines = (job.response?.headers ?? []).filter { $0.count == 2 }.map { Header(Header.Name($0[0]), $0[1]) }
+            output.received(status: job.response?.status ?? 0, headers: Headers(lines), from: job.url)
+        }
+        if arguments.wantsJSON {
+            if isAnswered { try await output.dumpHeads() }
+            try await Output.writing(to: output.path) { try $0.write(json: reply.json) }
+        } else if isAnswered {
+            var response = try await arguments.daemon.response(of: id)
+            response.status = reply.value.response?.status ?? response.status
+            if response.isCut, !output.discardsBody {
+                try await output.dumpHeads()
+                let subject = state == .delivered ? "job \(id) was delivered, but its response" : "the response"
+                return response.cutFailure(subject, of: id)
+            }
+            try await output.print(response, hasFailed: state == .failed)
+        }
+        return nil
     }
 }
 

@@ -3,7 +3,7 @@ import NetQueueCore
 
 /// The body that curl's -d, --data-binary, --data-raw, --data-urlencode and --json make together.
 enum CurlData {
-    static let options: [Option] = [.data, .dataBinary, .dataRaw, .dataURLEncode, .jsonBody]
+    static let options: [Option] = [.data, .dataASCII, .dataBinary, .dataRaw, .dataURLEncode, .jsonBody]
 
     /// Nil if none of those options is given.
     static func body(from arguments: Arguments) throws -> RawBody? {
@@ -16,7 +16,7 @@ enum CurlData {
                 try appendEncoded(value, to: &builder)
             } else if option == .dataRaw || value.first != UInt8(ascii: "@") {
                 try builder.append(value)
-            } else if option == .data {
+            } else if option == .data || option == .dataASCII {
                 let input = try file(named: value.dropFirst())
                 while let chunk = try input.nextChunk() {
                     try builder.append(Data([UInt8](chunk).filter { $0 != 10 && $0 != 13 && $0 != 0 }))
@@ -25,6 +25,14 @@ enum CurlData {
                 try builder.append(contentsOf: file(named: value.dropFirst()))
             }
         }
+        return builder.body
+    }
+
+    /// What one --url-query adds.
+    static func queryPart(_ value: Data) throws -> RawBody {
+        if value.first == UInt8(ascii: "+") { return RawBody(Data(value.dropFirst())) }
+        var builder = BodyBuilder()
+        try appendEncoded(value, to: &builder)
         return builder.body
     }
 

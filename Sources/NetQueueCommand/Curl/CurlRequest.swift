@@ -1,6 +1,8 @@
 import FoundationEssentials
+import Glibc
 import NetQueueCore
 import NetQueueJobs
+import NetQueueSystem
 import NetQueueWire
 
 /// Turns curl's options and the job options into the request that curl would have sent.
@@ -21,7 +23,15 @@ struct CurlRequest {
         job = Submission(.get, url.target, headers: Headers(custom.written))
         try readJobOptions()
         try await readBody()
+        for value in arguments.bytes(.urlQuery) { try await addToQuery(CurlData.queryPart(value), for: "--url-query") }
         job.target = url.target
+        guard arguments.allows(job.target, by: .protocols) else {
+            throw InputError("--proto does not allow \(job.target.base)")
+        }
+        if arguments.has(.head) {
+            guard job.method == .get else { throw InputError("-I sends no body; add -G to put data in the query") }
+            job.method = .head
+        }
         if let method = arguments[.request] {
             guard method.isToken else { throw InputError("\(method.quoted) is not a valid method") }
             job.method = HTTPMethod(rawValue: method)
@@ -31,6 +41,9 @@ struct CurlRequest {
     }
 
     private mutating func readJobOptions() throws {
+        if let key = arguments[.key], Self.namesPrivateKey(key) {
+            throw InputError("--key is the Idempotency-Key here; for a private key, \(Option.clientCertificateAdvice)")
+        }
         job.options = try JobOptions(takingFrom: &job.headers)
         for (flag, value) in arguments.given where Option.jobOptions.contains(flag) {
             guard let option = JobOption(rawValue: flag.name) else { continue }
@@ -39,6 +52,14 @@ struct CurlRequest {
         }
         job.options.key = job.options.key ?? NewJob.makeKey(at: Date())
         try job.options.validate()
+    }
+
+    /// To curl, --key is a PEM file. Taken for an idempotency key, it would make one job of every run.
+    private static func namesPrivateKey(_ path: String) -> Bool {
+        guard let start = try? File(path, flags: O_RDONLY | O_NONBLOCK).read(at: 0, count: 16 << 10) else {
+            return false
+        }
+        return String(decoding: start, as: UTF8.self).contains("PRIVATE KEY-----")
     }
 
     private mutating func readBody() async throws {
@@ -79,13 +100,23 @@ struct CurlRequest {
             (job.method, job.body) = (.post, data)
             return offer(.contentType, "application/x-www-form-urlencoded")
         }
+        try await addToQuery(data, for: "-G")
+    }
+
+    private mutating func addToQuery(_ data: RawBody, for flag: String) async throws {
         guard data.length ?? 0 <= Limits.target else {
-            throw InputError("with -G the data is over the target's limit of \(Limits.target.asByteSize)")
+            throw InputError("with \(flag) the data is over the target's limit of \(Limits.target.asByteSize)")
         }
         try url.addToQuery(await data.collect(upTo: Limits.target))
     }
 
     private mutating func addHeaders() throws {
+        if let token = arguments[.oauth2Bearer] { offer(.authorization, "Bearer " + token) }
+        if let range = arguments[.range] {
+            guard job.body.length == 0 else { throw InputError("-r is for a request without a body") }
+            offer("Range", "bytes=" + range + (range.contains("-") ? "" : "-"))
+        }
+        if arguments.has(.compressed) { askForCompression() }
         if let login = try login() { offer(.authorization, "Basic " + login.base64EncodedString()) }
         offer(.userAgent, arguments[.userAgent] ?? "netqueue/\(netqueueVersion)")
         offer(.accept, "*/*")
@@ -96,6 +127,16 @@ struct CurlRequest {
         let written = arguments.all(.cookie).filter { $0.contains("=") }.joined(separator: ";")
         let pairs = try cookiesFromFiles() + (written.isEmpty || custom.mentions(.cookie) ? [] : [written])
         if !pairs.isEmpty { job.headers = Headers([Header(.cookie, pairs.joined(separator: "; "))] + job.headers) }
+    }
+
+    /// A browser's "copy as cURL" also offers br and zstd, in which the body could not be decoded.
+    private mutating func askForCompression() {
+        offer(.acceptEncoding, "deflate, gzip")
+        guard let offered = job.headers[.acceptEncoding]?.fields(separatedBy: ",").map(\.trimmed) else { return }
+        let usable = offered.filter {
+            ["gzip", "x-gzip", "deflate", "identity"].contains(($0.cut(at: ";")?.before ?? $0).trimmed.lowercased())
+        }
+        if usable != offered { job.headers[.acceptEncoding] = usable.isEmpty ? nil : usable.joined(separator: ", ") }
     }
 
     /// Adds a header unless it is empty, is there already, or -H has spoken.

@@ -42,7 +42,7 @@ struct CurlTarget {
         path = Self.lowercasingEscapes(path + (name?.percentEncoded() ?? ""))
     }
 
-    /// For -G.
+    /// For -G and --url-query.
     mutating func addToQuery(_ data: Data) throws {
         let kept = data.prefix { $0 != UInt8(ascii: "#") }
         if kept.isEmpty { return }

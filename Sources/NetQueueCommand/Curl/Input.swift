@@ -68,7 +68,8 @@ struct Input: Sendable {
 
     /// The lines of such a file, trimmed, with their numbers, less the blank ones.
     func lines() throws -> [(number: Int, text: String)] {
-        zip(1..., try text().fields(separatedBy: "\n").map(\.trimmed)).filter { !$1.isEmpty }
+        let lines = try text().split(omittingEmptySubsequences: false) { $0 == "\n" || $0 == "\r\n" || $0 == "\r" }
+        return zip(1..., lines.map { String($0).trimmed }).filter { !$1.isEmpty }
     }
 
     static var isTerminal: Bool { isatty(STDIN_FILENO) == 1 }

@@ -131,7 +131,8 @@ enum FishCompletions {
                 case .file: " -r -F"
                 case .words(let words): " -x -a " + words.joined(separator: " ").shellWord
                 }
-            return "\(option.letter.map { "-s \($0) " } ?? "")-l \(option.name)\(value) -d \(option.brief.shellWord)"
+            let letter = option.letter.map { "-s \(String($0).shellWord) " } ?? ""
+            return "\(letter)-l \(option.name)\(value) -d \(option.brief.shellWord)"
         }
         switch context.operand {
         case .nothing: break

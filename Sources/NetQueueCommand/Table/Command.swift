@@ -52,11 +52,13 @@ enum ExitStatus: Int32, CaseIterable {
         switch self {
         case .done: "Done."
         case .failed:
-            "The job failed or was cancelled, fetch got 4xx or 5xx, there is no such job, or a check found a problem."
+            "The job failed or was cancelled, its response was cut, fetch got 4xx or 5xx, there is no such job, "
+                + "or a check found a problem."
         case .usage: "Wrong usage or input. Nothing was stored."
         case .noDaemon: "No daemon answers on the socket."
         case .notNow:
-            "Not now: the queue is full, the wait timed out, or the server is out of reach and nothing is cached."
+            "Not now: the queue is full, the wait timed out, the server is out of reach and nothing is cached, "
+                + "or its response broke off."
         }
     }
 }

@@ -17,10 +17,15 @@ struct CommandLineParser {
         case version
     }
 
+    private static let configDepthLimit = 5
+
     private var rest: ArraySlice<Data>
     private var words: [String] = []
     private var command: Command?
+    private var options = Option.common
     private var arguments = Arguments()
+    /// How many files of -K are being read, one from another.
+    private var configDepth = 0
 
     static func parse(_ line: [Data]) throws(UsageError) -> Request {
         var parser = CommandLineParser(rest: line[...])
@@ -29,22 +34,19 @@ struct CommandLineParser {
 
     private init(rest: ArraySlice<Data>) { self.rest = rest }
 
-    private var options: [Option] { command?.options ?? Option.common }
+    private var takesCurlOptions: Bool { options.contains(.config) }
 
     private mutating func request() throws(UsageError) -> Request {
         var takesOptions = true
         while let word = rest.popFirst() {
             if takesOptions, word.elementsEqual("--".utf8) {
                 takesOptions = false
-            } else if takesOptions, word.starts(with: "--".utf8) {
-                try readLong(word.dropFirst(2))
             } else if takesOptions, word.count > 1, word.first == UInt8(ascii: "-") {
-                try readLetters(word.dropFirst())
+                try readOption(word)
             } else if command == nil {
                 try readName(String(decoding: word, as: UTF8.self))
             } else {
-                // A URL can carry any byte once it is percent-encoded; no other operand is ever binary.
-                arguments.operands.append(String(validating: word, as: UTF8.self) ?? word.percentEncoded { $0 < 0x80 })
+                addOperand(word)
             }
             if arguments.has(.help) { return .help(words) }
             if arguments.has(.version) { return .version }
@@ -65,15 +67,34 @@ struct CommandLineParser {
         }
         words.append(word)
         command = Command.all.first { $0.words == words }
+        options = command?.options ?? Option.common
+    }
+
+    private mutating func addOperand(_ word: Data) {
+        // A URL can carry any byte once it is percent-encoded; no other operand is ever binary.
+        arguments.operands.append(String(validating: word, as: UTF8.self) ?? word.percentEncoded { $0 < 0x80 })
+    }
+
+    private mutating func readOption(_ word: Data) throws(UsageError) {
+        if word.starts(with: "--".utf8) { try readLong(word.dropFirst(2)) } else { try readLetters(word.dropFirst()) }
     }
 
     private mutating func readLong(_ word: Data) throws(UsageError) {
         let spelled = word.prefix { $0 != UInt8(ascii: "=") }
         let name = String(decoding: spelled, as: UTF8.self)
-        guard let option = options.first(where: { $0.name == name }) else { throw unknown("--" + name) }
+        guard let option = options.first(where: { $0.name == name }) else {
+            guard spelled.count == word.count, let undone = opposite(of: name) else { throw unknown("--" + name) }
+            return arguments.given.removeAll { $0.option == undone }
+        }
         let attached = spelled.count < word.count ? word.dropFirst(spelled.count + 1) : nil
         guard option.value != nil || attached == nil else { throw failure("\(option.flag) takes no value") }
         try add(option, attached: attached)
+    }
+
+    /// As with curl, `--no-silent` undoes `--silent`, and `--buffer` undoes `--no-buffer`.
+    private func opposite(of name: String) -> Option? {
+        guard takesCurlOptions, Option.advice(inPlaceOf: "--" + name) == nil else { return nil }
+        return options.first { $0.value == nil && (name == "no-" + $0.name || $0.name == "no-" + name) }
     }
 
     private mutating func readLetters(_ word: Data) throws(UsageError) {
@@ -91,7 +112,33 @@ struct CommandLineParser {
     private mutating func add(_ option: Option, attached: Data?) throws(UsageError) {
         guard let name = option.value else { return arguments.given.append((option, Data())) }
         guard let value = attached ?? rest.popFirst() else { throw failure("\(option.flag) needs a value: \(name)") }
-        arguments.given.append((option, Data(value)))
+        switch option {
+        case .url: addOperand(value)
+        case .config: try readConfig(String(decoding: value, as: UTF8.self))
+        default: arguments.given.append((option, Data(value)))
+        }
+    }
+
+    /// Takes the options of a file as if they stood in the place of its -K.
+    private mutating func readConfig(_ path: String) throws(UsageError) {
+        guard configDepth < Self.configDepthLimit else { throw failure("the files of -K name each other without end") }
+        let lines: [(number: Int, text: String)]
+        do { lines = try Input(path).lines() } catch { throw failure("--config: \(error)") }
+        let following = rest
+        configDepth += 1
+        for (number, text) in lines {
+            do {
+                guard let line = try CurlConfigLine(text) else { continue }
+                rest = line.value.map { [Data($0.utf8)] } ?? []
+                try readOption(Data(line.option.utf8))
+                guard rest.isEmpty else { throw failure("this option takes no value") }
+            } catch {
+                let cause = (error as? UsageError)?.message ?? "\(error)"
+                throw failure("\(path == "-" ? "standard input" : path), line \(number): \(cause)")
+            }
+        }
+        configDepth -= 1
+        rest = following
     }
 
     private func check(_ command: Command) throws(UsageError) {
@@ -116,7 +163,7 @@ struct CommandLineParser {
     }
 
     private func unknown(_ spelling: String) -> UsageError {
-        if let advice = Option.curlOnly[spelling], command?.ownOptions.contains(.header) == true {
+        if takesCurlOptions, let advice = Option.advice(inPlaceOf: spelling) {
             return failure("curl's \(spelling) is not an option here; \(advice)")
         }
         if command == nil, Command.all.contains(where: { $0.ownOptions.contains { $0.spellings.contains(spelling) } }) {

@@ -10,6 +10,7 @@ extension Option {
     static let data = Option(
         "data", short: "d", value: "DATA",
         "POST form data; several are joined by &. @file is read without its line breaks")
+    static let dataASCII = Option("data-ascii", value: "DATA", "The same as -d")
     static let dataBinary = Option("data-binary", value: "DATA", "As -d, but @file is sent exactly as it is")
     static let dataRaw = Option("data-raw", value: "DATA", "As -d, but @ means nothing special")
     static let dataURLEncode = Option(
@@ -28,6 +29,21 @@ extension Option {
     static let referer = Option("referer", short: "e", value: "URL", "The Referer header")
     static let cookie = Option("cookie", short: "b", value: "DATA", "Cookies, as name=value or from a cookie file")
     static let pathAsIs = Option("path-as-is", "Keep /./ and /../ in the path")
+    static let url = Option("url", value: "TARGET", "The target, as an option")
+    static let urlQuery = Option(
+        "url-query", value: "DATA", "Add to the query, as --data-urlencode encodes; after a +, as it is")
+    static let head = Option("head", short: "I", "Send a HEAD, and print the response's status line and headers")
+    static let range = Option("range", short: "r", value: "RANGE", "Ask for these bytes, such as 0-499")
+    static let oauth2Bearer = Option("oauth2-bearer", value: "TOKEN", "Send Authorization: Bearer with this token")
+    static let compressed = Option("compressed", "Ask for gzip or deflate, and print the body decoded")
+    static let protocols = Option("proto", value: "LIST", "The schemes that a URL may have, such as =https")
+    static let config = Option(
+        "config", short: "K", value: "FILE", completes: .file, "Read options from a file in curl's syntax")
+    /// What send and fetch share, besides the method, headers and data.
+    static let requestOptions = [
+        get, urlQuery, head, range, user, oauth2Bearer, userAgent, referer, cookie, compressed, pathAsIs, protocols,
+        url, config,
+    ]
 
     static let key = Option("key", value: "KEY", "The Idempotency-Key. The same key and request give the same job")
     static let lane = Option("lane", value: "LANE", "Send one at a time and in order with this lane's other jobs")
@@ -57,32 +73,23 @@ extension Option {
     static let include = Option("include", short: "i", "Print the status line and headers before the body")
     static let offline = Option("offline", "Answer from the cache alone, stale if need be")
 
-    static let silent = Option("silent", short: "s", "Show no progress")
-    static let showError = Option("show-error", short: "S", "No effect: errors are always shown")
+    static let remoteName = Option("remote-name", short: "O", "As -o, with the last part of the target's path")
+    static let outputFolder = Option("output-dir", value: "FOLDER", completes: .file, "Where -o and -O put the file")
+    static let createFolders = Option("create-dirs", "Make the folders that the file needs")
+    static let dumpHeader = Option(
+        "dump-header", short: "D", value: "FILE", completes: .file, "Write the status line and headers to this file")
+    static let writeOut = Option(
+        "write-out", short: "w", value: "FORMAT", "Print this, or @file, at the end, with curl's variables filled in")
     static let fail = Option("fail", short: "f", "Print no body when the server refuses the request")
-    static let location = Option("location", short: "L", "No effect: the redirects that are safe are always followed")
+    static let failWithBody = Option("fail-with-body", "Print the body of a refusal, and exit 1. This is the default")
+    static let silent = Option("silent", short: "s", "Show no progress")
+    static let noProgress = Option("no-progress-meter", "Show no progress")
+    static let verbose = Option("verbose", short: "v", "Show the headers on standard error, with secrets masked")
     static let maxTime = Option(
         "max-time", short: "m", value: "SECONDS", "Limit how long this command runs, then exit 75. A queued job goes on"
     )
-    static let connectTimeout = Option(
-        "connect-timeout", value: "SECONDS", "No effect: the daemon's connect_timeout applies")
-    static let retry = Option("retry", value: "N", "No effect: the daemon retries; see --max-attempts")
-    static let globOff = Option("globoff", short: "g", "No effect: brackets and braces in a target are never expanded")
-    static let curlHabits = [silent, showError, fail, location, maxTime, connectTimeout, retry, globOff]
-
-    /// Options of curl that people will try, and what to do instead.
-    static let curlOnly: [String: String] = [
-        (["-k", "--insecure", "--cacert"], "set ca_file in netqueue.toml to trust a private authority"),
-        (["-E", "--cert"], "set client_cert and client_key in netqueue.toml"),
-        (["--proxy"], "set proxy in netqueue.toml"),
-        (["-c", "--cookie-jar"], "keep cookies with `netqueue credential set NAME --cookies`"),
-        (["-v", "--verbose"], "`netqueue show ID` gives a job's request and every attempt"),
-        (["-I", "--head"], "use `netqueue send -X HEAD`"),
-        (["-i", "--include", "-D", "--dump-header"], "`netqueue show ID` gives the headers of a job's response"),
-        (["-w", "--write-out"], "with --wait, --format json prints the job and its status"),
-        (["--url"], "give the target by itself"),
-        (["--compressed"], "leave it out"),
-    ].reduce(into: [:]) { advice, entry in
-        for spelling in entry.0 { advice[spelling] = entry.1 }
-    }
+    static let resultOptions = [
+        output, remoteName, outputFolder, createFolders, include, dumpHeader, writeOut, fail, failWithBody, silent,
+        noProgress, verbose, maxTime,
+    ]
 }

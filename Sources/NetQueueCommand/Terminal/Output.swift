@@ -15,7 +15,6 @@ struct Output: Sendable {
     let appearance: Appearance
     private let descriptor: Int32
     private let name: String
-    private var file: File?
 
     private init(descriptor: Int32, name: String) {
         self.descriptor = descriptor
@@ -24,49 +23,30 @@ struct Output: Sendable {
         appearance = Appearance(isTerminal: isTerminal, environment: ProcessInfo.processInfo.environment)
     }
 
-    /// The file that `-o` names, or standard output without one.
-    static func open(_ path: String?, mode: UInt32 = 0o666) throws -> Output {
-        guard let path, path != "-" else { return .standard }
-        let file = try File(path, flags: O_WRONLY | O_CREAT | O_TRUNC, mode: mode)
-        var output = Output(descriptor: file.descriptor, name: path)
-        output.file = file
-        return output
-    }
-
-    /// The same for secrets. A file that was there already becomes private too.
-    static func openPrivately(_ path: String?) throws -> Output {
-        let output = try open(path, mode: 0o600)
-        if let file = output.regularFile {
-            // A file system without modes, such as FAT, refuses this, and is still a way to carry a backlog.
-            if fchmod(file.descriptor, 0o600) != 0 { warn("cannot make \(file.path) private; others may read it") }
+    /// Runs `work` with the file that `-o` names, or with standard output. A file changes only if `work` succeeds.
+    ///
+    /// `isPrivate` is for secrets. A file that was there already becomes private too.
+    @MainActor
+    static func writing(to path: String?, isPrivate: Bool = false, _ work: (Output) async throws -> Void) async throws {
+        guard let path, path != "-" else { return try await work(.standard) }
+        try checkWritable(path)
+        let replacement = try ReplacementFile(for: path, isPrivate: isPrivate)
+        try await work(Output(descriptor: replacement.file.descriptor, name: path))
+        try replacement.commit()
+        // A file system without modes, such as FAT, is still a way to carry a backlog.
+        var status = stat()
+        if isPrivate, stat(path, &status) == 0, status.st_mode & S_IFMT == S_IFREG, status.st_mode & 0o077 != 0 {
+            warn("cannot make \(path) private; others may read it")
         }
-        return output
     }
 
-    /// Throws if ``open(_:mode:)`` would, without touching the file.
+    /// Throws if the file cannot be written, without touching it.
     static func checkWritable(_ path: String?) throws {
         guard let path, path != "-" else { return }
         var status = stat()
         let exists = stat(path, &status) == 0
         if exists, status.st_mode & S_IFMT == S_IFDIR { throw SystemError("write \(path)", code: EISDIR) }
         try systemCall("write \(path)") { access(exists || path.isEmpty ? path : Files.folder(of: path), W_OK) }
-    }
-
-    /// Returns once what was written to a named file would survive a power cut.
-    func sync() throws {
-        guard let file = regularFile else { return }
-        try file.sync()
-        do {
-            try Files.syncFolder(Files.folder(of: file.path))
-        } catch {
-            // The folder may not be read, or is not on a disk, as with /dev/fd.
-            guard error.code == EACCES || error.code == EINVAL else { throw error }
-        }
-    }
-
-    private var regularFile: File? {
-        var status = stat()
-        return fstat(descriptor, &status) == 0 && status.st_mode & S_IFMT == S_IFREG ? file : nil
     }
 
     /// The terminal's size, if this is one.
@@ -109,13 +89,14 @@ struct Output: Sendable {
 
     /// Writes a body: byte for byte to a pipe or a file, and made safe for a terminal.
     @MainActor
-    func write(body: RawBody, meter: Meter? = nil) async throws {
+    func write(body: RawBody, meter: Meter? = nil, onProgress: (_ written: Int) -> Void = { _ in }) async throws {
         var filter = isTerminal ? BodyFilter(isUnicode: appearance.isUnicode) : nil
         var written = 0
         defer { meter?.clear() }
         for try await chunk in body {
             try write(filter?.pass(chunk) ?? chunk)
             written += chunk.count
+            onProgress(written)
             if !isTerminal { meter?.show(written, of: body.length) }
         }
         if let rest = filter?.finish() { try write(rest) }

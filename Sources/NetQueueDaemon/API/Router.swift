@@ -14,7 +14,7 @@ struct Router: Sendable {
     init(_ services: Services) { self.services = services }
 
     func shortcut(_ request: ServerRequest, in exchange: Exchange) -> Bool {
-        request.target.utf8.starts(with: SendRoute.prefix.utf8)
+        request.method != .head && request.target.utf8.starts(with: SendRoute.prefix.utf8)
             && SendRoute(queue: services.queue).shortcut(request, in: exchange)
     }
 
@@ -31,7 +31,9 @@ struct Router: Sendable {
             }
             return try await route(Call(request))
         } catch {
-            throw Problem(fromQueue: error)
+            let problem = Problem(fromQueue: error)
+            guard request.method == .head else { throw problem }
+            return problem.response.repeatingProblem(for: .head)
         }
     }
 
@@ -71,6 +73,16 @@ struct Router: Sendable {
         default:
             throw Call.noSuchRoute
         }
+    }
+}
+
+extension RawResponse {
+    /// The reply to a HEAD loses its body, so a problem's JSON goes in a header too.
+    func repeatingProblem(for method: HTTPMethod) -> RawResponse {
+        guard method == .head, let json = body.data else { return self }
+        var response = self
+        response.headers.append(Header(DaemonRefusal.header, bytes: json.trimmed))
+        return response
     }
 }
 

@@ -26,7 +26,7 @@ struct CacheRoutes {
             if request.method == .get || request.method == .head {
                 response = try await relayed(request)
                 response.headers["Netqueue-Error"] = nil
-                return response
+                return FetchFraming.encode(response, answering: request.method, request.headers)
             }
             response = .methodNotAllowed([.get, .head])
         } catch let error as RequestError {
@@ -35,7 +35,7 @@ struct CacheRoutes {
             response = Problem(fromQueue: error).response
         }
         response.headers["Netqueue-Error"] = "true"
-        return response
+        return response.repeatingProblem(for: request.method)
     }
 
     /// `DELETE /v1/cache/TARGET`.

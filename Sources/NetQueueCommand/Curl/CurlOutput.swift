@@ -1,0 +1,148 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueSystem
+import NetQueueWire
+
+/// Prints a response for send and fetch, as curl's -o, -O, -i, -I, -D, -f, -v, -w and --compressed ask.
+@MainActor
+final class CurlOutput {
+    /// The file for what would go to standard output.
+    let path: String?
+
+    private let arguments: Arguments
+    private let writeOut: WriteOut?
+    private let start = ContinuousClock.now
+    private var summary: TransferSummary
+    /// The status line and headers of each response so far, as they are printed.
+    private var heads: [Data] = []
+
+    /// Throws if a file could not be written, so that this is known before anything is sent.
+    init(_ arguments: Arguments, for request: Submission) throws {
+        self.arguments = arguments
+        path = try Self.path(arguments, target: request.target)
+        writeOut = try arguments[.writeOut].map(WriteOut.init)
+        for file in [path, arguments[.dumpHeader]] {
+            if let file, arguments.has(.createFolders) { try Files.createFolder(Files.folder(of: file), mode: 0o750) }
+            try Output.checkWritable(file)
+        }
+        summary = TransferSummary(
+            method: request.method, url: arguments.operands.first ?? "", effectiveURL: request.target.description,
+            referer: request.headers["Referer"], file: path, uploaded: request.body.length ?? 0)
+        trace(request)
+    }
+
+    /// How many redirects have been followed.
+    var redirects: Int { summary.redirects }
+
+    /// Whether options were given that have nothing to print without a response.
+    var needsResponse: Bool {
+        [.include, .dumpHeader].contains(where: arguments.has) || writeOut?.needsResponse == true
+    }
+
+    /// Whether the body would be thrown away, so that it does not matter if it is whole.
+    var discardsBody: Bool { arguments.has(.head) || path == "/dev/null" }
+
+    /// Runs the transfer, and then prints what -w asks for, however it ended.
+    func reporting(_ transfer: @MainActor () async throws -> Void) async throws -> ExitStatus {
+        do {
+            try await transfer()
+        } catch  where !(error is OutputClosed) {
+            summary.failure = Failure(error)
+        }
+        summary.time = start.duration(to: .now)
+        if let failure = summary.failure {
+            // The transfer's failure is the one to report.
+            try? writeOut?.print(summary)
+            throw failure
+        }
+        try writeOut?.print(summary)
+        return .done
+    }
+
+    /// Takes note of a response's head. It comes before ``print(_:hasFailed:)``, and for each redirect.
+    func received(status: Int, headers: Headers, from url: String) {
+        var head = Array("HTTP/1.1 \(status)\r\n".utf8)
+        for header in headers {
+            header.appendLine(to: &head)
+            head += "\r\n".utf8
+        }
+        head += "\r\n".utf8
+        heads.append(Data(head))
+        summary.status = status
+        summary.headers = headers
+        summary.effectiveURL = url
+        summary.headSize += head.count
+        summary.timeToHead = start.duration(to: .now)
+        trace("<", "HTTP/1.1 \(status)", headers)
+    }
+
+    func redirected(to request: Submission) {
+        summary.redirects += 1
+        trace(request)
+    }
+
+    /// Writes the file of -D.
+    func dumpHeads() async throws {
+        guard let file = arguments[.dumpHeader] else { return }
+        try await Output.writing(to: file) { try await $0.write(body: RawBody(Data(heads.joined()))) }
+    }
+
+    /// Prints the last response. `hasFailed` is whether -f applies.
+    func print(_ response: RawResponse, hasFailed: Bool) async throws {
+        try await dumpHeads()
+        let isHeadOnly = arguments.has(.head)
+        let isRefused = hasFailed && arguments.last(of: [.fail, .failWithBody]) == .fail
+        if isRefused, !isHeadOnly || path != nil { return }
+        // A 304 says that the caller's copy is still good, and that copy is usually the file.
+        if response.status == 304, !isHeadOnly, !arguments.has(.include) { return }
+        let body = isHeadOnly ? RawBody.empty : try await decodedBody(of: response)
+        try await Output.writing(to: path) { output in
+            let shown = isHeadOnly ? heads : arguments.has(.include) ? heads.suffix(1) : []
+            try await output.write(body: RawBody(Data(shown.joined())))
+            try await output.write(body: body, meter: Meter("Receiving", unless: arguments.hidesProgress)) {
+                summary.downloaded = $0
+            }
+        }
+    }
+
+    private func decodedBody(of response: RawResponse) async throws -> RawBody {
+        guard arguments.has(.compressed) else { return response.body }
+        let request = RawRequest(.get, RawURL(origin: Origin(isSecure: false, host: "netqueue"), target: "/"))
+        let decoded = try await Decompression().send(request, next: Received(response: response))
+        if let coding = decoded.headers[.contentEncoding], !["", "identity"].contains(coding.lowercased()),
+            response.body.length != 0
+        {
+            throw Failure(.failed, "--compressed cannot decode this response, whose coding is \(coding.quoted)")
+        }
+        return decoded.body
+    }
+
+    private func trace(_ request: Submission) {
+        trace(">", "\(request.method) \(request.target.description.maskingQuery)", request.headers)
+    }
+
+    private func trace(_ mark: String, _ startLine: String, _ headers: Headers) {
+        guard arguments.has(.verbose) else { return }
+        for line in [startLine] + headers.map({ "\($0.name.rawValue): \($0.masked.value)" }) {
+            Output.error.note("\(mark, .faint) \(line)")
+        }
+    }
+
+    private static func path(_ arguments: Arguments, target: JobTarget) throws -> String? {
+        var name = arguments[.output]
+        if name == nil, arguments.has(.remoteName) {
+            name = (target.path.cut(at: "?")?.before ?? target.path).fields(separatedBy: "/").last
+            if name == "" { throw InputError("-O needs a target that ends in a file's name") }
+        }
+        guard let name, name != "-" else { return nil }
+        return arguments[.outputFolder].map { "\($0)/\(name)" } ?? name
+    }
+}
+
+/// Hands ``Decompression`` a response that has already arrived.
+private struct Received: Transport {
+    let response: RawResponse
+
+    func send(_ request: RawRequest) -> RawResponse { response }
+}
