@@ -864,6 +864,7 @@ components:
             attempts: {$ref: "#/components/schemas/Count"}
             delivered: {$ref: "#/components/schemas/Count"}
             failed: {$ref: "#/components/schemas/Count"}
+            refused: {$ref: "#/components/schemas/Count", description: Jobs refused for want of room.}
         paused: {type: boolean, description: Whether all destinations are.}
         destinations:
           description: Those with unfinished jobs or a pause, worst first, up to `destination_limit`.
@@ -929,8 +930,8 @@ components:
       properties:
         kind:
           description: |
-            A destination's state, or `retrying`, `login_needed`, `unknown_upstream`, `blocked_lane`, `failed`,
-            `low_disk`, `full`, `storage` or `loss`. Later releases may add more.
+            A destination's state, or `retrying`, `silent`, `slow`, `login_needed`, `unknown_upstream`,
+            `blocked_lane`, `failed`, `low_disk`, `full`, `storage` or `loss`. Later releases may add more.
           type: string
         cause: {type: string}
         cure: {type: string, description: It ends with `command` if there is one.}

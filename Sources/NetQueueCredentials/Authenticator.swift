@@ -52,7 +52,7 @@ struct Authenticator: Middleware {
                 continue
             }
             var response = try await next.send(await authorize(request, with: record))
-            guard response.status == 401, record.secret.kind != .webhookSecret else { return response }
+            guard response.isUnauthorized, record.secret.kind != .webhookSecret else { return response }
 
             do {
                 let latest = try await slot.load()

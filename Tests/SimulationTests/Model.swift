@@ -20,7 +20,11 @@ final class Model: @unchecked Sendable {
         var place: Int?
         var key: String?
         var arrivals = 0
-        var answers: Set<Int> = []
+        var answers: [Servers.Answer] = []
+        /// How often a portal got it in the server's place.
+        var interceptions = 0
+        /// Whether the portal that is in the way now has got it.
+        var hasMetThisPortal = false
         var commands: Set<String> = []
         var retries = 0
         var doubtfulArrivals = 0
@@ -36,7 +40,8 @@ final class Model: @unchecked Sendable {
         }
 
         var body: Data { Data("body of \(number)".utf8) }
-        var wasAccepted: Bool { !answers.isDisjoint(with: [200] + options.successOn) }
+        var wasAccepted: Bool { answers.contains { $0 == .accepted || options.successOn.contains($0.status) } }
+        var sends: Int { arrivals + interceptions }
         var wasRetried: Bool { retries > 0 || parent?.wasRetried == true }
 
         func replaces(_ other: Request) -> Bool {
@@ -48,7 +53,8 @@ final class Model: @unchecked Sendable {
 
     static let expectedEvents = [
         "delivered", "rejected", "exhausted", "expired", "uncertain", "dependency", "operator", "replaced", "revived",
-        "removed", "crashes", "reboots", "storage errors", "logins needed", "lost responses",
+        "removed", "crashes", "reboots", "storage errors", "logins needed", "lost answers", "seeOther answers",
+        "notOK answers", "overQuota answers", "gone answers", "interceptions", "maintenance pages", "timeouts",
     ]
     static let concurrency = 3
     static let maxAttempts = 5
@@ -79,6 +85,8 @@ final class Model: @unchecked Sendable {
     func restarted(rebooting: Bool) {
         restarts += 1
         if rebooting { reboots += 1 }
+        // A portal's answer may not have been recorded yet.
+        for request in requests where request.isClaimed { request.hasMetThisPortal = false }
         for request in requests { (request.isClaimed, request.isAtServer, request.notBefore) = (false, false, .zero) }
     }
 
@@ -98,6 +106,26 @@ final class Model: @unchecked Sendable {
             let isSettled = state.hasEnded && !(state == .failed && other.options.isStrict)
             check(isSettled || request.mayOvertake.contains(other.number), "\(request.number) overtook \(other.number)")
         }
+    }
+
+    func weatherChanged() { for request in requests { request.hasMetThisPortal = false } }
+
+    /// A write is never the probe of a portal.
+    func intercepted(_ raw: RawRequest) {
+        let request = request(at: raw.url.target)
+        log("interception \(request.number)")
+        count("interceptions")
+        check(!request.hasMetThisPortal, "\(request.number) was sent to the same portal again")
+        request.hasMetThisPortal = true
+        request.interceptions += 1
+        checkBound(on: request)
+    }
+
+    /// Each send spends an attempt, but for those that a restart or a pause ends, and a portal's first in a row.
+    private func checkBound(on request: Request) {
+        let attempts = (request.options.maxAttempts ?? Self.maxAttempts) * (1 + request.retries)
+        let allowed = attempts + restarts + request.answers.count { $0 == .gone }
+        check(request.arrivals <= allowed && request.sends <= 2 * allowed, "\(request.number) is sent without bound")
     }
 
     /// Promises 3 and 5, and the job options.
@@ -133,6 +161,7 @@ final class Model: @unchecked Sendable {
                 "\(number) ran together with \(other.number), which it replaces")
         }
         request.arrivals += 1
+        checkBound(on: request)
         request.isAtServer = true
         let atServer = requests.count { $0.isAtServer && $0.host == request.host && $0.options.group == options.group }
         check(atServer <= Self.concurrency, "\(atServer) requests are at \(request.host) at once")
@@ -151,7 +180,8 @@ final class Model: @unchecked Sendable {
             request.stored = new
             if let new {
                 check(
-                    new.attempts <= request.arrivals + (new.options.atMostOnce ? restarts : 0),
+                    new.attempts <= request.arrivals + max(0, request.interceptions - 1)
+                        + (new.options.atMostOnce ? restarts : 0),
                     "\(request.number) spent an attempt unseen")
             }
             if before?.state != new?.state { judge(request, from: before, to: new) }
@@ -180,10 +210,16 @@ final class Model: @unchecked Sendable {
             case "replaced":
                 requests.contains { $0.number != request.number && $0.options.replace == request.options.replace }
                     && request.options.replace != nil
-            case "rejected": request.answers.contains(400) && request.options.retryOn.isEmpty
-            case "exhausted": request.arrivals >= request.options.maxAttempts ?? Self.maxAttempts
+            case "rejected":
+                // A portal that has gone by the time it is asked cannot be told from the server.
+                (request.answers.contains(.invalid) && request.options.retryOn.isEmpty)
+                    || request.answers.contains(.seeOther) || (request.interceptions > 0 && !request.hasMetThisPortal)
+            case "exhausted": request.sends >= request.options.maxAttempts ?? Self.maxAttempts
             case "expired": request.options.expire.map { hasRebooted || age >= $0 } ?? false
-            case "uncertain": request.options.atMostOnce && (request.doubtfulArrivals > 0 || restarts > 0)
+            case "uncertain":
+                request.options.atMostOnce
+                    && (request.doubtfulArrivals > 0 || restarts > 0
+                        || (request.interceptions > 0 && request.sends > 1))
             case "dependency": request.parent.map { $0.stored?.state != .delivered } ?? false
             default: false
             }

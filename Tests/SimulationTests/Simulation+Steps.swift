@@ -10,7 +10,8 @@ extension Simulation {
         case 35..<38: submitAgain()
         case 38..<62: pass(.milliseconds(dice.pick([1, 200, 1500, 8000])))
         case 62..<70:
-            servers.weather[dice.pick(Servers.hosts)] = dice.pick(Servers.Weather.allCases + [.flaky, .flaky, .flaky])
+            servers.weather[dice.pick(Servers.hosts)] = dice.pick(
+                Servers.Weather.allCases + Array(repeating: .flaky, count: 5))
         case 70..<85 where !model.requests.isEmpty:
             let name = dice.pick(["retry", "retry", "retry", "cancel", "hold", "release", "release", "remove"])
             let likely = model.requests.filter {
@@ -77,7 +78,7 @@ extension Simulation {
         launch { [model] queue in
             let request = model.requests[number]
             let path = "/\(number)" + (request.parent == nil ? "" : "/{{after/number}}")
-            let target = try JobTarget(parsing: "https://\(request.host)\(path)")
+            let target = try JobTarget(parsing: "\(Servers.origin(of: request.host))\(path)")
             let id = try await queue.submit(
                 NewJob(.post, target, body: RawBody(request.body), options: request.options)
             ).id
@@ -104,7 +105,7 @@ extension Simulation {
     private func togglePause(_ host: String) {
         let (pauses, rate) = (model.pausedHosts.remove(host) == nil, faultRate)
         faultRate = 0
-        launch { _ = try await $0.set(paused: pauses, Destination(origin: Origin(isSecure: true, host: host))) }
+        launch { _ = try await $0.set(paused: pauses, Destination(origin: Servers.origin(of: host))) }
         settle()
         faultRate = rate
         if pauses { model.pausedHosts.insert(host) }

@@ -75,6 +75,7 @@ final class Simulation: @unchecked Sendable {
         (settings.keepDelivered, settings.maxInFlight) = (Model.retention, 5)
         (settings.delivery.concurrency, settings.delivery.retry.maxAttempts) = (Model.concurrency, Model.maxAttempts)
         settings.delivery.retry.backoffMax = .seconds(60)
+        settings.delivery.answerRules = Servers.rules
         settings.delivery.rate = dice.chance(30) ? 2 : nil
         var runtime = QueueRuntime(executor: threads)
         runtime.storeQueue = threads
@@ -148,8 +149,8 @@ final class Simulation: @unchecked Sendable {
         for host in Servers.hosts { servers.weather[host] = .fine }
         for name in servers.expired { logIn(name) }
         model.pausedHosts = []
-        launch { _ = try await $0.set(paused: false, nil) }
         for _ in 0..<400 where model.violations.isEmpty {
+            launch { _ = try await $0.set(paused: false, nil) }
             for request in model.requests {
                 if request.stored?.state == .held { command("release", on: request) }
                 if request.stored?.state == .failed, request.options.isStrict { command("cancel", on: request) }

@@ -7,6 +7,7 @@ struct Pipeline: Sendable {
         var cache: (any Middleware)?
         var auth: (any Middleware)?
         var identity: Identity?
+        var answerRules: [AnswerRule] = []
         var transport: any Transport = CurlTransport()
 
         mutating func use(_ credential: Credential?, at origin: Origin?) {

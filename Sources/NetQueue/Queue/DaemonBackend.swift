@@ -19,6 +19,9 @@ final class DaemonBackend: QueueBackend {
         guard route.middleware.isEmpty, route.transport is CurlTransport else {
             throw InputError("the daemon cannot run a client's middleware or transport; use an embedded queue")
         }
+        guard route.answerRules.isEmpty else {
+            throw InputError("the daemon cannot use a client's answer rules; put them in its configuration")
+        }
         var job = job
         if job.options.credential == nil {
             guard route.auth == nil else {
@@ -78,6 +81,10 @@ final class DaemonBackend: QueueBackend {
     func perform(_ action: QueueAction, on id: JobID) async throws { try await daemon.perform(action, on: id) }
     func flush() async throws { _ = try await daemon.flush() }
     func close() {}
+
+    func resume(_ origin: Origin) async throws {
+        _ = try await daemon.setPaused(false, destination: origin.description, group: nil)
+    }
 }
 
 extension JobStatus {

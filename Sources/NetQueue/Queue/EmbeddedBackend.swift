@@ -46,7 +46,9 @@ final class EmbeddedBackend: QueueBackend {
             throw InputError("an embedded queue has no named credentials; give the client a Credential instead")
         }
         guard settings.pipeline.routeVersion === client.settings.pipeline.routeVersion else {
-            throw InputError("middleware, credentials and cookies cannot be stored with a job; give them to its client")
+            throw InputError(
+                "middleware, credentials, cookies and answer rules cannot be stored with a job; give them to its client"
+            )
         }
         let (sender, isNew) = senders.add(client, replacing: false)
         if isNew { await queue.identityChanged(sender.name) }
@@ -92,6 +94,8 @@ final class EmbeddedBackend: QueueBackend {
     }
 
     func flush() async throws { try await queue.flush() }
+
+    func resume(_ origin: Origin) async throws { _ = try await queue.set(paused: false, Destination(origin: origin)) }
 
     func isStalled() async throws -> Bool {
         let snapshot = try await queue.snapshot()

@@ -14,6 +14,7 @@ protocol QueueBackend: Sendable {
     func jobs(_ filter: JobFilter, limit: Int) async throws -> [JobStatus]
     func perform(_ action: QueueAction, on id: JobID) async throws
     func flush() async throws
+    func resume(_ origin: Origin) async throws
     /// Whether all of this app's unfinished jobs wait for something outside, which was tried since the last flush.
     func isStalled() async throws -> Bool
     func close() async throws

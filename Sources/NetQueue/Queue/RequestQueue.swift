@@ -76,6 +76,9 @@ public struct RequestQueue: Sendable {
     /// Tries waiting jobs now, as when the app knows that the link is back. Delays and `Retry-After` still hold.
     public func flush() async throws { try await queueing { try await backend.flush() } }
 
+    /// Lets the jobs for a server go on, after an ``AnswerRule`` or an operator has paused it.
+    public func resume(_ origin: Origin) async throws { try await queueing { try await backend.resume(origin) } }
+
     /// Stops an embedded queue and lets another process open it. Its jobs stay on disk. The daemon carries on.
     public func close() async throws { try await queueing { try await backend.close() } }
 

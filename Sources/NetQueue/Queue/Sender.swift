@@ -32,7 +32,7 @@ final class Sender: Sendable {
         settings.isQueued = true
         let route = settings.pipeline.route
         let request = request(from: stored)
-        if request.transfer.connectsOnly { return try await route.transport.send(request) }
+        if request.transfer.connectsOnly { return try await RequestExecutor(transport: route.transport).send(request) }
 
         mayAwaitLogin.store(true, ordering: .relaxed)
         var response = try await client.traced(request, settings: settings) { settings in
@@ -41,7 +41,7 @@ final class Sender: Sendable {
         }.raw
         // A credential judges its own 401s. Cookies and `Auth` can be renewed by the app, unlike a stored token.
         let hasOwnAuth = (settings.authHeaders + [.authorization]).contains(where: stored.headers.contains)
-        if response.status == 401, route.auth == nil, !hasOwnAuth {
+        if response.isUnauthorized, route.auth == nil, !hasOwnAuth {
             response.needsLogin = route.cookies != nil || settings.authHeaders.contains(where: request.headers.contains)
         }
         if response.needsLogin { mayAwaitLogin.store(true, ordering: .relaxed) }
@@ -60,6 +60,8 @@ final class Sender: Sendable {
         request.transfer.publicOnly = stored.transfer.publicOnly
         request.transfer.usesFreshConnection = stored.transfer.usesFreshConnection
         request.transfer.connectsOnly = stored.transfer.connectsOnly
+        request.transfer.cutsSlowResponse = stored.transfer.cutsSlowResponse
+        request.answerRules = client.settings.pipeline.route.answerRules
         return request
     }
 

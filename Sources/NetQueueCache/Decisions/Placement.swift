@@ -12,14 +12,12 @@ enum Placement: Equatable {
 
     /// The statuses whose caching rules are implemented here (RFC 9111, section 5.2.2.3).
     private static let understood = [200...206, 300...303, 307...308, 400...417, 421...422, 426...426, 500...505]
-    private static let endlessTypes = ["text/event-stream", "multipart/x-mixed-replace"]
 
     init(of response: RawResponse, to request: RawRequest) {
         let rules = request.cacheRules
         let (status, headers) = (response.status, response.headers)
-        let type = headers[.contentType]?.lowercased() ?? ""
         guard status >= 200, status != 304, status != 412, status != 416, !response.needsLogin,
-            !request.takesForPortal(response), !Self.endlessTypes.contains(where: type.hasPrefix),
+            response.rule?.means != .login, !request.takesForPortal(response), !response.isEndlessStream,
             !headers.members(of: .vary).contains("*") || rules.keepsForOffline,
             status != 206 || (request.headers.contains(.range) && StoredPart(headers: headers) != nil)
         else {
@@ -72,11 +70,4 @@ extension RawRequest {
 
     /// Whether a header can hold the secret that the caller is known by.
     func isSecret(_ name: Header.Name) -> Bool { name.identifiesCaller(besides: cacheRules.identityHeaders) }
-
-    /// Whether `response` seems to come from a captive portal, not from the server.
-    package func takesForPortal(_ response: RawResponse) -> Bool {
-        guard response.suggestsPortal(at: url) else { return false }
-        guard response.status != 511, let place = response.redirectLocation(from: url) else { return true }
-        return !cacheRules.isProbed && !cacheRules.redirectOrigins.contains(place.origin)
-    }
 }

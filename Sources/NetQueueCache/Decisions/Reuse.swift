@@ -34,6 +34,13 @@ extension StoredResponse {
         return !freshness.needsValidation && (age < freshness.lifetime || !freshness.forbidsStale)
     }
 
+    /// Whether it is kept for offline use, and `error` is a front end's report that the server behind it is away.
+    /// Some CDNs use 520 to 530 for that.
+    func isKept(inPlaceOf error: Int, rules: CacheRules) -> Bool {
+        rules.keepsForOffline && (200..<300).contains(status)
+            && ((502...504).contains(error) || (520...530).contains(error))
+    }
+
     /// Whether it may stand in for an answer with the status `error` (RFC 5861, section 4).
     func isUsable(inPlaceOf error: Int, atAge age: Int, for asked: Directives) -> Bool {
         guard [500, 502, 503, 504].contains(error), !isUnvalidated, isUsableOffline(atAge: age, keepsForOffline: false)

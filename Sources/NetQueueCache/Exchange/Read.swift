@@ -151,7 +151,9 @@ struct Read: Sendable {
     private func settle(_ result: Result<RawResponse, any Error>, standIn: Copy?) async throws -> RawResponse {
         let isOutOfReach =
             switch result {
-            case .success(let response): request.takesForPortal(response)
+            case .success(let response):
+                request.takesForPortal(response)
+                    || standIn?.stored.isKept(inPlaceOf: response.status, rules: request.cacheRules) == true
             case .failure(let error): (error as? RequestError)?.isOutOfReach == true
             }
         if isOutOfReach, let standIn, let response = await present(standIn, .offline) { return response }

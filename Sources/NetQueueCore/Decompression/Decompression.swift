@@ -21,12 +21,27 @@ package struct Decompression: Middleware {
             request.headers.append(Self.offer)
         }
         var response = try await next.send(request)
-        guard let codings = response.headers[.contentEncoding], request.method != .head,
-            ![204, 206, 304].contains(response.status), let formats = Self.formats(in: codings)
-        else { return response }
+        Self.decode(&response, answering: request.method)
+        return response
+    }
+
+    static func decode(_ response: inout RawResponse, answering method: HTTPMethod) {
+        guard let codings = response.headers[.contentEncoding], method != .head,
+            ![204, 206, 304].contains(response.status), let formats = formats(in: codings)
+        else { return }
         for format in formats.reversed() { response.body = RawBody(stream: InflatingStream(response.body, format)) }
         response.headers.removeAll { $0.name == .contentEncoding || $0.name == .contentLength }
-        return response
+    }
+
+    /// Takes the codings that cannot be decoded here, such as a browser's `br`, out of `Accept-Encoding`.
+    static func offerOnlyDecodable(in headers: inout Headers) {
+        guard let offered = headers[.acceptEncoding]?.fields(separatedBy: ",") else { return }
+        let kept = offered.filter { offer in
+            let coding = (offer.cut(at: ";")?.before ?? offer).trimmed
+            return coding.equalsIgnoringCase("identity") || formats(in: coding) != nil
+        }
+        guard kept.count < offered.count else { return }
+        headers[.acceptEncoding] = kept.isEmpty ? "identity" : kept.joined(separator: ",").trimmed
     }
 
     private static func formats(in codings: String) -> [Inflater.Format]? {

@@ -1,14 +1,13 @@
 extension JSON {
     /// The value at a JSON Pointer such as "/items/0/id" (RFC 6901), or nil if there is none.
-    package func value(atPointer pointer: String) -> JSON? {
-        let tokens = pointer.fields(separatedBy: "/")
-        guard tokens.first == "" else { return nil }
-        var path: [String] = []
-        for token in tokens.dropFirst() {
-            guard let step = Self.unescape(token) else { return nil }
-            path.append(step)
-        }
-        return value(at: path)
+    package func value(atPointer pointer: String) -> JSON? { Self.path(of: pointer).flatMap(value(at:)) }
+
+    /// Throws unless the text is a JSON Pointer.
+    package static func validate(pointer: String) throws(InputError) {
+        guard path(of: pointer) == nil else { return }
+        throw InputError(
+            "\(pointer.quoted) is not a JSON Pointer, which starts with a slash, as in \"/error/code\", and writes "
+                + "~ as ~0")
     }
 
     /// The value that member names and array indices lead to, or nil if there is none.
@@ -18,6 +17,12 @@ extension JSON {
             guard let index = Int(digits: step.utf8), String(index) == step, index < elements.count else { return nil }
             return elements[index]
         }
+    }
+
+    private static func path(of pointer: String) -> [String]? {
+        let tokens = pointer.fields(separatedBy: "/")
+        let path = tokens.dropFirst().compactMap(unescape)
+        return tokens.first == "" && path.count == tokens.count - 1 ? path : nil
     }
 
     private static func unescape(_ token: String) -> String? {

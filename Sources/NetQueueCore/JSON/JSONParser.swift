@@ -21,6 +21,13 @@ extension JSON {
     /// Reads JSON text.
     public init(parsing text: String) throws(SyntaxError) { try self.init(parsing: Data(text.utf8)) }
 
+    /// Reads a document that is cut off. Its open arrays and objects end after their last complete value.
+    init?(parsingStartOf data: Data) {
+        var parser = JSONParser(bytes: Array(data), isCutOff: true)
+        guard let value = try? parser.document() else { return nil }
+        self = value
+    }
+
     /// Throws what ``init(parsing:)`` would, without the cost of building the value.
     package static func validate(_ data: Data) throws(SyntaxError) {
         var parser = JSONParser(bytes: Array(data), keepsValues: false)
@@ -33,6 +40,7 @@ private struct JSONParser {
 
     let bytes: [UInt8]
     var keepsValues = true
+    var isCutOff = false
     var offset = 0
 
     mutating func document() throws(Failure) -> JSON {
@@ -61,26 +69,40 @@ private struct JSONParser {
     private mutating func object(depth: Int) throws(Failure) -> JSON {
         var members: [String: JSON] = [:]
         if take(token: "}") { return .object(members) }
-        repeat {
-            guard take(token: "\"") else { throw expected("a name in double quotes") }
-            let name = try string()
-            guard take(token: ":") else { throw expected("a colon") }
-            let member = try value(depth: depth)
-            if keepsValues { members[name] = member }
-        } while take(token: ",")
-        guard take("}") else { throw expected("a comma or }") }
+        do throws(Failure) {
+            repeat {
+                guard take(token: "\"") else { throw expected("a name in double quotes") }
+                let name = try string()
+                guard take(token: ":") else { throw expected("a colon") }
+                let member = try value(depth: depth)
+                if keepsValues { members[name] = member }
+            } while take(token: ",")
+            guard take("}") else { throw expected("a comma or }") }
+        } catch {
+            try stop(at: error)
+        }
         return .object(members)
     }
 
     private mutating func array(depth: Int) throws(Failure) -> JSON {
         var elements: [JSON] = []
         if take(token: "]") { return .array(elements) }
-        repeat {
-            let element = try value(depth: depth)
-            if keepsValues { elements.append(element) }
-        } while take(token: ",")
-        guard take("]") else { throw expected("a comma or ]") }
+        do throws(Failure) {
+            repeat {
+                let element = try value(depth: depth)
+                if keepsValues { elements.append(element) }
+            } while take(token: ",")
+            guard take("]") else { throw expected("a comma or ]") }
+        } catch {
+            try stop(at: error)
+        }
         return .array(elements)
+    }
+
+    /// In a document that is cut off, the first fault is taken for the cut, and ends every open container.
+    private mutating func stop(at failure: Failure) throws(Failure) {
+        guard isCutOff else { throw failure }
+        offset = bytes.count
     }
 
     private mutating func number() throws(Failure) -> JSON {
@@ -92,6 +114,7 @@ private struct JSONParser {
             _ = take("+") || take("-")
             try digits()
         }
+        if isCutOff, next == nil { throw expected("the rest of a number") }
         guard keepsValues else { return .null }
         return .number(JSON.Number(text: String(decoding: bytes[start..<offset], as: UTF8.self)))
     }

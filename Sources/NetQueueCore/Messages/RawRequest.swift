@@ -20,6 +20,10 @@ public struct RawRequest: Sendable {
     package var callerHeaders: Headers?
     /// Moves a response's cookies into the request's jar. A step that may not pass a response on calls it first.
     package var keepCookies: (@Sendable (inout RawResponse) async throws -> Void)?
+    /// What the server's answers mean, where their statuses alone would mislead.
+    package var answerRules: [AnswerRule] = []
+    /// Set for a request that would be sent again after a captive portal has answered it.
+    package var portalCheck: PortalCheck?
     /// Whether a redirect led away from the origin that the caller named.
     package var hasLeftOrigin = false
 

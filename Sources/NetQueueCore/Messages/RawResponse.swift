@@ -32,6 +32,12 @@ public struct RawResponse: Sendable {
     package var interim: [(status: Int, headers: Headers)] = []
     /// Set on a 401 that only a new secret for the request's identity can mend.
     package var needsLogin = false
+    /// The first of the request's answer rules that matches.
+    package var rule: AnswerRule?
+    /// Set on an answer that looks like a captive portal's, once a check has shown that it is not.
+    package var isServersOwn = false
+    /// Whether this answers the GET by which a write's result was fetched, as after a 303.
+    package var followsWrite = false
 
     /// Makes a response.
     public init(status: Int, headers: Headers = Headers(), body: RawBody = .empty) {

@@ -5,7 +5,8 @@ package struct RequestExecutor: Transport {
     /// Builds the pipeline. A request passes the steps in the order of these parameters.
     ///
     /// Cookies and auth sit inside redirects, so each hop gets only what its own origin may have. Auth sits below
-    /// the cache, so an expired token never stops an offline read.
+    /// the cache, so an expired token never stops an offline read. Below them all, a request's own portal check and
+    /// answer rules settle what an answer means before any step acts on it.
     package init(
         middleware: [any Middleware] = [],
         retry: (any Middleware)? = nil,
@@ -17,7 +18,7 @@ package struct RequestExecutor: Transport {
         transport: any Transport
     ) {
         let steps = middleware + [retry, redirects, decompression, cookies, cache, auth].compactMap { $0 }
-        entry = steps.reversed().reduce(Checked(transport: transport)) { Link(step: $1, next: $0) }
+        entry = steps.reversed().reduce(Interpreting(transport: transport)) { Link(step: $1, next: $0) }
     }
 
     package func send(_ request: RawRequest) async throws -> RawResponse { try await entry.send(request) }
@@ -28,6 +29,18 @@ private struct Link: Transport {
     let next: any Transport
 
     func send(_ request: RawRequest) async throws -> RawResponse { try await step.send(request, next: next) }
+}
+
+/// Runs a request's portal check and answer rules, if it has any.
+private struct Interpreting: Transport {
+    let transport: any Transport
+
+    func send(_ request: RawRequest) async throws -> RawResponse {
+        let checked = Checked(transport: transport)
+        let next: any Transport = request.answerRules.isEmpty ? checked : Link(step: AnswerRuleStep(), next: checked)
+        guard let portalCheck = request.portalCheck else { return try await next.send(request) }
+        return try await portalCheck.send(request, next: next)
+    }
 }
 
 /// Validates last of all, so that no step can smuggle a line break onto the wire, whatever the transport.

@@ -10,7 +10,7 @@ package enum RedirectPolicy: Sendable, Equatable {
 
     /// The request that follows `response`, or nil if the chain ends there.
     package func hop(after response: RawResponse, to request: RawRequest) -> RawRequest? {
-        guard let url = response.redirectLocation(from: request.url) else { return nil }
+        guard response.rule == nil, let url = response.redirectLocation(from: request.url) else { return nil }
         let origin = request.url.origin
         let keepsMethod = response.status >= 307 || request.method == .get || request.method == .head
         var next = request
@@ -57,6 +57,7 @@ extension RedirectPolicy: Middleware {
             }
             guard let following = hop(after: response, to: current) else {
                 if hops > 0 { response.redirectedTo = current.url }
+                response.followsWrite = current.method != request.method
                 return response
             }
             current = following
@@ -73,13 +74,5 @@ extension RawResponse {
             let location = headers.values(of: .location).first
         else { return nil }
         return try? url.resolving(location)
-    }
-
-    /// Whether this looks like a captive portal's answer: a 511, or plain http redirected to another host or port.
-    package func suggestsPortal(at url: RawURL) -> Bool {
-        if status == 511 { return true }
-        let url = redirectedTo ?? url
-        guard !url.origin.isSecure, let other = redirectLocation(from: url)?.origin else { return false }
-        return !url.origin.covers(other)
     }
 }

@@ -21,8 +21,8 @@ public struct FailedAttempt: Sendable {
 
     var mayHaveBeenSent: Bool { error?.mayHaveBeenSent ?? true }
 
-    /// Whether the server declined to act. After a redirect it may have acted, and only refuse to show the result.
-    var wasRefused: Bool { response.map { (400..<500).contains($0.status) && $0.redirectedTo == nil } ?? false }
+    /// Whether the server answered, and declined to act.
+    var wasRefused: Bool { response?.evidence.mayHaveActed == false }
 
     var isSafeToRepeat: Bool {
         !mayHaveBeenSent || request.method.isIdempotent || request.headers.contains(.idempotencyKey)

@@ -20,9 +20,10 @@ package struct RetryPolicy: Sendable, Equatable {
 
     package init() {}
 
-    package func classify(status: Int) -> StatusClass {
+    /// A 403, 413 or 423 is final, unless it comes with `Retry-After`: rate limiters and quotas answer that way.
+    package func classify(status: Int, hasRetryAfter: Bool = false) -> StatusClass {
         if successOn.contains(status) { return .success }
-        if retryOn.contains(status) { return .retryable }
+        if retryOn.contains(status) || (hasRetryAfter && [403, 413, 423].contains(status)) { return .retryable }
         switch status {
         case 200..<300: return .success
         case 501, 505, 511: return .final
@@ -30,6 +31,9 @@ package struct RetryPolicy: Sendable, Equatable {
         default: return .final
         }
     }
+
+    /// Whether `Retry-After` with this status is meant for all requests to the server, not only for this one.
+    package static func throttles(status: Int) -> Bool { [403, 413, 429, 503].contains(status) }
 
     /// The wait after the given number of failed attempts.
     package func backoff(afterAttempt attempt: Int, jitter: Double) -> Duration {

@@ -69,10 +69,10 @@ extension RetryPolicy {
         case .failure(let error):
             return error.isOutOfReach && error.kind != .untrusted ? .retry(after: backoff) : .stop
         case .success(let response):
-            guard classify(status: response.status) == .retryable else { return .stop }
+            let asked = Self.retryAfter(in: response.headers, now: now)
+            guard classify(status: response.status, hasRetryAfter: asked != nil) == .retryable else { return .stop }
             // Coming back early is not allowed, and the caller did not agree to wait longer than `backoffMax`.
-            let asked = Self.retryAfter(in: response.headers, now: now) ?? .zero
-            return asked > backoffMax ? .stop : .retry(after: max(asked, backoff))
+            return asked ?? .zero > backoffMax ? .stop : .retry(after: max(asked ?? .zero, backoff))
         }
     }
 }

@@ -39,7 +39,8 @@ private struct CookieStep: Middleware {
         while case .cookies(let list) = record.secret, record.origins.covers(request.url.origin) {
             var outgoing = list.adding(to: request, at: store.time.now)
             outgoing.keepCookies = { [url = request.url, record] in
-                await keep($0.takeSetCookies(), from: url, status: $0.status, for: record, as: identity)
+                let isRefusal = $0.status >= 400 || $0.isUnauthorized
+                await keep($0.takeSetCookies(), from: url, isRefusal: isRefusal, for: record, as: identity)
             }
             var response = try await next.send(outgoing)
             try await outgoing.keepCookies?(&response)
@@ -54,7 +55,7 @@ private struct CookieStep: Middleware {
 
     /// The server has acted by now, so a failure to save is reported and does not make the request go again.
     private func keep(
-        _ lines: [Data], from url: RawURL, status: Int, for sent: CredentialRecord, as identity: Identity
+        _ lines: [Data], from url: RawURL, isRefusal: Bool, for sent: CredentialRecord, as identity: Identity
     ) async {
         if lines.isEmpty { return }
         do {
@@ -65,7 +66,7 @@ private struct CookieStep: Middleware {
                 record.secret = .cookies(list)
             }
             // A 401 often starts an anonymous session, and waking jobs for that would never end.
-            if status < 400, saved.secret != sent.secret {
+            if !isRefusal, saved.secret != sent.secret {
                 store.announce(.changed(Identity(name: identity.name, incarnation: saved.incarnation)))
             }
         } catch {

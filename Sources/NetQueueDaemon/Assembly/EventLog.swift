@@ -18,6 +18,8 @@ enum EventLog {
                 Log.warning("login needed for \(scope.identity?.name.quoted ?? "jobs") at \(scope.base): \(cause)")
             case .storeFailed(let message):
                 Log.error(message)
+            case .warning(let message):
+                Log.warning(message)
             }
         }
     }

@@ -40,6 +40,7 @@ struct Relay: Sendable {
                 || $0.name.hasPrefix(JobOption.headerPrefix)
         }
         request.transfer = delivery.transfer
+        request.answerRules = incoming.method.isSafe ? rulesForReads : delivery.answerRules
         request.cachePolicy = settings.cache == .off ? .bypass : .standard
         request.cacheRules.isShared = settings.cache == .shared
         request.cacheRules.identityHeaders = settings.identityHeaders
@@ -49,13 +50,26 @@ struct Relay: Sendable {
         return request
     }
 
+    /// Only `offline` and `login` change what a read gets, so no body is held back for the rules after the last of them.
+    private var rulesForReads: [AnswerRule] {
+        let last = delivery.answerRules.lastIndex { $0.means == .offline || $0.means == .login }
+        return last.map { Array(delivery.answerRules[...$0]) } ?? []
+    }
+
     /// Throws a `RequestError` if there is no answer, or if the answer is a captive portal's.
     ///
-    /// A write that `canBeQueued` is never given the benefit of the doubt: passed a portal's redirect, it would be lost.
+    /// An error page that a rule calls `offline` is passed on when no copy stands in for it, unless the request
+    /// `canBeQueued`.
     func send(_ request: RawRequest, canBeQueued: Bool = false) async throws -> RawResponse {
-        var response = try await (request.cacheRules.trustsIdentityName ? asWritten : withCredential).send(request)
+        var response: RawResponse
+        do {
+            response = try await (request.cacheRules.trustsIdentityName ? asWritten : withCredential).send(request)
+        } catch let error as RequestError {
+            guard !canBeQueued, let page = error.response, page.rule != nil, page.status >= 400 else { throw error }
+            response = page
+        }
         if request.takesForPortal(response) {
-            guard !canBeQueued, response.status != 511, await deservesRedirect(request) else {
+            guard response.status != 511, await deservesRedirect(request) else {
                 let hint = response.status == 511 ? "" : " (if the server itself redirects, set redirect_origins)"
                 throw RequestError(.portal, "a captive portal seems to answer\(hint)", request: request)
             }
@@ -75,10 +89,12 @@ struct Relay: Sendable {
     private func deservesRedirect(_ request: RawRequest) async -> Bool {
         if request.headers["Sec-Fetch-Mode"] == "navigate" { return true }
         let base = upstream?.url(for: "/") ?? RawURL(origin: request.url.origin, target: "/")
-        var check = RawRequest(.get, base, headers: [.cacheControl: "no-cache"])
-        (check.transfer, check.cacheRules) = (request.transfer, request.cacheRules)
-        guard base != request.url, let answer = try? await transport.send(check) else { return false }
-        return !check.takesForPortal(answer)
+        guard base != request.url || !request.method.isSafe else { return false }
+        do {
+            return try await PortalCheck.ask(base, like: request, over: RequestExecutor(transport: transport)) == nil
+        } catch {
+            return false
+        }
     }
 }
 

@@ -18,10 +18,12 @@ extension DeliverySettings {
         try table.read("backoff_max", into: &retry.backoffMax) { try $0.positiveDuration() }
         try table.read("retry_on", into: &retry.retryOn) { try $0.list { try $0.status() } }
         try table.read("success_on", into: &retry.successOn) { try $0.list { try $0.status() } }
+        if let rules = table["answer"] { answerRules = try AnswerRule.list(in: rules) + answerRules }
 
         try table.read("connect_timeout", into: &transfer.connectTimeout) { try $0.positiveDuration() }
         try table.read("timeout", into: &transfer.timeout) { try $0.positiveDuration() }
         try table.read("public_only", into: &transfer.publicOnly) { try $0.flag() }
+        try table.read("http_version", into: &transfer.forcesHTTP1, as: Self.forcesHTTP1)
         try table.read("proxy", into: &transfer.proxy, as: Self.proxy)
         try table.read("ca_file", into: &transfer.caFile) { try $0.pemFile(holding: "CERTIFICATE") }
         // An inherited key belongs to the inherited certificate.
@@ -50,6 +52,13 @@ extension DeliverySettings {
         {
             throw table.error("client_cert", "\(path) holds no private key; set client_key too")
         }
+    }
+
+    private static func forcesHTTP1(_ setting: Setting) throws -> Bool {
+        let choices = #""1.1", or "2" for HTTP/2 where the server offers it"#
+        let version = try setting.text(choices).trimmed
+        guard version == "1.1" || version == "2" else { throw setting.error("expected \(choices)") }
+        return version == "1.1"
     }
 
     /// A proxy's URL may hold a password, so it is never quoted.

@@ -18,6 +18,8 @@ struct GatewaySettings: Equatable, Sendable {
     var identity: String?
     var identityHeaders: [Header.Name] = ["X-API-Key"]
     var resendUnanswered = false
+    /// If set, a write is stored before it is sent, and its caller waits this long for the server's answer.
+    var queueAfter: Duration?
     /// As a browser writes them in `Origin`: in lower case, without a default port or a last slash.
     var allowOrigins: [String] = []
 }
@@ -37,6 +39,7 @@ extension GatewaySettings {
         try table.read("identity", into: &identity) { try $0.name() }
         try table.read("identity_headers", into: &identityHeaders) { try $0.list(of: Self.headerName) }
         try table.read("resend_unanswered", into: &resendUnanswered) { try $0.flag() }
+        try table.read("queue_after", into: &queueAfter) { try $0.duration() }
         try table.read("allow_origins", into: &allowOrigins) { try $0.list(of: Self.browserOrigin) }
     }
 

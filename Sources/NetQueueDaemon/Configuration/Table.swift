@@ -53,6 +53,7 @@ final class Table {
         ("[storage] or [cache]", ["max_size"]),
         ("[notify]", ["command", "stuck_after"]),
         ("[delivery]", ["max_in_flight", "concurrency", "timeout", "max_attempts", "rate", "proxy", "ca_file"]),
-        ("[upstream.NAME]", ["url", "listen", "credential", "probe", "never_queue", "offline_paths"]),
+        ("[upstream.NAME]", ["url", "listen", "credential", "probe", "never_queue", "offline_paths", "queue_after"]),
+        ("[[delivery.answer]] or [[upstream.NAME.answer]]", ["answer", "means"]),
     ]
 }

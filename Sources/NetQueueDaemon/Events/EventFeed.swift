@@ -29,7 +29,7 @@ final class EventFeed: Sendable {
         let subscription = queue.events.observe { [queue] events in
             let (now, settings) = (Date(), queue.settings)
             inbox.backlog.withLock { backlog in
-                for event in events { backlog.add(EventView(event, at: now, settings: settings)) }
+                for view in events.compactMap({ EventView($0, at: now, settings: settings) }) { backlog.add(view) }
             }
             signal.yield()
         }

@@ -4,7 +4,8 @@ import NetQueueJobs
 import NetQueueWire
 
 extension EventView {
-    init(_ event: QueueEvent, at now: Date, settings: QueueSettings) {
+    /// Nil for an event that only the log and status show.
+    init?(_ event: QueueEvent, at now: Date, settings: QueueSettings) {
         switch event {
         case .job(let change):
             self.init(change.job, at: now, settings: settings)
@@ -24,6 +25,8 @@ extension EventView {
         case .storeFailed(let message):
             self.init(type: "storage", at: now)
             error = message
+        case .warning:
+            return nil
         }
     }
 
@@ -32,7 +35,8 @@ extension EventView {
         self.init(type: "job", at: time)
         (id, state, reason, attempts) = (job.id, job.state.rawValue, job.reason.map { Word($0) }, job.attempts)
         (origin, group, lane) = (settings.originName(of: job.scope), job.scope.group, job.options.lane)
-        (status, error) = (job.history.last?.status, job.note ?? job.history.last?.error)
+        status = job.history.last?.status
+        error = (job.state == .delivered ? nil : job.note) ?? job.history.last?.error
     }
 }
 

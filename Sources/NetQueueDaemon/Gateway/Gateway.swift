@@ -12,6 +12,7 @@ final class Gateway: Sendable {
     let callers: Callers
     /// Where bodies are copied while they are sent.
     let scratchFolder: String
+    let silence: SilenceDetector
     private let cache: ResponseCache
     private let relay: Relay
     private let guards: Guards
@@ -20,11 +21,12 @@ final class Gateway: Sendable {
 
     init(
         upstream: Upstream, settings: GatewaySettings, address: ListenAddress, others: Set<Origin>,
-        parts: Gateways.Parts
+        silence: SilenceDetector, parts: Gateways.Parts
     ) {
         self.upstream = upstream
         self.settings = settings
-        queue = GatewayQueue(parts.queue, upstream: upstream)
+        self.silence = silence
+        queue = GatewayQueue(parts.queue, upstream: upstream, onDelivery: silence.noteAnswer)
         callers = Callers(
             upstream: upstream, settings: settings, otherOrigins: others, credentials: parts.relay.credentials)
         scratchFolder = parts.scratchFolder
@@ -60,9 +62,7 @@ final class Gateway: Sendable {
         else { return nil }
         let outgoing = outgoing(request, as: standing)
         guard let (hit, validity) = cache.freshHit(for: outgoing) else { return nil }
-        var response = hit
-        rewriter.rewrite(
-            response: &response.headers, from: outgoing.url, gateway: guards.ownOrigin(in: request.headers))
+        var response = rewritten(hit, from: outgoing.url, for: request)
         if let page = guards.allowedOrigin(in: request.headers) { CrossOrigin.grant(&response.headers, to: page) }
         guard let reply = PreparedResponse(response) else { return nil }
         ready.keep(reply, size: response.body.length ?? 0, for: request, while: validity)
@@ -80,9 +80,14 @@ final class Gateway: Sendable {
     /// The server's answer as it goes to the caller of `request`.
     func pass(_ outgoing: RawRequest, for request: ServerRequest, canBeQueued: Bool = false) async throws -> RawResponse
     {
-        var response = try await relay.send(outgoing, canBeQueued: canBeQueued)
-        rewriter.rewrite(
-            response: &response.headers, from: outgoing.url, gateway: guards.ownOrigin(in: request.headers))
+        let response = try await silence.observe { try await relay.send(outgoing, canBeQueued: canBeQueued) }
+        return rewritten(response, from: outgoing.url, for: request)
+    }
+
+    /// The response with the gateway's names in place of the upstream's.
+    func rewritten(_ response: RawResponse, from url: RawURL, for request: ServerRequest) -> RawResponse {
+        var response = response
+        rewriter.rewrite(response: &response.headers, from: url, gateway: guards.ownOrigin(in: request.headers))
         return response
     }
 

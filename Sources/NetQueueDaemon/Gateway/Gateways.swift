@@ -44,6 +44,7 @@ actor Gateways {
         }
 
         for (address, gateway) in wanted {
+            gateway.silence.update(gateway.upstream)
             running[address]?.slot.replace(with: gateway)
             guard let listener = listeners[address] else { continue }
             let slot = Slot(gateway)
@@ -53,8 +54,9 @@ actor Gateways {
             running[address] = (server, slot)
             Log.info("the gateway for \(gateway.upstream.name) listens on \(address)")
         }
-        for (address, (server, _)) in running where wanted[address] == nil {
+        for (address, (server, slot)) in running where wanted[address] == nil {
             running[address] = nil
+            slot.current.silence.stop()
             await server.stopAccepting()
             Task(executorPreference: EventLoop.background) { await server.close(within: Self.grace) }
         }
@@ -64,6 +66,13 @@ actor Gateways {
     func pendingCount(at path: String, of upstream: Upstream?) async -> Int {
         let gateway = running.values.map(\.slot.current).first { $0.upstream.name == upstream?.name }
         return await gateway?.queue.pendingCount(at: path) ?? 0
+    }
+
+    /// The upstreams whose servers take requests and answer none.
+    var silentUpstreams: [(upstream: Upstream, since: QueueTime)] {
+        running.values.map(\.slot.current)
+            .compactMap { gateway in gateway.silence.silentSince.map { (gateway.upstream, $0) } }
+            .sorted { $0.since < $1.since }
     }
 
     /// Gives up every address, and waits up to `grace` for the requests under way.
@@ -79,8 +88,12 @@ actor Gateways {
         var gateways: [ListenAddress: Gateway] = [:]
         for (name, settings) in configuration.gateways {
             guard let address = settings.listen, let upstream = configuration.queue.upstreams[name] else { continue }
+            let silence =
+                running[address]?.slot.current.silence
+                ?? SilenceDetector(upstream: upstream, transport: parts.relay.transport, queue: parts.queue)
             gateways[address] = Gateway(
-                upstream: upstream, settings: settings, address: address, others: origins, parts: parts)
+                upstream: upstream, settings: settings, address: address, others: origins, silence: silence,
+                parts: parts)
         }
         return gateways
     }

@@ -7,7 +7,7 @@ extension StatusView {
     /// These have a series even at zero, so that an alert need not tell "none" from "not scraped".
     private static let problemKinds = [
         "blocked_lane", "failed", "failing", "full", "login_needed", "loss", "low_disk", "offline", "paused",
-        "portal", "retrying", "storage", "throttled", "unknown_upstream", "untrusted",
+        "portal", "retrying", "silent", "slow", "storage", "throttled", "unknown_upstream", "untrusted",
     ]
 
     /// The reply to `/metrics`. Status lists only the worst destinations, which bounds the number of series.
@@ -31,6 +31,7 @@ extension StatusView {
         page.add(.counter, "jobs_accepted_total", "Jobs accepted since the start.", totals.accepted)
         page.add(.counter, "jobs_delivered_total", "Jobs delivered since the start.", totals.delivered)
         page.add(.counter, "jobs_failed_total", "Jobs that have failed since the start.", totals.failed)
+        page.add(.counter, "jobs_refused_total", "Jobs refused for want of room since the start.", totals.refused)
         page.add(.counter, "attempts_total", "Attempts spent since the start.", totals.attempts)
         page.add(.gauge, "paused", "Whether all destinations are paused.", paused ? 1 : 0)
         let kinds = Set(Self.problemKinds + problems.map(\.kind)).sorted()

@@ -8,7 +8,9 @@ struct StuckProblems {
     /// What makes two findings the same problem.
     private struct Subject: Hashable {
         /// A server that goes from one of these to another has not recovered in between.
-        private static let outages: Set = ["offline", "untrusted", "portal", "failing", "throttled", "retrying"]
+        private static let outages: Set = [
+            "offline", "untrusted", "portal", "failing", "throttled", "retrying", "silent", "slow",
+        ]
 
         var kind: String
         var names: [String?]

@@ -11,10 +11,12 @@ extension Diagnosis {
                 ? [allPaused] : capped(survey.places.filter { $0.flow.state == state }, finding)
         }
         return capped(survey.orphans.sorted { $0.key < $1.key }, unknownUpstream) + byState
+            + capped(silentUpstreams, silent)
     }
 
     var retryingProblems: [Finding] {
         capped(survey.places.filter { $0.flow.state == .online && !$0.retrying.isEmpty }, retrying)
+            + capped(snapshot.activity.slowAttempts, slow)
     }
 
     private var allPaused: Finding {
@@ -31,6 +33,17 @@ extension Diagnosis {
         let list = "netqueue list --state waiting --destination \(origin)\(group)"
         var finding =
             switch place.flow.state {
+            case .offline where place.flow.errorCause == .clientCertificate,
+                .untrusted where place.flow.errorCause == .clientCertificate:
+                Finding(
+                    state, "\(name) does not let this machine in: \(cause).",
+                    "Its jobs wait. Set client_cert and client_key in \(configurationFile) to a certificate that it "
+                        + "accepts and that has not expired, and reload. Then", "netqueue flush")
+            case .offline where place.flow.errorCause == .proxy:
+                Finding(
+                    state, "\(name) cannot be reached through the proxy: \(cause).",
+                    "Its jobs wait. Check the proxy, and the address and login that proxy in \(configurationFile) or "
+                        + "the daemon's https_proxy and http_proxy give for it. To try now", "netqueue flush")
             case .offline:
                 Finding(
                     state, "\(name) is offline: \(cause).",
@@ -44,7 +57,8 @@ extension Diagnosis {
             case .portal:
                 Finding(
                     state, "\(name) seems to be behind a captive portal: \(cause).",
-                    "If the server has really moved, retry its jobs with --url. Otherwise sign in to the network in a browser, then",
+                    "If the server has really moved, retry its jobs with --url. If the redirect is its own, say what "
+                        + "it means with an answer rule. Otherwise sign in to the network in a browser, then",
                     "netqueue flush")
             case .throttled:
                 Finding(
@@ -55,6 +69,11 @@ extension Diagnosis {
                 Finding(
                     state, "\(name) is failing: \(cause).",
                     "Its jobs are retried one at a time. When the server is mended, to try now", "netqueue flush")
+            case .paused where snapshot.activity.restraints.pausedByRule.contains(place.destination):
+                Finding(
+                    state, "\(name) is paused by an answer rule.",
+                    "See what it answered with netqueue list and show. To carry on", "netqueue resume \(origin)\(group)"
+                )
             case .paused, .online:
                 Finding(
                     state, "\(name) is paused by an operator.", "To carry on",
@@ -73,6 +92,31 @@ extension Diagnosis {
             "\(count.counting("job")) for \(place.destination) will be tried again, after getting \(statuses).",
             "Any lanes wait meanwhile. When the server is mended, to try now", "netqueue flush")
         (finding.destination, finding.jobs) = (place.destination.origin.description, count)
+        return finding
+    }
+
+    private func silent(_ silent: (upstream: Upstream, since: QueueTime)) -> Finding {
+        let origin = silent.upstream.url.origin
+        var finding = Finding(
+            "silent", "\(origin) does not answer, so the gateway for \(silent.upstream.name) queues writes untried.",
+            "Check the link and the server. A write whose caller gave up before this was known may be lost; "
+                + "queue_after in \(configurationFile) prevents that. To see what is queued",
+            "netqueue list --state waiting --destination \(silent.upstream.name.shellWord)")
+        finding.destination = origin.description
+        finding.since = clock.date(of: silent.since)
+        return finding
+    }
+
+    private func slow(_ attempt: QueueSnapshot.SlowAttempt) -> Finding {
+        let duration = (clock.now - attempt.startedAt).roughText
+        var finding = Finding(
+            "slow",
+            "Job \(attempt.job) has been running for \(duration), and \(attempt.destination) has not answered in full.",
+            "Its lane waits meanwhile. It is cut off after timeout without progress. To see it",
+            "netqueue show \(attempt.job)")
+        finding.destination = attempt.destination.origin.description
+        finding.since = clock.date(of: attempt.startedAt)
+        finding.jobs = 1
         return finding
     }
 

@@ -26,13 +26,19 @@ extension Diagnosis {
         if job.state == .held { return ("To let it go", "release \(job.id)") }
         if job.isSuperseded { return ("A newer job has replaced it. To skip it", "cancel \(job.id)") }
         if job.reason == .damaged { return ("It cannot be sent. To skip it", "cancel \(job.id)") }
-        if job.reason == .uncertain {
+        if job.reason == .uncertain || (job.reason == .rejected && mayHaveActed(job.history.last?.status)) {
             return ("Ask the server whether it acted, and then cancel or retry that job. To see it", "show \(job.id)")
         }
         if job.waits.contains(.parent), let parent = job.options.after {
             return ("Cancel that job to skip it, or retry the one that it follows. To see that", "show \(parent)")
         }
         return ("Cancel that job to skip it, or mend the cause and", "retry \(job.id)")
+    }
+
+    /// Whether a rejection leaves it open that the work was done, as the 303 after a form does. The only 5xx that
+    /// reject say that the server cannot do what was asked.
+    private static func mayHaveActed(_ status: Int?) -> Bool {
+        status.map { $0 < 500 && AttemptEvidence.answer(status: $0).mayHaveActed } ?? false
     }
 
     private func finding(_ letters: Survey.DeadLetters, _ count: Int) -> Finding {
@@ -44,6 +50,12 @@ extension Diagnosis {
         let (cure, verb) =
             switch letters.reason {
             case .uncertain: ("The server may have acted on them. Ask it before you retry any; to see them", "list")
+            case .rejected where Self.mayHaveActed(letters.status) && letters.status ?? 0 >= 300:
+                (
+                    "The server may have acted on them, so a retry could do the work twice. If this is how it "
+                        + "answers a success, add the status to success_on in \(configurationFile), or write an answer "
+                        + "rule that says so. To see them", "list"
+                )
             case .damaged:
                 ("They cannot be sent. Send them again from their source, and remove these; to see them", "list")
             case .dependency: ("Retry the jobs that they follow, and these go too; to see them", "list")

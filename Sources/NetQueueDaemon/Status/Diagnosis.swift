@@ -18,6 +18,7 @@ struct Diagnosis {
     let folder: String?
     let credential: (_ name: String) -> CredentialSummary?
     var damagedCredentials: [CredentialSummary] = []
+    var silentUpstreams: [(upstream: Upstream, since: QueueTime)] = []
 
     /// Most urgent first.
     var problems: [Finding] {

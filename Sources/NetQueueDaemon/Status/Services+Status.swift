@@ -23,6 +23,7 @@ extension Services {
         let totals = queue.events.totals
         (status.totals.accepted, status.totals.attempts) = (totals.accepted, totals.attempts)
         (status.totals.delivered, status.totals.failed) = (totals.delivered, totals.failed)
+        status.totals.refused = totals.refused
         (status.cache.entries, status.cache.size) = cache.totals
         status.cache.maxSize = cache.maxSize
         status.jobs = survey.counts
@@ -40,7 +41,7 @@ extension Services {
             survey: survey, snapshot: snapshot, storage: storage, clock: traits.clock,
             configurationFile: paths.configuration,
             folder: traits.folder, credential: { self.credentials[$0] },
-            damagedCredentials: credentials.all.filter(\.isDamaged))
+            damagedCredentials: credentials.all.filter(\.isDamaged), silentUpstreams: await gateways.silentUpstreams)
         status.problems = diagnosis.problems
         if let loss = snapshot.loss, try await disk.run({ Files.exists(loss.keptAt) }) {
             let cure = "Check that the server has the latest jobs. Then remove the damaged files"

@@ -25,17 +25,28 @@ package protocol SpoolWriter: Sendable {
 extension Spool {
     /// Takes in a body, in bounded memory: inline if it is small, and otherwise spooled.
     ///
-    /// Reading stops after `limit` bytes. If there was more, `isTruncated` says so.
-    package func store(_ body: RawBody, limit: Int) async throws -> (body: StoredBody, inline: Data, isTruncated: Bool)
-    {
+    /// Reading stops after `limit` bytes, or with `cutsAtTimeout` when the transfer times out. If there was more,
+    /// `isTruncated` says so.
+    package func store(_ body: RawBody, limit: Int, cutsAtTimeout: Bool = false) async throws -> (
+        body: StoredBody, inline: Data, isTruncated: Bool
+    ) {
         if let data = body.data, data.count <= min(limit, StoredBody.inlineLimit) {
             return (StoredBody(inline: data), data, false)
         }
         let digest = Digest.Builder()
         var (buffer, size, isTruncated) = (Data(), 0, false)
         var writer: (any SpoolWriter)?
+        var chunks = body.makeAsyncIterator()
+        func nextChunk() async throws -> Data? {
+            do {
+                return try await chunks.next()
+            } catch let error as RequestError where cutsAtTimeout && error.kind == .timedOut {
+                isTruncated = true
+                return nil
+            }
+        }
         do {
-            for try await whole in body {
+            while let whole = try await nextChunk() {
                 let chunk = whole.prefix(limit - size)
                 isTruncated = chunk.count < whole.count
                 size += chunk.count

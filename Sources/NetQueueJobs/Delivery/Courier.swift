@@ -11,6 +11,13 @@ struct Courier: Sendable {
         var policy = RetryPolicy()
         /// Whether it was stopped by something that every job for its destination would meet too.
         var isDestinationAtFault = false
+        /// The setting or the party to blame, if the server was not reached.
+        var errorCause: RequestError.Cause?
+        /// The `Retry-After` of an answer that a rule calls `offline`.
+        var offlineFor: Duration?
+        var wasIntercepted = false
+        /// The caller that is owed this answer, once the outcome is on disk.
+        var handover: (caller: WaitingCaller, response: RawResponse)?
     }
 
     private struct Unsendable: Error {
@@ -18,8 +25,13 @@ struct Courier: Sendable {
         var note: String
     }
 
+    /// An answer up to this size must be whole before a waiting caller gets it. A larger one streams.
+    private static let wholeAnswerLimit = 1 << 20
+
     let journal: Journal
     let pipeline: JobQueue.Pipeline
+    let callers: WaitingCallers
+    let portals: PortalCheck.Sightings
 
     private var spool: any Spool { journal.traits.spool }
 
@@ -33,8 +45,11 @@ struct Courier: Sendable {
             otherOrigins: route.delivery.redirectOrigins, stoppingAt: policy.successOn + policy.retryOn)
         let executor = pipeline(job.scope.identity, redirects)
         var hasStarted = false
+        var earlierPortal: PortalCheck.Signature?
         do {
             var request = try await request(for: job, payload: payload, along: route)
+            earlierPortal = try await portal(thatAnswered: job, at: request)
+            request.checkForPortals(portals, at: route.upstream, policy: policy, earlier: earlierPortal)
             if job.options.atMostOnce {
                 guard try await prepareOnlyAttempt(at: job, &request, through: executor) else {
                     return Result(outcome: .skipped)
@@ -42,17 +57,26 @@ struct Courier: Sendable {
             }
             try Task.checkCancellation()
             hasStarted = true
-            return try await result(of: try await executor.send(request), to: request.url, policy: policy)
+            return try await result(of: try await executor.send(request), to: request, of: job, policy: policy)
         } catch let error as Unsendable {
             return Result(outcome: .unsendable(error.reason, error.note))
         } catch var error as RequestError {
             if !hasStarted { error.mayHaveBeenSent = false }
-            let isAtDestination = error.request?.url.origin == route.url.origin && error.kind != .local
-            return Result(outcome: Outcome(error), policy: policy, isDestinationAtFault: isAtDestination)
+            var result = result(of: error, at: route.url.origin, policy: policy)
+            result.wasIntercepted = earlierPortal != nil || (error.mayHaveBeenSent && job.mayHaveBeenSeen)
+            return result
         } catch {
             if hasStarted { return Result(outcome: Outcome(error), policy: policy) }
             return Result(outcome: error is CancellationError ? .skipped : .unreachable(.offline, "\(error)"))
         }
+    }
+
+    /// A portal's answer is kept as the job's response, so that after a restart the job is still not the probe.
+    private func portal(thatAnswered job: QueuedJob, at request: RawRequest) async throws -> PortalCheck.Signature? {
+        guard let status = job.response?.status, status == 511 || (300..<400).contains(status) else { return nil }
+        let payload = try await journal.read { try $0.store.payload(.response, of: job.id) }
+        let headers = (try? payload?.headers()) ?? Headers()
+        return request.suspectedPortal(in: RawResponse(status: status, headers: headers))
     }
 
     private func request(for job: QueuedJob, payload: Payload?, along route: Route) async throws -> RawRequest {
@@ -71,6 +95,10 @@ struct Courier: Sendable {
         request.identity = job.scope.identity
         request.cachePolicy = .bypass
         request.transfer = route.delivery.transfer
+        request.transfer.cutsSlowResponse = true
+        request.answerRules = route.delivery.answerRules
+        request.cacheRules.redirectOrigins = route.delivery.redirectOrigins
+        request.cacheRules.isProbed = route.upstream?.probe != nil
         if job.options.publicOnly { request.transfer.publicOnly = true }
         if job.options.after != nil {
             do {
@@ -94,34 +122,67 @@ struct Courier: Sendable {
         return try await journal.write { try $0.markSending(job.id) }
     }
 
-    private func result(of response: RawResponse, to url: RawURL, policy: RetryPolicy) async throws -> Result {
+    private func result(of error: RequestError, at origin: Origin, policy: RetryPolicy) -> Result {
+        var result = Result(outcome: Outcome(error), policy: policy, errorCause: error.cause)
+        // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
+        let isByRule = error.response?.rule != nil
+        result.isDestinationAtFault = error.request?.url.origin == origin && error.kind != .local && !isByRule
+        guard let response = error.response else { return result }
+        if isByRule { result.offlineFor = retryAfter(in: response) }
+        if error.kind == .portal {
+            let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: false)
+            result.response = (summary, Payload(headers: response.headers, inlineBody: Data()))
+        }
+        return result
+    }
+
+    private func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, policy: RetryPolicy)
+        async throws -> Result
+    {
+        var response = response
         let status = response.status
-        var outcome = Outcome.answered(
-            status: status,
-            retryAfter: RetryPolicy.retryAfter(in: response.headers, now: journal.traits.clock.source.now))
-        if !policy.successOn.contains(status), !policy.retryOn.contains(status) {
-            if response.needsLogin { return Result(outcome: .loginNeeded("the server answered \(status)")) }
-            if status == 511 { return Result(outcome: .intercepted("a captive portal answered 511")) }
-            if response.suggestsPortal(at: url),
-                let other = response.redirectLocation(from: response.redirectedTo ?? url)
-            {
-                outcome = .intercepted("redirected (\(status)) to \(other.origin)", redirect: status)
+        let outcome = Outcome.answered(status: status, retryAfter: retryAfter(in: response), rule: response.rule)
+        var result = Result(outcome: outcome, policy: policy)
+        if let caller = callers[job], await response.readAhead(upTo: Self.wholeAnswerLimit, for: request),
+            caller.claim()
+        {
+            result.handover = (caller, response)
+        } else if response.needsLogin, response.rule != nil || !(policy.successOn + policy.retryOn).contains(status) {
+            return Result(outcome: .loginNeeded(response.summary))
+        }
+
+        var stored = (body: StoredBody.empty, inline: Data(), isTruncated: true)
+        // A body that streams to its caller cannot be read here as well.
+        if result.handover == nil || response.body.data != nil {
+            do {
+                stored = try await spool.store(response.body, limit: Limits.storedResponse, cutsAtTimeout: true)
+            } catch  where error is SystemError || error is StoreUnavailable || result.handover != nil {
+                // The server has answered. Losing its body to a full disk is better than sending the job again.
+            } catch let error as RequestError where error.kind == .decoding {
+                // The same goes for a body that claims a content coding which it does not have.
+            } catch var error as RequestError {
+                error.mayHaveBeenSent = true
+                throw error
             }
         }
-        var (body, inline, isTruncated) = (StoredBody.empty, Data(), true)
-        do {
-            (body, inline, isTruncated) = try await spool.store(response.body, limit: Limits.storedResponse)
-        } catch  where error is SystemError || error is StoreUnavailable {
-            // The server has answered. Losing its body to a full disk is better than sending the job again.
-        } catch let error as RequestError where error.kind == .decoding {
-            // The same goes for a body that claims a content coding which it does not have.
-        } catch var error as RequestError {
-            error.mayHaveBeenSent = true
-            throw error
-        }
-        let summary = QueuedJob.Response(status: status, body: body, isTruncated: isTruncated)
-        return Result(
-            outcome: outcome, response: (summary, Payload(headers: response.headers, inlineBody: inline)),
-            policy: policy)
+        let summary = QueuedJob.Response(status: status, body: stored.body, isTruncated: stored.isTruncated)
+        result.response = (summary, Payload(headers: response.headers, inlineBody: stored.inline))
+        return result
+    }
+
+    private func retryAfter(in response: RawResponse) -> Duration? {
+        RetryPolicy.retryAfter(in: response.headers, now: journal.traits.clock.source.now)
+    }
+}
+
+extension RawRequest {
+    /// Has the executor check, with a GET of the upstream's `url`, any answer that looks like a captive portal's.
+    package mutating func checkForPortals(
+        _ sightings: PortalCheck.Sightings, at upstream: Upstream?, policy: RetryPolicy,
+        earlier: PortalCheck.Signature? = nil
+    ) {
+        portalCheck = PortalCheck(
+            sightings: sightings, base: upstream?.url(for: "/"), ownStatuses: policy.successOn + policy.retryOn)
+        portalCheck?.earlier = earlier
     }
 }

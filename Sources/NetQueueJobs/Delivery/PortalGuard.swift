@@ -79,18 +79,12 @@ package final class PortalGuard: Transport {
                 if watches[probe]?.running?.startedAt == startedAt { watches[probe]?.running = nil }
             }
         }
-        var request = RawRequest(.get, probe.url, headers: [.cacheControl: "no-cache"])
-        request.transfer = original.transfer
-        (request.transfer.connectsOnly, request.transfer.usesFreshConnection) = (false, false)
-        (request.transfer.onProgress, request.transfer.brake) = (nil, nil)
-        request.transfer.timeout = min(request.transfer.timeout, request.transfer.connectTimeout)
         let status: Int
         do {
-            status = try await transport.send(request).status
+            status = try await transport.send(.probe(probe.url, like: original.transfer)).status
         } catch var error as RequestError {
-            (error.request, error.mayHaveBeenSent) = (original, false)
             if error.kind != .untrusted { error.kind = .offline }
-            throw error
+            throw error.asFailedProbe(before: original)
         }
         guard status == probe.status else {
             throw RequestError(.portal, "its probe answered \(status), not \(probe.status)", request: original)

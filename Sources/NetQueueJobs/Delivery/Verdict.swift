@@ -3,15 +3,16 @@ import NetQueueCore
 /// How one attempt ended, as far as the queue cares.
 enum Outcome: Equatable, Sendable {
     /// A complete response from the server.
-    case answered(status: Int, retryAfter: Duration? = nil)
+    case answered(status: Int, retryAfter: Duration? = nil, rule: AnswerRule? = nil)
     /// The server may have seen the request, but no complete response came.
     case unanswered(String)
     /// The queue is stopping, and gave up on the attempt.
     case interrupted
     /// The server was not reached.
     case unreachable(DestinationState, String)
-    /// Something answered that may be a captive portal. Only a redirect can also be the server's own answer.
-    case intercepted(String, redirect: Int? = nil, mayHaveBeenSent: Bool = false)
+    /// A captive portal is in the way. `status` is its answer to the job, if the job was sent. With `mayHaveBeenSent`
+    /// the portal was found only after an answer, which may have been the server's.
+    case intercepted(String, status: Int? = nil, mayHaveBeenSent: Bool = false)
     case loginNeeded(String)
     /// The job cannot be sent as it is.
     case unsendable(EndReason, String)
@@ -42,13 +43,16 @@ extension RetryPolicy {
         var mayBeKnown = false
         /// How long the server has been answering 409.
         var inConflictFor = Duration.zero
-        /// Whether other jobs got through after this one was first redirected away.
-        var othersGetThrough = false
+        /// Whether a captive portal seems to have answered an earlier attempt.
+        var wasIntercepted = false
         var jitter = 0.5
+
+        /// Whether a 409 may mean that the server is still working on an earlier attempt.
+        fileprivate var mayStillBeInProgress: Bool { mayBeKnown && !atMostOnce && inConflictFor < conflictWindow }
     }
 
     /// The policy with a job's own options laid over it.
-    func applying(_ options: JobOptions) -> RetryPolicy {
+    package func applying(_ options: JobOptions) -> RetryPolicy {
         var policy = self
         policy.maxAttempts = options.maxAttempts ?? maxAttempts
         policy.retryOn += options.retryOn
@@ -56,17 +60,50 @@ extension RetryPolicy {
         return policy
     }
 
+    /// What an answer means: what its rule says, or else what its status does.
+    func meaning(ofStatus status: Int, retryAfter: Duration?, rule: AnswerRule?) -> AnswerRule.Meaning.Kind {
+        if let rule { return rule.means }
+        return switch classify(status: status, hasRetryAfter: retryAfter != nil) {
+        case .success: .delivered
+        case .retryable: .retry
+        case .final: .rejected
+        }
+    }
+
     func verdict(on outcome: Outcome, _ job: Circumstances) -> Verdict {
+        let isUncertain = job.atMostOnce && outcome.mayHaveActed
         switch outcome {
-        case .answered(let status, let retryAfter):
-            return verdict(onStatus: status, retryAfter: retryAfter, job)
+        case .answered(let status, let retryAfter, let rule):
+            var answer: String { RawResponse.summary(status: status, rule: rule) }
+            switch meaning(ofStatus: status, retryAfter: retryAfter, rule: rule) {
+            case .delivered:
+                return .delivered
+            case .retry:
+                return isUncertain ? .failed(.uncertain, note: answer) : retry(job, after: answer, demanded: retryAfter)
+            case .pause:
+                return isUncertain ? .failed(.uncertain, note: answer) : .retry(backoff: .zero)
+            case .offline:
+                return .wait
+            case .rejected where rule == nil && status == 409 && job.mayStillBeInProgress:
+                let backoff = min(backoff(afterAttempt: job.attempt, jitter: job.jitter), Self.conflictWindow / 10)
+                return .retry(backoff: backoff, demanded: retryAfter ?? .zero)
+            case .rejected where rule == nil && (300..<400).contains(status):
+                let doubt = outcome.mayHaveActed ? "; it may have acted" : ""
+                return .failed(.rejected, note: answer + ", a redirect that is not followed" + doubt)
+            case .rejected, .login:
+                return .failed(.rejected, note: answer)
+            }
         case .unanswered(let cause):
-            return job.atMostOnce ? .failed(.uncertain, note: cause) : retry(job, after: cause)
+            return isUncertain ? .failed(.uncertain, note: cause) : retry(job, after: cause)
         case .interrupted:
-            return job.atMostOnce ? .failed(.uncertain, note: Outcome.interruption) : .retry(backoff: .zero)
-        case .intercepted(let cause, let redirect, let mayHaveBeenSent):
-            if redirect != nil, job.othersGetThrough { return .failed(.rejected, note: cause) }
-            return mayHaveBeenSent && job.atMostOnce ? .failed(.uncertain, note: cause) : .wait
+            return isUncertain ? .failed(.uncertain, note: Outcome.interruption) : .retry(backoff: .zero)
+        case .intercepted(let cause, let status, let mayHaveBeenSent):
+            if isUncertain { return .failed(.uncertain, note: cause) }
+            guard job.wasIntercepted, status != nil || mayHaveBeenSent else { return .wait }
+            // A GET got through just before this attempt, so the answer may well be the server's own. Spending the
+            // attempt bounds how often a server that only looks like a portal gets the job.
+            let mayHaveActed = status.map { AttemptEvidence.answer(status: $0).mayHaveActed } ?? true
+            return job.atMostOnce && mayHaveActed ? .failed(.uncertain, note: cause) : retry(job, after: cause)
         case .unsendable(let reason, let note):
             return .failed(reason, note: note)
         case .unreachable, .loginNeeded, .skipped:
@@ -74,29 +111,11 @@ extension RetryPolicy {
         }
     }
 
-    private func verdict(onStatus status: Int, retryAfter: Duration?, _ job: Circumstances) -> Verdict {
-        var answer: String { "the server answered \(status)" }
-        switch classify(status: status) {
-        case .success:
-            return .delivered
-        case .retryable where job.atMostOnce && status >= 500:
-            return .failed(.uncertain, note: answer)
-        case .retryable:
-            return retry(job, after: answer, demanded: retryAfter ?? .zero)
-        case .final where status == 409 && job.mayBeKnown && !job.atMostOnce && job.inConflictFor < Self.conflictWindow:
-            let backoff = min(backoff(afterAttempt: job.attempt, jitter: job.jitter), Self.conflictWindow / 10)
-            return .retry(backoff: backoff, demanded: retryAfter ?? .zero)
-        case .final:
-            return .failed(
-                .rejected, note: (300..<400).contains(status) ? answer + ", a redirect that is not followed" : answer)
-        }
-    }
-
-    private func retry(_ job: Circumstances, after cause: String, demanded: Duration = .zero) -> Verdict {
+    private func retry(_ job: Circumstances, after cause: String, demanded: Duration? = nil) -> Verdict {
         guard job.attempt < maxAttempts else {
             return .failed(.exhausted, note: "gave up after \(job.attempt.counting("attempt")); last, \(cause)")
         }
-        return .retry(backoff: backoff(afterAttempt: job.attempt, jitter: job.jitter), demanded: demanded)
+        return .retry(backoff: backoff(afterAttempt: job.attempt, jitter: job.jitter), demanded: demanded ?? .zero)
     }
 }
 
@@ -112,7 +131,8 @@ extension Outcome {
         self =
             switch error.kind {
             case .invalidRequest, .forbiddenAddress, .tooManyRedirects: .unsendable(.rejected, error.message)
-            case .portal: .intercepted(error.message, mayHaveBeenSent: error.mayHaveBeenSent)
+            case .portal:
+                .intercepted(error.message, status: error.response?.status, mayHaveBeenSent: error.mayHaveBeenSent)
             case .loginNeeded: .loginNeeded(error.message)
             case _ where error.mayHaveBeenSent: .unanswered(error.message)
             case .untrusted: .unreachable(.untrusted, error.message)
@@ -120,23 +140,34 @@ extension Outcome {
             }
     }
 
-    /// Whether the server may have acted on the request without saying so.
-    var leavesDoubt: Bool {
+    /// Whether the server may have acted on the request.
+    var mayHaveActed: Bool {
         switch self {
         case .unanswered, .interrupted: true
-        case .answered(let status, _): status >= 500 || status == 408
+        case .answered(let status, _, let rule): AttemptEvidence.answer(status: status, rule: rule).mayHaveActed
         case .intercepted(_, _, let mayHaveBeenSent): mayHaveBeenSent
-        default: false
+        case .unreachable, .loginNeeded, .unsendable, .skipped: false
         }
+    }
+
+    /// Whether the server may know the job's key from now on. A 408 may come from a front end that passed it on.
+    var leavesDoubt: Bool {
+        if case .answered(408, _, _) = self { true } else { mayHaveActed }
+    }
+
+    /// The rule that gave the answer its meaning.
+    var rule: AnswerRule? {
+        if case .answered(_, _, let rule) = self { rule } else { nil }
     }
 
     /// The status and the error for the job's history, if the request may have reached a server.
     var summary: (status: Int?, error: String?)? {
         switch self {
-        case .answered(let status, _): (status, nil)
+        case .answered(let status, _, let rule):
+            (status, rule == nil || rule?.means == .delivered ? nil : RawResponse.summary(status: status, rule: rule))
         case .unanswered(let cause): (nil, cause)
         case .interrupted: (nil, Self.interruption)
-        case .intercepted(let cause, let redirect, _): (redirect, cause)
+        case .intercepted(let cause, let status, _): (status, cause)
         default: nil
         }
     }

@@ -10,6 +10,10 @@ struct AttemptReport: Sendable {
     var leavesDoubt = false
     /// The wait that the server asked of everyone.
     var throttle: (destination: Destination, until: QueueTime)?
+    /// The destination that an answer rule pauses.
+    var pause: Destination?
+    /// Why the job counts as delivered, where its status does not say.
+    var deliveryNote: String?
 
     /// Gives up the response's body, for a store that has no room for it, and returns what it was.
     mutating func dropResponseBody() -> StoredBody? {
@@ -42,7 +46,8 @@ extension Ledger {
         }
         var job = old
         job.isClaimed = false
-        if report.verdict == .wait, old.intent == nil, !old.isSending, !report.leavesDoubt || old.mayHaveBeenSeen {
+        let hasNews = report.response != nil || (report.leavesDoubt && !old.mayHaveBeenSeen)
+        if report.verdict == .wait, old.intent == nil, !old.isSending, !hasNews {
             effects.offer(job)
             if let lane = job.options.lane { try passTurn(in: lane) }
             return
@@ -55,6 +60,7 @@ extension Ledger {
         if let (destination, until) = report.throttle {
             _ = try Restraints.update(in: self) { $0.throttle(destination, until: until, at: now) }
         }
+        if let destination = report.pause { _ = try Restraints.update(in: self) { $0.pauseByRule(destination) } }
         if let (summary, payload) = report.response {
             job.size += summary.body.size - (old.response?.body.size ?? 0)
             job.response = summary
@@ -95,7 +101,7 @@ extension QueuedJob {
 
         switch report.verdict {
         case .delivered:
-            return end(as: .delivered, at: now)
+            return end(as: .delivered, note: report.deliveryNote, at: now)
         case .failed(let reason, let note) where pending != .hold || reason == .uncertain || reason == .damaged:
             end(as: .failed, reason, note: note, at: now)
         case .retry(let backoff, let demanded):

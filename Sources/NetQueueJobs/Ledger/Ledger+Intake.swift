@@ -12,10 +12,13 @@ struct Submission: Sendable {
     var body: StoredBody
     var payload: Payload
     var past: NewJob.Past?
-    var maxSize: Int
-    var maxBacklog: (size: Int, bases: [JobTarget.Base])?
+    var quota: Quota
 
     var size: Int { Self.size(body: body.size, payload: payload, path: path, options: options) }
+
+    var backlogIsFull: QueueError {
+        .full("the backlog of \(scope.base) is at max_backlog (\((quota.maxBacklog?.size ?? 0).asByteSize))")
+    }
 
     /// With an allowance for the record and its indexes, so that empty jobs count too.
     static func size(body: Int, payload: Payload, path: String, options: JobOptions) -> Int {
@@ -32,7 +35,11 @@ package struct Acceptance: Sendable {
 
 extension Ledger {
     func accept(_ submission: Submission) throws -> Acceptance {
-        if let known = try knownJob(for: submission) {
+        let known = try jobWithKey(of: submission)
+        // A caller that got an error tries again with the same key, and means the request to be sent again.
+        let isRepeatAfterError = known?.gaveErrorToCaller == true && submission.past == nil
+        if let known, !isRepeatAfterError {
+            try check(submission, repeats: known)
             return Acceptance(id: known.id, state: known.visibleState, isNew: false)
         }
 
@@ -49,6 +56,7 @@ extension Ledger {
         try checkRoom(for: submission, freeing: freed)
 
         var job = try makeJob(from: submission)
+        if let known { try save(known, as: nil) }
         // An import brings back jobs that had already ended, and those replace nothing.
         if submission.past?.state.hasEnded != true {
             for older in replaced { try supersede(older.id) }
@@ -69,10 +77,12 @@ extension Ledger {
         return Acceptance(id: job.id, state: job.state, isNew: true)
     }
 
-    private func knownJob(for submission: Submission) throws -> QueuedJob? {
-        guard submission.hasOwnKey, let key = submission.options.key,
-            let known = try store.jobs(.key(key, keyspace: submission.scope.keyspace), limit: 1).first
-        else { return nil }
+    private func jobWithKey(of submission: Submission) throws -> QueuedJob? {
+        guard submission.hasOwnKey, let key = submission.options.key else { return nil }
+        return try store.jobs(.key(key, keyspace: submission.scope.keyspace), limit: 1).first
+    }
+
+    private func check(_ submission: Submission, repeats known: QueuedJob) throws {
         let differences = [
             ("method", known.method != submission.method),
             ("target", !known.path.utf8.elementsEqual(submission.path.utf8)),
@@ -85,7 +95,6 @@ extension Ledger {
                     : "the key belongs to job \(known.id), which has a different \(differences.joined(separator: " and "))"
             )
         }
-        return known
     }
 
     private func checkRoom(for submission: Submission, freeing freed: Int) throws {
@@ -96,14 +105,9 @@ extension Ledger {
         }
         let tallies = try store.tallies()
         let growth = submission.size - freed
-        guard tallies.kept.size + growth <= submission.maxSize else {
-            throw QueueError.full(maxSize: submission.maxSize)
-        }
-        if let (limit, bases) = submission.maxBacklog,
-            tallies.unfinishedSize(at: bases, group: submission.scope.group) + growth > limit
-        {
-            throw QueueError.full("the backlog of \(submission.scope.base) is at max_backlog (\(limit.asByteSize))")
-        }
+        let quota = submission.quota
+        if quota.exceedsMaxSize(adding: growth, to: tallies) { throw QueueError.full(maxSize: quota.maxSize) }
+        if quota.exceedsMaxBacklog(adding: growth, to: tallies) { throw submission.backlogIsFull }
         if let limit = store.traits.jobLimit, tallies.kept.count >= limit {
             throw QueueError.full(
                 "the \(store.traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit")

@@ -108,6 +108,8 @@ package struct QueuedJob: Equatable, Sendable {
     var countedAttempts: Int { attempts - forgivenAttempts }
     /// What the last attempt that still counts was answered.
     var lastStatus: Int? { countedAttempts > 0 ? history.last?.status : nil }
+    /// Whether it counts as delivered only because its waiting caller got the server's answer, which was an error.
+    var gaveErrorToCaller: Bool { state == .delivered && history.last?.error != nil }
     var isRunnable: Bool { state == .waiting && waits.isEmpty }
     var isBackingOff: Bool { state == .waiting && countedAttempts > 0 && due > notBefore }
 

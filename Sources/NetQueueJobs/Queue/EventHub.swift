@@ -4,10 +4,12 @@ import Synchronization
 package enum QueueEvent: Sendable {
     case job(JobChange)
     case destination(Destination, DestinationState, cause: String?)
-    /// An operator paused or resumed a destination, or all if it is nil.
+    /// A destination was paused or resumed, or all if it is nil.
     case pause(Destination?, isPaused: Bool)
     case loginNeeded(Scope, cause: String)
     case storeFailed(String)
+    /// Status has a new problem that no other event tells of.
+    case warning(String)
 }
 
 /// Tells observers what happens in a queue.
@@ -21,6 +23,8 @@ package final class EventHub: Sendable {
         package var attempts = 0
         package var delivered = 0
         package var failed = 0
+        /// Jobs that were refused for want of room.
+        package var refused = 0
     }
 
     /// Keeps an observer registered for as long as it is kept.
@@ -93,6 +97,10 @@ package final class EventHub: Sendable {
         for observer in observers.values { observer(events) }
         for waiter in waiters { waiter.yield() }
     }
+
+    package func warn(_ message: String) { publish([.warning(message)]) }
+
+    func countRefusal() { state.withLock { $0.totals.refused += 1 } }
 
     var awaitedJobs: [JobID] { state.withLock { Array($0.waiters.keys) } }
 

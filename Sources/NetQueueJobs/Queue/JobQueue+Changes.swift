@@ -68,6 +68,8 @@ extension JobQueue {
 
     /// Whoever retries a job expects it to be tried now, also where the worker had given up for a while.
     private func nudge(after action: JobAction) async {
+        // The job whose answer was taken for a portal's may be out of the way now. If not, it brings that up again.
+        portals.removeAll()
         guard case .retry = action else { return }
         await worker.probeNow()
         await worker.loginChanged(nil)

@@ -7,7 +7,10 @@ extension JobQueue {
     ///
     /// `isWanted` is asked last of all, so that nothing is queued for a caller who is known to have left.
     package func submit(_ job: NewJob, isWanted: @Sendable () -> Bool = { true }) async throws -> Acceptance {
-        let submission = try await prepare(job)
+        try await commit(prepare(job), isWanted: isWanted)
+    }
+
+    func commit(_ submission: Submission, isWanted: @Sendable () -> Bool = { true }) async throws -> Acceptance {
         var isStored = false
         defer { if !isStored { traits.spool.discard(submission.body) } }
         guard isWanted() else { throw CancellationError() }
@@ -15,9 +18,10 @@ extension JobQueue {
             let acceptance = try await journal.write { try $0.accept(submission) }
             isStored = acceptance.isNew
             return acceptance
-        } catch  where !(error is QueueError || error is InputError) {
+        } catch {
             // A commit that failed to sync may still turn up after a restart. If not, its body is an orphan then.
-            isStored = true
+            isStored = !(error is QueueError || error is InputError)
+            noteRefusal(error, of: submission, size: submission.size)
             throw error
         }
     }
@@ -30,7 +34,12 @@ extension JobQueue {
     ) throws {
         var submission = try admit(job)
         (submission.body, submission.payload.inlineBody) = (StoredBody(inline: body), body)
-        journal.add({ [submission] in try $0.accept(submission) }, then: reply)
+        journal.add { [submission] in
+            try $0.accept(submission)
+        } then: { [submission] result in
+            if case .failure(let error) = result { self.noteRefusal(error, of: submission, size: submission.size) }
+            reply(result)
+        }
         journal.commit(after: executor)
     }
 
@@ -90,31 +99,42 @@ extension JobQueue {
         return Submission(
             scope: scope, method: job.method, path: job.target.path, options: job.options, hasOwnKey: hasOwnKey,
             body: .empty, payload: Payload(headers: job.headers, inlineBody: Data()), past: job.past,
-            maxSize: settings.maxSize,
-            maxBacklog: route.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: route.url.origin)) })
+            quota: Quota(
+                maxSize: settings.maxSize,
+                maxBacklog: route.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: route.url.origin)) },
+                group: scope.group))
     }
 
-    private func prepare(_ job: NewJob) async throws -> Submission {
+    func prepare(_ job: NewJob) async throws -> Submission {
         var submission = try admit(job)
-        let isLarge = job.body.length ?? .max > StoredBody.inlineLimit
-        let room = isLarge ? try await room(for: submission, length: job.body.length ?? 0) : Limits.requestBody
+        do {
+            try await store(job.body, in: &submission)
+        } catch {
+            noteRefusal(error, of: submission, size: submission.size + (job.body.length ?? submission.quota.maxSize))
+            throw error
+        }
+        return submission
+    }
+
+    private func store(_ body: RawBody, in submission: inout Submission) async throws {
+        let isLarge = body.length ?? .max > StoredBody.inlineLimit
+        let room = isLarge ? try await room(for: submission, length: body.length ?? 0) : Limits.requestBody
         let stored: (body: StoredBody, inline: Data, isTruncated: Bool)
         do {
-            stored = try await traits.spool.store(job.body, limit: room)
+            stored = try await traits.spool.store(body, limit: room)
         } catch  where error.meansDiskFull {
             throw QueueError.diskFull
         }
         guard !stored.isTruncated else {
             traits.spool.discard(stored.body)
-            throw room == Limits.requestBody ? QueueError.bodyTooLarge : QueueError.full(maxSize: submission.maxSize)
+            throw room == Limits.requestBody ? QueueError.bodyTooLarge : .full(maxSize: submission.quota.maxSize)
         }
         (submission.body, submission.payload.inlineBody) = (stored.body, stored.inline)
-        return submission
     }
 
     /// How much of a large body is worth reading. Throws at once if it is known not to fit.
     private func room(for job: Submission, length: Int) async throws -> Int {
-        let (options, scope, maxSize, folder) = (job.options, job.scope, job.maxSize, traits.folder)
+        let (options, scope, maxSize, folder) = (job.options, job.scope, job.quota.maxSize, traits.folder)
         return try await journal.read { ledger in
             // A repeat adds nothing, and a replacement may free as much as it takes.
             if let key = options.key, try !ledger.store.jobs(.key(key, keyspace: scope.keyspace), limit: 1).isEmpty {

@@ -18,6 +18,10 @@ package final class JobQueue: Sendable {
     package typealias Identify = @Sendable (_ name: String, Origin) -> (identity: Identity, isBound: Bool)?
 
     package let events: EventHub
+    /// Shared with whoever sends a write that would be queued here.
+    package let portals = PortalCheck.Sightings()
+    let callers = WaitingCallers()
+    let refusals = Refusals()
     let journal: Journal
     let worker: QueueWorker
     let identify: Identify
@@ -51,8 +55,9 @@ package final class JobQueue: Sendable {
             onCommit.yield(rest)
         }
         let current = Current(settings)
+        let courier = Courier(journal: journal, pipeline: pipeline, callers: callers, portals: portals)
         let worker = QueueWorker(
-            journal: journal, pipeline: pipeline, settings: settings, events: events, runtime: runtime)
+            journal: journal, courier: courier, settings: settings, events: events, runtime: runtime)
         let housekeeper = Housekeeper(
             journal: journal, alarm: Alarm(journal.traits.clock, executor: executor), events: events
         ) {
@@ -84,6 +89,8 @@ package final class JobQueue: Sendable {
     /// Takes on new settings, and tries everything that was stuck, since they may be the cure.
     package func update(_ settings: QueueSettings) async {
         current.settings.withLock { $0 = settings }
+        portals.removeAll()
+        refusals.removeAll()
         housekeeper.alarm.ring()
         await worker.update(settings)
     }
@@ -109,15 +116,26 @@ package final class JobQueue: Sendable {
 
     /// Pauses or resumes a destination, or all if it is nil. Returns whether that changed anything.
     package func set(paused: Bool, _ destination: Destination?) async throws -> Bool {
+        try await changePauses(announcing: .pause(destination, isPaused: paused)) {
+            $0.set(paused: paused, destination)
+        }
+    }
+
+    /// Pauses a destination because a rule says so of an answer to a request that was no job.
+    package func pauseByRule(_ destination: Destination) async throws {
+        try await changePauses(announcing: .pause(destination, isPaused: true)) { $0.pauseByRule(destination) }
+    }
+
+    @discardableResult
+    private func changePauses(announcing event: QueueEvent, _ change: @escaping @Sendable (inout Restraints) -> Void)
+        async throws -> Bool
+    {
         let (changed, restraints) = try await journal.write { ledger in
-            (
-                try Restraints.update(in: ledger) { $0.set(paused: paused, destination) },
-                try Restraints(in: ledger.store)
-            )
+            (try Restraints.update(in: ledger, change), try Restraints(in: ledger.store))
         }
         // The worker hears of the commit soon anyway, but the caller must not be told first.
         await worker.absorb(Effects(restraints: restraints))
-        if changed { events.publish([.pause(destination, isPaused: paused)]) }
+        if changed { events.publish([event]) }
         return changed
     }
 

@@ -8,10 +8,19 @@ package struct QueueSnapshot: Sendable {
         package var state = DestinationState.online
         package var since: QueueTime?
         package var cause: String?
+        /// The setting or the party to blame, while it is out of reach.
+        package var errorCause: RequestError.Cause?
         /// When something is next sent there, if that is known and in the future.
         package var nextTry: QueueTime?
         /// Deliveries a second, lately.
         package var rate = 0.0
+    }
+
+    /// An attempt that has been under way for longer than its size explains.
+    package struct SlowAttempt: Sendable {
+        package var job: JobID
+        package var destination: Destination
+        package var startedAt: QueueTime
     }
 
     /// What the worker knows.
@@ -19,6 +28,7 @@ package struct QueueSnapshot: Sendable {
         package var flows: [Destination: Flow] = [:]
         package var logins: [Scope.ID: (cause: String, since: QueueTime)] = [:]
         package var restraints = Restraints()
+        package var slowAttempts: [SlowAttempt] = []
 
         /// A destination's flow, also if the worker has nothing for it.
         package func flow(to destination: Destination) -> Flow {
@@ -38,6 +48,7 @@ package struct QueueSnapshot: Sendable {
     package var space: StoreSpace
     package var storeFailure: String?
     package var loss: StoreLoss?
+    package var refusals: [Refusal]
 }
 
 extension JobQueue {
@@ -48,9 +59,11 @@ extension JobQueue {
             let blockers = try store.jobs(.marked(.blockingLane, after: 0), limit: 100).filter { job in
                 try job.state == .failed || store.jobs(.lane(job.options.lane ?? ""), limit: 2).count > 1
             }
+            let tallies = try store.tallies()
             return QueueSnapshot(
-                settings: settings, activity: activity, tallies: try store.tallies(), running: try store.running(),
-                laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss)
+                settings: settings, activity: activity, tallies: tallies, running: try store.running(),
+                laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss,
+                refusals: self.refusals.current(in: tallies, at: store.traits.clock.now))
         }
     }
 
@@ -85,6 +98,7 @@ extension QueueWorker {
     fileprivate func activity(of scopes: Set<Scope>? = nil) -> QueueSnapshot.Activity {
         let now = clock.now
         var activity = QueueSnapshot.Activity(restraints: scheduler.restraints)
+        if scopes == nil { activity.slowAttempts = slowAttempts(at: now) }
         activity.flows.reserveCapacity(scopes?.count ?? scheduler.outlets.count)
         for channel in scopes?.compactMap({ scheduler.channels[$0.id] }) ?? Array(scheduler.channels.values) {
             activity.logins[channel.scope.id] = channel.login
@@ -94,7 +108,7 @@ extension QueueWorker {
             let due = outlet.channels.lazy.filter { $0.login == nil }.compactMap(\.due).min()
             let next = health.state == .online ? due : max(health.nextProbe, due ?? .distantPast)
             activity.flows[outlet.destination] = QueueSnapshot.Flow(
-                state: health.state, since: health.since, cause: health.cause,
+                state: health.state, since: health.since, cause: health.cause, errorCause: outlet.errorCause,
                 nextTry: next.flatMap { $0 > now ? $0 : nil },
                 rate: outlet.deliveries.perSecond(at: now))
         }

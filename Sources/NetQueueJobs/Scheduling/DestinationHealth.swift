@@ -102,24 +102,32 @@ struct DestinationHealth: Sendable {
 
 extension DestinationHealth.Signal {
     /// Nil if the attempt says nothing about the destination.
-    init?(_ outcome: Outcome, of job: JobID, policy: RetryPolicy, verdict: Verdict, at now: QueueTime) {
-        switch outcome {
-        case .answered(let status, let retryAfter):
-            guard policy.classify(status: status) == .retryable else {
+    init?(_ result: Courier.Result, of job: JobID, at now: QueueTime) {
+        switch result.outcome {
+        case .answered(let status, let retryAfter, let rule):
+            // An answer that a caller got is that caller's to act on.
+            guard result.handover == nil,
+                result.policy.meaning(ofStatus: status, retryAfter: retryAfter, rule: rule) == .retry
+            else {
                 self = .answered
                 return
             }
-            if let retryAfter, retryAfter > .zero, status == 429 || status == 503 {
+            if let retryAfter, retryAfter > .zero, RetryPolicy.throttles(status: status) {
                 self = .throttled(until: now + retryAfter, cause: "it answered \(status) with Retry-After")
             } else {
-                self = .retryable(job: job.sequence, cause: "it answers \(status)")
+                let cause = rule == nil ? "it answers \(status)" : RawResponse.summary(status: status, rule: rule)
+                self = .retryable(job: job.sequence, cause: cause)
             }
         case .unanswered(let cause):
             self = .retryable(job: job.sequence, cause: cause)
         case .unreachable(let state, let cause):
-            self = .unreachable(state, cause: cause)
-        case .intercepted(let cause, let redirect, _):
-            self = redirect != nil && verdict != .wait ? .answered : .unreachable(.portal, cause: cause)
+            if let wait = result.offlineFor, wait > .zero {
+                self = .throttled(until: now + wait, cause: cause + ", with Retry-After")
+            } else {
+                self = .unreachable(state, cause: cause)
+            }
+        case .intercepted(let cause, _, _):
+            self = .unreachable(.portal, cause: cause)
         case .interrupted, .loginNeeded, .unsendable, .skipped:
             return nil
         }

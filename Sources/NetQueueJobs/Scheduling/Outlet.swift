@@ -39,12 +39,14 @@ final class Outlet {
 
     /// How many channels one claim looks at. The others get their turn next.
     private static let channelsPerClaim = 16
-    /// How recent a delivery must be to show that a redirect is the server's own, not a portal's.
-    private static let recently = Duration.seconds(60)
 
     let destination: Destination
     var channels: [Channel] = []
     var health: DestinationHealth
+    /// The setting or the party to blame for the latest attempt that did not reach it.
+    var errorCause: RequestError.Cause?
+    /// Answers that a rule calls `pause`, and whose pauses are not on disk yet.
+    var pendingPauses = 0
     var limiter = RateLimiter()
     var deliveries = RateMeter()
     /// Attempts under way, and slots that a claim is about to fill.
@@ -55,9 +57,6 @@ final class Outlet {
     var wakesAt: QueueTime?
 
     private var turn = 0
-    /// When some jobs were first redirected as a portal would, and when the latest delivery was started.
-    private var suspects: [JobID: QueueTime] = [:]
-    private var lastDeliveryStart = QueueTime.distantPast
 
     init(_ destination: Destination, at now: QueueTime) {
         self.destination = destination
@@ -93,20 +92,5 @@ final class Outlet {
         }
         turn = (channels.firstIndex { $0 === first } ?? 0) + 1
         return .claim(due, limit: free)
-    }
-
-    /// Notes a delivery, or a redirect like a portal's. For the latter, returns whether other jobs have been sent and
-    /// delivered since this one first got it, which no portal allows.
-    func othersGetThrough(_ job: JobID, _ result: Courier.Result, startedAt: QueueTime, at now: QueueTime) -> Bool {
-        if case .answered(let status, _) = result.outcome, result.policy.classify(status: status) == .success {
-            lastDeliveryStart = max(lastDeliveryStart, startedAt)
-            deliveries.tick(at: now)
-        }
-        let suspectedAt = suspects.isEmpty ? nil : suspects.removeValue(forKey: job)
-        guard case .intercepted(_, .some, _) = result.outcome else { return false }
-        if let suspectedAt, lastDeliveryStart >= suspectedAt, now - lastDeliveryStart < Self.recently { return true }
-        if suspects.count >= 256 { suspects.remove(at: suspects.startIndex) }
-        suspects[job] = now
-        return false
     }
 }

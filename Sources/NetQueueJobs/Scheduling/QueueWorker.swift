@@ -8,8 +8,16 @@ actor QueueWorker {
         var channel: Channel
         var outlet: Outlet
         var task: Task<Void, Never>
+        var job: JobID
+        var startedAt: QueueTime
+        /// When status starts to show it as slow.
+        var slowAt: QueueTime
     }
 
+    /// An attempt is slow once it has run for `timeout` or this long, plus the time to upload at `slowestUpload`.
+    private static let slowAfter = Duration.seconds(30)
+    /// Bytes a second.
+    private static let slowestUpload = 16 << 10
     /// How long to wait before asking a failing store again.
     private static let storeRetry = Duration.milliseconds(500)
 
@@ -33,13 +41,12 @@ actor QueueWorker {
     private var idleWaiters: [CheckedContinuation<Void, Never>] = []
 
     init(
-        journal: Journal, pipeline: @escaping JobQueue.Pipeline, settings: QueueSettings, events: EventHub,
-        runtime: QueueRuntime
+        journal: Journal, courier: Courier, settings: QueueSettings, events: EventHub, runtime: QueueRuntime
     ) {
         scheduler = Scheduler(settings: settings)
         clock = journal.traits.clock
         self.journal = journal
-        courier = Courier(journal: journal, pipeline: pipeline)
+        self.courier = courier
         self.events = events
         self.runtime = runtime
         alarm = Alarm(clock, executor: runtime.executor)
@@ -89,6 +96,12 @@ actor QueueWorker {
         deadline.cancel()
     }
 
+    func slowAttempts(at now: QueueTime) -> [QueueSnapshot.SlowAttempt] {
+        attempts.values.filter { $0.slowAt <= now }.sorted { $0.startedAt < $1.startedAt }.map {
+            QueueSnapshot.SlowAttempt(job: $0.job, destination: $0.outlet.destination, startedAt: $0.startedAt)
+        }
+    }
+
     private func cancelAttempts() {
         for attempt in attempts.values { attempt.task.cancel() }
     }
@@ -136,7 +149,11 @@ actor QueueWorker {
                 let task = Task(executorPreference: runtime.executor) { [lastAttempt] in
                     await self.run(attempt: lastAttempt, at: job, payload: payload, isSkipped: !mayStart)
                 }
-                attempts[lastAttempt] = Attempt(channel: channel, outlet: outlet, task: task)
+                let expected =
+                    min(channel.pace.settings.transfer.timeout, Self.slowAfter)
+                    + .seconds(job.body.size / Self.slowestUpload)
+                attempts[lastAttempt] = Attempt(
+                    channel: channel, outlet: outlet, task: task, job: job.id, startedAt: now, slowAt: now + expected)
             }
             scheduler.count(sending: (result?.jobs.count ?? 0) - reservation.request.limit, at: outlet)
         }
@@ -156,13 +173,17 @@ actor QueueWorker {
             attempt: job.countedAttempts + 1, atMostOnce: job.options.atMostOnce,
             mayBeKnown: job.mayHaveBeenSeen || job.clearedAt <= journal.traits.recoveredAt ?? .distantPast,
             inConflictFor: now - (job.conflictSince ?? now),
-            othersGetThrough: outlet.othersGetThrough(job.id, result, startedAt: startedAt, at: now),
-            jitter: runtime.jitter())
-        let verdict = result.policy.verdict(on: result.outcome, circumstances)
+            wasIntercepted: result.wasIntercepted, jitter: runtime.jitter())
+        let verdict = result.handover == nil ? result.policy.verdict(on: result.outcome, circumstances) : .delivered
+        if verdict == .delivered { outlet.deliveries.tick(at: now) }
 
-        let signal = DestinationHealth.Signal(
-            result.outcome, of: job.id, policy: result.policy, verdict: verdict, at: now)
-        if let signal { learn(signal, about: outlet, settings: channel.pace.settings, startedAt: startedAt) }
+        let signal = DestinationHealth.Signal(result, of: job.id, at: now)
+        if let signal {
+            outlet.errorCause = result.errorCause
+            learn(signal, about: outlet, settings: channel.pace.settings, startedAt: startedAt)
+        }
+        if verdict == .wait, !isSkipped { courier.callers[job]?.release() }
+        if outlet.health.state != .online { courier.callers.releaseAll(at: outlet.destination) }
         if !isSkipped {
             channel.lastProbe = verdict == .wait && !result.isDestinationAtFault ? ClaimPosition(of: job) : .start
         }
@@ -178,11 +199,27 @@ actor QueueWorker {
         scheduler.count(sending: -1, recording: 1, at: outlet)
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
         if case .throttled(let until, _) = signal { report.throttle = (outlet.destination, until) }
-        if verdict == .wait, let body = result.response?.summary.body { journal.traits.spool.discard(body) }
-        await record(report, for: job.id, company: company)
+        if result.outcome.rule?.means == .pause {
+            report.pause = outlet.destination
+            outlet.pendingPauses += 1
+        }
+        await record(report, for: job.id, company: company) {
+            if let (caller, response) = result.handover { caller.hand(response) }
+        }
+        if report.pause != nil { await finishPausing(outlet) }
         scheduler.count(recording: -1, at: outlet)
         attempts[number] = nil
         pump()
+    }
+
+    /// The commit's effects may arrive after the next claim, so the pause is read back before the outlet is let go.
+    private func finishPausing(_ outlet: Outlet) async {
+        if let restraints = try? await journal.read({ try Restraints(in: $0.store) }) {
+            scheduler.update(restraints, at: clock.now)
+        }
+        outlet.pendingPauses -= 1
+        courier.callers.releaseAll(at: outlet.destination)
+        if outlet.pendingPauses == 0 { events.publish([.pause(outlet.destination, isPaused: true)]) }
     }
 
     private func learn(
@@ -198,10 +235,12 @@ actor QueueWorker {
     }
 
     /// The job stays claimed until its outcome is stored, so a store that fails cannot cause a loop of resends.
-    private func record(_ report: AttemptReport, for id: JobID, company: Int) async {
+    /// `afterFirstTry` runs once the outcome is stored, or the store has failed once.
+    private func record(_ report: AttemptReport, for id: JobID, company: Int, afterFirstTry: () -> Void) async {
         var (report, refusals) = (report, 0)
         for failures in 1... {
             do {
+                defer { if failures == 1 { afterFirstTry() } }
                 return try await write(company: failures == 1 ? company : 1) { [report] in try $0.finish(id, report) }
             } catch {
                 pump()
@@ -233,8 +272,17 @@ actor QueueWorker {
 extension AttemptReport {
     fileprivate init(_ result: Courier.Result, verdict: Verdict, at date: Date) {
         self.init(verdict: verdict, leavesDoubt: result.outcome.leavesDoubt)
+        response = result.response
         guard verdict != .wait else { return }
         attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
-        response = result.response
+        guard verdict == .delivered, case .answered(let status, let retryAfter, let rule) = result.outcome else {
+            return
+        }
+        if rule != nil { deliveryNote = RawResponse.summary(status: status, rule: rule) }
+        guard result.handover != nil else { return }
+        let summary = RawResponse.summary(status: status, rule: rule)
+        deliveryNote = summary + ", and the caller that was waiting got that answer"
+        let isSuccess = result.policy.meaning(ofStatus: status, retryAfter: retryAfter, rule: rule) == .delivered
+        if !isSuccess, status >= 400 { attempt?.error = summary }
     }
 }

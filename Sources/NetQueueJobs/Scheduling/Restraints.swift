@@ -7,12 +7,16 @@ import Synchronization
 package struct Restraints: Equatable, Sendable {
     private static let noteName = "restraints"
     private static let format = 1
+    /// Format 1 takes any number but 0 for a pause, so every reader takes this for one.
+    private static let pausedByRuleCode = 2
     private static let readings = Atomic(0)
 
     /// Whether every destination is paused, including those not yet seen.
     package private(set) var pausesAll = false
     /// True to pause, false for an exception to a wider pause. One without a group covers the origin's groups too.
     private(set) var pauses: [Destination: Bool] = [:]
+    /// The pauses that an answer rule made, not an operator.
+    package private(set) var pausedByRule: Set<Destination> = []
     private(set) var throttles: [Destination: QueueTime] = [:]
 
     /// Which reading of the store this is. They reach the worker by several paths, and so in any order.
@@ -24,11 +28,18 @@ package struct Restraints: Equatable, Sendable {
 
     /// Pauses or resumes a destination, or all if it is nil, in place of anything narrower.
     mutating func set(paused: Bool, _ destination: Destination?) {
+        defer { pausedByRule = pausedByRule.filter { pauses[$0] == true && $0 != destination } }
         guard let destination else { return (pausesAll, pauses) = (paused, [:]) }
         pauses = pauses.filter {
             $0.key != destination && (destination.group != nil || $0.key.origin != destination.origin)
         }
         if isPaused(destination) != paused { pauses[destination] = paused }
+    }
+
+    mutating func pauseByRule(_ destination: Destination) {
+        guard !isPaused(destination) else { return }
+        pauses[destination] = true
+        pausedByRule.insert(destination)
     }
 
     mutating func throttle(_ destination: Destination, until: QueueTime, at now: QueueTime) {
@@ -44,7 +55,9 @@ package struct Restraints: Equatable, Sendable {
         guard new != old else { return false }
         var writer = RecordWriter(version: format)
         writer.write(new.pausesAll)
-        for table in [new.pauses.mapValues { $0 ? 1 : 0 }, new.throttles.mapValues(\.microseconds)] {
+        var pauses = new.pauses.mapValues { $0 ? 1 : 0 }
+        for destination in new.pausedByRule { pauses[destination] = pausedByRuleCode }
+        for table in [pauses, new.throttles.mapValues(\.microseconds)] {
             writer.write(table) { writer, entry in
                 writer.write(entry.key.origin.description)
                 writer.write(optional: entry.key.group)
@@ -71,7 +84,9 @@ extension Restraints {
         do {
             var reader = try RecordReader(checked: note, version: Self.format)
             pausesAll = try reader.bool()
-            pauses = try table(&reader).mapValues { $0 != 0 }
+            let codes = try table(&reader)
+            pauses = codes.mapValues { $0 != 0 }
+            pausedByRule = Set(codes.filter { $0.value == Self.pausedByRuleCode }.keys)
             throttles = try table(&reader).mapValues(QueueTime.init)
         } catch let error as RecordError where error != .damaged {
             throw error

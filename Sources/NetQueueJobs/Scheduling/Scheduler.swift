@@ -111,7 +111,7 @@ final class Scheduler {
                 continue
             }
             outlet.isQueued = false
-            switch restraints.isPaused(outlet.destination) ? .idle : outlet.plan(slots: slots, at: now) {
+            switch isPaused(outlet) ? .idle : outlet.plan(slots: slots, at: now) {
             case .claim(let channels, let limit):
                 var request = ClaimRequest(scopes: channels.map(\.scope.id), limit: limit)
                 if outlet.health.state != .online { request.after = channels[0].lastProbe }
@@ -130,7 +130,7 @@ final class Scheduler {
     /// How many of a reservation's jobs may still start, since a pause or a 429 may have come in the meantime.
     func allowance(for reservation: Reservation, at now: QueueTime) -> Int {
         let (outlet, channel) = (reservation.outlet, reservation.channels[0])
-        guard channel.outlet === outlet, !restraints.isPaused(outlet.destination) else { return 0 }
+        guard channel.outlet === outlet, !isPaused(outlet) else { return 0 }
         let others = outlet.sending - reservation.request.limit
         return outlet.health.limit(concurrency: channel.pace.settings.concurrency, at: now) - others
     }
@@ -148,6 +148,10 @@ final class Scheduler {
             queue += passedOver
             passedOver = []
         }
+    }
+
+    private func isPaused(_ outlet: Outlet) -> Bool {
+        outlet.pendingPauses > 0 || restraints.isPaused(outlet.destination)
     }
 
     /// An even share of `max_in_flight`. A large pool also keeps an eighth for outlets with nothing under way, so

@@ -13,9 +13,11 @@ package struct DeliverySettings: Sendable {
     /// The bytes of unfinished jobs that one destination may have.
     package var maxBacklog: Int?
     package var redirectOrigins: [Origin] = []
+    /// In the order that they are tried: an upstream's own, and then those of `[delivery]`.
+    package var answerRules: [AnswerRule] = []
     /// `max_attempts`, `backoff_min`, `backoff_max`, `retry_on` and `success_on`.
     package var retry = RetryPolicy()
-    /// `connect_timeout`, `timeout`, `proxy`, `ca_file`, `client_cert`, `client_key` and `public_only`.
+    /// `connect_timeout`, `timeout`, `proxy`, `ca_file`, `client_cert`, `client_key`, `http_version`, `public_only`.
     package var transfer = TransferOptions()
 
     package init() {}

@@ -42,8 +42,8 @@ package struct StatusView: Codable, Sendable {
     }
 
     package struct Problem: Codable, Sendable {
-        /// A destination's state, or login_needed, unknown_upstream, retrying, blocked_lane, failed, low_disk,
-        /// full, storage or loss. Later releases may add more.
+        /// A destination's state, or login_needed, unknown_upstream, retrying, silent, slow, blocked_lane, failed,
+        /// low_disk, full, storage or loss. Later releases may add more.
         package var kind: String
         /// What is wrong, in a sentence.
         package var cause: String
@@ -94,6 +94,8 @@ package struct StatusView: Codable, Sendable {
         package var attempts = 0
         package var delivered = 0
         package var failed = 0
+        /// Jobs that were refused for want of room. Release 0.1.0's daemon does not count them.
+        package var refused: Int?
 
         package init() {}
     }

@@ -45,9 +45,39 @@ import Testing
             verdict(.answered(status: 409)) { ($0.mayBeKnown, $0.inConflictFor) = (true, .seconds(300)) } == "rejected")
     }
 
-    @Test func aRedirectIsNoPortalIfOthersGetThrough() {
-        #expect(verdict(.intercepted("", redirect: 302)) == "wait")
-        #expect(verdict(.intercepted("", redirect: 302)) { $0.othersGetThrough = true } == "rejected")
+    @Test func onlyAPortalsFirstAnswerInARowIsFree() {
+        #expect(verdict(.intercepted("", status: 302)) { $0.atMostOnce = true } == "wait")
+        func again(_ status: Int?, attempt: Int = 1, atMostOnce: Bool = false) -> String {
+            verdict(.intercepted("", status: status)) {
+                $0.wasIntercepted = true
+                $0.attempt = attempt
+                $0.atMostOnce = atMostOnce
+            }
+        }
+        #expect([again(nil), again(302), again(302, attempt: 40)] == ["wait", "retry", "exhausted"])
+        #expect([again(302, atMostOnce: true), again(511, atMostOnce: true)] == ["uncertain", "retry"])
+    }
+
+    @Test(arguments: [
+        (AnswerRule.Meaning.delivered, 500, "delivered", "delivered"), (.retry, 200, "retry", "uncertain"),
+        (.retry, 303, "retry", "uncertain"), (.retry, 400, "retry", "retry"), (.rejected, 200, "rejected", "rejected"),
+        (.rejected, 409, "rejected", "rejected"), (.login, 200, "rejected", "rejected"),
+        (.pause, 410, "retry", "retry"), (.pause, 200, "retry", "uncertain"),
+    ])
+    func aRuleComesBeforeTheStatus(means: AnswerRule.Meaning, status: Int, usually: String, atMostOnce: String) {
+        let outcome = Outcome.answered(status: status, rule: AnswerRule(status: status, means: means))
+        var policy = RetryPolicy()
+        policy.successOn = [status]
+        #expect(verdict(outcome, policy: policy) { $0.mayBeKnown = true } == usually)
+        #expect(verdict(outcome, policy: policy) { $0.atMostOnce = true } == atMostOnce)
+    }
+
+    @Test func aStatusThatMayFollowTheWorkIsNeverRetriedAtMostOnce() {
+        var policy = RetryPolicy()
+        policy.retryOn = [202, 303]
+        for status in policy.retryOn {
+            #expect(verdict(.answered(status: status), policy: policy) { $0.atMostOnce = true } == "uncertain")
+        }
     }
 
     @Test func aJobsOwnStatusesComeFirst() {

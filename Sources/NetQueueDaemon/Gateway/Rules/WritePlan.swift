@@ -7,6 +7,8 @@ enum WritePlan: Equatable {
     case sendOnly
     /// To the server unless its lane has a backlog, and into the queue if the server is out of reach.
     case sendOrQueue
+    /// Into the queue, and from there to the server. The caller waits this long for its answer.
+    case queueAndWait(Duration)
     case queue
 
     init(path: String, headers: Headers, options: JobOptions, settings: GatewaySettings) throws(Problem) {
@@ -18,7 +20,11 @@ enum WritePlan: Equatable {
             self = .sendOnly
             return
         }
-        self = needsQueue || headers.prefersAsync ? .queue : .sendOrQueue
+        if needsQueue || headers.prefersAsync || settings.queueAfter == .zero {
+            self = .queue
+        } else {
+            self = settings.queueAfter.map(WritePlan.queueAndWait) ?? .sendOrQueue
+        }
     }
 }
 

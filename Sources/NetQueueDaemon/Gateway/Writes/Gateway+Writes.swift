@@ -11,7 +11,7 @@ extension Gateway {
         let job: String
     }
 
-    /// Sends a write if the server can be reached and nothing is ahead of it, and otherwise queues it.
+    /// Sends a write, queues it, or both, as its ``WritePlan`` says.
     func write(_ request: ServerRequest) async throws -> RawResponse {
         var headers = request.headers
         headers[.netqueueIdentity] = nil
@@ -26,13 +26,23 @@ extension Gateway {
         var outgoing = outgoing(request, as: try await callers.standingEvenIfUnsaved(of: request.headers))
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
-        if plan == .sendOnly { return try await pass(outgoing, for: request) }
-
         var mayHaveBeenSeen = false
-        if plan == .sendOrQueue, try await !queue.holdsBack(options) {
+        switch plan {
+        case .sendOnly:
+            return try await send(outgoing, options: options, for: request, canBeQueued: false)
+        case .queueAndWait(let limit):
+            let job = try await job(for: outgoing, options: options, from: request)
+            let (id, answer) = try await queue.jobs.submit(job, awaitingAnswerFor: limit) { !request.hasCallerLeft }
+            guard var answer else { return try queuedReply(for: id, to: request) }
+            answer.headers.removeHopByHop()
+            return rewritten(answer, from: answer.redirectedTo ?? outgoing.url, for: request)
+        case .sendOrQueue:
+            if try await mustWait(options) { break }
             outgoing.body = try await RewindableUpload.wrap(outgoing.body, in: scratchFolder)
+            outgoing.checkForPortals(
+                queue.jobs.portals, at: upstream, policy: upstream.delivery.retry.applying(options))
             do {
-                return try await pass(outgoing, for: request, canBeQueued: true)
+                return try await send(outgoing, options: options, for: request, canBeQueued: true)
             } catch var error as RequestError {
                 let fate = UnansweredWrite(after: error, method: request.method, options: asked, settings: settings)
                 guard case .queue(let isSeen) = fate else {
@@ -41,14 +51,35 @@ extension Gateway {
                 }
                 mayHaveBeenSeen = isSeen
             }
+        case .queue:
+            break
         }
-        return try await enqueue(outgoing, options: options, mayHaveBeenSeen: mayHaveBeenSeen, for: request)
+        // A caller that got no answer will send again, under a key that could not be recognised. So nothing is queued
+        // for one that has left, unless `queue_after` promises to keep every write.
+        let keepsEveryWrite = settings.queueAfter != nil
+        let job = try await job(for: outgoing, options: options, from: request)
+        let id = try await queue.submit(job, mayHaveBeenSeen: mayHaveBeenSeen) {
+            keepsEveryWrite || !request.hasCallerLeft
+        }
+        return try queuedReply(for: id, to: request)
     }
 
-    private func enqueue(_ write: RawRequest, options: JobOptions, mayHaveBeenSeen: Bool, for request: ServerRequest)
+    private func mustWait(_ options: JobOptions) async throws -> Bool {
+        if await silence.isSilent() { return true }
+        return try await queue.holdsBack(options)
+    }
+
+    private func send(_ write: RawRequest, options: JobOptions, for request: ServerRequest, canBeQueued: Bool)
         async throws -> RawResponse
     {
-        var (write, options) = (write, options)
+        let response = try await pass(write, for: request, canBeQueued: canBeQueued)
+        if response.rule?.means == .pause { await queue.pause(group: options.group) }
+        return response
+    }
+
+    private func job(for write: RawRequest, options: JobOptions, from request: ServerRequest) async throws -> NewJob {
+        var write = write
+        var options = options
         write.headers[.idempotencyKey] = nil
         write.headers.removeAsyncPreference()
         if case .named(let identity) = try await callers.standing(of: request.headers) {
@@ -56,7 +87,10 @@ extension Gateway {
             write.headers.removeAll { callers.isSecret($0.name) }
             options.credential = identity.name
         }
-        let id = try await queue.submit(write, for: request, options: options, mayHaveBeenSeen: mayHaveBeenSeen)
+        return try await queue.newJob(write, target: request.target, options: options)
+    }
+
+    private func queuedReply(for id: JobID, to request: ServerRequest) throws -> RawResponse {
         var headers: Headers = [.contentType: "application/json", .cacheControl: "no-store"]
         headers[.netqueueJob] = id.description
         headers[.location] = "\(OwnJobs.path)/\(id)"

@@ -21,13 +21,14 @@ final class GatewayQueue: Sendable {
     private let known = Knowledge()
     private let subscription: EventHub.Subscription
 
-    init(_ jobs: JobQueue, upstream: Upstream) {
+    init(_ jobs: JobQueue, upstream: Upstream, onDelivery: @escaping @Sendable () -> Void) {
         self.jobs = jobs
         self.upstream = upstream
         labelPrefix = "gateway:\(upstream.name):"
         subscription = jobs.events.observe { [known, labelPrefix] events in
             for case .job(let change) in events {
                 guard let label = change.job.options.label, label.utf8.starts(with: labelPrefix.utf8) else { continue }
+                if change.wasAttempted, change.job.state == .delivered { onDelivery() }
                 let wasPending = change.from?.hasEnded == false
                 let isPending = !change.job.state.hasEnded && !change.wasRemoved
                 guard wasPending != isPending else { continue }
@@ -75,28 +76,40 @@ final class GatewayQueue: Sendable {
         return try await jobs.isOccupied(lane: options.lane ?? upstream.name)
     }
 
-    /// Returns once the write is on disk.
-    func submit(_ write: RawRequest, for request: ServerRequest, options: JobOptions, mayHaveBeenSeen: Bool)
-        async throws -> JobID
-    {
+    /// Pauses the destination, as an answer rule asks. The caller gets that answer even if the store fails.
+    func pause(group: String?) async {
+        do {
+            try await jobs.pauseByRule(Destination(origin: upstream.url.origin, group: group))
+        } catch {
+            Log.error("the gateway for \(upstream.name) could not pause its destination: \(error)")
+        }
+    }
+
+    /// The job that a write to the gateway's `target` becomes.
+    func newJob(_ write: RawRequest, target: String, options: JobOptions) async throws -> NewJob {
         // Otherwise a caller could read another job's response, through the values that are filled in.
         if let parent = options.after, try await job(parent) == nil {
             throw InputError("Netqueue-After: this gateway has no job \(parent)")
         }
-        let target = JobTarget(base: .upstream(upstream.name), path: request.target)
-        var job = NewJob(write.method, target, headers: write.headers, body: write.body, options: options)
-        job.options.label = label(for: request.target)
+        var job = NewJob(
+            write.method, JobTarget(base: .upstream(upstream.name), path: target), headers: write.headers,
+            body: write.body, options: options)
+        job.options.label = label(for: target)
+        return job
+    }
+
+    /// Returns once the job is on disk.
+    func submit(_ job: NewJob, mayHaveBeenSeen: Bool, isWanted: @Sendable () -> Bool) async throws -> JobID {
         if mayHaveBeenSeen {
             // The attempt just made counts as the job's first. With a past, a known key is not compared, so that
             // case is left to the ordinary submission.
             var attempted = job
             attempted.past = NewJob.Past()
             attempted.past?.attempts = 1
-            let accepted = try await jobs.submit(attempted) { !request.hasCallerLeft }
+            let accepted = try await jobs.submit(attempted, isWanted: isWanted)
             if accepted.isNew { return accepted.id }
         }
-        // A caller that got no answer will send again, under a key that could not be recognised.
-        return try await jobs.submit(job) { !request.hasCallerLeft }.id
+        return try await jobs.submit(job, isWanted: isWanted).id
     }
 
     /// The job, if it is one of this gateway's.

@@ -1,0 +1,63 @@
+import NetQueueCore
+import Synchronization
+
+/// Someone who has just queued a job and waits a short time for the server's answer, as under `queue_after`.
+///
+/// Either the attempt claims the caller or the wait ends first, never both. So an answer either reaches the caller
+/// and ends the job, or is left to the job's ordinary rules.
+final class WaitingCaller: Sendable {
+    let destination: Destination?
+    private let isConnected: @Sendable () -> Bool
+    private let isWaiting = Atomic(true)
+    private let answers = AsyncStream<RawResponse>.makeStream()
+
+    init(destination: Destination?, isConnected: @escaping @Sendable () -> Bool) {
+        self.destination = destination
+        self.isConnected = isConnected
+    }
+
+    /// Returns whether the caller is still there. If so, it waits for ``hand(_:)`` however long that takes.
+    func claim() -> Bool { isConnected() && isWaiting.exchange(false, ordering: .sequentiallyConsistent) }
+
+    func hand(_ response: RawResponse) {
+        answers.continuation.yield(response)
+        answers.continuation.finish()
+    }
+
+    /// Ends the wait without an answer, unless an attempt has claimed the caller.
+    func release() {
+        if isWaiting.exchange(false, ordering: .sequentiallyConsistent) { answers.continuation.finish() }
+    }
+
+    func answer() async -> RawResponse? { await answers.stream.first { _ in true } }
+}
+
+/// The waiting callers, by their jobs' keys. A job can start before its caller has heard its id.
+final class WaitingCallers: Sendable {
+    struct Key: Hashable {
+        let keyspace: Int
+        let key: String?
+    }
+
+    private let callers = Mutex<[Key: WaitingCaller]>([:])
+
+    subscript(job: QueuedJob) -> WaitingCaller? {
+        callers.withLock { $0.isEmpty ? nil : $0[Key(keyspace: job.scope.keyspace, key: job.options.key)] }
+    }
+
+    /// Returns false if someone waits for that key already.
+    func add(_ caller: WaitingCaller, for key: Key) -> Bool {
+        callers.withLock { callers in
+            guard callers[key] == nil else { return false }
+            callers[key] = caller
+            return true
+        }
+    }
+
+    func remove(_ key: Key) { callers.withLock { $0.removeValue(forKey: key) }?.release() }
+
+    /// Ends the waits for a destination that will not answer soon.
+    func releaseAll(at destination: Destination) {
+        for caller in callers.withLock({ $0.values.filter { $0.destination == destination } }) { caller.release() }
+    }
+}
