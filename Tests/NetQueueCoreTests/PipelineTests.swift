@@ -92,7 +92,7 @@ import Testing
         let retryable = (100..<510).filter { policy.classify(status: $0) == .retryable }
         #expect(retryable == [408, 425, 429, 500, 502, 503, 504, 506, 507, 508, 509])
         (policy.retryOn, policy.successOn) = ([202], [503])
-        #expect([202, 503, 511].map(policy.classify) == [.retryable, .success, .final])
+        #expect([202, 503, 511].map { policy.classify(status: $0) } == [.retryable, .success, .final])
     }
 
     @Test(arguments: [0, 1, 2, 12, 64, Int.max]) func backoffIsSpreadWithinItsBounds(attempt: Int) {

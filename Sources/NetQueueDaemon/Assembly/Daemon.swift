@@ -77,7 +77,6 @@ package enum Daemon {
             guard signal == .reload else { break }
             Systemd.reloading()
             await services.reload()
-            services.credentials.routeTokenRequests(by: services.configuration.queue)
             Systemd.ready()
         }
 

@@ -123,6 +123,7 @@ final class Services: Sendable {
             // Certificates may have been renewed under the same names.
             CurlTransport.networkDidChange()
             transport.update(new.queue)
+            credentials.routeTokenRequests(by: new.queue)
             await queue.update(new.queue)
             await cache.setMaxSize(ResponseCache.size(in: new))
             notifier.update(new.notify)
