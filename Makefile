@@ -9,6 +9,10 @@ CONFORMANCE ?= ../shared/conformance
 # A count, or a range such as 41-41.
 SEEDS ?= 10000
 FUZZ_SECONDS ?= 60
+# Which build the end-to-end tests drive: release or debug.
+BUILD ?= release
+# The sets of conda-forge packages that `make test-libraries` tries. libcurl 8.16.0 has a fault of its own.
+LIBRARIES ?= libcurl=8.23.0,libmicrohttpd=1.0.10 libcurl=8.16.0,libmicrohttpd=1.0.10
 
 VENV := .build/venv
 PYTHON_TOOLS := $(VENV)/installed
@@ -17,7 +21,7 @@ SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian
 HARNESS := PYTHONPATH=Tests/EndToEnd
 
 .PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
-.PHONY: chaos sizes soak fuzz sanitize fixtures
+.PHONY: test-libraries chaos sizes soak fuzz sanitize fixtures
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -36,8 +40,12 @@ test: swift-test end-to-end-test ## Run every test
 swift-test: packages-build packages-test ## Run the library's tests
 	swift test $(SWIFT_FLAGS) $(ARGS)
 
-end-to-end-test: debug packages-test $(PYTHON_TOOLS) ## Run the tests that drive the binaries
-	$(VENV)/bin/pytest --numprocesses 4 $(ARGS)
+end-to-end-test: $(if $(filter debug,$(BUILD)),debug,build) packages-test $(PYTHON_TOOLS) ## Run the tests that drive the optimised binaries, or with BUILD=debug the others
+	NETQUEUE_BIN=.build/$(BUILD) $(VENV)/bin/pytest --numprocesses 4 $(ARGS)
+
+test-libraries: packages-build packages-test $(PYTHON_TOOLS) ## Test the transport and the server with newer libcurl and libmicrohttpd
+	swift build --build-tests $(SWIFT_FLAGS)
+	scripts/test-libraries.sh $(LIBRARIES)
 
 examples: packages-build ## Build the example app
 	swift build --package-path Examples $(SWIFT_FLAGS)
