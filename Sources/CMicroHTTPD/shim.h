@@ -43,6 +43,15 @@ static inline void *nq_connection_context(struct MHD_Connection *connection) {
     return info ? info->socket_context : NULL;
 }
 
+/// How much of a connection's pool its request holds, at most: the head, a copy of `Cookie`, a record for each value,
+/// and some slack for alignment.
+static inline long nq_pool_taken_by_request(struct MHD_Connection *connection) {
+    const union MHD_ConnectionInfo *info = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE);
+    const char *cookie = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_COOKIE);
+    int values = MHD_get_connection_values(connection, MHD_HEADER_KIND | MHD_COOKIE_KIND | MHD_FOOTER_KIND, NULL, NULL);
+    return (long)(info ? info->header_size : 0) + (long)(cookie ? strlen(cookie) : 0) + 64L * values + 256;
+}
+
 static inline bool nq_has_unread_input(int socket) {
     char byte;
     return recv(socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;

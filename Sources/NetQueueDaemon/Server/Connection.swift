@@ -114,6 +114,15 @@ final class Connection {
 
     /// Hands the library a reply. If it has more to come, the exchange stays to supply it.
     func queue(_ response: PreparedResponse, hasMore: Bool = false) -> Bool {
+        // The library would drop the connection without a word.
+        if response.headSize > ServerLimits.headThatAlwaysFits, case let room = roomForReplyHead,
+            response.headSize > room
+        {
+            if case .handling(let exchange) = stage { exchange.end() }
+            stage = .replying
+            let problem = ServerLimits.replyHeadTooLarge(status: Int(response.status), room: room)
+            return PreparedResponse(problem.response)?.queue(on: handle) ?? false
+        }
         if !hasMore { stage = .replying }
         return response.queue(on: handle)
     }
@@ -141,6 +150,8 @@ final class Connection {
         shutdown(socket, Int32(SHUT_RDWR))
         resume()
     }
+
+    private var roomForReplyHead: Int { max(0, Engine.poolSize - nq_pool_taken_by_request(handle)) }
 
     private func admit(_ method: HTTPMethod, _ target: String?) -> Bool {
         do throws(Problem) {

@@ -19,6 +19,7 @@ enum DirectReply {
     /// Sends 1xx responses, which are only hints and are dropped if there is no room. False if one was cut in two.
     static func send(interim responses: [(status: Int, headers: Headers)], to socket: Int32) -> Bool {
         let bytes = responses.filter { (102..<200).contains($0.status) }.flatMap(head)
+        guard bytes.count <= Limits.headers else { return true }
         let sent = write(bytes, to: socket)
         return sent <= 0 || sent == bytes.count
     }

@@ -11,7 +11,7 @@ final class Engine: @unchecked Sendable {
     /// Holds a request's head and its reply's. The library clears all of it for each request, so it is kept small.
     ///
     /// A head that does not fit gets the library's own 414 or 431. `Cookie` takes twice its size, as it is copied.
-    private static let poolSize = 64 << 10
+    static let poolSize = 64 << 10
     /// A client that has only just connected is about to ask something, and would not expect to have to try again.
     private static let firstRequestWait = Duration.milliseconds(250)
 

@@ -8,7 +8,12 @@ import NetQueueCore
 final class PreparedResponse: @unchecked Sendable {
     private static let blockSize = 64 << 10
 
-    private let status: UInt32
+    /// More than the status line, and the headers that the library adds, can take.
+    private static let libraryHeadSize = 256
+
+    let status: UInt32
+    /// How many bytes the head takes on the wire, at most.
+    private(set) var headSize = PreparedResponse.libraryHeadSize
     private let handle: OpaquePointer
 
     /// Prepares a reply whose body is in memory. Nil if it is not, or if HTTP forbids its status or a header.
@@ -37,6 +42,7 @@ final class PreparedResponse: @unchecked Sendable {
 
     private func add(_ header: Header) -> Bool {
         guard (try? header.validate()) != nil else { return false }
+        headSize += header.name.rawValue.utf8.count + header.value.utf8.count + ": \r\n".utf8.count
         // The library refuses an empty value. A lone space means the same (RFC 9110, section 5.5).
         if header.value.isEmpty { return MHD_add_response_header(handle, header.name.rawValue, " ") == .YES }
         return header.name.rawValue.withCString { name in

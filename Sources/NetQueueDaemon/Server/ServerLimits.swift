@@ -11,6 +11,9 @@ struct ServerLimits: Sendable {
     /// A body of declared length up to this arrives whole before its handler is called.
     static let bodyInMemory = 64 << 10
 
+    /// A reply's head of this size is not measured against the room that is left, since a refusal is no smaller.
+    static let headThatAlwaysFits = 512
+
     /// Beginnings of a target that belong to the server's own routes, and do not count against its limit.
     var routePrefixes: [String] = []
     var body = Limits.requestBody
@@ -61,6 +64,13 @@ struct ServerLimits: Sendable {
     static let headersTooLarge = Problem(
         status: 431, detail: "the headers are over the limit of \(Limits.headers.asByteSize)")
     static let targetNotText = malformed("the target has bytes that are not UTF-8; percent-encode them")
+
+    static func replyHeadTooLarge(status: Int, room: Int) -> Problem {
+        Problem(
+            status: 502,
+            detail: "the answer was \(status), but its headers are over the limit of \(Engine.poolSize.asByteSize) for "
+                + "a request's and its response's together, which left \(room.asByteSize)")
+    }
 
     var bodyTooLarge: Problem { Problem(status: 413, detail: "the body is over the limit of \(body.asByteSize)") }
 

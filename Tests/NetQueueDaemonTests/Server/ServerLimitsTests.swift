@@ -51,6 +51,24 @@ import Testing
         }
     }
 
+    /// Sizes on both sides of the limit, since a head that is let through and does not fit gets no reply at all.
+    @Test(arguments: ["A: b", "A: " + filler(30000), "Cookie: a=" + filler(15000)])
+    func aReplysHeadFitsOrBecomesA502(header: String) async throws {
+        try await withServer { request in
+            let size = Int(request.target.dropFirst()) ?? 0
+            return RawResponse(status: 200, headers: ["B": Self.filler(size)], body: RawBody(Data([1])))
+        } _: { client, _ throws in
+            let room = (64 << 10) - (header.count > 4 ? 30000 : 0)
+            var statuses: [Int] = []
+            for size in stride(from: room - 2000, through: room + 200, by: 200) {
+                let reply = try await client.ask("GET /\(size)", header)
+                #expect(reply.status == 200 || reply.status == 502 && reply.body.contains("limit of 64 KiB"))
+                statuses.append(reply.status)
+            }
+            #expect(statuses.first == 200 && statuses.last == 502)
+        }
+    }
+
     @Test(arguments: ["4294967297", "9223372036854775808"])
     func aDeclaredBodyIsRefusedBeforeItIsSent(length: String) async throws {
         try await withServer(handler: accept) { client, _ throws in
@@ -84,7 +102,8 @@ import Testing
             return RawResponse(status: 204)
         } _: { client, _ throws in
             let reply = try await client.ask("POST /", headers, body: "0\r\n\r\n" + WireClient.head("GET /"))
-            #expect(reply.status == 400)
+            // libmicrohttpd 1.0.10 refuses an unknown coding itself, with the 501 of RFC 9112, section 6.1.
+            #expect(reply.status == 400 || reply.status == 501 && headers.contains("gzip"))
             #expect(try await !client.readToEnd().contains("HTTP/1.1 2"))
         }
         #expect(!wasCalled.value)
