@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count
 from pathlib import Path
 
@@ -10,6 +10,8 @@ import pytest
 
 from harness import Certificates, Daemon, Nginx, Origin
 from harness.postgres import Database, Postgres
+from harness.proxy import Proxy
+from harness.tls_servers import HTTP2Server
 
 
 @pytest.fixture
@@ -75,6 +77,25 @@ def nginx(folder: Path, certificates: Certificates, origin: Origin) -> Iterator[
     server = Nginx(folder / "nginx", certificates, origin)
     yield server
     server.stop()
+
+
+@pytest.fixture
+def http2(certificates: Certificates) -> Iterator[HTTP2Server]:
+    """An HTTP/2 server that does as its script says."""
+    with closing(HTTP2Server(certificates)) as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(folder: Path) -> Iterator[Proxy]:
+    with closing(Proxy(folder)) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def trusting(new_daemon: Callable[[], Daemon], certificates: Certificates) -> Callable[..., Daemon]:
+    """Starts a daemon that trusts the tests' authority. Keyword arguments are keys of `[delivery]`."""
+    return lambda **more: new_daemon().configure(delivery={"ca_file": certificates.pem("ca"), **more}).start()
 
 
 @pytest.fixture(scope="module")

@@ -11,12 +11,6 @@ import pytest
 from harness import Reply
 
 
-@pytest.fixture
-def trusting(new_daemon, certificates):
-    """Starts a daemon that trusts the tests' authority."""
-    return lambda **more: new_daemon().configure(delivery={"ca_file": certificates.pem("ca"), **more}).start()
-
-
 def test_jobs_share_one_http2_connection(trusting, nginx, origin):
     daemon = trusting()
     bodies = [b"", b"small", os.urandom(3 << 20), b"small again"]

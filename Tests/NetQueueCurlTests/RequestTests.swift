@@ -4,6 +4,8 @@ import NetQueueSystem
 import TestSupport
 import Testing
 
+@testable import NetQueueCurl
+
 @Suite struct RequestTests {
     let server: LoopbackServer
 
@@ -90,7 +92,13 @@ import Testing
         #expect(seen.headers.map(\.name) == [.host, "Proxy-Authorization"])
     }
 
-    @Test func hostBeyondASCIIGoesInItsIDNAForm() async throws {
+    @Test(.disabled(if: CurlLibrary.supportsIDN)) func hostBeyondASCIIIsRefusedByALibcurlWithoutIDN() async throws {
+        let server = try LoopbackServer()
+        let error = try await failure { try await send(.get, RawURL("http://bücher.localhost:\(server.port)/")) }
+        #expect(error.kind == .invalidRequest && error.message.contains("xn--"))
+    }
+
+    @Test(.enabled(if: CurlLibrary.supportsIDN)) func hostBeyondASCIIGoesInItsIDNAForm() async throws {
         _ = try await send(.get, RawURL("http://bücher.localhost:\(server.port)/"))
         #expect(server.requests.first?.headers[.host] == "xn--bcher-kva.localhost:\(server.port)")
     }

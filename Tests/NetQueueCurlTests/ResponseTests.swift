@@ -3,6 +3,8 @@ import NetQueueCore
 import TestSupport
 import Testing
 
+@testable import NetQueueCurl
+
 @Suite struct ResponseTests {
     private static let chunkedHead = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -16,17 +18,19 @@ import Testing
     }
 
     @Test func interimResponsesFoldsAndTrailersAreKeptApart() async throws {
+        // Recent versions of libcurl refuse a transfer coding that the request did not ask for.
+        let coding = CurlLibrary.version < 0x080000 ? "odd, chunked" : "chunked"
         let server = try LoopbackServer {
             $1.write(
                 "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\n"
-                    + "HTTP/1.1 200 OK\r\nA: one\r\n\t two\r\nB:\r\nTransfer-Encoding: odd, chunked\r\n\r\n"
+                    + "HTTP/1.1 200 OK\r\nA: one\r\n\t two\r\nB:\r\nTransfer-Encoding: \(coding)\r\n\r\n"
                     + "2\r\nhi\r\n0\r\nLate: yes\r\n\r\n")
         }
         defer { server.stop() }
         let response = try await send(.get, server.url())
         #expect(response.interim.map(\.status) == [103])
         #expect(response.interim.first?.headers == ["Link": "</a>"])
-        #expect(response.headers == ["A": "one two", "B": "", "Transfer-Encoding": "odd, chunked"])
+        #expect(response.headers == ["A": "one two", "B": "", "Transfer-Encoding": coding])
         #expect(try await response.text() == "hi")
     }
 

@@ -46,9 +46,10 @@ final class ConnectionPool: @unchecked Sendable {
 
     private init(loop: EventLoop) throws {
         alarm = try DeadlineTimer(on: loop)
+        sockets = try SocketWatcher(loop: loop)
         guard Self.isCurlReady, let multi = curl_multi_init() else { throw InputError("libcurl could not start") }
-        (self.multi, self.loop) = (multi, loop)
-        sockets = SocketWatcher(loop: loop)
+        self.multi = multi
+        self.loop = loop
         lookups = HostLookups(multi: multi)
         nq_multi_set_long(multi, CURLMOPT_MAXCONNECTS, Self.mostIdle)
         // One transfer at a time on an HTTP/2 connection: on a shared one, libcurl 7 lets a slow reader stall the
@@ -82,7 +83,7 @@ final class ConnectionPool: @unchecked Sendable {
     func attach(_ transfer: Transfer) -> EasyHandle? {
         let idle = idleHandles.lastIndex { $0.settings == transfer.settings }.map { idleHandles.remove(at: $0) }
         guard let handle = idle ?? EasyHandle(settings: transfer.settings, sockets: sockets) else { return nil }
-        handle.prepare(for: transfer.request, framing: transfer.framing)
+        handle.prepare(for: transfer.request, framing: transfer.framing, isTraced: transfer.needsTrace)
         guard curl_multi_add_handle(multi, handle.pointer) == CURLM_OK else { return nil }
         handle.transfer = transfer
         busyHandles[handle.pointer] = handle
@@ -98,6 +99,11 @@ final class ConnectionPool: @unchecked Sendable {
         guard isReusable else { return }
         if idleHandles.count == Self.mostIdle { idleHandles.removeFirst() }
         idleHandles.append(handle)
+    }
+
+    /// Ends the connections to a server or a proxy that no transfer is using.
+    func retireIdleConnections(to peer: Origin) {
+        sockets.shutDownIdleConnections(to: peer, sparing: Set(transfers.lazy.map(\.attempt.localPort)))
     }
 
     /// Lets libcurl do what is due, and passes on the results. Never call this from one of libcurl's callbacks.

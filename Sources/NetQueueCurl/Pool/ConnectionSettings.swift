@@ -4,6 +4,8 @@ import NetQueueCore
 
 /// The options that a handle is given once. It then serves only requests that want the same.
 struct ConnectionSettings: Equatable {
+    /// The default minute would outlive a captive portal's false answers, or a server's move.
+    static let dnsCacheSeconds = 10
     private static let environmentNamesProxy = ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]
         .contains { (name: String) in getenv(name) != nil }
 
@@ -15,6 +17,7 @@ struct ConnectionSettings: Equatable {
     private let clientKey: String?
     private let isSingleUse: Bool
     let reportsProgress: Bool
+    var forcesHTTP1: Bool
 
     init(_ options: TransferOptions) {
         // A proxy would choose the address itself, where it cannot be checked.
@@ -25,6 +28,7 @@ struct ConnectionSettings: Equatable {
         clientKey = options.clientKey
         isSingleUse = options.usesFreshConnection || options.connectsOnly
         reportsProgress = options.onProgress != nil
+        forcesHTTP1 = options.forcesHTTP1
     }
 
     var isDirect: Bool { proxy?.isEmpty == true }
@@ -35,8 +39,7 @@ struct ConnectionSettings: Equatable {
         nq_set_string(easy, CURLOPT_PROTOCOLS_STR, "http,https")
         // Without this, ending a transfer waits for its DNS lookup, and so does every other transfer.
         nq_set_long(easy, CURLOPT_QUICK_EXIT, 1)
-        // The default minute would outlive a captive portal's false answers, or a server's move.
-        nq_set_long(easy, CURLOPT_DNS_CACHE_TIMEOUT, 10)
+        nq_set_long(easy, CURLOPT_DNS_CACHE_TIMEOUT, Self.dnsCacheSeconds)
         if let proxy {
             nq_set_string(easy, CURLOPT_PROXY, proxy)
             nq_set_string(easy, CURLOPT_NOPROXY, "")
@@ -45,7 +48,7 @@ struct ConnectionSettings: Equatable {
 
     func apply(to easy: UnsafeMutableRawPointer) {
         applyRoute(to: easy)
-        nq_set_long(easy, CURLOPT_HTTP_VERSION, Int(CURL_HTTP_VERSION_2TLS))
+        nq_set_long(easy, CURLOPT_HTTP_VERSION, Int(forcesHTTP1 ? CURL_HTTP_VERSION_1_1 : CURL_HTTP_VERSION_2TLS))
         nq_set_long(easy, CURLOPT_PATH_AS_IS, 1)
         nq_set_long(easy, CURLOPT_HTTP_CONTENT_DECODING, 0)
         nq_set_long(easy, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1)
@@ -60,6 +63,8 @@ struct ConnectionSettings: Equatable {
 
     private func applyTLS(to easy: UnsafeMutableRawPointer) {
         if let caFile {
+            // The folder of authorities, the cached store and the native store would each add to the file's.
+            nq_set_long(easy, CURLOPT_SSL_OPTIONS, 0)
             nq_set_string(easy, CURLOPT_CAINFO, caFile)
             nq_set_string(easy, CURLOPT_CAPATH, nil)
             nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 0)

@@ -33,7 +33,8 @@ final class EasyHandle {
     /// libcurl's own account of the last failure. For some codes it quotes a URL.
     var errorDetail: String { String(cString: errorText) }
 
-    func prepare(for request: RawRequest, framing: Framing) {
+    func prepare(for request: RawRequest, framing: Framing, isTraced: Bool) {
+        nq_set_long(pointer, CURLOPT_VERBOSE, isTraced ? 1 : 0)
         setTarget(request.url)
         if method != request.method {
             method = request.method
@@ -79,7 +80,7 @@ final class EasyHandle {
         let context = Unmanaged.passUnretained(self).toOpaque()
         let slots = [
             CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA, CURLOPT_PREREQDATA,
-            CURLOPT_RESOLVER_START_DATA, CURLOPT_OPENSOCKETDATA,
+            CURLOPT_RESOLVER_START_DATA, CURLOPT_OPENSOCKETDATA, CURLOPT_DEBUGDATA, CURLOPT_PRIVATE,
         ]
         for slot in slots { nq_set_pointer(pointer, slot, context) }
 
@@ -89,8 +90,9 @@ final class EasyHandle {
         nq_set_open_callback(pointer, CURLOPT_OPENSOCKETFUNCTION) { context, _, address in
             address.flatMap { currentTransfer(context)?.openSocket(to: $0) } ?? CURL_SOCKET_BAD
         }
-        nq_set_prereq_callback(pointer, CURLOPT_PREREQFUNCTION) { context, address, _, _, _ in
-            currentTransfer(context)?.maySend(to: address) == true ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT
+        nq_set_prereq_callback(pointer, CURLOPT_PREREQFUNCTION) { context, address, _, _, localPort in
+            let maySend = currentTransfer(context)?.maySend(to: address, from: localPort) == true
+            return maySend ? CURL_PREREQFUNC_OK : CURL_PREREQFUNC_ABORT
         }
         nq_set_data_callback(pointer, CURLOPT_READFUNCTION) { bytes, _, count, context in
             currentTransfer(context)?.supplyBody(into: .init(start: bytes, count: count)) ?? Int(CURL_READFUNC_ABORT)
@@ -100,6 +102,12 @@ final class EasyHandle {
         }
         nq_set_data_callback(pointer, CURLOPT_WRITEFUNCTION) { bytes, _, count, context in
             currentTransfer(context)?.receiveBody(.init(start: bytes, count: count)) ?? 0
+        }
+        nq_set_debug_callback(pointer, CURLOPT_DEBUGFUNCTION) { easy, type, bytes, count, context in
+            // libcurl lends this callback to a handle of its own that closes connections, and may outlive this one.
+            guard let easy, nq_get_string(easy, CURLINFO_PRIVATE) != nil else { return 0 }
+            currentTransfer(context)?.receiveTrace(.init(start: bytes, count: count), of: type)
+            return 0
         }
         nq_set_progress_callback(pointer, CURLOPT_XFERINFOFUNCTION) { context, _, received, _, sent in
             currentTransfer(context)?.report(sent: sent, received: received)

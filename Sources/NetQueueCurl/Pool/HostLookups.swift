@@ -45,6 +45,17 @@ final class HostLookups {
         Key(origin: transfer.request.url.origin, proxy: transfer.settings.proxy)
     }
 
+    /// libcurl 8.16 caches a lookup that a transfer declined as one that failed. With a lifetime of 0 it drops that
+    /// entry, and the usual lifetime is back before the answer is stored.
+    private static func ignoreCache(on easy: UnsafeMutableRawPointer) {
+        nq_set_long(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0)
+        nq_set_pointer(easy, CURLOPT_RESOLVER_START_DATA, easy)
+        nq_set_resolver_callback(easy, CURLOPT_RESOLVER_START_FUNCTION) { _, _, easy in
+            nq_set_long(easy, CURLOPT_DNS_CACHE_TIMEOUT, ConnectionSettings.dnsCacheSeconds)
+            return 0
+        }
+    }
+
     private func startQueued() {
         while underWay.count < Self.mostUnderWay, !queued.isEmpty {
             let (key, settings) = queued.removeFirst()
@@ -56,6 +67,7 @@ final class HostLookups {
             nq_set_string(easy, CURLOPT_URL, key.origin.description)
             nq_set_long(easy, CURLOPT_FRESH_CONNECT, 1)
             nq_set_open_callback(easy, CURLOPT_OPENSOCKETFUNCTION) { _, _, _ in CURL_SOCKET_BAD }
+            Self.ignoreCache(on: easy)
             underWay[easy] = key
             curl_multi_add_handle(multi, easy)
         }

@@ -13,6 +13,8 @@ enum Framing {
 
     private static let largestInline = 16 << 10
 
+    var isStreamed: Bool { if case .streamed = self { true } else { false } }
+
     init(of request: RawRequest) {
         let method = request.method
         if method == .head {

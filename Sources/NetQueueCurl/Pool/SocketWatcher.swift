@@ -1,5 +1,6 @@
 internal import CCurl
 import Glibc
+import NetQueueCore
 import NetQueueSystem
 
 /// Opens libcurl's sockets, and keeps the loop watching those that it waits on.
@@ -8,9 +9,17 @@ import NetQueueSystem
 /// connection stays watched while it is idle, until it closes or stirs.
 final class SocketWatcher {
     private struct Connection {
+        /// The server or the proxy at the other end.
+        let peer: Origin
         var watched: EventLoop.Events = []
         var isIdle = false
+        /// 0 until it is first needed.
+        var localPort = Int32(0)
+        /// How much had been written when the socket was last found writable, and how often in a row that was so.
+        var written = (bytes: 0, times: 0)
     }
+
+    private static let stallMilliseconds = 250
 
     /// Called with a socket and libcurl's flags for what it is ready for.
     var onReady: ((Int32, Int32) -> Void)?
@@ -18,10 +27,19 @@ final class SocketWatcher {
     private let loop: EventLoop
     /// Only the sockets opened here are seen to close. libcurl has others, for its DNS lookups.
     private var connections: [Int32: Connection] = [:]
+    /// Connections that libcurl wants to write to, though it has nothing that it may write.
+    private var stalled: Set<Int32> = []
+    private let stallTimer: DeadlineTimer
 
-    init(loop: EventLoop) { self.loop = loop }
+    init(loop: EventLoop) throws {
+        self.loop = loop
+        stallTimer = try DeadlineTimer(on: loop)
+        stallTimer.onRing = { [weak self] in
+            for descriptor in self?.stalled ?? [] { self?.endStall(of: descriptor) }
+        }
+    }
 
-    func open(for address: curl_sockaddr) -> Int32 {
+    func open(for address: curl_sockaddr, to peer: Origin) -> Int32 {
         // Taken straight from the struct, the family may have the next field in the upper half of its register. The
         // kernel ignores that half, but the filter of systemd's RestrictAddressFamilies does not.
         let family = Int32(sa_family_t(truncatingIfNeeded: address.family))
@@ -30,8 +48,23 @@ final class SocketWatcher {
         // Megabytes queued in the kernel would make a slow upload look finished, and then stalled.
         var mostUnsent: Int32 = 128 << 10
         setsockopt(descriptor, Int32(IPPROTO_TCP), TCP_NOTSENT_LOWAT, &mostUnsent, socklen_t(MemoryLayout<Int32>.size))
-        connections[descriptor] = Connection()
+        connections[descriptor] = Connection(peer: peer)
         return descriptor
+    }
+
+    /// The connection that has this port at our end, which is all that libcurl says of the one that a transfer uses.
+    func descriptor(to peer: Origin, localPort: Int32) -> Int32? {
+        descriptors(to: peer).first { self.localPort(of: $0) == localPort }
+    }
+
+    /// libcurl cannot be told to drop some of its connections, but each is checked for a hang-up before it is reused.
+    func shutDownIdleConnections(to peer: Origin, sparing busyPorts: Set<Int32>) {
+        for descriptor in descriptors(to: peer) where !busyPorts.contains(localPort(of: descriptor)) {
+            guard let connection = connections[descriptor], connection.isIdle || connection.watched.isEmpty else {
+                continue
+            }
+            shutdown(descriptor, Int32(SHUT_RDWR))
+        }
     }
 
     /// Has the connections that a handle opens closed through this watcher, which must outlive them.
@@ -52,13 +85,25 @@ final class SocketWatcher {
             case CURL_POLL_INOUT: [.readable, .writable]
             default: []
             }
+        endStall(of: descriptor)
         if let known = connections[descriptor] {
-            connections[descriptor] = Connection(
-                watched: events.isEmpty ? known.watched : events, isIdle: events.isEmpty)
+            connections[descriptor]?.isIdle = events.isEmpty
             if events.isEmpty || events == known.watched { return }
+            connections[descriptor]?.watched = events
         } else if events.isEmpty {
             return loop.unwatch(descriptor)
         }
+        watch(descriptor, for: events)
+    }
+
+    private func descriptors(to peer: Origin) -> [Int32] { connections.compactMap { $1.peer == peer ? $0 : nil } }
+
+    private func localPort(of descriptor: Int32) -> Int32 {
+        if connections[descriptor]?.localPort == 0 { connections[descriptor]?.localPort = nq_local_port(descriptor) }
+        return connections[descriptor]?.localPort ?? 0
+    }
+
+    private func watch(_ descriptor: Int32, for events: EventLoop.Events) {
         do {
             try loop.watch(descriptor, for: events) { self.dispatch($0, on: descriptor) }
         } catch {
@@ -74,11 +119,34 @@ final class SocketWatcher {
         }
         // A broken socket counts as readable, so that whatever the server said before it broke is still read.
         let canRead = !events.isDisjoint(with: [.readable, .broken])
+        if canRead { endStall(of: descriptor) }
         onReady?(descriptor, (canRead ? CURL_CSELECT_IN : 0) | (events.contains(.writable) ? CURL_CSELECT_OUT : 0))
+        if !canRead { stallIfNothingWasWritten(to: descriptor) }
+    }
+
+    /// libcurl 7.88 asks to write while it waits for an HTTP/2 window, which would spin. The window opens by something
+    /// that is read, so only that is watched for. The timer covers a read that libcurl makes unprompted.
+    private func stallIfNothingWasWritten(to descriptor: Int32) {
+        guard let connection = connections[descriptor], connection.peer.isSecure, !connection.isIdle,
+            connection.watched.contains(.writable)
+        else { return }
+        let bytes = nq_written_bytes(descriptor)
+        let times = bytes == connection.written.bytes ? connection.written.times + 1 : 0
+        connections[descriptor]?.written = (bytes, times)
+        guard times >= 2 else { return }
+        stalled.insert(descriptor)
+        watch(descriptor, for: connection.watched.subtracting(.writable))
+        stallTimer.ring(by: .now + Self.stallMilliseconds)
+    }
+
+    private func endStall(of descriptor: Int32) {
+        guard stalled.remove(descriptor) != nil, let connection = connections[descriptor] else { return }
+        watch(descriptor, for: connection.watched)
     }
 
     private func forget(_ descriptor: Int32) {
         connections[descriptor] = nil
+        stalled.remove(descriptor)
         loop.unwatch(descriptor)
     }
 }

@@ -4,12 +4,31 @@ import NetQueueCore
 
 /// What libcurl knows about a transfer that failed.
 struct CurlFailure {
+    /// `CURLE_TOO_LARGE`, which older headers lack.
+    private static let tooLargeCode: UInt32 = 100
+
     var code: CURLcode
     /// libcurl's own account. It can quote a URL or a proxy's password, so it is used only for codes where it cannot.
     var detail = ""
     var systemError: Int32 = 0
     /// The status of a proxy's answer to CONNECT, or 0.
     var proxyStatus = 0
+
+    /// Whether libcurl refused a response's head for its size. Before 8.6 a long line is a lack of memory.
+    var isHeadTooLarge: Bool {
+        code == CURLE_OUT_OF_MEMORY || code.rawValue == Self.tooLargeCode || detail.hasPrefix("Too large response")
+    }
+
+    /// Whether a failure to connect came before the proxy had made a way to the server.
+    func isFault(of proxy: ProxyAddress) -> Bool {
+        if proxy.speaksHTTP { return !(200..<300).contains(proxyStatus) }
+        return ![CURLE_SSL_CONNECT_ERROR, CURLE_PEER_FAILED_VERIFICATION, CURLE_SSL_ISSUER_ERROR].contains(code)
+    }
+
+    func explained(for proxy: ProxyAddress) -> String {
+        if proxyStatus >= 300 { return "\(proxy) refused the connection with status \(proxyStatus)" }
+        return "cannot use \(proxy): \(explained(wasSent: false).message)"
+    }
 
     /// The kind of failure and its cause, given whether the request had started to go out.
     func explained(wasSent: Bool) -> (kind: RequestError.Kind, message: String) {
@@ -31,10 +50,9 @@ struct CurlFailure {
     }
 
     private var causeBeforeSending: String {
-        if proxyStatus >= 300 { return "the proxy refused the connection with status \(proxyStatus)" }
-        return switch code {
+        switch code {
         case CURLE_COULDNT_RESOLVE_HOST: "the DNS lookup found no address"
-        case CURLE_COULDNT_RESOLVE_PROXY: "the proxy's URL is not valid, or its DNS lookup found no address"
+        case CURLE_COULDNT_RESOLVE_PROXY: "its URL is not valid, or the DNS lookup found no address"
         case CURLE_OPERATION_TIMEDOUT: "connecting timed out"
         case CURLE_SSL_CONNECT_ERROR: "the TLS handshake failed: \(safeDetail)"
         case CURLE_COULDNT_CONNECT where systemError != 0:

@@ -11,13 +11,18 @@ struct ResponseHead {
     private(set) var interim: [(status: Int, headers: Headers)] = []
     private(set) var isComplete = false
     private var size = 0
+    private var interimSize = 0
 
     var isTooLarge: Bool { size > Self.largest }
+    var hasBegun: Bool { size > 0 }
+    /// Whether 1xx responses, and not the answer's own headers, have taken most of the room.
+    var isMostlyInterim: Bool { status < 200 && interimSize > Self.largest / 2 }
+    var isChunked: Bool { lines.contains { $0.name == .transferEncoding } }
 
     /// The length of the body, if the headers settle it (RFC 9112, section 6.3).
     var bodyLength: Int? {
         if status == 204 || status == 304 { return 0 }
-        if lines.contains(where: { $0.name == .transferEncoding }) { return nil }
+        if isChunked { return nil }
         let length = lines.last { $0.name == .contentLength }.flatMap { Int(digits: $0.value.utf8) }
         return length == .max ? nil : length
     }
@@ -44,7 +49,9 @@ struct ResponseHead {
         isComplete = status >= 200 || status == 101
         if isComplete { return }
         if status != 100 { interim.append((status, Headers(lines))) }
-        (status, lines) = (0, [])
+        status = 0
+        lines = []
+        interimSize = size
     }
 
     /// RFC 9112, section 5.2: a folded line continues the one before, after a space.

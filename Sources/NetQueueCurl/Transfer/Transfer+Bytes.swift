@@ -20,13 +20,25 @@ extension Transfer {
     func receiveHeader(_ line: UnsafeRawBufferPointer) -> Int {
         guard !head.isComplete else { return line.count }
         head.add(line)
-        if head.isTooLarge {
-            attempt.stop = error(.connectionLost, "the response's headers are over \(ResponseHead.largest.asByteSize)")
+        if head.status == 407, isReadByProxy {
+            history.record(.refused(.proxy))
+            attempt.stop = error(refusedBy: .proxy)
             return 0
         }
-        if head.isComplete {
-            download.length = request.method == .head ? 0 : head.bodyLength
+        // A proxy may send a 100 of its own before its 407.
+        if head.status >= 200 || !isReadByProxy { history.record(.responseBegan) }
+        if head.isTooLarge {
+            let limit = ResponseHead.largest.asByteSize
+            attempt.stop =
+                head.isMostlyInterim
+                ? error(.timedOut, "the server sent \(limit) of 1xx responses, and no answer")
+                : headTooLarge(limit: "the limit of \(limit)")
+            return 0
         }
+        // Only a whole head is progress, or a server could trickle one for ever.
+        guard head.isComplete else { return line.count }
+        download.length = request.method == .head ? 0 : head.bodyLength
+        noteProgress()
         announceNews()
         return line.count
     }
@@ -36,7 +48,11 @@ extension Transfer {
             isPaused = true
             return Int(CURL_WRITEFUNC_PAUSE)
         }
-        download.unread.append(bytes.assumingMemoryBound(to: UInt8.self))
+        let before = download.received
+        download.append(bytes)
+        if download.received / progressStep > before / progressStep || download.received == download.length {
+            noteProgress()
+        }
         announceNews()
         return bytes.count
     }
@@ -53,24 +69,33 @@ extension Transfer {
         request.transfer.onProgress?(current)
     }
 
+    /// How many bytes of the body must arrive within each `timeout`.
+    private var progressStep: Int {
+        request.transfer.cutsSlowResponse ? max(1, timeoutMilliseconds * Download.slowestRate / 1000) : 1
+    }
+
     private func announceNews() {
         guard !hasNews else { return }
         hasNews = true
-        noteProgress()
         pool?.noteNews(for: self)
     }
 
     private func fetch(from reader: BodyReader) -> Task<Void, Never> {
-        Task(executorPreference: loop) { [self] in
+        Task(executorPreference: loop) { [self, resendsAtStart = resends] in
             var reader = reader
             do {
                 let chunk = try await reader.next()
                 loop.execute { [reader] in
+                    // A request that was sent again reads its body afresh.
+                    guard self.resends == resendsAtStart else { return }
                     self.upload?.refill(with: chunk, from: reader)
                     self.proceed()
                 }
             } catch {
-                loop.execute { self.abort(with: self.error(.local, "cannot read the request's body: \(error)")) }
+                loop.execute {
+                    guard self.resends == resendsAtStart else { return }
+                    self.abort(with: self.error(.local, "cannot read the request's body: \(error)"))
+                }
             }
         }
     }

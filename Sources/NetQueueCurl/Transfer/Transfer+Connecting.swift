@@ -3,7 +3,7 @@ import Glibc
 import NetQueueCore
 import NetQueueSystem
 
-/// What has happened on the way to the server.
+/// What has happened on the way to the server, since the request was last handed to libcurl afresh.
 struct Attempt {
     enum Lookup {
         case notAsked
@@ -20,17 +20,45 @@ struct Attempt {
     var hasConnected = false
     /// Why a callback stopped the transfer.
     var stop: RequestError?
+    /// Covers the current connection only.
+    var trace = CurlTrace()
+    var isConnectionNew = false
+    /// The port at our end of the connection that carries the request.
+    var localPort = Int32(0)
+    /// Whether libcurl chose an idle connection that had already been closed.
+    var wasConnectionStale = false
+    var hasWriteFailed = false
+    var lastProgress = Tick(0)
+    /// The most of the request's body that the peer is known to have acknowledged.
+    var acknowledged = Int.min
 }
 
-// libcurl's questions before a request goes out, and the ways in which a transfer ends.
+// libcurl's questions before a request goes out.
 extension Transfer {
     private var mayStartSending: Bool {
         if attempt.sends == 0 { return true }
-        guard request.method.isSafe, !request.transfer.usesFreshConnection else { return false }
-        if case .streamed = framing { return false } else { return true }
+        // After a refusal the transfer sends again by itself, since libcurl cannot start a streamed body over.
+        guard history.refusal == nil else { return false }
+        return request.method.isSafe && !request.transfer.usesFreshConnection && !framing.isStreamed
     }
 
-    private var forbiddenAddress: RequestError {
+    /// Whether a proxy reads the request itself. Otherwise there is none, or it only passes bytes through a tunnel.
+    var isReadByProxy: Bool { proxy?.speaksHTTP == true && !request.url.origin.isSecure }
+
+    /// Whom the connection is shared by: a proxy that reads requests takes those for any server.
+    var peer: Origin { (isReadByProxy ? proxy?.origin : nil) ?? request.url.origin }
+
+    var socket: Int32? { pool?.sockets.descriptor(to: peer, localPort: attempt.localPort) }
+
+    /// Sending on a connection that is already closed would leave a doubt where there is none.
+    private var isConnectionStale: Bool {
+        guard !CurlLibrary.checksEveryReusedConnection, attempt.sends == 0, !attempt.isConnectionNew else {
+            return false
+        }
+        return socket.map(nq_is_connected) == false
+    }
+
+    var forbiddenAddress: RequestError {
         error(.forbiddenAddress, "the server's address is not public, and this request may only go to public ones")
     }
 
@@ -52,7 +80,10 @@ extension Transfer {
             return nil
         }
         attempt.hasOpenedSocket = true
-        let descriptor = pool.sockets.open(for: address.pointee)
+        attempt.isConnectionNew = true
+        attempt.trace = CurlTrace()
+        history.record(.connecting)
+        let descriptor = pool.sockets.open(for: address.pointee, to: peer)
         // Without IPv6, libcurl goes on to the host's other addresses.
         if descriptor == CURL_SOCKET_BAD, errno != EAFNOSUPPORT || address.pointee.family != AF_INET6 {
             attempt.stop = error(.local, SystemError("open a socket").description)
@@ -61,7 +92,7 @@ extension Transfer {
     }
 
     /// Asked on a connection that is ready, new or reused, just before the request's first byte.
-    func maySend(to address: UnsafePointer<CChar>?) -> Bool {
+    func maySend(to address: UnsafePointer<CChar>?, from localPort: Int32) -> Bool {
         attempt.stop = nil
         if request.transfer.publicOnly, address.flatMap({ IPAddress(String(cString: $0)) })?.isPublic != true {
             attempt.stop = forbiddenAddress
@@ -69,44 +100,18 @@ extension Transfer {
         }
         attempt.hasConnected = true
         guard mayStartSending, !request.transfer.connectsOnly else { return false }
+        attempt.localPort = localPort
+        if isConnectionStale, case .running(let handle) = phase {
+            attempt.wasConnectionStale = true
+            // Otherwise libcurl would keep an HTTP/2 connection, and choose it again.
+            nq_set_long(handle.pointer, CURLOPT_FORBID_REUSE, 1)
+            return false
+        }
+        // What libcurl said so far was about the idle connections that it looked through.
+        if !exchange(&attempt.isConnectionNew, with: false) { attempt.trace = CurlTrace() }
         attempt.sends += 1
+        history.record(.sendStarted)
         noteProgress()
         return true
-    }
-
-    func lookupDidFinish(with code: CURLcode) {
-        attempt.lookup = .done
-        let hasFailed = code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_COULDNT_RESOLVE_PROXY
-        if hasFailed { end(with: error(CurlFailure(code: code))) } else { run() }
-    }
-
-    func curlDidFinish(with code: CURLcode) {
-        guard case .running(let handle) = phase else { return }
-        if code == CURLE_OK, head.isComplete {
-            end(with: nil)
-        } else if let stop = attempt.stop {
-            end(with: stop)
-        } else if attempt.lookup == .wanted {
-            awaitLookup(releasing: handle)
-        } else if request.transfer.connectsOnly, attempt.hasConnected {
-            end(with: nil)
-        } else if attempt.hasRefusedAddress, !attempt.hasOpenedSocket {
-            end(with: forbiddenAddress)
-        } else {
-            end(with: error(CurlFailure(code, on: handle)))
-        }
-    }
-
-    func timeOut() {
-        if case .lookingUp = phase {
-            end(with: error(.offline, "the DNS lookup timed out"))
-        } else if attempt.sends == 0 {
-            end(with: error(CurlFailure(code: CURLE_OPERATION_TIMEDOUT)))
-        } else if isPaused || isBraked {
-            // The wait is the caller's. The clock starts again when it ends.
-            deadline = .never
-        } else {
-            end(with: error(.timedOut, "nothing moved for \(request.transfer.timeout.roughText)"))
-        }
     }
 }

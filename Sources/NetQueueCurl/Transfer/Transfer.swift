@@ -17,14 +17,22 @@ final class Transfer: @unchecked Sendable {
         case ended((any Error)?)
     }
 
+    /// About what TCP sends without waiting for an acknowledgement.
+    private static let largestUnwatchedUpload = 8 << 10
+
     let request: RawRequest
-    let settings: ConnectionSettings
     let framing: Framing
     let loop: EventLoop
 
     private(set) var phase = Phase.notStarted
     private(set) var pool: ConnectionPool?
     private var caller: UnsafeContinuation<RawResponse, any Error>?
+    private(set) var settings: ConnectionSettings
+    /// The proxy in use. One from the environment is known once libcurl has chosen it.
+    var proxy: ProxyAddress?
+    var history = SendHistory()
+    /// How many times the request was sent again after the server refused it.
+    var resends = 0
     var attempt = Attempt()
     var head = ResponseHead()
     var upload: Upload?
@@ -41,6 +49,10 @@ final class Transfer: @unchecked Sendable {
         } catch {
             throw RequestError(.invalidRequest, error.description, request: request)
         }
+        if !CurlLibrary.supportsIDN, !request.url.origin.host.allBytes({ $0 < 0x80 }) {
+            let message = "this libcurl was built without IDN; write the host in its xn-- form"
+            throw RequestError(.invalidRequest, message, request: request)
+        }
         if request.transfer.publicOnly, request.transfer.proxy?.isEmpty == false {
             let message = "a request for public addresses only cannot use a proxy, which would choose the address"
             throw RequestError(.forbiddenAddress, message, request: request)
@@ -53,6 +65,7 @@ final class Transfer: @unchecked Sendable {
         self.request = request
         settings = ConnectionSettings(request.transfer)
         framing = Framing(of: request)
+        proxy = ProxyAddress(settings.proxy)
     }
 
     /// Runs `begin` on the loop and waits for what it promises. Cancelling the task ends the transfer.
@@ -123,15 +136,27 @@ final class Transfer: @unchecked Sendable {
         pool?.checkDeadlines(by: deadline)
     }
 
-    func noteProgress() { allow(request.transfer.timeout) }
+    var timeoutMilliseconds: Int { min(max(request.transfer.timeout, .zero), .longest).milliseconds }
 
-    func error(_ kind: RequestError.Kind, _ message: String) -> RequestError {
-        RequestError(kind, message, request: request, mayHaveBeenSent: attempt.sends > 0)
+    /// Whether a body may still be on its way out of the kernel, where no callback reports on it.
+    var isWatchingUpload: Bool { !head.isComplete && request.body.length ?? .max > Self.largestUnwatchedUpload }
+
+    func noteProgress() {
+        attempt.lastProgress = .now
+        allowRestOfTimeout()
     }
 
-    func error(_ failure: CurlFailure) -> RequestError {
-        let (kind, message) = failure.explained(wasSent: attempt.sends > 0)
-        return error(kind, message)
+    /// Sets the deadline for the next look at the transfer, and returns whether any of `timeout` is left.
+    @discardableResult
+    func allowRestOfTimeout() -> Bool {
+        let now = Tick.now
+        // Once libcurl 7.88 has the whole of an HTTP/2 response it reads no more, not even the reset that ends the
+        // upload. So an upload that has stopped by then is not waited for.
+        let isAnswered = attempt.trace.stream != nil && download.received == download.length
+        deadline = attempt.lastProgress + (isAnswered ? min(timeoutMilliseconds, 1000) : timeoutMilliseconds)
+        if isWatchingUpload { deadline = min(deadline, now + min(timeoutMilliseconds / 4 + 1, 1000)) }
+        pool?.checkDeadlines(by: deadline)
+        return deadline > now
     }
 
     /// Gives whoever is waiting what has arrived.
@@ -148,6 +173,7 @@ final class Transfer: @unchecked Sendable {
 
     /// Hands the request to libcurl.
     func run() {
+        if HTTP1Origins.shared.contains(request.url.origin) { settings.forcesHTTP1 = true }
         guard let handle = pool?.attach(self) else { return end(with: error(.local, "libcurl is out of memory")) }
         phase = .running(handle)
     }
@@ -158,15 +184,28 @@ final class Transfer: @unchecked Sendable {
         pool?.lookups.add(self)
     }
 
-    func end(with error: (any Error)?) {
+    /// Starts over on another connection, after proof that the server did not act.
+    func startOver(releasing handle: EasyHandle) {
+        pool?.detach(handle, isReusable: false)
+        history.record(.connecting)
+        attempt = Attempt()
+        upload?.task?.cancel()
+        upload = nil
+        isPaused = false
+        allow(settings.connectTimeout)
+        run()
+    }
+
+    func end(with error: (any Error)?, keepsConnection: Bool = true) {
         switch phase {
         case .ended: return
         case .notStarted, .held: break
         case .lookingUp: pool?.lookups.remove(self)
         case .running(let handle):
             // The link may be dead, and libcurl would keep an HTTP/2 connection whose stream was cut off.
-            if error != nil { nq_set_long(handle.pointer, CURLOPT_FORBID_REUSE, 1) }
-            pool?.detach(handle, isReusable: error == nil && attempt.sends == 1)
+            let isClean = error == nil && keepsConnection
+            if !isClean { nq_set_long(handle.pointer, CURLOPT_FORBID_REUSE, 1) }
+            pool?.detach(handle, isReusable: isClean && attempt.sends == 1)
         }
         phase = .ended(error)
         pool?.dismiss(self)

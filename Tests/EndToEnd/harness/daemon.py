@@ -30,6 +30,8 @@ class Daemon:
         self.socket = folder / "netqueue.sock"
         self.config = folder / "netqueue.toml"
         self.env = clean_environment() | {"HOME": str(folder), "NETQUEUE_SOCKET": str(self.socket)}
+        if libraries := os.environ.get("NETQUEUE_LIBRARIES"):
+            self.env["LD_LIBRARY_PATH"] = libraries
         self.process: subprocess.Popen[bytes] | None = None
         self.configure()
 

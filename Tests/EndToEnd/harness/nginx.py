@@ -15,7 +15,7 @@ class Nginx:
     """Passes each request to `origin`, adding `X-Protocol`, `X-Connection` and `X-Client` (the certificate's name).
 
     `url` is an ordinary server, `mutual_url` demands a client certificate, and `wrong_name_url` presents a
-    certificate for another host.
+    certificate for another host. `/unread` is answered with 204, without reading the body.
     """
 
     def __init__(self, folder: Path, certificates: Certificates, origin: Origin) -> None:
@@ -30,6 +30,7 @@ class Nginx:
                 ssl_certificate_key {certificates.key(name)};
                 ssl_verify_client {verify};
                 location / {{ proxy_pass {origin.url}; }}
+                location /unread {{ return 204; }}
             }}"""
             for port, name, verify in zip(ports, ["server", "server", "wrong_name"], ["off", "on", "off"], strict=True)
         )

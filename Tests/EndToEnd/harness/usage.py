@@ -15,6 +15,11 @@ class Usage:
     bytes_read: int
 
 
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def usage_of(pid: int) -> Usage:
     text = Path(f"/proc/{pid}/status").read_text() + Path(f"/proc/{pid}/io").read_text()
     fields = {words[0]: words[1] for words in map(str.split, text.splitlines()) if len(words) > 1}
