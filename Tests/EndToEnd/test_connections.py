@@ -34,6 +34,7 @@ def test_refused_client_certificate_spends_nothing(new_daemon, certificates, ver
         job_id = daemon.send("bank:/pay", b"x" * size, at_most_once=True)
         eventually(lambda: server.connection_count >= 10, lambda: daemon.job(job_id))
         eventually(lambda: "refused the client's certificate" in json.dumps(daemon.status()), daemon.status)
+        assert "client_cert" in daemon.status()["problems"][0]["cure"]
         arrivals = server.streams if kind is HTTP2Server else server.requests
         assert arrivals == []
         configure("client").reload()

@@ -140,3 +140,20 @@ def test_refused_jobs_are_counted_in_status_logs_and_metrics(new_daemon, origin,
     origin.start()
     daemon.wait(first)
     stays(lambda: not problems(daemon, "full"), seconds=0.1)
+
+
+@pytest.mark.parametrize(("status", "expected"), [(201, ("delivered", None, 1)), (400, ("failed", "rejected", 1))])
+def test_the_status_of_a_head_that_is_too_large_decides(daemon, origin, status, expected):
+    origin.answer(Reply(status, '{"id": 7}', [(f"X-{number}", "x" * 1000) for number in range(300)]))
+    job = daemon.wait(daemon.send(origin.url))
+    assert ending(job) == expected and job["response"]["truncated"]
+    follower = daemon.wait(daemon.send(origin.url + "/{{after/id}}", after=job["id"]))
+    assert follower["reason"] == "dependency" and len(origin.requests) == 1
+
+
+def test_http_version_keeps_an_upstream_to_http_1(new_daemon, nginx, origin, certificates):
+    table = f'[upstream.old]\nurl = "{nginx.url}/old"\nhttp_version = "1.1"\n'
+    daemon = new_daemon().configure(table, delivery={"ca_file": certificates.pem("ca")}).start()
+    for target in [nginx.url, "old:/", nginx.url]:
+        daemon.wait(daemon.send(target))
+    assert [request.header("X-Protocol") for request in origin.requests] == ["HTTP/2.0", "HTTP/1.1", "HTTP/2.0"]

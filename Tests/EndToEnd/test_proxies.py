@@ -23,7 +23,7 @@ def expect_held(daemon, url, *words, body=b"sale"):
 def test_407_holds_jobs_until_the_login_is_set(trusting, certificates, proxy, nginx, origin, scheme, body):
     daemon = trusting(proxy=proxy.anonymous_url)
     job_id = expect_held(daemon, nginx.url if scheme == "https" else origin.url, proxy.address, "407", body=body)
-    assert origin.requests == []
+    assert origin.requests == [] and "Check the proxy" in daemon.status()["problems"][0]["cure"]
     daemon.configure(delivery={"ca_file": certificates.pem("ca"), "proxy": proxy.url}).reload()
     job = daemon.wait(job_id)
     assert (job["state"], job["attempts"], origin.bodies) == ("delivered", 1, [body])

@@ -26,6 +26,8 @@ public struct TransferOptions: Sendable {
     package var forcesHTTP1 = false
     /// Cut a response's body that has outlasted `timeout` at under 1 KiB/s. It is for responses that nobody waits for.
     package var cutsSlowResponse = false
+    /// Whether a caller has taken the response over and is reading it, which lifts `cutsSlowResponse`.
+    package var isReadByCaller: (@Sendable () -> Bool)?
     /// Lets the caller hold a transfer still, and let it go on.
     package var brake: TransferBrake?
 

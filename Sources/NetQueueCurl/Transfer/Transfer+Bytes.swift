@@ -71,7 +71,8 @@ extension Transfer {
 
     /// How many bytes of the body must arrive within each `timeout`.
     private var progressStep: Int {
-        request.transfer.cutsSlowResponse ? max(1, timeoutMilliseconds * Download.slowestRate / 1000) : 1
+        request.transfer.cutsSlowResponse && request.transfer.isReadByCaller?() != true
+            ? max(1, timeoutMilliseconds * Download.slowestRate / 1000) : 1
     }
 
     private func announceNews() {

@@ -56,6 +56,11 @@ extension Diagnosis {
                         + "answers a success, add the status to success_on in \(configurationFile), or write an answer "
                         + "rule that says so. To see them", "list"
                 )
+            case .exhausted where letters.status ?? 0 >= 500:
+                (
+                    "A server that stores an error under a job's key repeats it until the retry has --new-key. "
+                        + "See why with netqueue list and show. Remove them, or mend the cause and", "retry"
+                )
             case .damaged:
                 ("They cannot be sent. Send them again from their source, and remove these; to see them", "list")
             case .dependency: ("Retry the jobs that they follow, and these go too; to see them", "list")

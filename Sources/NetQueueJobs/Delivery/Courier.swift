@@ -96,6 +96,7 @@ struct Courier: Sendable {
         request.cachePolicy = .bypass
         request.transfer = route.delivery.transfer
         request.transfer.cutsSlowResponse = true
+        if let caller = callers[job] { request.transfer.isReadByCaller = { caller.isClaimed } }
         request.answerRules = route.delivery.answerRules
         request.cacheRules.redirectOrigins = route.delivery.redirectOrigins
         request.cacheRules.isProbed = route.upstream?.probe != nil
@@ -127,10 +128,14 @@ struct Courier: Sendable {
         // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
         let isByRule = error.response?.rule != nil
         result.isDestinationAtFault = error.request?.url.origin == origin && error.kind != .local && !isByRule
-        guard let response = error.response else { return result }
+        guard let response = error.response, isByRule || error.kind == .portal || error.cause == .headTooLarge else {
+            return result
+        }
         if isByRule { result.offlineFor = retryAfter(in: response) }
-        if error.kind == .portal {
-            let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: false)
+        // The status of a head that is too large to keep still decides.
+        if error.cause == .headTooLarge { result.outcome = .answered(status: response.status) }
+        if !isByRule {
+            let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: error.kind != .portal)
             result.response = (summary, Payload(headers: response.headers, inlineBody: Data()))
         }
         return result

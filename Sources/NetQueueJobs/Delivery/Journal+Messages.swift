@@ -14,7 +14,11 @@ extension Journal {
 
         let response: Data
         do {
-            response = try await message(.response, of: parent).body.collect(upTo: Limits.storedResponse)
+            let stored = try await message(.response, of: parent)
+            guard stored.job.response?.isTruncated != true else {
+                throw InputError("the response of job \(parent), which it follows, was cut short")
+            }
+            response = try await stored.body.collect(upTo: Limits.storedResponse)
         } catch  where error is QueueError || error as? RecordError == .damaged {
             throw InputError("the response of job \(parent), which it follows, is no longer there")
         }

@@ -6,9 +6,13 @@ import Synchronization
 /// Either the attempt claims the caller or the wait ends first, never both. So an answer either reaches the caller
 /// and ends the job, or is left to the job's ordinary rules.
 final class WaitingCaller: Sendable {
+    private enum State {
+        case waiting, claimed, released
+    }
+
     let destination: Destination?
     private let isConnected: @Sendable () -> Bool
-    private let isWaiting = Atomic(true)
+    private let state = Mutex(State.waiting)
     private let answers = AsyncStream<RawResponse>.makeStream()
 
     init(destination: Destination?, isConnected: @escaping @Sendable () -> Bool) {
@@ -17,7 +21,9 @@ final class WaitingCaller: Sendable {
     }
 
     /// Returns whether the caller is still there. If so, it waits for ``hand(_:)`` however long that takes.
-    func claim() -> Bool { isConnected() && isWaiting.exchange(false, ordering: .sequentiallyConsistent) }
+    func claim() -> Bool { isConnected() && endWait(as: .claimed) }
+
+    var isClaimed: Bool { state.withLock { $0 == .claimed } }
 
     func hand(_ response: RawResponse) {
         answers.continuation.yield(response)
@@ -26,10 +32,18 @@ final class WaitingCaller: Sendable {
 
     /// Ends the wait without an answer, unless an attempt has claimed the caller.
     func release() {
-        if isWaiting.exchange(false, ordering: .sequentiallyConsistent) { answers.continuation.finish() }
+        if endWait(as: .released) { answers.continuation.finish() }
     }
 
     func answer() async -> RawResponse? { await answers.stream.first { _ in true } }
+
+    private func endWait(as end: State) -> Bool {
+        state.withLock { state in
+            guard state == .waiting else { return false }
+            state = end
+            return true
+        }
+    }
 }
 
 /// The waiting callers, by their jobs' keys. A job can start before its caller has heard its id.
