@@ -32,7 +32,7 @@ package struct PostgresStorage: Storage {
     }
 
     /// The keys that other processes write from now on. Nil means that any key may have changed unnoticed.
-    package func othersChanges() throws -> AsyncStream<String?> {
+    package func peerChanges() throws -> AsyncStream<String?> {
         let (keys, continuation) = AsyncStream<String?>.makeStream()
         let listener = try Listener(to: database, channel: Self.channel, interval: .seconds(1)) { [database] event, _ in
             switch event {

@@ -79,7 +79,7 @@ enum Schema {
                 IF holds IS NOT TRUE THEN RAISE EXCEPTION USING ERRCODE = code, MESSAGE = message; END IF;
             END $$
             """,
-            // When each priority in a scope has its first unclaimed job, highest first. It skips from one priority to
+            // When each priority in a partition has its first unclaimed job, highest first. It skips from one priority to
             // the next in the index, and is inlined, so it stops where its caller does.
             """
             CREATE FUNCTION fronts(of_scope bigint) RETURNS TABLE (rank bigint, due bigint) LANGUAGE sql STABLE AS $$

@@ -6,11 +6,11 @@ extension JobStoreCheck {
     static let finding: [JobStoreCheck] = [
         .onStore("a key is found only in its keyspace, also after a move") { store in
             let job = try store.add { $0.options.key = "k" }
-            try expect(store.ids(.key("k", keyspace: Scope.shop.keyspace)), [job.id])
-            try expect(store.ids(.key("k", keyspace: Scope.bank.keyspace)), [])
-            try store.change(job) { $0.scope = .bank }
-            try expect(store.ids(.key("k", keyspace: Scope.shop.keyspace)), [])
-            try expect(store.ids(.key("k", keyspace: Scope.bank.keyspace)), [job.id])
+            try expect(store.ids(.key("k", keyspace: Partition.shop.keyspace)), [job.id])
+            try expect(store.ids(.key("k", keyspace: Partition.bank.keyspace)), [])
+            try store.change(job) { $0.partition = .bank }
+            try expect(store.ids(.key("k", keyspace: Partition.shop.keyspace)), [])
+            try expect(store.ids(.key("k", keyspace: Partition.bank.keyspace)), [job.id])
         },
         .onStore("a lane lists the job that has the turn, then the oldest, and no finished one") { store in
             let jobs = try (0..<4).map { index in
@@ -27,11 +27,11 @@ extension JobStoreCheck {
             }
             try store.change(jobs[0]) { ($0.state, $0.endedAt) = (.cancelled, store.now) }
             let kept = [jobs[1].id, jobs[2].id]
-            try expect(store.ids(.tag("t", keyspace: Scope.shop.keyspace)), kept)
+            try expect(store.ids(.tag("t", keyspace: Partition.shop.keyspace)), kept)
             try expect(store.ids(.label("l")), kept)
             try expect(store.ids(.dependents(of: parent.id.sequence, after: 0)), kept)
             try expect(store.ids(.dependents(of: parent.id.sequence, after: jobs[1].id.sequence)), [jobs[2].id])
-            try expect(store.ids(.unfinished(in: Scope.shop.id)), [parent.id] + kept)
+            try expect(store.ids(.unfinished(in: Partition.shop.id)), [parent.id] + kept)
         },
         .onStore("timers come earliest first, and go on from a position") { store in
             let now = store.now
@@ -70,11 +70,11 @@ extension JobStoreCheck {
             let urgent = try store.add { $0.options.priority = 5 }
             try expect(store.claimIDs(2, in: [.shop, .bank]), [urgent.id, early.id])
             try expect(store.claimIDs(9, in: [.shop, .bank]), [late.id])
-            try expect(store.running(), [Scope.shop.id: 2, Scope.bank.id: 1])
+            try expect(store.running(), [Partition.shop.id: 2, Partition.bank.id: 1])
         },
         .onStore("a job is claimed once until it is released") { store in
             let job = try store.add()
-            let claim = try store.claim(ClaimRequest(scopes: [Scope.shop.id], limit: 5))
+            let claim = try store.claim(ClaimRequest(partitions: [Partition.shop.id], limit: 5))
             try expect(claim.jobs.map(\.payload?.inlineBody), [Data([1])])
             try expect(store.jobs(.sequence(job.id.sequence), limit: 1).map(\.visibleState), [.running])
             try expect(store.claimIDs(5), [])
@@ -87,16 +87,16 @@ extension JobStoreCheck {
             _ = try store.add { $0.waits = .parent }
             _ = try store.add { $0.state = .held }
             let due = try (0..<2).map { _ in try store.add() }
-            let request = ClaimRequest(scopes: [Scope.shop.id, Scope.bank.id], limit: 1)
+            let request = ClaimRequest(partitions: [Partition.shop.id, Partition.bank.id], limit: 1)
             let first = try store.claim(request)
             try expect(first.jobs.map(\.job.id), [due[0].id])
-            try expect(first.nextDue[Scope.shop.id].map { $0 <= store.now }, true)
+            try expect(first.nextDue[Partition.shop.id].map { $0 <= store.now }, true)
             try expect(store.claimIDs(9), [due[1].id])
-            try expect(store.claim(request).nextDue, [Scope.shop.id: later])
+            try expect(store.claim(request).nextDue, [Partition.shop.id: later])
         },
         .onStore("probes take turns, and start again at the end") { store in
             let jobs = try (0..<2).map { _ in try store.add() }
-            var request = ClaimRequest(scopes: [Scope.shop.id], limit: 1)
+            var request = ClaimRequest(partitions: [Partition.shop.id], limit: 1)
             for expected in [jobs[0], jobs[1], jobs[0]] {
                 try expect(store.claim(request).jobs.map(\.job.id), [expected.id])
                 try store.transaction { _ = try store.release(expected.id) }

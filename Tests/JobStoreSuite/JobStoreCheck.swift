@@ -35,9 +35,9 @@ func expect<Value: Equatable>(_ actual: Value, _ wanted: Value, file: String = #
     guard actual == wanted else { throw CheckFailure(description: "\(file):\(line): got \(actual), not \(wanted)") }
 }
 
-extension Scope {
-    static let shop = Scope(base: .origin(Origin(isSecure: true, host: "shop.example")))
-    static let bank = Scope(
+extension Partition {
+    static let shop = Partition(base: .origin(Origin(isSecure: true, host: "shop.example")))
+    static let bank = Partition(
         base: .upstream("bank"), upstream: "bank", group: "g", identity: Identity(name: "till", incarnation: "1"))
 }
 
@@ -45,12 +45,12 @@ extension JobStore {
     var now: QueueTime { traits.clock.now }
 
     /// Stores a job that is due now, with a one-byte body. Call it inside a transaction.
-    func insert(in scope: Scope = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
+    func insert(in partition: Partition = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
         let sequence = try nextSequence()
         var options = JobOptions()
         options.key = "key-\(sequence)"
         var job = QueuedJob(
-            id: JobID(sequence: sequence, nonce: 77), scope: scope, method: .post, path: "/", options: options,
+            id: JobID(sequence: sequence, nonce: 77), partition: partition, method: .post, path: "/", options: options,
             createdAt: Date(milliseconds: 1_800_000_000_000), body: StoredBody(inline: Data([1])), size: 100,
             due: now - .seconds(1))
         edit(&job)
@@ -59,9 +59,9 @@ extension JobStore {
         return job
     }
 
-    func add(in scope: Scope = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
+    func add(in partition: Partition = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
         var job: [QueuedJob] = []
-        try transaction { job = [try insert(in: scope, edit)] }
+        try transaction { job = [try insert(in: partition, edit)] }
         return job[0]
     }
 
@@ -75,7 +75,7 @@ extension JobStore {
 
     func ids(_ query: JobQuery, limit: Int = 100) throws -> [JobID] { try jobs(query, limit: limit).map(\.id) }
 
-    func claimIDs(_ limit: Int, in scopes: [Scope] = [.shop]) throws -> [JobID] {
-        try claim(ClaimRequest(scopes: scopes.map(\.id), limit: limit)).jobs.map(\.job.id)
+    func claimIDs(_ limit: Int, in partitions: [Partition] = [.shop]) throws -> [JobID] {
+        try claim(ClaimRequest(partitions: partitions.map(\.id), limit: limit)).jobs.map(\.job.id)
     }
 }

@@ -10,7 +10,7 @@ extension JobStoreCheck {
                 headers: Headers([Header("X", bytes: [0xE9]), Header("x", "")]), inlineBody: Data(0...255))
             try store.transaction { try store.setPayload(payload, .response, of: job.id) }
             try expect(store.jobs(.sequence(job.id.sequence), limit: 1), [job])
-            try expect(store.jobs(.sequence(job.id.sequence), limit: 1).first?.scope.identity, Scope.bank.identity)
+            try expect(store.jobs(.sequence(job.id.sequence), limit: 1).first?.partition.identity, Partition.bank.identity)
             try expect(store.payload(.response, of: job.id), payload)
             try expect(store.payload(.request, of: job.id)?.inlineBody, Data([1]))
         },
@@ -19,59 +19,59 @@ extension JobStoreCheck {
             try store.transaction { try store.replace(job, with: nil) }
             try expect(store.ids(.sequence(job.id.sequence)), [])
             try expect(store.payload(.request, of: job.id), nil)
-            try expect(store.tallies().buckets, [:])
-            try expect(store.tallies().backlogs.count, 0)
+            try expect(store.jobCounts().buckets, [:])
+            try expect(store.jobCounts().backlogs.count, 0)
         },
         .onStore("a transaction sees its own changes") { store in
             try store.transaction {
                 let job = try store.insert { $0.options.lane = "till" }
                 try expect(store.ids(.lane("till")), [job.id])
-                try expect(store.ids(.key(job.key, keyspace: job.scope.keyspace)), [job.id])
-                try expect(store.tallies().kept.size, 100)
+                try expect(store.ids(.key(job.key, keyspace: job.partition.keyspace)), [job.id])
+                try expect(store.jobCounts().kept.size, 100)
             }
         },
         .onStore("a transaction that throws leaves nothing, and keeps its claims") { store in
             let kept = try store.add()
             try expect(store.claimIDs(1), [kept.id])
-            let before = try store.tallies().buckets
+            let before = try store.jobCounts().buckets
             let outcome = Result {
                 try store.transaction {
                     _ = try store.insert(in: .bank)
                     _ = try store.release(kept.id)
                     try store.replace(kept, with: nil)
-                    try store.setNote(Data([1]), for: "note")
+                    try store.setMetadata(Data([1]), for: "note")
                     throw CancellationError()
                 }
             }
             try expect((try? outcome.get()) == nil, true)
             try expect(store.page(after: 0, states: [], limit: 10).jobs.map(\.id), [kept.id])
-            try expect(store.tallies().buckets, before)
-            try expect(store.note("note"), nil)
+            try expect(store.jobCounts().buckets, before)
+            try expect(store.metadata("note"), nil)
             try expect(store.claimIDs(1), [])
         },
         .onStore("tallies follow every change of state") { store in
             let jobs = try (0..<4).map { try store.add(in: $0 < 3 ? .shop : .bank) }
             try store.change(jobs[0]) { ($0.state, $0.endedAt) = (.delivered, store.now) }
             try store.change(jobs[1]) { ($0.state, $0.reason, $0.endedAt) = (.failed, .expired, store.now) }
-            let tallies = try store.tallies()
-            try expect(tallies.kept, .init(count: 3, size: 300))
-            try expect(tallies.done, .init(count: 1, size: 100))
-            try expect(tallies.buckets[.init(scope: Scope.shop.id, state: .failed, cause: "expired")]?.count, 1)
-            try expect(tallies.backlogs[Scope.shop.id]?.unfinished.count, 1)
-            try expect(tallies.backlogs[Scope.bank.id]?.scope.group, "g")
+            let jobCounts = try store.jobCounts()
+            try expect(jobCounts.kept, .init(count: 3, size: 300))
+            try expect(jobCounts.done, .init(count: 1, size: 100))
+            try expect(jobCounts.buckets[.init(partition: Partition.shop.id, state: .failed, cause: "expired")]?.count, 1)
+            try expect(jobCounts.backlogs[Partition.shop.id]?.unfinished.count, 1)
+            try expect(jobCounts.backlogs[Partition.bank.id]?.partition.group, "g")
         },
         JobStoreCheck("jobs, counts and notes are there after a restart, and claims are not") { open in
             let first = try open()
             let job = try first.add(in: .bank)
-            try first.transaction { try first.setNote(Data([7]), for: "note") }
+            try first.transaction { try first.setMetadata(Data([7]), for: "note") }
             try expect(first.claimIDs(1, in: [.bank]), [job.id])
             let (isTransient, closedAt) = (first.traits.isTransient, first.now)
             try first.close()
 
             let store = try open()
             try expect(store.claimIDs(1, in: [.bank]), isTransient ? [] : [job.id])
-            try expect(store.note("note"), isTransient ? nil : Data([7]))
-            try expect(store.tallies().backlogs[Scope.bank.id]?.scope.base, isTransient ? nil : .upstream("bank"))
+            try expect(store.metadata("note"), isTransient ? nil : Data([7]))
+            try expect(store.jobCounts().backlogs[Partition.bank.id]?.partition.base, isTransient ? nil : .upstream("bank"))
             try expect(isTransient || store.nextSequence() > job.id.sequence, true)
             try expect(store.now > closedAt - .seconds(1), true)
             try store.close()

@@ -11,7 +11,7 @@ import Testing
 /// Races between two daemons, each staged step by step.
 @Suite(.serialized) struct SharingTests {
     private let url: String
-    private let scope = Scope(base: .origin(Origin(isSecure: true, host: "shop.example")))
+    private let partition = Partition(base: .origin(Origin(isSecure: true, host: "shop.example")))
 
     init() throws { url = try ThrowawayServer.makeDatabase() }
 
@@ -51,7 +51,7 @@ import Testing
         }
         #expect(runs == 2)
         #expect(try second.jobs(.sequence(id.sequence), limit: 1).map(\.attempts) == [2])
-        #expect(try second.tallies().kept.count == 1)
+        #expect(try second.jobCounts().kept.count == 1)
     }
 
     @Test func aParentThatEndsSeesAChildThatCameDuringItsAttempt() throws {
@@ -83,8 +83,8 @@ import Testing
         let damaged = try #require(try store.jobs(.lane("till"), limit: 1).first)
         #expect(damaged.isDamaged)
         try store.transaction { try store.replace(damaged, with: nil) }
-        #expect(try store.tallies().buckets.isEmpty)
-        _ = try store.tidy()
+        #expect(try store.jobCounts().buckets.isEmpty)
+        _ = try store.compact()
         #expect(try store.link.run("SELECT FROM tallies").isEmpty)
     }
 
@@ -108,9 +108,9 @@ import Testing
                 _ = try frozen.jobs(.lane("till"), limit: 1)
                 try other.transaction {
                     _ = try other.jobs(.lane("till"), limit: 1)
-                    other.setNote(Data([1]), for: "winner")
+                    other.setMetadata(Data([1]), for: "winner")
                 }
-                frozen.setNote(Data([2]), for: "winner")
+                frozen.setMetadata(Data([2]), for: "winner")
             }
         }
         #expect(try other.note("winner") == Data([1]))
@@ -148,7 +148,7 @@ import Testing
 
     private func add(to store: PostgresJobStore, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
         var job = QueuedJob(
-            id: JobID(sequence: try store.nextSequence(), nonce: 1), scope: scope, method: .post, path: "/",
+            id: JobID(sequence: try store.nextSequence(), nonce: 1), partition: partition, method: .post, path: "/",
             options: JobOptions(), createdAt: Date(), body: StoredBody(inline: Data()), size: 100,
             due: store.traits.clock.now - .seconds(1))
         edit(&job)
@@ -163,6 +163,6 @@ import Testing
     }
 
     private func claim(from store: PostgresJobStore) throws -> [JobID] {
-        try store.claim(ClaimRequest(scopes: [scope.id], limit: 9)).jobs.map(\.job.id)
+        try store.claim(ClaimRequest(partitions: [partition.id], limit: 9)).jobs.map(\.job.id)
     }
 }

@@ -173,9 +173,9 @@ final class Simulation: @unchecked Sendable {
             let jobs = try store.page(after: 0, states: [], limit: 10000).jobs
             let expected = model.requests.compactMap(\.stored).sorted { $0.id.sequence < $1.id.sequence }
             model.check(jobs.map(\.record) == expected.map(\.record), "the store does not hold what was committed")
-            var tallies = Tallies()
-            for job in jobs { tallies.add(.init(count: 1, size: job.size), to: .init(of: job), of: job.scope) }
-            model.check(try store.tallies().buckets == tallies.buckets, "the counts have drifted")
+            var jobCounts = JobCounts()
+            for job in jobs { jobCounts.add(.init(count: 1, size: job.size), to: .init(of: job), of: job.partition) }
+            model.check(try store.jobCounts().buckets == jobCounts.buckets, "the counts have drifted")
             for job in jobs where job.state == .failed {
                 let body = try store.payload(.request, of: job.id)?.inlineBody
                 model.check(body == model.request(at: job.path).body, "failed job \(job.path) lost its body")

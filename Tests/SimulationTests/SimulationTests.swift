@@ -2,7 +2,7 @@ import FoundationEssentials
 import NetQueueSystem
 import Testing
 
-/// The real worker, rules and stores under a seeded storm, checked against ``Model``.
+/// The real dispatcher, rules and stores under a seeded storm, checked against ``Model``.
 ///
 /// `NETQUEUE_SEEDS` is a count, or a range such as `41-41`. With `SWIFT_DETERMINISTIC_HASHING=1` a seed repeats exactly.
 @Suite struct SimulationTests {

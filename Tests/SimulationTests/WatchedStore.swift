@@ -47,9 +47,9 @@ final class WatchedStore: JobStore, @unchecked Sendable {
         try real.setPayload(payload, part, of: job)
     }
 
-    func setNote(_ value: Data?, for name: String) throws {
+    func setMetadata(_ value: Data?, for name: String) throws {
         writes += 1
-        try real.setNote(value, for: name)
+        try real.setMetadata(value, for: name)
     }
 
     func claim(_ request: ClaimRequest) throws -> Claim {
@@ -71,10 +71,10 @@ final class WatchedStore: JobStore, @unchecked Sendable {
     func nextSequence() throws -> Int { try real.nextSequence() }
     func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] { try real.jobs(query, limit: limit) }
     func payload(_ part: JobPart, of job: JobID) throws -> Payload? { try real.payload(part, of: job) }
-    func tallies() throws -> Tallies { try real.tallies() }
-    func running() throws -> [Scope.ID: Int] { try real.running() }
-    func note(_ name: String) throws -> Data? { try real.note(name) }
+    func jobCounts() throws -> JobCounts { try real.jobCounts() }
+    func running() throws -> [Partition.ID: Int] { try real.running() }
+    func metadata(_ name: String) throws -> Data? { try real.metadata(name) }
     func space() -> StoreSpace { store?.space() ?? .ample }
-    func tidy() throws -> Bool { try real.tidy() }
+    func compact() throws -> Bool { try real.compact() }
     func close() throws { try real.close() }
 }

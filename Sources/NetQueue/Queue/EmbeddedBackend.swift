@@ -100,9 +100,9 @@ final class EmbeddedBackend: QueueBackend {
     func isStalled() async throws -> Bool {
         let snapshot = try await queue.snapshot()
         guard snapshot.running.values.allSatisfy({ $0 == 0 }) else { return false }
-        return snapshot.tallies.backlogs.values.allSatisfy { backlog in
-            guard backlog.unfinished.count > 0, snapshot.activity.logins[backlog.scope.id] == nil else { return true }
-            let flow = snapshot.settings.destination(of: backlog.scope).map(snapshot.activity.flow)
+        return snapshot.jobCounts.backlogs.values.allSatisfy { backlog in
+            guard backlog.unfinished.count > 0, snapshot.activity.logins[backlog.partition.id] == nil else { return true }
+            let flow = snapshot.settings.destination(of: backlog.partition).map(snapshot.activity.status(of:))
             return flow?.state.isStalled(hasNextTry: flow?.nextTry != nil) ?? true
         }
     }

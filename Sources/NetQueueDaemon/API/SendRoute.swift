@@ -24,7 +24,7 @@ struct SendRoute {
                 }
             }
         }
-        do { try queue.submit(Self.job(from: request), body: body, then: answer) } catch { answer(.failure(error)) }
+        do { queue.submit(try Self.job(from: request), then: answer) } catch { answer(.failure(error)) }
         return true
     }
 

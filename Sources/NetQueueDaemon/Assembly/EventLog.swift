@@ -14,8 +14,8 @@ enum EventLog {
                     state == .online ? .info : .warning, "\(destination) is \(state)" + (cause.map { ": \($0)" } ?? ""))
             case .pause(let destination, let isPaused):
                 Log.info("\(destination?.description ?? "every destination") is \(isPaused ? "paused" : "resumed")")
-            case .loginNeeded(let scope, let cause):
-                Log.warning("login needed for \(scope.identity?.name.quoted ?? "jobs") at \(scope.base): \(cause)")
+            case .loginNeeded(let partition, let cause):
+                Log.warning("login needed for \(partition.identity?.name.quoted ?? "jobs") at \(partition.base): \(cause)")
             case .storeFailed(let message):
                 Log.error(message)
             case .warning(let message):
@@ -27,7 +27,7 @@ enum EventLog {
     private static func write(_ change: JobChange) {
         let job = change.job
         var subject: String {
-            String(joining: "job ", job.id.description, " (", job.method.rawValue, " ", job.scope.base.description, ")")
+            String(joining: "job ", job.id.description, " (", job.method.rawValue, " ", job.partition.base.description, ")")
         }
         var lastAttempt: String {
             job.history.last.map { $0.error ?? "the server answered \($0.status ?? 0)" } ?? "no attempt was made"

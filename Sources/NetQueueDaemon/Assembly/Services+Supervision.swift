@@ -18,7 +18,7 @@ extension Services {
     func showStatusLine() async {
         guard Systemd.isSupervising else { return }
         let subscription = queue.events.observe { [statusAlarm, clock = queue.traits.clock] _ in
-            statusAlarm.ring(by: clock.now + .seconds(1))
+            statusAlarm.fire(by: clock.now + .seconds(1))
         }
         defer { subscription.cancel() }
         var shown: String?

@@ -16,14 +16,14 @@ final class Services: Sendable {
     let cache: ResponseCache
     let gateways: Gateways
     /// The network, behind the upstreams' probes.
-    let transport = PortalGuard(CurlTransport())
+    let transport = ProbingTransport(CurlTransport())
     /// For reading files and whatever else must not block the loop.
     let disk: BlockingExecutor
     let startedAt = Date()
     let eventFeed: EventFeed
     let notifier: Notifier
     /// Brings systemd's status line up to date.
-    let statusAlarm: Alarm
+    let statusAlarm: WakeupTimer
 
     private let stateLock: FileLock
     private let address = Mutex<ListenAddress?>(nil)
@@ -57,7 +57,7 @@ final class Services: Sendable {
 
         eventFeed = EventFeed(queue)
         notifier = Notifier(queue, settings: configuration.notify)
-        statusAlarm = Alarm(queue.traits.clock)
+        statusAlarm = WakeupTimer(queue.traits.clock)
         credentials.observe { [queue] event in
             guard case .changed(let identity) = event else { return }
             Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
@@ -67,7 +67,7 @@ final class Services: Sendable {
         runInBackground(cache.open)
     }
 
-    private static func pipeline(credentials: CredentialStore, cache: ResponseCache, transport: PortalGuard)
+    private static func pipeline(credentials: CredentialStore, cache: ResponseCache, transport: ProbingTransport)
         -> JobQueue.Pipeline
     {
         let make: JobQueue.Pipeline = { identity, redirects in
@@ -127,7 +127,7 @@ final class Services: Sendable {
             await queue.update(new.queue)
             await cache.setMaxSize(ResponseCache.size(in: new))
             notifier.update(new.notify)
-            statusAlarm.ring()
+            statusAlarm.fire()
             Log.info("reloaded the configuration")
         } catch {
             Log.error("\(error); the old settings stay")

@@ -48,7 +48,7 @@ enum StateFolder {
     ) throws {
         guard Files.exists(queueFolder(of: other, in: folder)) else { return }
         let store = try openOnDisk(other, in: folder)
-        let count = try store.tallies().backlogs.values.reduce(0) { $0 + $1.unfinished.count }
+        let count = try store.jobCounts().backlogs.values.reduce(0) { $0 + $1.unfinished.count }
         try store.close()
         guard count > 0 else { return }
         throw InputError(

@@ -41,7 +41,7 @@ struct CacheRoutes {
     /// `DELETE /v1/cache/TARGET`.
     func clear(_ request: ServerRequest) async throws -> RawResponse {
         guard request.method == .delete else { return .methodNotAllowed([.delete]) }
-        let url = try configuration.queue.route(to: target(of: request, after: Self.clearPrefix)).url
+        let url = try configuration.queue.resolve(target(of: request, after: Self.clearPrefix)).url
         return try .json(ChangeCount(changed: await parts.cache.remove(under: url)))
     }
 
@@ -73,7 +73,7 @@ struct CacheRoutes {
         if options.publicOnly, case .upstream = target.base {
             throw InputError("a public-only request cannot name an upstream")
         }
-        let route = try configuration.queue.route(to: target, publicOnly: options.publicOnly)
+        let route = try configuration.queue.resolve(target, publicOnly: options.publicOnly)
         let settings = route.upstream.flatMap { configuration.gateways[$0.name] } ?? GatewaySettings()
         let relay = Relay(parts, upstream: route.upstream, delivery: route.delivery, settings: settings)
 
@@ -114,7 +114,7 @@ struct CacheRoutes {
         do { return try JobOptions.flag(text) } catch { throw InputError("\(offline): \(error)") }
     }
 
-    private func identity(named name: String?, for route: Route) throws -> Identity? {
+    private func identity(named name: String?, for route: ResolvedTarget) throws -> Identity? {
         guard let name else {
             return route.upstream?.credential.map { parts.credentials[$0]?.identity ?? Identity(name: $0) }
         }

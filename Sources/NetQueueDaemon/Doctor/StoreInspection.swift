@@ -37,23 +37,23 @@ struct StoreInspection {
         } catch  where !(error is CancellationError) {
             return unreadable(error)
         }
-        let scope = (cursor == nil ? "" : "the oldest ") + checked.counting("job")
+        let extent = (cursor == nil ? "" : "the oldest ") + checked.counting("job")
         guard damaged.isEmpty else {
             let which = damaged.count < damagedCount ? "the first \(damaged.count)" : "them"
             return .failed(
-                "store", "checked \(scope), and found \(damagedCount) damaged",
+                "store", "checked \(extent), and found \(damagedCount) damaged",
                 cure: "Check the disk, and send them again from their source. To drop \(which)",
                 command: "netqueue remove " + damaged.map(\.description).joined(separator: " "))
         }
         let warning = queue.traits.isTransient ? "; it keeps nothing across a restart" : ""
-        return .passed("store", "\(queue.traits.backend): checked \(scope), and found no damage" + warning)
+        return .passed("store", "\(queue.traits.backend): checked \(extent), and found no damage" + warning)
     }
 
     func unreadable(_ error: any Error) -> Check { failure("it cannot be read: \(error)") }
 
     /// A fault of the store as a whole.
     func failure(_ detail: String) -> Check {
-        guard queue.traits.othersChanges == nil else {
+        guard queue.traits.peerChanges == nil else {
             return .failed(
                 "store", detail,
                 cure: "Check the database server, the network, and url in [storage]. Work then resumes by itself.")

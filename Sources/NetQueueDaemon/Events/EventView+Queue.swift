@@ -19,9 +19,9 @@ extension EventView {
             (state, origin, group) = (
                 isPaused ? "paused" : "resumed", destination?.origin.description, destination?.group
             )
-        case .loginNeeded(let scope, let cause):
+        case .loginNeeded(let partition, let cause):
             self.init(type: "destination", at: now)
-            (state, origin, group, error) = ("login_needed", settings.originName(of: scope), scope.group, cause)
+            (state, origin, group, error) = ("login_needed", settings.originName(of: partition), partition.group, cause)
         case .storeFailed(let message):
             self.init(type: "storage", at: now)
             error = message
@@ -34,15 +34,15 @@ extension EventView {
     init(_ job: QueuedJob, at time: Date, settings: QueueSettings) {
         self.init(type: "job", at: time)
         (id, state, reason, attempts) = (job.id, job.state.rawValue, job.reason.map { Word($0) }, job.attempts)
-        (origin, group, lane) = (settings.originName(of: job.scope), job.scope.group, job.options.lane)
+        (origin, group, lane) = (settings.originName(of: job.partition), job.partition.group, job.options.lane)
         status = job.history.last?.status
         error = (job.state == .delivered ? nil : job.note) ?? job.history.last?.error
     }
 }
 
 extension QueueSettings {
-    /// Where a scope leads, or the name of its upstream if that is no longer configured.
-    fileprivate func originName(of scope: Scope) -> String {
-        destination(of: scope)?.origin.description ?? scope.base.name
+    /// Where a partition leads, or the name of its upstream if that is no longer configured.
+    fileprivate func originName(of partition: Partition) -> String {
+        destination(of: partition)?.origin.description ?? partition.base.name
     }
 }

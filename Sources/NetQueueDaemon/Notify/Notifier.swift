@@ -32,13 +32,13 @@ final class Notifier: Sendable {
 
     private let queue: JobQueue
     private let clock: QueueClock
-    private let alarm: Alarm
+    private let alarm: WakeupTimer
     private let shared = Mutex(Shared())
 
     init(_ queue: JobQueue, settings: Configuration.Notify) {
         self.queue = queue
         clock = queue.traits.clock
-        alarm = Alarm(queue.traits.clock)
+        alarm = WakeupTimer(queue.traits.clock)
         update(settings)
     }
 
@@ -48,9 +48,9 @@ final class Notifier: Sendable {
     func update(_ settings: Configuration.Notify) {
         let subscription =
             settings.command.isEmpty
-            ? nil : queue.events.observe { [alarm, clock] _ in alarm.ring(by: clock.now + Self.gathering) }
+            ? nil : queue.events.observe { [alarm, clock] _ in alarm.fire(by: clock.now + Self.gathering) }
         shared.withLock { $0 = Shared(settings: settings, subscription: subscription, hasReloaded: true) }
-        alarm.ring()
+        alarm.fire()
     }
 
     /// Runs until the task is cancelled.
@@ -61,14 +61,14 @@ final class Notifier: Sendable {
             if hasReloaded { (progress.failures, progress.restsUntil) = (0, .distantPast) }
             guard !settings.command.isEmpty else { continue }
             guard clock.now >= progress.restsUntil else {
-                alarm.ring(by: progress.restsUntil)
+                alarm.fire(by: progress.restsUntil)
                 continue
             }
             do {
                 try await report(try await status(), settings: settings, &progress)
                 progress.failures = 0
                 shared.withLock { $0.lastFailure = nil }
-                if let due = progress.problems.nextDue(stuckAfter: settings.stuckAfter) { alarm.ring(by: due) }
+                if let due = progress.problems.nextDue(stuckAfter: settings.stuckAfter) { alarm.fire(by: due) }
             } catch {
                 if Task.isCancelled { return }
                 backOff(after: error, &progress)
@@ -78,7 +78,7 @@ final class Notifier: Sendable {
 
     private func report(_ status: StatusView, settings: Configuration.Notify, _ progress: inout Progress) async throws {
         if progress.watermark == nil {
-            progress.watermark = try Watermark(note: try await queue.note(Watermark.noteName))
+            progress.watermark = try Watermark(note: try await queue.metadata(Watermark.metadataKey))
         }
         var notification = Notification()
         notification.problems = progress.problems.update(
@@ -92,7 +92,7 @@ final class Notifier: Sendable {
         progress.pause = isSustained ? min(progress.pause * 2, Self.longestPause) : Self.gathering * 2
         progress.restsUntil = clock.now + progress.pause
         guard exchange(&progress.watermark, with: watermark) != watermark else { return }
-        try await queue.setNote(watermark.note, for: Watermark.noteName)
+        try await queue.setMetadata(watermark.note, for: Watermark.metadataKey)
     }
 
     private func addFailures(after start: Watermark, to notification: inout Notification) async throws -> Watermark {
@@ -119,6 +119,6 @@ final class Notifier: Sendable {
         Log.warning("cannot notify: \(error); trying again in \(wait.roughText)")
         shared.withLock { $0.lastFailure = "\(error)" }
         progress.restsUntil = clock.now + wait
-        alarm.ring(by: progress.restsUntil)
+        alarm.fire(by: progress.restsUntil)
     }
 }

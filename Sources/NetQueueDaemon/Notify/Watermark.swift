@@ -4,7 +4,7 @@ import NetQueueSystem
 
 /// The last failure that has been reported. It is kept in the store, so that a crash loses none.
 struct Watermark: Equatable {
-    static let noteName = "notified"
+    static let metadataKey = "notified"
     private static let format = 1
 
     var time = QueueTime.distantPast

@@ -8,20 +8,20 @@ import NetQueueWire
 extension Diagnosis {
     var credentialProblems: [Finding] { capped(logins, finding) + capped(unusedDamagedCredentials, damaged) }
 
-    private var logins: [(scope: Scope, count: Int, cause: String, since: QueueTime)] {
+    private var logins: [(partition: Partition, count: Int, cause: String, since: QueueTime)] {
         snapshot.activity.logins.compactMap { id, login in
-            snapshot.tallies.backlogs[id].map { ($0.scope, $0.unfinished.count, login.cause, login.since) }
+            snapshot.jobCounts.backlogs[id].map { ($0.partition, $0.unfinished.count, login.cause, login.since) }
         }.sorted { $0.since < $1.since }
     }
 
-    private func finding(_ login: (scope: Scope, count: Int, cause: String, since: QueueTime)) -> Finding {
-        let name = login.scope.identity?.name ?? ""
-        let origin = snapshot.settings.destination(of: login.scope)?.origin
+    private func finding(_ login: (partition: Partition, count: Int, cause: String, since: QueueTime)) -> Finding {
+        let name = login.partition.identity?.name ?? ""
+        let origin = snapshot.settings.destination(of: login.partition)?.origin
         let cause = "Login needed for the credential \(name.quoted): \(login.cause)."
         let known = credential(name)
-        let selection = "--state waiting --destination \(login.scope.base.name.shellWord) --identity \(name.shellWord)"
+        let selection = "--state waiting --destination \(login.partition.base.name.shellWord) --identity \(name.shellWord)"
         let (cure, command) =
-            if let known, !known.isDamaged, login.scope.identity?.incarnation ?? known.incarnation != known.incarnation
+            if let known, !known.isDamaged, login.partition.identity?.incarnation ?? known.incarnation != known.incarnation
             {
                 ("If the new one of that name is the same person, hand the jobs over", "netqueue retry \(selection)")
             } else if known?.kind == .learned {
@@ -40,7 +40,7 @@ extension Diagnosis {
 
     /// One that jobs wait for is already among the logins.
     private var unusedDamagedCredentials: [CredentialSummary] {
-        let awaited = Set(logins.compactMap(\.scope.identity?.name))
+        let awaited = Set(logins.compactMap(\.partition.identity?.name))
         return damagedCredentials.filter { !awaited.contains($0.name) }
     }
 

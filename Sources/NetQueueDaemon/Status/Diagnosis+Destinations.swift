@@ -7,7 +7,7 @@ import NetQueueWire
 extension Diagnosis {
     var destinationProblems: [Finding] {
         let byState = DestinationState.allCases.filter { $0 != .online }.flatMap { state in
-            state == .paused && snapshot.activity.restraints.pausesAll
+            state == .paused && snapshot.activity.pauseState.pausesAll
                 ? [allPaused] : capped(survey.places.filter { $0.flow.state == state }, finding)
         }
         return capped(survey.orphans.sorted { $0.key < $1.key }, unknownUpstream) + byState
@@ -69,7 +69,7 @@ extension Diagnosis {
                 Finding(
                     state, "\(name) is failing: \(cause).",
                     "Its jobs are retried one at a time. When the server is mended, to try now", "netqueue flush")
-            case .paused where snapshot.activity.restraints.pausedByRule.contains(place.destination):
+            case .paused where snapshot.activity.pauseState.pausedByRule.contains(place.destination):
                 Finding(
                     state, "\(name) is paused by an answer rule.",
                     "See what it answered with netqueue list and show. To carry on", "netqueue resume \(origin)\(group)"

@@ -12,7 +12,7 @@ extension Services {
 
         var storage = StatusView.Storage(backend: traits.backend)
         (storage.transient, storage.size, storage.maxSize) = (
-            traits.isTransient, snapshot.tallies.kept.size, snapshot.settings.maxSize
+            traits.isTransient, snapshot.jobCounts.kept.size, snapshot.settings.maxSize
         )
         if let folder = traits.folder, let space = try? await disk.run({ try Files.space(at: folder) }), space.total > 0
         {
@@ -28,13 +28,13 @@ extension Services {
         status.cache.maxSize = cache.maxSize
         status.jobs = survey.counts
         status.daemons = try await queue.daemons()
-        status.paused = snapshot.activity.restraints.pausesAll
+        status.paused = snapshot.activity.pauseState.pausesAll
 
         let listed = survey.places.prefix(status.destinationLimit)
-        let oldest = try await queue.oldestJobs(in: listed.flatMap { $0.scopes.prefix(20) })
+        let oldest = try await queue.oldestJobs(in: listed.flatMap { $0.partitions.prefix(20) })
         status.destinationCount = survey.places.count
         status.destinations = listed.map {
-            $0.view(oldest: $0.scopes.compactMap { oldest[$0] }.min(), clock: traits.clock)
+            $0.view(oldest: $0.partitions.compactMap { oldest[$0] }.min(), clock: traits.clock)
         }
 
         let diagnosis = Diagnosis(

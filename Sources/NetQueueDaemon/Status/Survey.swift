@@ -3,14 +3,14 @@ import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
 
-/// A snapshot's counts, regrouped from scopes into destinations.
+/// A snapshot's counts, regrouped from partitions into destinations.
 struct Survey {
     /// A destination that has unfinished jobs, or a pause of its own. It is a class because there may be very many to
     /// sort and filter.
     final class Place {
         let destination: Destination
-        let flow: QueueSnapshot.Flow
-        var scopes: [Scope.ID] = []
+        let flow: QueueSnapshot.DestinationStatus
+        var partitions: [Partition.ID] = []
         var waiting = 0
         var running = 0
         var held = 0
@@ -18,7 +18,7 @@ struct Survey {
         /// How many of its jobs are being retried, by their last status; 0 stands for no response.
         var retrying: [Int: Int] = [:]
 
-        init(destination: Destination, flow: QueueSnapshot.Flow) { (self.destination, self.flow) = (destination, flow) }
+        init(destination: Destination, flow: QueueSnapshot.DestinationStatus) { (self.destination, self.flow) = (destination, flow) }
 
         var unfinished: Int { waiting + running + held }
     }
@@ -41,33 +41,33 @@ struct Survey {
         var places: [Destination: Place] = [:]
         func place(_ destination: Destination) -> Place {
             if let known = places[destination] { return known }
-            let new = Place(destination: destination, flow: snapshot.activity.flow(to: destination))
+            let new = Place(destination: destination, flow: snapshot.activity.status(of: destination))
             places[destination] = new
             return new
         }
         for destination in snapshot.activity.paused { _ = place(destination) }
 
-        for (bucket, tally) in snapshot.tallies.buckets {
+        for (bucket, tally) in snapshot.jobCounts.buckets {
             counts[keyPath: bucket.state.counter] += tally.count
-            guard let scope = snapshot.tallies.backlogs[bucket.scope]?.scope else { continue }
+            guard let partition = snapshot.jobCounts.backlogs[bucket.partition]?.partition else { continue }
             let cause = bucket.cause.fields(separatedBy: " ")
             if bucket.state == .failed {
                 let reason = EndReason(rawValue: cause[0]) ?? .damaged
                 deadLetters[
-                    DeadLetters(base: scope.base, reason: reason, status: cause.last.flatMap { Int($0) }), default: 0] +=
+                    DeadLetters(base: partition.base, reason: reason, status: cause.last.flatMap { Int($0) }), default: 0] +=
                     tally.count
-            } else if let destination = snapshot.settings.destination(of: scope) {
+            } else if let destination = snapshot.settings.destination(of: partition) {
                 place(destination).add(tally, in: bucket)
             } else {
-                orphans[scope.upstream ?? "unknown", default: 0] += tally.count
+                orphans[partition.upstream ?? "unknown", default: 0] += tally.count
             }
         }
-        for backlog in snapshot.tallies.backlogs.values where backlog.unfinished.count > 0 {
-            let running = snapshot.running[backlog.scope.id] ?? 0
+        for backlog in snapshot.jobCounts.backlogs.values where backlog.unfinished.count > 0 {
+            let running = snapshot.running[backlog.partition.id] ?? 0
             counts.waiting -= running
             counts.running += running
-            guard let destination = snapshot.settings.destination(of: backlog.scope) else { continue }
-            places[destination]?.scopes.append(backlog.scope.id)
+            guard let destination = snapshot.settings.destination(of: backlog.partition) else { continue }
+            places[destination]?.partitions.append(backlog.partition.id)
             places[destination]?.waiting -= running
             places[destination]?.running += running
         }
@@ -80,7 +80,7 @@ struct Survey {
 }
 
 extension Survey.Place {
-    fileprivate func add(_ tally: Tallies.Tally, in bucket: Tallies.Bucket) {
+    fileprivate func add(_ tally: JobCounts.Total, in bucket: JobCounts.Bucket) {
         bytes += tally.size
         if bucket.state == .held { held += tally.count } else { waiting += tally.count }
         if let status = Int(bucket.cause) { retrying[status, default: 0] += tally.count }

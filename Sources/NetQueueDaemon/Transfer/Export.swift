@@ -40,13 +40,13 @@ actor Export: BodyStream {
 
     /// Reads the first page, so that a bad filter is refused before the reply begins.
     private init(_ queue: JobQueue, _ filter: JobFilter) async throws {
-        let tallies = try await queue.snapshot().tallies
+        let jobCounts = try await queue.snapshot().jobCounts
         let first = try await queue.jobs(matching: filter, limit: Self.pageSize)
         self.queue = queue
         self.filter = filter
         page = first.jobs[...]
         cursor = first.next
-        allowance = tallies.kept.count + tallies.done.count
+        allowance = jobCounts.kept.count + jobCounts.done.count
     }
 
     func read() async throws -> Data? {

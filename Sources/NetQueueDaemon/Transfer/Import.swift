@@ -43,7 +43,7 @@ struct Import {
                 if let after = line.after, !inFile.contains(after), parents[after] == nil {
                     parents[after] = try await existingJob(after)
                     // A dead letter may well have outlived the job that it followed.
-                    guard parents[after] != nil || line.job.past?.state.hasEnded == true else {
+                    guard parents[after] != nil || line.job.priorState?.state.hasEnded == true else {
                         throw InputError(
                             "line \(number): after: \(after.quoted) is not the id of an earlier line, "
                                 + "nor of a job in this queue")
@@ -77,10 +77,10 @@ struct Import {
 
     private func isKnown(_ job: NewJob) async throws -> Bool {
         guard let key = job.options.key else { return false }
-        let upstream = try queue.settings.route(to: job.target, publicOnly: job.options.publicOnly).upstream
+        let upstream = try queue.settings.resolve(job.target, publicOnly: job.options.publicOnly).upstream
         let identity = (job.options.credential ?? upstream?.credential).map { Identity(name: $0) }
-        let scope = Scope(base: job.target.base, group: job.options.group, identity: identity)
-        return try await !queue.jobs(.key(key, keyspace: scope.keyspace), limit: 1).isEmpty
+        let partition = Partition(base: job.target.base, group: job.options.group, identity: identity)
+        return try await !queue.jobs(.key(key, keyspace: partition.keyspace), limit: 1).isEmpty
     }
 
     private mutating func commit() async throws {
@@ -100,10 +100,22 @@ struct Import {
         }
     }
 
+    /// Submits jobs in order without waiting for each commit, so that they share one. Each can be refused on its own.
+    private func results(ofSubmitting jobs: [NewJob]) async -> [Result<Acceptance, any Error>] {
+        let replies = AsyncStream<(index: Int, result: Result<Acceptance, any Error>)>.makeStream()
+        for (index, job) in jobs.enumerated() {
+            // Waiting for a large body to be stored keeps the next job from overtaking it.
+            await queue.submit(job) { replies.continuation.yield((index, $0)) }?.value
+        }
+        var results = [Result<Acceptance, any Error>](repeating: .failure(CancellationError()), count: jobs.count)
+        for await (index, result) in replies.stream.prefix(jobs.count) { results[index] = result }
+        return results
+    }
+
     private mutating func submit(_ lines: [StagedImport.Numbered]) async throws {
         let wanted = await staged.parents
         var failure: (number: Int, error: any Error)?
-        for ((number, line), result) in zip(lines, await queue.submit(lines.map(\.line.job))) {
+        for ((number, line), result) in zip(lines, await results(ofSubmitting: lines.map(\.line.job))) {
             switch result {
             case .success(let accepted):
                 if accepted.isNew { count.imported += 1 } else { count.skipped += 1 }

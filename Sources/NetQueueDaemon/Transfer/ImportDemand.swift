@@ -3,15 +3,15 @@ import NetQueueJobs
 
 /// The room that an import needs, so that one which cannot fit is refused before any of it is queued.
 struct ImportDemand: Sendable {
-    private var total = Tallies.Tally()
+    private var total = JobCounts.Total()
     /// Only for destinations that have a `max_backlog`.
     private var backlogs: [Destination: (size: Int, limit: Int)] = [:]
 
     mutating func add(_ job: NewJob, settings: QueueSettings) throws {
-        let state = job.past?.state ?? .waiting
+        let state = job.priorState?.state ?? .waiting
         guard state != .delivered, state != .cancelled else { return }
-        total += Tallies.Tally(count: 1, size: job.storedSize)
-        let route = try settings.route(to: job.target, publicOnly: job.options.publicOnly)
+        total += JobCounts.Total(count: 1, size: job.storedSize)
+        let route = try settings.resolve(job.target, publicOnly: job.options.publicOnly)
         guard let limit = route.delivery.maxBacklog, !state.hasEnded else { return }
         let destination = Destination(origin: route.url.origin, group: job.options.group)
         backlogs[destination, default: (0, limit)].size += job.storedSize
@@ -19,7 +19,7 @@ struct ImportDemand: Sendable {
 
     /// Why it does not fit, if it does not.
     func refusal(given snapshot: QueueSnapshot, traits: StoreTraits) -> String? {
-        let (kept, maxSize) = (snapshot.tallies.kept, snapshot.settings.maxSize)
+        let (kept, maxSize) = (snapshot.jobCounts.kept, snapshot.settings.maxSize)
         guard total.count > 0 else { return nil }
         if kept.size + total.size > maxSize {
             return

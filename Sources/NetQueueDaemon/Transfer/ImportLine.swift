@@ -77,7 +77,7 @@ struct ImportLine: Sendable {
         // Case matters in a method, so an export's stays as it is.
         let method = try read("method") { HTTPMethod(rawValue: isExported ? $0 : $0.trimmed.uppercased()) }
 
-        var past = NewJob.Past()
+        var past = NewJob.PriorState()
         let state = try read("state") { try JobState(word: $0, "state") } ?? .waiting
         past.state = state == .running ? .waiting : state
         past.reason = try read("reason") { try EndReason(word: $0, "reason") }
@@ -96,7 +96,7 @@ struct ImportLine: Sendable {
         options.after = nil
         job = NewJob(
             method ?? (body == nil ? .get : .post), target, headers: headers, body: body ?? .empty, options: options)
-        job.past = past
+        job.priorState = past
         if let then = try read("exported_at", { try RFC3339.parse($0) }), then >= QueueClock.earliestPlausibleDate,
             then < now
         {
@@ -120,15 +120,15 @@ struct ImportLine: Sendable {
 
     /// Time does not stand still for a job while it lies in a file.
     private mutating func age(by elapsed: Duration) {
-        guard job.past?.state.hasEnded == false else { return }
+        guard job.priorState?.state.hasEnded == false else { return }
         job.options.delay = job.options.delay.flatMap { $0 > elapsed ? $0 - elapsed : nil }
         guard let expire = job.options.expire else { return }
         if expire > elapsed {
             job.options.expire = expire - elapsed
         } else {
-            job.past?.state = .failed
-            job.past?.reason = .expired
-            job.past?.note = "its time ran out between export and import"
+            job.priorState?.state = .failed
+            job.priorState?.reason = .expired
+            job.priorState?.note = "its time ran out between export and import"
         }
     }
 }

@@ -95,7 +95,7 @@ actor StagedImport {
     private func check(_ line: ImportLine) throws {
         var job = line.job
         // Credentials are never exported, so an exported job may wait for one. Elsewhere a missing one is a slip.
-        if !line.isExported { job.past = nil }
+        if !line.isExported { job.priorState = nil }
         try queue.check(job)
         try demand.add(line.job, settings: queue.settings)
         if let after = line.after { parents.insert(after) }

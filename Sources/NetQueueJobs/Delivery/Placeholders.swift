@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueSystem
 
 /// Fills `{{after/a/b}}` with the value at that JSON Pointer in an earlier job's response, escaped for its place.
 package struct Placeholders {
@@ -58,7 +59,8 @@ package struct Placeholders {
     package func fill(json body: Data) throws(InputError) -> Data {
         var filled: [UInt8] = []
         var rest = Array(body)[...]
-        var (isInString, isEscaped) = (false, false)
+        var isInString = false
+        var isEscaped = false
         while let byte = rest.first {
             if !isEscaped, let (bytes, end) = Self.placeholder(startOf: rest, mayBeEncoded: false) {
                 // Some JSON writers escape every slash, or everything beyond ASCII.
@@ -113,5 +115,31 @@ package struct Placeholders {
             let end = inside.indices.first(where: { starts(inside[$0...], with: closing) })
         else { return nil }
         return (inside[..<end], end + closing.count)
+    }
+}
+
+extension GroupCommitter {
+    /// Puts the values from its parent's response into a job's request. Throws `InputError` if one cannot be had.
+    func fillPlaceholders(in request: inout RawRequest, of job: QueuedJob) async throws {
+        var body: Data?
+        if Placeholders.apply(toBodyOf: request.headers, size: job.body.size) {
+            body = try await request.body.collect(upTo: Limits.storedResponse)
+        }
+        let isInBody = body.map(Placeholders.occur) ?? false
+        guard isInBody || Placeholders.occur(in: job.path.utf8), let parent = job.options.after else { return }
+
+        let response: Data
+        do {
+            let stored = try await message(.response, of: parent)
+            guard stored.job.response?.isTruncated != true else {
+                throw InputError("the response of job \(parent), which it follows, was cut short")
+            }
+            response = try await stored.body.collect(upTo: Limits.storedResponse)
+        } catch  where error is QueueError || error as? RecordError == .damaged {
+            throw InputError("the response of job \(parent), which it follows, is no longer there")
+        }
+        let placeholders = try Placeholders(response: response)
+        request.url.target = try placeholders.fill(target: request.url.target)
+        if isInBody, let body { request.body = RawBody(try placeholders.fill(json: body)) }
     }
 }

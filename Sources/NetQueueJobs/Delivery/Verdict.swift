@@ -1,5 +1,8 @@
 import NetQueueCore
 
+// This file decides whether a job is delivered, retried or failed. An attempt's result is reduced to an `Outcome`, and
+// `RetryPolicy.verdict(on:_:)`, a pure function, turns that into a `Verdict`.
+
 /// How one attempt ended, as far as the queue cares.
 enum Outcome: Equatable, Sendable {
     /// A complete response from the server.
@@ -170,5 +173,18 @@ extension Outcome {
         case .intercepted(let cause, let status, _): (status, cause)
         default: nil
         }
+    }
+}
+
+extension JobExecutor.Result {
+    /// Decides what becomes of a job after this result. `recoveredAt` is when its store was last opened after a crash.
+    func verdict(for job: QueuedJob, recoveredAt: QueueTime?, at now: QueueTime, jitter: Double) -> Verdict {
+        // An answer that a waiting caller gets is that caller's to act on.
+        if handover != nil { return .delivered }
+        let circumstances = RetryPolicy.Circumstances(
+            attempt: job.countedAttempts + 1, atMostOnce: job.options.atMostOnce,
+            mayBeKnown: job.mayHaveBeenSeen || job.clearedAt <= recoveredAt ?? .distantPast,
+            inConflictFor: now - (job.conflictSince ?? now), wasIntercepted: wasIntercepted, jitter: jitter)
+        return policy.verdict(on: outcome, circumstances)
     }
 }

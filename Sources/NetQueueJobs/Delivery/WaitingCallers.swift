@@ -46,29 +46,19 @@ final class WaitingCaller: Sendable {
     }
 }
 
-/// The waiting callers, by their jobs' keys. A job can start before its caller has heard its id.
+/// The callers that are waiting, by their jobs.
 final class WaitingCallers: Sendable {
-    struct Key: Hashable {
-        let keyspace: Int
-        let key: String?
+    private let callers = Mutex<[JobID: WaitingCaller]>([:])
+
+    subscript(id: JobID) -> WaitingCaller? { callers.withLock { $0.isEmpty ? nil : $0[id] } }
+
+    /// Of two callers with the same key, and so the same job, the first gets the answer.
+    func add(_ caller: WaitingCaller, for id: JobID) { callers.withLock { $0[id] = $0[id] ?? caller } }
+
+    func remove(_ caller: WaitingCaller, for id: JobID) {
+        caller.release()
+        callers.withLock { if $0[id] === caller { $0[id] = nil } }
     }
-
-    private let callers = Mutex<[Key: WaitingCaller]>([:])
-
-    subscript(job: QueuedJob) -> WaitingCaller? {
-        callers.withLock { $0.isEmpty ? nil : $0[Key(keyspace: job.scope.keyspace, key: job.options.key)] }
-    }
-
-    /// Returns false if someone waits for that key already.
-    func add(_ caller: WaitingCaller, for key: Key) -> Bool {
-        callers.withLock { callers in
-            guard callers[key] == nil else { return false }
-            callers[key] = caller
-            return true
-        }
-    }
-
-    func remove(_ key: Key) { callers.withLock { $0.removeValue(forKey: key) }?.release() }
 
     /// Ends the waits for a destination that will not answer soon.
     func releaseAll(at destination: Destination) {

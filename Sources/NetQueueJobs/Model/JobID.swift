@@ -7,7 +7,7 @@ public struct JobID: Hashable, Sendable, LosslessStringConvertible, Codable {
 
     /// The job's place in the order of acceptance, by which a store finds it without an index.
     package let sequence: Int
-    /// The random part, since a store that lost the tail of its log counts the same sequence numbers again.
+    /// The random part. It keeps ids unique if a store loses its latest jobs and uses their sequence numbers again.
     package let nonce: Int
 
     package init(sequence: Int, nonce: Int) {

@@ -46,3 +46,22 @@ package struct JobTarget: Hashable, Sendable, CustomStringConvertible {
     /// The target as it was written, secrets included.
     package var description: String { base.description + path }
 }
+
+/// A server, or one group's share of it. Each destination has its own state, concurrency and rate.
+package struct Destination: Hashable, Sendable, CustomStringConvertible {
+    package var origin: Origin
+    package var group: String?
+
+    package init(origin: Origin, group: String? = nil) {
+        self.origin = origin
+        self.group = group
+    }
+
+    package var description: String { group.map { "\(origin) (group \($0))" } ?? origin.description }
+}
+
+/// Whether a destination's jobs can be sent, and if not, why.
+package enum DestinationState: String, Sendable, Codable, CaseIterable {
+    // Worst first, which is the order of `netqueue status`.
+    case untrusted, portal, offline, failing, throttled, paused, online
+}

@@ -14,6 +14,12 @@ package enum QueueError: Error, Equatable, CustomStringConvertible {
     case stopped
 
     package static let diskFull = QueueError.full("the disk is full; free some space, and jobs will be accepted again")
+    static let bodyTooLarge = QueueError.tooLarge(
+        "the body is larger than the limit of \(Limits.requestBody.asByteSize)")
+
+    static func full(maxSize: Int) -> QueueError {
+        .full("the queue is at max_size (\(maxSize.asByteSize)); remove failed jobs, or let the backlog drain")
+    }
 
     package var description: String {
         switch self {
@@ -26,8 +32,18 @@ package enum QueueError: Error, Equatable, CustomStringConvertible {
 }
 
 extension Error {
+    /// Whether the queue declined a change before it had written anything, as opposed to the store failing.
+    var isRefusal: Bool { self is QueueError || self is InputError }
+
     /// Whether a file or a database could not be written for want of space.
     package var meansDiskFull: Bool {
         (self as? SystemError)?.isDiskFull == true || (self as? SQLiteError)?.isDiskFull == true
+    }
+}
+
+extension Optional {
+    func orThrow(_ error: @autoclosure () -> any Error) throws -> Wrapped {
+        guard let self else { throw error() }
+        return self
     }
 }

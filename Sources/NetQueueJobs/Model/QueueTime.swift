@@ -24,7 +24,7 @@ package struct QueueTime: Hashable, Comparable, Sendable {
     }
 }
 
-/// Reads a store's timeline off the machine's uptime.
+/// Gives the current ``QueueTime``, as the machine's uptime plus an offset.
 package struct QueueClock: Sendable {
     /// Ties the timeline to both of the machine's clocks. One anchor serves every deadline in a store, so a reboot
     /// rewrites none of them.
@@ -52,9 +52,12 @@ package struct QueueClock: Sendable {
     }
 
     /// Makes a clock that reads `time` when the source's uptime is zero.
-    package init(_ source: any TimeSource, bootedAt time: QueueTime) { (self.source, bootTime) = (source, time) }
+    package init(_ source: any TimeSource, bootedAt time: QueueTime) {
+        self.source = source
+        bootTime = time
+    }
 
-    /// Carries on from an anchor. Within one boot, uptime rules. After a reboot the wall clock says how long the
+    /// Resumes from a stored anchor. Within one boot, only uptime counts. After a reboot the wall clock says how long the
     /// machine was off, if it can be believed; otherwise no time has passed, so that nothing expires by mistake.
     package init(_ source: any TimeSource, resuming anchor: Anchor) {
         self.source = source

@@ -1,6 +1,45 @@
 import FoundationEssentials
 import NetQueueCore
 
+/// Where a job stands. No release will add a state, so a `switch` needs no `default`.
+public enum JobState: String, Sendable, Codable, CaseIterable {
+    /// Due, delayed, backing off or behind another job.
+    case waiting
+    /// An attempt is under way.
+    case running
+    /// Kept back by an operator. Its lane waits.
+    case held
+    /// The server accepted it.
+    case delivered
+    /// It will not be sent again until it is retried, and it keeps its body.
+    case failed
+    /// It will not be sent again.
+    case cancelled
+
+    /// Whether the job is delivered, failed or cancelled.
+    public var hasEnded: Bool { self == .delivered || self == .failed || self == .cancelled }
+}
+
+/// Why a job failed or was cancelled.
+package enum EndReason: String, Sendable, Codable, CaseIterable {
+    /// The server refused it, or it may not be sent where it points.
+    case rejected
+    /// It used up its attempts.
+    case exhausted
+    /// Its time ran out.
+    case expired
+    /// It may be sent at most once, and the server may have acted on it.
+    case uncertain
+    /// The job that it follows was not delivered, or did not return a value that it needs.
+    case dependency
+    /// What is stored no longer matches its checksum.
+    case damaged
+    /// Someone cancelled it.
+    case `operator`
+    /// A newer job has the same replace tag.
+    case replaced
+}
+
 /// One accepted request, and how far it has come. Its headers and body are stored apart, as a ``Payload``.
 package struct QueuedJob: Equatable, Sendable {
     /// What a job must wait for before its `due` time counts.
@@ -8,7 +47,7 @@ package struct QueuedJob: Equatable, Sendable {
         package let rawValue: Int
         package init(rawValue: Int) { self.rawValue = rawValue }
 
-        /// Another job has the lane's turn.
+        /// Another job is the head of its lane.
         package static let lane = Waits(rawValue: 1)
         /// The job named by `after` is not delivered yet.
         package static let parent = Waits(rawValue: 2)
@@ -30,7 +69,9 @@ package struct QueuedJob: Equatable, Sendable {
         package var error: String?
 
         package init(at: Date, status: Int? = nil, error: String? = nil) {
-            (self.at, self.status, self.error) = (at, status, error)
+            self.at = at
+            self.status = status
+            self.error = error
         }
     }
 
@@ -40,7 +81,9 @@ package struct QueuedJob: Equatable, Sendable {
         package var isTruncated: Bool
 
         package init(status: Int, body: StoredBody, isTruncated: Bool) {
-            (self.status, self.body, self.isTruncated) = (status, body, isTruncated)
+            self.status = status
+            self.body = body
+            self.isTruncated = isTruncated
         }
     }
 
@@ -48,7 +91,7 @@ package struct QueuedJob: Equatable, Sendable {
     static let historyLimit = 20
 
     package var id: JobID
-    package var scope: Scope
+    package var partition: Partition
     package var method: HTTPMethod
     package var path: String
     /// Its `key` is always set.
@@ -70,7 +113,7 @@ package struct QueuedJob: Equatable, Sendable {
     package var response: Response?
 
     package var waits: Waits = []
-    /// When it last had nothing left in `waits`.
+    /// When `waits` last became empty. If that was before a crash, the job may have been sent without a record of it.
     package var clearedAt: QueueTime
     package var due: QueueTime
     /// The part of the wait that a flush does not cut short: a delay, or the server's `Retry-After`.
@@ -83,26 +126,34 @@ package struct QueuedJob: Equatable, Sendable {
     package var intent: Intent?
     /// An at-most-once job stores this before it is sent, so that a crash makes it uncertain.
     package var isSending = false
-    /// Whether an attempt may have reached the server and not been settled.
+    /// Whether the server may know its key from an earlier attempt.
     package var mayHaveBeenSeen = false
     /// Whether a newer job has the same replace tag, so that this one must never be sent again.
     package var isSuperseded = false
-    /// Whether a worker holds it. This comes from the store's claims, not from the record.
+    /// Whether a dispatcher holds it. This comes from the store's claims, not from the record.
     package var isClaimed = false
 
     /// Makes a job that waits for nothing but `due`.
     package init(
-        id: JobID, scope: Scope, method: HTTPMethod, path: String, options: JobOptions, createdAt: Date,
+        id: JobID, partition: Partition, method: HTTPMethod, path: String, options: JobOptions, createdAt: Date,
         body: StoredBody,
         size: Int, due: QueueTime
     ) {
-        (self.id, self.scope, self.method, self.path, self.options) = (id, scope, method, path, options)
-        (self.createdAt, self.body, self.size) = (createdAt, body, size)
-        (clearedAt, self.due, notBefore) = (due, due, due)
+        self.id = id
+        self.partition = partition
+        self.method = method
+        self.path = path
+        self.options = options
+        self.createdAt = createdAt
+        self.body = body
+        self.size = size
+        self.due = due
+        clearedAt = due
+        notBefore = due
     }
 
     package var key: String { options.key ?? "" }
-    package var target: JobTarget { JobTarget(base: scope.base, path: path) }
+    package var target: JobTarget { JobTarget(base: partition.base, path: path) }
     package var visibleState: JobState { isClaimed && state == .waiting ? .running : state }
 
     var countedAttempts: Int { attempts - forgivenAttempts }
@@ -122,11 +173,15 @@ package struct QueuedJob: Equatable, Sendable {
     }
 
     mutating func end(as state: JobState, _ reason: EndReason? = nil, note: String? = nil, at now: QueueTime) {
-        (self.state, self.reason, self.note) = (state, reason, note)
-        (endedAt, intent, conflictSince) = (now, nil, nil)
+        self.state = state
+        self.reason = reason
+        self.note = note
+        endedAt = now
+        intent = nil
+        conflictSince = nil
     }
 
-    mutating func remember(_ attempt: Attempt) {
+    mutating func addToHistory(_ attempt: Attempt) {
         attempts += 1
         history.append(attempt)
         if history.count > Self.historyLimit { history.remove(at: 1) }

@@ -20,7 +20,7 @@ package struct JobColumns: Equatable, Sendable {
         case failed
     }
 
-    package var unfinishedScope: Scope.ID?
+    package var unfinishedPartition: Partition.ID?
     /// Set while the job waits for nothing but this time.
     package var due: QueueTime?
     package var rank: Int
@@ -37,7 +37,7 @@ package struct JobColumns: Equatable, Sendable {
 
     package init(of job: QueuedJob) {
         let isKept = !job.state.hasEnded || job.state == .failed
-        unfinishedScope = job.state.hasEnded ? nil : job.scope.id
+        unfinishedPartition = job.state.hasEnded ? nil : job.partition.id
         due = job.isRunnable ? job.due : nil
         rank = -job.options.priority
         lane = job.occupiesLane ? job.options.lane : nil
@@ -69,9 +69,9 @@ extension QueuedJob {
     private static let unreadable = HTTPMethod(rawValue: "?")
 
     /// Stands in for a job whose record cannot be read, so that it can be failed and its lane can move on.
-    package init(damaged id: JobID, scope: Scope?, state: JobState, size: Int, at now: QueueTime) {
+    package init(damaged id: JobID, partition: Partition?, state: JobState, size: Int, at now: QueueTime) {
         self.init(
-            id: id, scope: scope ?? Scope(base: .upstream("unknown")), method: Self.unreadable, path: "/",
+            id: id, partition: partition ?? Partition(base: .upstream("unknown")), method: Self.unreadable, path: "/",
             options: JobOptions(), createdAt: .init(milliseconds: 0), body: .dropped, size: size, due: now)
         self.state = state
         note = "its record is damaged"

@@ -12,7 +12,7 @@ extension QueuedJob {
         var writer = RecordWriter(version: Self.format)
         writer.write(id.sequence)
         writer.write(id.nonce)
-        scope.write(to: &writer)
+        partition.write(to: &writer)
         writer.write(method.rawValue)
         writer.write(path)
         writer.write(options.settings) { writer, setting in
@@ -50,7 +50,7 @@ extension QueuedJob {
     package init(record: Data) throws {
         var reader = try RecordReader(checked: record, version: Self.format)
         id = JobID(sequence: try reader.int(), nonce: try reader.int())
-        scope = try Scope(from: &reader)
+        partition = try Partition(from: &reader)
         method = HTTPMethod(rawValue: try reader.string())
         path = try reader.string()
         options = JobOptions()

@@ -1,6 +1,6 @@
 import FoundationEssentials
 
-/// Where a queue keeps its jobs. It stores, finds and claims them; what a change means is decided by the `Ledger`.
+/// Where a queue keeps its jobs. It stores, finds and claims them; what a change means is decided by the `JobStateMachine`.
 ///
 /// Every call blocks, and all come from one thread. Writes happen only inside ``transaction(_:)``, and see
 /// each other there. No query may cost more because more jobs are stored.
@@ -29,17 +29,17 @@ package protocol JobStore: AnyObject {
     /// Lets go of a claim. Returns false if it was no longer held, in which case its outcome must be dropped.
     func release(_ job: JobID) throws -> Bool
 
-    func tallies() throws -> Tallies
-    /// How many of each scope's waiting jobs are claimed.
-    func running() throws -> [Scope.ID: Int]
+    func jobCounts() throws -> JobCounts
+    /// How many of each partition's waiting jobs are claimed.
+    func running() throws -> [Partition.ID: Int]
 
     /// Small facts that must outlive a restart, such as pauses.
-    func note(_ name: String) throws -> Data?
-    func setNote(_ value: Data?, for name: String) throws
+    func metadata(_ name: String) throws -> Data?
+    func setMetadata(_ value: Data?, for name: String) throws
 
     func space() -> StoreSpace
     /// Does a bounded share of housekeeping outside any transaction, and returns whether more is left.
-    func tidy() throws -> Bool
+    func compact() throws -> Bool
     /// Mends the damage that an error points to, if it can, and returns whether it did. Jobs may be gone afterwards.
     func recover(from error: any Error) throws -> Bool
     /// Whether each of these jobs is in all of the stored indexes that should have it.
@@ -64,7 +64,7 @@ package struct StoreTraits: Sendable {
     package var isTransient = false
     package var jobLimit: Int?
     /// For a ``SharedJobStore``: yields when another daemon may have changed something, and at least once a second.
-    package var othersChanges: AsyncStream<Void>?
+    package var peerChanges: AsyncStream<Void>?
     /// When the store was last opened after a crash. Any job that could run before then may have been sent.
     package var recoveredAt: QueueTime?
     package var loss: StoreLoss?
@@ -107,7 +107,7 @@ package enum JobQuery: Sendable {
     case dependents(of: Int, after: Int)
     /// The unfinished and failed jobs with a label.
     case label(String)
-    case unfinished(in: Scope.ID)
+    case unfinished(in: Partition.ID)
     case marked(JobColumns.Mark, after: Int)
     /// By the timer's time, and then by sequence, from just after a position.
     case timer(JobColumns.Timer, after: (time: QueueTime, sequence: Int) = (.distantPast, 0))
@@ -135,14 +135,14 @@ package struct ClaimPosition: Comparable, Sendable {
 }
 
 package struct ClaimRequest: Sendable {
-    /// The scopes whose jobs compete for the same slots.
-    package var scopes: [Scope.ID]
+    /// The partitions whose jobs compete for the same slots.
+    package var partitions: [Partition.ID]
     package var limit: Int
     /// Skips the jobs up to here. Probes take turns this way without writing anything.
     package var after = ClaimPosition.start
 
-    package init(scopes: [Scope.ID], limit: Int) {
-        self.scopes = scopes
+    package init(partitions: [Partition.ID], limit: Int) {
+        self.partitions = partitions
         self.limit = limit
     }
 }
@@ -150,8 +150,8 @@ package struct ClaimRequest: Sendable {
 package struct Claim: Sendable {
     /// The jobs, each with its request's payload unless that has been lost.
     package var jobs: [(job: QueuedJob, payload: Payload?)] = []
-    /// When each scope has its next job to claim. A scope that has none is left out.
-    package var nextDue: [Scope.ID: QueueTime] = [:]
+    /// When each partition has its next job to claim. A partition that has none is left out.
+    package var nextDue: [Partition.ID: QueueTime] = [:]
 
     package init() {}
 }

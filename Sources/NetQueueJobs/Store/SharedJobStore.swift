@@ -3,18 +3,18 @@ import FoundationEssentials
 /// A store that several daemons use at once. Its claims are leases, which a daemon can lose.
 ///
 /// ``JobStore/transaction(_:)`` may run its changes again if another daemon got in the way. A job is
-/// ``QueuedJob/isClaimed`` if any daemon holds it, and ``StoreTraits/othersChanges`` is set.
+/// ``QueuedJob/isClaimed`` if any daemon holds it, and ``StoreTraits/peerChanges`` is set.
 package protocol SharedJobStore: JobStore {
     /// A number for a job that has no order to keep. It is cheaper, and may be lower than that of a very recent job.
     func unorderedSequence() throws -> Int
     /// Whether this daemon still holds a job. Within a transaction, it then does until the commit.
     func holds(_ job: JobID) throws -> Bool
     /// Takes the turn at what time brings about, for this transaction. While another daemon has it there is no need.
-    func takeSweep() throws -> Bool
+    func tryLockSweep() throws -> Bool
     /// Ends some of the claims whose holders are gone, and returns those jobs as they were.
     func releaseAbandoned(limit: Int) throws -> [QueuedJob]
-    /// When each scope has its next job to claim. A scope that has none is left out.
-    func nextDue(in scopes: [Scope.ID]) throws -> [Scope.ID: QueueTime]
+    /// When each partition has its next job to claim. A partition that has none is left out.
+    func nextDue(in partitions: [Partition.ID]) throws -> [Partition.ID: QueueTime]
     func daemons() throws -> [QueueDaemon]
 }
 

@@ -4,7 +4,7 @@ import NetQueueSystem
 
 /// What a store with one owner carries from run to run: its clock's anchor, and whether it was closed cleanly.
 struct StoreSession {
-    static let noteName = "session"
+    static let metadataKey = "session"
     private static let format = 1
 
     let clock: QueueClock

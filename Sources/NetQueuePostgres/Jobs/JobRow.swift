@@ -4,7 +4,7 @@ import NetQueueSystem
 
 /// A job as the table `jobs` has it.
 struct JobRow {
-    /// What ``init(_:scopes:at:)`` reads. Those after `record` account for a job whose record is damaged.
+    /// What ``init(_:partitions:at:)`` reads. Those after `record` account for a job whose record is damaged.
     static var columns: Statement.Fragment {
         """
         jobs.sequence, version, holder, is_parent, record, bucket, state, cause, nonce, size, key, lane, behind,
@@ -17,14 +17,14 @@ struct JobRow {
     var holder: Int?
     var isParent = false
     /// Where the job is counted.
-    var bucket: Tallies.Bucket
+    var bucket: JobCounts.Bucket
 
-    init(new job: QueuedJob) { (self.job, bucket) = (job, Tallies.Bucket(of: job)) }
+    init(new job: QueuedJob) { (self.job, bucket) = (job, JobCounts.Bucket(of: job)) }
 
-    init(_ row: Rows.Row, scopes: (Scope.ID) -> Scope?, at now: QueueTime) throws {
+    init(_ row: Rows.Row, partitions: (Partition.ID) -> Partition?, at now: QueueTime) throws {
         (version, holder, isParent) = (row.int(1), row.optionalInt(2), row.bool(3))
-        bucket = Tallies.Bucket(
-            scope: row.int(5), state: JobState(rawValue: row.string(6)) ?? .waiting, cause: row.string(7))
+        bucket = JobCounts.Bucket(
+            partition: row.int(5), state: JobState(rawValue: row.string(6)) ?? .waiting, cause: row.string(7))
         do {
             if let stored = try QueuedJob.unlessDamaged(row.data(4)), stored.id.sequence == row.int(0) {
                 job = stored
@@ -34,7 +34,7 @@ struct JobRow {
             throw StoreUnavailable("a newer netqueue shares this queue; upgrade this daemon")
         }
         job = QueuedJob(
-            damaged: JobID(sequence: row.int(0), nonce: row.int(8)), scope: scopes(bucket.scope), state: bucket.state,
+            damaged: JobID(sequence: row.int(0), nonce: row.int(8)), partition: partitions(bucket.partition), state: bucket.state,
             size: row.int(9), at: now)
         job.options.key = row.string(10)
         job.options.lane = row.isNull(11) ? nil : row.string(11)
@@ -73,7 +73,7 @@ extension JobQuery {
             select += " ORDER BY tag, keyspace, sequence"
         case .dependents(let parent, let after): range("parent", is: parent, after: after)
         case .label(let label): range("label", is: JobRow.stored(label: label))
-        case .unfinished(let scope): range("scope", is: scope)
+        case .unfinished(let partition): range("scope", is: partition)
         case .marked(let mark, let after): range("mark", is: mark.rawValue, after: after)
         case .timer(let timer, let (time, sequence)):
             select += "timer = \(timer.rawValue) AND (timer_time, sequence) > (\(time.microseconds), \(sequence))"

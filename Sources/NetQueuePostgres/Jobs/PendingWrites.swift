@@ -74,8 +74,8 @@ struct PendingWrites {
         return """
             unnest(
                 \(rows, \.sequence), \(rows, { $0.version + 1 }), \(rows, \.holder), \(rows, \.job.id.nonce),
-                \(rows, \.job.scope.keyspace), \(rows, \.bucket.scope), \(rows, \.job.size),
-                \(columns, \.unfinishedScope), \(columns, \.rank), \(columns, \.due?.microseconds),
+                \(rows, \.job.partition.keyspace), \(rows, \.bucket.partition), \(rows, \.job.size),
+                \(columns, \.unfinishedPartition), \(columns, \.rank), \(columns, \.due?.microseconds),
                 \(columns, \.parent), \(columns, \.mark?.rawValue), \(columns, \.timer?.rawValue),
                 \(columns, \.timerTime?.microseconds), \(columns, \.startsAt), \(rows, \.isParent),
                 \(columns, \.isBehindInLane), \(rows, \.bucket.state.rawValue), \(rows, \.bucket.cause),

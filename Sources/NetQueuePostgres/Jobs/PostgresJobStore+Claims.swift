@@ -9,7 +9,7 @@ extension PostgresJobStore {
     package func claim(_ request: ClaimRequest) throws -> Claim {
         let now = traits.clock.now
         let results = try link.run(all: [
-            Transaction.sharedQueueLock, claiming(request, at: now), Self.nextDue(in: request.scopes, at: now),
+            Transaction.sharedQueueLock, claiming(request, at: now), Self.nextDue(in: request.partitions, at: now),
         ])
         var claim = Claim()
         for (row, stored) in zip(try decodeClaimed(results[1]), results[1]) {
@@ -19,7 +19,7 @@ extension PostgresJobStore {
             claim.jobs.append((row.visibleJob, payload))
         }
         if claim.jobs.isEmpty, request.after != .start {
-            return try self.claim(ClaimRequest(scopes: request.scopes, limit: request.limit))
+            return try self.claim(ClaimRequest(partitions: request.partitions, limit: request.limit))
         }
         claim.jobs.sort { ClaimPosition(of: $0.job) < ClaimPosition(of: $1.job) }
         let earliest = claim.jobs.isEmpty ? now + Self.contentionPause : .distantPast
@@ -58,13 +58,13 @@ extension PostgresJobStore {
         }
     }
 
-    package func running() throws -> [Scope.ID: Int] {
+    package func running() throws -> [Partition.ID: Int] {
         try read("SELECT bucket, count(*) FROM jobs WHERE holder IS NOT NULL GROUP BY bucket")
             .reduce(into: [:]) { $0[$1.int(0)] = $1.int(1) }
     }
 
-    package func nextDue(in scopes: [Scope.ID]) throws -> [Scope.ID: QueueTime] {
-        try read(Self.nextDue(in: scopes, at: traits.clock.now))
+    package func nextDue(in partitions: [Partition.ID]) throws -> [Partition.ID: QueueTime] {
+        try read(Self.nextDue(in: partitions, at: traits.clock.now))
             .reduce(into: [:]) { $0[$1.int(0)] = QueueTime(microseconds: $1.int(1)) }
     }
 
@@ -87,7 +87,7 @@ extension PostgresJobStore {
         let after = request.after
         return """
             WITH picked AS MATERIALIZED (
-                SELECT job.sequence FROM unnest(\(array: request.scopes)) AS wanted (scope), LATERAL (
+                SELECT job.sequence FROM unnest(\(array: request.partitions)) AS wanted (scope), LATERAL (
                     SELECT job.* FROM fronts(wanted.scope) AS front, LATERAL (
                         SELECT rank, due, sequence FROM jobs
                         WHERE scope = wanted.scope AND rank = front.rank AND holder IS NULL
@@ -107,13 +107,13 @@ extension PostgresJobStore {
             """
     }
 
-    private static func nextDue(in scopes: [Scope.ID], at now: QueueTime) -> Statement {
+    private static func nextDue(in partitions: [Partition.ID], at now: QueueTime) -> Statement {
         """
         SELECT * FROM (
             SELECT scope, coalesce(
                 (SELECT due FROM fronts(scope) WHERE due <= \(now.microseconds) LIMIT 1),
                 (SELECT min(due) FROM fronts(scope))) AS due
-            FROM unnest(\(array: scopes)) AS wanted (scope) OFFSET 0) AS next
+            FROM unnest(\(array: partitions)) AS wanted (scope) OFFSET 0) AS next
         WHERE due IS NOT NULL
         """
     }

@@ -11,7 +11,7 @@ extension PostgresJobStore {
         if let stored { counts.count(stored, times: -1) }
         if let new {
             var row = stored ?? JobRow(new: new)
-            (row.job, row.bucket) = (new, Tallies.Bucket(of: new))
+            (row.job, row.bucket) = (new, JobCounts.Bucket(of: new))
             counts.count(row, times: 1)
             writer.save(row)
             if let parent = new.options.after, old == nil || (old?.state.hasEnded == true && !new.state.hasEnded) {
@@ -83,7 +83,7 @@ extension PostgresJobStore {
 
     func decode(_ rows: Rows) throws -> [JobRow] {
         try rows.map { stored in
-            let row = try JobRow(stored, scopes: { counts.current.backlogs[$0]?.scope }, at: traits.clock.now)
+            let row = try JobRow(stored, partitions: { counts.current.backlogs[$0]?.partition }, at: traits.clock.now)
             return try current?.remember(row) ?? row
         }
     }

@@ -16,7 +16,7 @@ package final class PostgresJobStore: SharedJobStore {
     let presence: Presence
     private var openLink: Link?
     private(set) var current: Transaction?
-    var counts: SharedTallies
+    var counts: SharedJobCounts
     /// The jobs that this daemon has claimed, with their rows if those are believed to be up to date.
     var claims: [Int: JobRow?] = [:]
     private var sequences = SequenceSupply()
@@ -28,9 +28,9 @@ package final class PostgresJobStore: SharedJobStore {
         let (link, time) = (Link(to: database), DatabaseTime())
         (daemon, openLink) = (database.daemon, link)
         presence = try Presence(in: database, lease: lease, time: time, link: link)
-        counts = SharedTallies(daemon: daemon)
+        counts = SharedJobCounts(daemon: daemon)
         var traits = StoreTraits(backend: "postgres", clock: time.clock, spool: try PostgresSpool(in: database))
-        traits.othersChanges = presence.changes
+        traits.peerChanges = presence.changes
         self.traits = traits
     }
 
@@ -90,7 +90,7 @@ package final class PostgresJobStore: SharedJobStore {
 
     package func unorderedSequence() throws -> Int { try sequences.next(inOrder: false, by: peek) }
 
-    package func tallies() throws -> Tallies {
+    package func jobCounts() throws -> JobCounts {
         if current == nil || counts.isStale {
             var refreshed = counts
             try refreshed.refresh(by: peek)
@@ -99,25 +99,25 @@ package final class PostgresJobStore: SharedJobStore {
         return counts.current
     }
 
-    package func note(_ name: String) throws -> Data? {
+    package func metadata(_ name: String) throws -> Data? {
         if let pending = current?.writes.notes[name] { return pending }
         let value = try read("SELECT value FROM notes WHERE name = \(name.bytes)", under: .note(name)).first?.data(0)
         if value != nil { current?.reliesOnReads = true }
         return value
     }
 
-    package func setNote(_ value: Data?, for name: String) { writer.writes.notes.updateValue(value, forKey: name) }
+    package func setMetadata(_ value: Data?, for name: String) { writer.writes.notes.updateValue(value, forKey: name) }
 
-    package func takeSweep() throws -> Bool {
+    package func tryLockSweep() throws -> Bool {
         try read("SELECT pg_try_advisory_xact_lock(\(Lock.sweep.id))").first?.bool(0) ?? false
     }
 
     /// The database's disk cannot be seen from here. When it is full, writes say so.
     package func space() -> StoreSpace { .ample }
 
-    package func tidy() throws -> Bool {
+    package func compact() throws -> Bool {
         guard tidiesAt <= .now else { return false }
-        try link.run(SharedTallies.compaction)
+        try link.run(SharedJobCounts.compaction)
         tidiesAt = .now + Self.tidyingInterval
         return try traits.spool.removeOrphans { _ in true }
     }

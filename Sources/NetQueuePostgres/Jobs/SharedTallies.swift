@@ -2,10 +2,10 @@ import FoundationEssentials
 import NetQueueJobs
 import NetQueueSystem
 
-/// The counts of all daemons' jobs: a recent reading of the table `tallies`, plus this daemon's changes since.
+/// The counts of all daemons' jobs: a recent reading of the table `jobCounts`, plus this daemon's changes since.
 ///
 /// A count is the sum of several rows. Each daemon adds to its own shard, so their commits seldom wait for each other.
-struct SharedTallies {
+struct SharedJobCounts {
     private static let shards = 32
 
     static var query: Statement {
@@ -30,9 +30,9 @@ struct SharedTallies {
         """
     }
 
-    private(set) var current = Tallies()
+    private(set) var current = JobCounts()
     private let shard: Int
-    private var uncommitted: [Tallies.Bucket: (change: Tallies.Tally, scope: Scope)] = [:]
+    private var uncommitted: [JobCounts.Bucket: (change: JobCounts.Total, partition: Partition)] = [:]
     private var staleAt = ContinuousClock.now
 
     init(daemon: Int) { shard = daemon % Self.shards }
@@ -42,40 +42,40 @@ struct SharedTallies {
     /// Reads the table again. The more destinations there are, the longer that takes and the longer it has to do.
     mutating func refresh(by run: (Statement) throws -> Rows) throws {
         let start = ContinuousClock.now
-        var fresh = Tallies()
+        var fresh = JobCounts()
         for row in try run(Self.query) {
             guard let state = JobState(rawValue: row.string(1)) else { continue }
-            let bucket = Tallies.Bucket(scope: row.int(0), state: state, cause: row.string(2))
-            let scope =
-                try bucket.scope == 0
+            let bucket = JobCounts.Bucket(partition: row.int(0), state: state, cause: row.string(2))
+            let partition =
+                try bucket.partition == 0
                 ? nil
-                : current.backlogs[bucket.scope]?.scope ?? RecordError.nilIfDamaged { try Scope(record: row.data(5)) }
-            fresh.add(Tallies.Tally(count: row.int(3), size: row.int(4)), to: bucket, of: scope)
+                : current.backlogs[bucket.partition]?.partition ?? RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
+            fresh.add(JobCounts.Total(count: row.int(3), size: row.int(4)), to: bucket, of: partition)
         }
-        for (bucket, (change, scope)) in uncommitted { fresh.add(change, to: bucket, of: scope) }
+        for (bucket, (change, partition)) in uncommitted { fresh.add(change, to: bucket, of: partition) }
         current = fresh
         staleAt = .now + min(max(.milliseconds(50), start.duration(to: .now) * 20), .seconds(2))
     }
 
     mutating func count(_ row: JobRow, times sign: Int) {
-        let change = Tallies.Tally(count: sign, size: sign &* row.job.size)
-        current.add(change, to: row.bucket, of: row.job.scope)
-        uncommitted[row.bucket, default: (Tallies.Tally(), row.job.scope)].change += change
+        let change = JobCounts.Total(count: sign, size: sign &* row.job.size)
+        current.add(change, to: row.bucket, of: row.job.partition)
+        uncommitted[row.bucket, default: (JobCounts.Total(), row.job.partition)].change += change
     }
 
     /// What stores the uncommitted changes. The rows go in a fixed order, so daemons on one shard cannot deadlock.
     var statements: [Statement] {
-        let rows = uncommitted.filter { $0.value.change != Tallies.Tally() }.sorted {
-            ($0.key.scope, $0.key.state.rawValue, $0.key.cause) < ($1.key.scope, $1.key.state.rawValue, $1.key.cause)
+        let rows = uncommitted.filter { $0.value.change != JobCounts.Total() }.sorted {
+            ($0.key.partition, $0.key.state.rawValue, $0.key.cause) < ($1.key.partition, $1.key.state.rawValue, $1.key.cause)
         }
         guard !rows.isEmpty else { return [] }
         return [
             """
             INSERT INTO tallies (shard, bucket, state, cause, count, size, scope)
             SELECT \(shard), * FROM unnest(
-                \(rows, \.key.scope), \(rows, \.key.state.rawValue), \(rows, \.key.cause),
+                \(rows, \.key.partition), \(rows, \.key.state.rawValue), \(rows, \.key.cause),
                 \(rows, \.value.change.count), \(rows, \.value.change.size),
-                \(rows, { $0.key.scope == 0 ? Data() : $0.value.scope.record }))
+                \(rows, { $0.key.partition == 0 ? Data() : $0.value.partition.record }))
             ON CONFLICT (bucket, state, cause, shard)
             DO UPDATE SET count = tallies.count + excluded.count, size = tallies.size + excluded.size
             """
@@ -85,7 +85,7 @@ struct SharedTallies {
     mutating func commit() { uncommitted = [:] }
 
     mutating func rollBack() {
-        for (bucket, (change, scope)) in uncommitted { current.add(-change, to: bucket, of: scope) }
+        for (bucket, (change, partition)) in uncommitted { current.add(-change, to: bucket, of: partition) }
         uncommitted = [:]
     }
 }

@@ -3,7 +3,7 @@ import NetQueueJobs
 /// One run of a batch of changes, among other daemons' batches.
 ///
 /// Writes wait in memory until a query needs them or the commit comes, so a batch of plain jobs costs one round trip.
-/// Two things keep the ledger's rules true. A job is written only if it still has the version that was read. And
+/// Two things keep the machine's rules true. A job is written only if it still has the version that was read. And
 /// looking into a lane, key, tag or note takes its lock. Locks are only tried, since a batch meets them in no fixed
 /// order. Losing either race throws ``PostgresError/conflict``, and the batch is then run again with the queue to itself.
 final class Transaction {

@@ -9,7 +9,7 @@ extension FuzzTarget {
     /// Each input is given its right checksum, or no mutation would get as far as the fields.
     static let records = FuzzTarget(name: "records") {
         var job = QueuedJob(
-            damaged: JobID(sequence: 7, nonce: 99), scope: nil, state: .waiting, size: 10, at: .init(microseconds: 5))
+            damaged: JobID(sequence: 7, nonce: 99), partition: nil, state: .waiting, size: 10, at: .init(microseconds: 5))
         for (option, text) in [(JobOption.lane, "till"), (.expire, "1h"), (.retryOn, "404"), (.priority, "-3")] {
             try job.options.set(option, to: text, named: option.rawValue)
         }

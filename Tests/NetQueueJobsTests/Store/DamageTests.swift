@@ -146,13 +146,13 @@ import Testing
         try await fill(crashing: false)
         let store = try SQLiteJobStore(folder: folder.path)
         let running = try #require(try store.jobs(.lane("till"), limit: 1).first)
-        _ = try store.claim(ClaimRequest(scopes: [running.scope.id], limit: 1))
+        _ = try store.claim(ClaimRequest(partitions: [running.partition.id], limit: 1))
         #expect(try store.recover(from: SQLiteError.corrupt("", "a page is bad")))
         #expect(
             try store.jobs(.lane("till"), limit: 100).map(\.visibleState) == [.running]
                 + repeatElement(.waiting, count: 59))
         #expect(
-            store.tallies().kept.count == Self.jobCount && store.traits.loss?.cause.contains("a page is bad") == true)
+            store.jobCounts().kept.count == Self.jobCount && store.traits.loss?.cause.contains("a page is bad") == true)
         try store.close()
     }
 }

@@ -32,7 +32,7 @@ extension Gateway {
             return try await send(outgoing, options: options, for: request, canBeQueued: false)
         case .queueAndWait(let limit):
             let job = try await job(for: outgoing, options: options, from: request)
-            let (id, answer) = try await queue.jobs.submit(job, awaitingAnswerFor: limit) { !request.hasCallerLeft }
+            let (id, answer) = try await queue.jobs.answer(to: job, within: limit) { !request.hasCallerLeft }
             guard var answer else { return try queuedReply(for: id, to: request) }
             answer.headers.removeHopByHop()
             return rewritten(answer, from: answer.redirectedTo ?? outgoing.url, for: request)

@@ -57,7 +57,7 @@ final class GatewayQueue: Sendable {
             let count = labelled.count { !$0.state.hasEnded }
             known.state.withLock { state in
                 // On a shared store another daemon may deliver them, and no event here would say so.
-                guard state.version == version, count == 0 || jobs.traits.othersChanges == nil else { return }
+                guard state.version == version, count == 0 || jobs.traits.peerChanges == nil else { return }
                 if state.counts.count >= Knowledge.mostLabels { state.counts = [:] }
                 state.isEmpty = isEmpty
                 state.counts[label] = count
@@ -72,7 +72,7 @@ final class GatewayQueue: Sendable {
     /// Whether a write must not be sent at once: its lane has a backlog, or an operator has paused its destination.
     func holdsBack(_ options: JobOptions) async throws -> Bool {
         let destination = Destination(origin: upstream.url.origin, group: options.group)
-        if await jobs.activity(of: []).flow(to: destination).state == .paused { return true }
+        if await jobs.activity(of: []).status(of: destination).state == .paused { return true }
         return try await jobs.isOccupied(lane: options.lane ?? upstream.name)
     }
 
@@ -99,13 +99,13 @@ final class GatewayQueue: Sendable {
     }
 
     /// Returns once the job is on disk.
-    func submit(_ job: NewJob, mayHaveBeenSeen: Bool, isWanted: @Sendable () -> Bool) async throws -> JobID {
+    func submit(_ job: NewJob, mayHaveBeenSeen: Bool, isWanted: @escaping @Sendable () -> Bool) async throws -> JobID {
         if mayHaveBeenSeen {
             // The attempt just made counts as the job's first. With a past, a known key is not compared, so that
             // case is left to the ordinary submission.
             var attempted = job
-            attempted.past = NewJob.Past()
-            attempted.past?.attempts = 1
+            attempted.priorState = NewJob.PriorState()
+            attempted.priorState?.attempts = 1
             let accepted = try await jobs.submit(attempted, isWanted: isWanted)
             if accepted.isNew { return accepted.id }
         }

@@ -31,12 +31,12 @@ package final class FileJobStore: JobStore {
     package init(folder path: String, time: any TimeSource = SystemTime()) throws {
         let files = try LoggedFiles.openJobFolder(path)
         opened = files
-        session = try StoreSession(resuming: try files.note(StoreSession.noteName), time: time)
+        session = try StoreSession(resuming: try files.metadata(StoreSession.metadataKey), time: time)
         traits = StoreTraits(backend: "file", clock: session.clock, spool: try FileSpool(folder: path + "/spool"))
         (traits.folder, traits.jobLimit, traits.recoveredAt) = (path, Self.jobLimit, session.recoveredAt)
         index = try SQLiteJobStore.index(session: session, spool: traits.spool)
 
-        var survey = DamageSurvey()
+        var survey = DamageReport()
         try index.transaction {
             try files.forEachJob(at: session.clock.now) { job in
                 try index.replace(nil, with: job)
@@ -45,9 +45,9 @@ package final class FileJobStore: JobStore {
                 LongWork.advance()
             }
         }
-        traits.loss = try Evidence(in: path).loss()
+        traits.loss = try Quarantine(in: path).loss()
         try index.reportProgress(true)
-        try retryingOnFullDisk { try transaction(renewingSession: true) { try Ledger(store: self).mend(survey) } }
+        try retryingOnFullDisk { try transaction(renewingSession: true) { try JobStateMachine(store: self).repair(survey) } }
         try index.reportProgress(false)
     }
 
@@ -62,7 +62,7 @@ package final class FileJobStore: JobStore {
             try changes()
             guard renewingSession || !stagedJobs.isEmpty || !stagedNotes.isEmpty else { return }
             var renewed = session
-            if let note = renewed.renewal() { setNote(note, for: StoreSession.noteName) }
+            if let note = renewed.renewal() { setMetadata(note, for: StoreSession.metadataKey) }
             try files.commit(jobs: stagedJobs, notes: stagedNotes)
             session = renewed
         }
@@ -113,15 +113,15 @@ package final class FileJobStore: JobStore {
     }
 
     package func release(_ job: JobID) -> Bool { index.release(job) }
-    package func tallies() -> Tallies { index.tallies() }
-    package func running() -> [Scope.ID: Int] { index.running() }
+    package func jobCounts() -> JobCounts { index.jobCounts() }
+    package func running() -> [Partition.ID: Int] { index.running() }
 
-    package func note(_ name: String) throws -> Data? {
+    package func metadata(_ name: String) throws -> Data? {
         if let staged = stagedNotes[name] { return staged }
-        return try files.note(name)
+        return try files.metadata(name)
     }
 
-    package func setNote(_ value: Data?, for name: String) { stagedNotes.updateValue(value, forKey: name) }
+    package func setMetadata(_ value: Data?, for name: String) { stagedNotes.updateValue(value, forKey: name) }
 
     /// A job is refused unless its file will fit too, since the log cannot be emptied until it does.
     package func space() -> StoreSpace {
@@ -131,7 +131,7 @@ package final class FileJobStore: JobStore {
         return disk.free < needed ? .full : .ample
     }
 
-    package func tidy() throws -> Bool { try index.tidy() }
+    package func compact() throws -> Bool { try index.compact() }
 
     package func close() throws {
         defer { opened = nil }

@@ -20,7 +20,7 @@ extension LoggedFiles {
 
     /// Visits the jobs in order of acceptance. One whose file cannot be read is given as a damaged stand-in.
     func forEachJob(at now: QueueTime, _ visit: (QueuedJob) throws -> Void) throws {
-        let evidence = Evidence(in: folder.path)
+        let quarantine = Quarantine(in: folder.path)
         var ids: [JobID] = []
         for name in try names(in: "jobs") {
             if let id = JobFile.id(named: name) { ids.append(id) }
@@ -31,7 +31,7 @@ extension LoggedFiles {
         for id in ids {
             let path = Self.path(of: id)
             guard id.sequence > last else {
-                try evidence.keep(location(path), as: .stray)
+                try quarantine.keep(location(path), as: .stray)
                 continue
             }
             last = id.sequence
@@ -39,8 +39,8 @@ extension LoggedFiles {
             if let job, job.id == id {
                 try visit(job)
             } else {
-                try evidence.keep(location(path), as: .job)
-                try visit(QueuedJob(damaged: id, scope: nil, state: .waiting, size: 0, at: now))
+                try quarantine.keep(location(path), as: .job)
+                try visit(QueuedJob(damaged: id, partition: nil, state: .waiting, size: 0, at: now))
             }
         }
     }
@@ -52,7 +52,7 @@ extension LoggedFiles {
     }
 
     /// A damaged note is empty, which its reader can tell from one that was never set.
-    func note(_ name: String) throws -> Data? {
+    func metadata(_ name: String) throws -> Data? {
         let value = try Self.unlessDamaged { () -> Data?? in
             guard let stored = try read(Self.path(ofNote: name)) else { return .some(nil) }
             var reader = try RecordReader(checked: stored, version: Self.format)

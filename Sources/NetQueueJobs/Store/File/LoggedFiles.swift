@@ -22,7 +22,7 @@ final class LoggedFiles {
         self.folder = folder
         log = try RedoLog(in: folder.path)
         let contents = try log.read()
-        if contents.hasGap { try Evidence(in: folder.path).keep(log.path, as: .log) }
+        if contents.hasGap { try Quarantine(in: folder.path).keep(log.path, as: .log) }
         logged = try contents.changes.filter { path, image in try image.map { try !isNewer(path, $0) } ?? true }
         unwritten = Set(logged.keys)
     }

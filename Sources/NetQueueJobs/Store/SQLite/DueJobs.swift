@@ -19,25 +19,25 @@ struct DueJobs {
         self.isClaimed = isClaimed
     }
 
-    func pick(_ request: ClaimRequest) throws -> (sequences: [Int], nextDue: [Scope.ID: QueueTime]) {
-        var nextDue: [Scope.ID: QueueTime] = [:]
-        var candidates: [(position: ClaimPosition, scope: Scope.ID)] = []
-        for scope in request.scopes {
+    func pick(_ request: ClaimRequest) throws -> (sequences: [Int], nextDue: [Partition.ID: QueueTime]) {
+        var nextDue: [Partition.ID: QueueTime] = [:]
+        var candidates: [(position: ClaimPosition, partition: Partition.ID)] = []
+        for partition in request.partitions {
             // One more than the limit shows whether any are left.
-            var found = try search(scope, after: request.after, limit: request.limit + 1)
+            var found = try search(partition, after: request.after, limit: request.limit + 1)
             if request.after != .start {
-                if found.due.isEmpty { found = try search(scope, after: .start, limit: request.limit + 1) }
+                if found.due.isEmpty { found = try search(partition, after: .start, limit: request.limit + 1) }
                 if !found.due.isEmpty { found.next = now }
             }
-            candidates += found.due.map { ($0, scope) }
-            nextDue[scope] = found.next
+            candidates += found.due.map { ($0, partition) }
+            nextDue[partition] = found.next
         }
-        if request.scopes.count > 1 { candidates.sort { $0.position < $1.position } }
-        for left in candidates.dropFirst(request.limit) { nextDue[left.scope] = now }
+        if request.partitions.count > 1 { candidates.sort { $0.position < $1.position } }
+        for left in candidates.dropFirst(request.limit) { nextDue[left.partition] = now }
         return (candidates.prefix(request.limit).map(\.position.sequence), nextDue)
     }
 
-    private func search(_ scope: Scope.ID, after: ClaimPosition, limit: Int) throws -> (
+    private func search(_ partition: Partition.ID, after: ClaimPosition, limit: Int) throws -> (
         due: [ClaimPosition], next: QueueTime?
     ) {
         var due: [ClaimPosition] = []
@@ -45,7 +45,7 @@ struct DueJobs {
         var start: ClaimPosition? = after
         while let from = start {
             start = nil
-            try following.bind(scope).bind(from.rank).bind(from.due.microseconds).scan { row in
+            try following.bind(partition).bind(from.rank).bind(from.due.microseconds).scan { row in
                 let position = ClaimPosition(
                     rank: row.int(0), due: QueueTime(microseconds: row.int(1)), sequence: row.int(2))
                 guard position > after, !isClaimed(position.sequence) else { return true }

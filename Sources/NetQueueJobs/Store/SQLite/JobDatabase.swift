@@ -16,7 +16,7 @@ enum JobDatabase {
 
     /// Opens the database, after salvaging it if it is damaged.
     static func open(in folder: QueueFolder, time: any TimeSource) throws -> SQLiteConnection {
-        let salvage = Salvage(folder: folder, time: time)
+        let salvage = DatabaseRecovery(folder: folder, time: time)
         try salvage.finish()
         do {
             try verifyHeader(in: folder)

@@ -53,10 +53,10 @@ enum JobSchema {
         """
 
     /// Binds what ``insert`` and ``update`` have in common.
-    static func bind(_ job: QueuedJob, in bucket: Tallies.Bucket, to statement: SQLiteStatement) -> SQLiteStatement {
+    static func bind(_ job: QueuedJob, in bucket: JobCounts.Bucket, to statement: SQLiteStatement) -> SQLiteStatement {
         let columns = JobColumns(of: job)
-        return statement.bind(bucket.scope).bind(bucket.state.rawValue).bind(bucket.cause).bind(job.size)
-            .bind(columns.unfinishedScope).bind(columns.rank).bind(columns.due?.microseconds)
+        return statement.bind(bucket.partition).bind(bucket.state.rawValue).bind(bucket.cause).bind(job.size)
+            .bind(columns.unfinishedPartition).bind(columns.rank).bind(columns.due?.microseconds)
             .bind(columns.lane).bind(columns.isBehindInLane ? 1 : 0).bind(columns.tag).bind(columns.parent)
             .bind(columns.label).bind(columns.mark?.rawValue).bind(columns.timer?.rawValue)
             .bind(columns.timerTime?.microseconds).bind(columns.startsAt).bind(job.record).bind(job.id.sequence)
@@ -74,9 +74,9 @@ enum JobSchema {
     static let remnantColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
     static let remnantCount: Int32 = 10
 
-    static func remnant(in row: SQLiteStatement.Row, at now: QueueTime, scope: (Scope.ID) -> Scope?) -> QueuedJob {
+    static func remnant(in row: SQLiteStatement.Row, at now: QueueTime, partition: (Partition.ID) -> Partition?) -> QueuedJob {
         var job = QueuedJob(
-            damaged: JobID(sequence: row.int(0), nonce: row.int(1)), scope: scope(row.int(2)),
+            damaged: JobID(sequence: row.int(0), nonce: row.int(1)), partition: partition(row.int(2)),
             state: JobState(rawValue: row.string(3)) ?? .waiting, size: min(max(0, row.int(4)), Limits.requestBody * 2),
             at: row.optionalInt(8).map(QueueTime.init) ?? now)
         try? job.options.set(.key, to: row.string(5), named: "key")
@@ -99,7 +99,7 @@ enum JobSchema {
         case .tag(let tag, let keyspace):
             try jobs("tag = ? AND keyspace = ? ORDER BY sequence").bind(tag).bind(keyspace)
         case .label(let label): try jobs("label = ? ORDER BY sequence").bind(label)
-        case .unfinished(let scope): try jobs("scope = ? ORDER BY sequence").bind(scope)
+        case .unfinished(let partition): try jobs("scope = ? ORDER BY sequence").bind(partition)
         case .awaitingStart: try jobs("starts_at IS NOT NULL ORDER BY starts_at, sequence")
         case .dependents(let parent, let after):
             try jobs("parent = ? AND sequence > ? ORDER BY sequence").bind(parent).bind(after)

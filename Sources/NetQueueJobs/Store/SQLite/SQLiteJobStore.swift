@@ -10,7 +10,7 @@ package final class SQLiteJobStore: JobStore {
 
     private var open: (database: SQLiteConnection, disk: QueueFolder?)?
     private var session: StoreSession
-    private var counts: StoredTallies
+    private var counts: StoredJobCounts
     /// The claimed jobs, as they are now.
     private var claims: [Int: QueuedJob] = [:]
     private var lastSequence: Int
@@ -23,7 +23,7 @@ package final class SQLiteJobStore: JobStore {
         let folder = try QueueFolder(path: path)
         let database = try JobDatabase.open(in: folder, time: time)
         try self.init(database, backend: "sqlite", disk: folder, spool: FileSpool(folder: path + "/spool"), time: time)
-        traits.loss = try Salvage.loss(in: path)
+        traits.loss = try DatabaseRecovery.loss(in: path)
     }
 
     /// Makes a store that is gone when the process ends.
@@ -59,8 +59,8 @@ package final class SQLiteJobStore: JobStore {
     ) throws {
         try database.migrate(JobSchema.migrations)
         open = (database, disk)
-        session = try given ?? StoreSession(resuming: try Self.note(StoreSession.noteName, in: database), time: time)
-        counts = try StoredTallies(in: database)
+        session = try given ?? StoreSession(resuming: try Self.metadata(StoreSession.metadataKey, in: database), time: time)
+        counts = try StoredJobCounts(in: database)
         lastSequence = try database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
 
         var traits = StoreTraits(backend: backend, clock: session.clock, spool: spool)
@@ -91,7 +91,7 @@ package final class SQLiteJobStore: JobStore {
             try database.transaction {
                 try changes()
                 try counts.write(to: database)
-                if hasChanges, let note = session.renewal() { try setNote(note, for: StoreSession.noteName) }
+                if hasChanges, let note = session.renewal() { try setMetadata(note, for: StoreSession.metadataKey) }
             }
             counts.commit()
         } catch {
@@ -112,14 +112,14 @@ package final class SQLiteJobStore: JobStore {
         hasChanges = true
         if let old { try counts.subtract(old, in: database) }
         if let new {
-            let bucket = Tallies.Bucket(of: new)
+            let bucket = JobCounts.Bucket(of: new)
             counts.add(new, to: bucket)
             let statement = try database.statement(at: old == nil ? JobSchema.insert : JobSchema.update)
             let bound = JobSchema.bind(new, in: bucket, to: statement)
-            try (old == nil ? bound.bind(new.id.nonce).bind(new.key).bind(new.scope.keyspace) : bound).run()
-            if let old, old.scope.keyspace != new.scope.keyspace || old.key != new.key {
+            try (old == nil ? bound.bind(new.id.nonce).bind(new.key).bind(new.partition.keyspace) : bound).run()
+            if let old, old.partition.keyspace != new.partition.keyspace || old.key != new.key {
                 try database.statement("UPDATE jobs SET key = ?, keyspace = ? WHERE sequence = ?")
-                    .bind(new.key).bind(new.scope.keyspace).bind(new.id.sequence).run()
+                    .bind(new.key).bind(new.partition.keyspace).bind(new.id.sequence).run()
             }
             if new.isClaimed { claims[new.id.sequence] = new }
         } else if let old {
@@ -191,13 +191,13 @@ package final class SQLiteJobStore: JobStore {
 
     package func release(_ job: JobID) -> Bool { claims.removeValue(forKey: job.sequence) != nil }
 
-    package func tallies() -> Tallies { counts.current }
+    package func jobCounts() -> JobCounts { counts.current }
 
-    package func running() -> [Scope.ID: Int] { claims.values.reduce(into: [:]) { $0[$1.scope.id, default: 0] += 1 } }
+    package func running() -> [Partition.ID: Int] { claims.values.reduce(into: [:]) { $0[$1.partition.id, default: 0] += 1 } }
 
-    package func note(_ name: String) throws -> Data? { try Self.note(name, in: database) }
+    package func metadata(_ name: String) throws -> Data? { try Self.metadata(name, in: database) }
 
-    package func setNote(_ value: Data?, for name: String) throws {
+    package func setMetadata(_ value: Data?, for name: String) throws {
         hasChanges = true
         guard let value else { return try database.statement("DELETE FROM notes WHERE name = ?").bind(name).run() }
         try database.statement("REPLACE INTO notes VALUES (?, ?)").bind(name).bind(value).run()
@@ -210,7 +210,7 @@ package final class SQLiteJobStore: JobStore {
         return disk.restoreReserve() ? .ample : .full
     }
 
-    package func tidy() throws -> Bool {
+    package func compact() throws -> Bool {
         let database = try database
         let hasOrphans = try traits.spool.removeOrphans { name in
             try database.statement("SELECT 1 FROM spooled WHERE name = ?").bind(name).first { _ in true } ?? false
@@ -235,15 +235,15 @@ package final class SQLiteJobStore: JobStore {
         guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk, traits.clock.now >= nextSalvage
         else { return false }
         open = nil
-        let salvage = Salvage(folder: disk, time: traits.clock.source, claimed: claims)
+        let salvage = DatabaseRecovery(folder: disk, time: traits.clock.source, claimed: claims)
         let result = Result { try salvage.run(because: error.message) }
         // Once a new database is complete the old one must take no more jobs, even if that leaves the store closed.
         try salvage.finish()
         open = (try JobDatabase.connect(to: JobDatabase.path(in: disk), logLimit: disk.logLimit), disk)
         if case .failure = result { nextSalvage = traits.clock.now + .seconds(60) }
-        counts = try StoredTallies(in: database)
+        counts = try StoredJobCounts(in: database)
         try result.get()
-        traits.loss = try Salvage.loss(in: disk.path)
+        traits.loss = try DatabaseRecovery.loss(in: disk.path)
         session.renewSoon()
         try saveSession()
         return true
@@ -258,7 +258,7 @@ package final class SQLiteJobStore: JobStore {
 
     private func saveSession() throws { try transaction { hasChanges = true } }
 
-    private static func note(_ name: String, in database: SQLiteConnection) throws -> Data? {
+    private static func metadata(_ name: String, in database: SQLiteConnection) throws -> Data? {
         try database.statement("SELECT value FROM notes WHERE name = ?").bind(name).first { $0.data(0) }
     }
 
@@ -266,6 +266,6 @@ package final class SQLiteJobStore: JobStore {
         if let claimed = claims[sequence] { return claimed }
         if let job = try QueuedJob.unlessDamaged(record), job.id.sequence == sequence { return job }
         return try database.statement("SELECT \(JobSchema.remnantColumns) FROM jobs WHERE sequence = ?").bind(sequence)
-            .first { JobSchema.remnant(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.scope } }
+            .first { JobSchema.remnant(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.partition } }
     }
 }

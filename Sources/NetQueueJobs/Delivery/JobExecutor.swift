@@ -1,0 +1,196 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// Makes one attempt at one job: builds its request, sends it through a `RequestExecutor`, and stores the response.
+/// It decides nothing: its result goes to the ``Verdict``.
+struct JobExecutor: Sendable {
+    /// How an attempt went.
+    struct Result: Sendable {
+        var outcome: Outcome
+        var response: (summary: QueuedJob.Response, payload: Payload)?
+        var policy = RetryPolicy()
+        /// Whether it was stopped by something that every job for its destination would meet too.
+        var isDestinationAtFault = false
+        /// The setting or the party to blame, if the server was not reached.
+        var errorCause: RequestError.Cause?
+        /// The `Retry-After` of an answer that a rule calls `offline`.
+        var offlineFor: Duration?
+        var wasIntercepted = false
+        /// The caller that is owed this answer, once the outcome is on disk.
+        var handover: (caller: WaitingCaller, response: RawResponse)?
+    }
+
+    private struct Unsendable: Error {
+        var reason: EndReason
+        var note: String
+    }
+
+    /// An answer up to this size must be whole before a waiting caller gets it. A larger one streams.
+    private static let wholeAnswerLimit = 1 << 20
+
+    let committer: GroupCommitter
+    let pipeline: JobQueue.Pipeline
+    let callers: WaitingCallers
+    let portals: PortalCheck.Sightings
+
+    private var spool: any Spool { committer.traits.spool }
+
+    func attempt(_ job: QueuedJob, payload: Payload?, settings: QueueSettings) async -> Result {
+        guard !job.isDamaged else { return Result(outcome: .unsendable(.damaged, "its record is damaged")) }
+        guard job.intent == nil, let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
+        else { return Result(outcome: .skipped) }
+
+        let policy = target.delivery.retry.applying(job.options)
+        let redirects = RedirectPolicy.delivering(
+            otherOrigins: target.delivery.redirectOrigins, stoppingAt: policy.successOn + policy.retryOn)
+        let executor = pipeline(job.partition.identity, redirects)
+        var hasStarted = false
+        var earlierPortal: PortalCheck.Signature?
+        do {
+            var request = try await request(for: job, payload: payload, to: target)
+            earlierPortal = try await portal(thatAnswered: job, at: request)
+            request.checkForPortals(portals, at: target.upstream, policy: policy, earlier: earlierPortal)
+            if job.options.atMostOnce {
+                guard try await prepareAtMostOnce(at: job, &request, through: executor) else {
+                    return Result(outcome: .skipped)
+                }
+            }
+            try Task.checkCancellation()
+            hasStarted = true
+            return try await result(of: try await executor.send(request), to: request, of: job, policy: policy)
+        } catch let error as Unsendable {
+            return Result(outcome: .unsendable(error.reason, error.note))
+        } catch var error as RequestError {
+            if !hasStarted { error.mayHaveBeenSent = false }
+            var result = result(of: error, at: target.url.origin, policy: policy)
+            result.wasIntercepted = earlierPortal != nil || (error.mayHaveBeenSent && job.mayHaveBeenSeen)
+            return result
+        } catch {
+            if hasStarted { return Result(outcome: Outcome(error), policy: policy) }
+            return Result(outcome: error is CancellationError ? .skipped : .unreachable(.offline, "\(error)"))
+        }
+    }
+
+    /// A portal's answer is kept as the job's response, so that after a restart the job is still not the probe.
+    private func portal(thatAnswered job: QueuedJob, at request: RawRequest) async throws -> PortalCheck.Signature? {
+        guard let status = job.response?.status, status == 511 || (300..<400).contains(status) else { return nil }
+        let payload = try await committer.read { try $0.store.payload(.response, of: job.id) }
+        let headers = (try? payload?.headers()) ?? Headers()
+        return request.suspectedPortal(in: RawResponse(status: status, headers: headers))
+    }
+
+    private func request(for job: QueuedJob, payload: Payload?, to target: ResolvedTarget) async throws -> RawRequest {
+        if let expiresAt = job.expiresAt, expiresAt <= committer.traits.clock.now {
+            throw Unsendable(reason: .expired, note: job.expiryNote)
+        }
+        var request = RawRequest(job.method, target.url)
+        do {
+            let payload = try payload.orThrow(RecordError.damaged)
+            request.headers = try payload.headers()
+            request.body = try await spool.load(job.body, from: payload)
+        } catch  where error as? RecordError == .damaged || error is QueueError {
+            throw Unsendable(reason: .damaged, note: "its stored request no longer matches its checksum")
+        }
+        request.headers.append(Header(.idempotencyKey, job.key))
+        request.identity = job.partition.identity
+        request.cachePolicy = .bypass
+        request.transfer = target.delivery.transfer
+        request.transfer.cutsSlowResponse = true
+        if let caller = callers[job.id] { request.transfer.isReadByCaller = { caller.isClaimed } }
+        request.answerRules = target.delivery.answerRules
+        request.cacheRules.redirectOrigins = target.delivery.redirectOrigins
+        request.cacheRules.isProbed = target.upstream?.probe != nil
+        if job.options.publicOnly { request.transfer.publicOnly = true }
+        if job.options.after != nil {
+            do {
+                try await committer.fillPlaceholders(in: &request, of: job)
+            } catch let error as InputError {
+                throw Unsendable(reason: .dependency, note: error.description)
+            }
+        }
+        return request
+    }
+
+    /// An at-most-once job is marked on disk before it is sent. Connecting first keeps an outage from costing writes,
+    /// and a crash during one from making the job uncertain.
+    private func prepareAtMostOnce(at job: QueuedJob, _ request: inout RawRequest, through executor: any Transport)
+        async throws -> Bool
+    {
+        request.transfer.usesFreshConnection = true
+        var probe = request
+        probe.method = .head
+        probe.body = .empty
+        probe.transfer.connectsOnly = true
+        _ = try await executor.send(probe)
+        return try await committer.write { try $0.markSending(job.id) }
+    }
+
+    private func result(of error: RequestError, at origin: Origin, policy: RetryPolicy) -> Result {
+        var result = Result(outcome: Outcome(error), policy: policy, errorCause: error.cause)
+        // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
+        let isByRule = error.response?.rule != nil
+        result.isDestinationAtFault = error.request?.url.origin == origin && error.kind != .local && !isByRule
+        guard let response = error.response, isByRule || error.kind == .portal || error.cause == .headTooLarge else {
+            return result
+        }
+        if isByRule { result.offlineFor = retryAfter(in: response) }
+        // The status of a head that is too large to keep still decides.
+        if error.cause == .headTooLarge { result.outcome = .answered(status: response.status) }
+        if !isByRule {
+            let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: error.kind != .portal)
+            result.response = (summary, Payload(headers: response.headers, inlineBody: Data()))
+        }
+        return result
+    }
+
+    private func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, policy: RetryPolicy)
+        async throws -> Result
+    {
+        var response = response
+        let status = response.status
+        let outcome = Outcome.answered(status: status, retryAfter: retryAfter(in: response), rule: response.rule)
+        var result = Result(outcome: outcome, policy: policy)
+        if let caller = callers[job.id], await response.readAhead(upTo: Self.wholeAnswerLimit, for: request),
+            caller.claim()
+        {
+            result.handover = (caller, response)
+        } else if response.needsLogin, response.rule != nil || !(policy.successOn + policy.retryOn).contains(status) {
+            return Result(outcome: .loginNeeded(response.summary))
+        }
+
+        var stored = (body: StoredBody.empty, inline: Data(), isTruncated: true)
+        // A body that streams to its caller cannot be read here as well.
+        if result.handover == nil || response.body.data != nil {
+            do {
+                stored = try await spool.store(response.body, limit: Limits.storedResponse, cutsAtTimeout: true)
+            } catch  where error is SystemError || error is StoreUnavailable || result.handover != nil {
+                // The server has answered. Losing its body to a full disk is better than sending the job again.
+            } catch let error as RequestError where error.kind == .decoding {
+                // The same goes for a body that claims a content coding which it does not have.
+            } catch var error as RequestError {
+                error.mayHaveBeenSent = true
+                throw error
+            }
+        }
+        let summary = QueuedJob.Response(status: status, body: stored.body, isTruncated: stored.isTruncated)
+        result.response = (summary, Payload(headers: response.headers, inlineBody: stored.inline))
+        return result
+    }
+
+    private func retryAfter(in response: RawResponse) -> Duration? {
+        RetryPolicy.retryAfter(in: response.headers, now: committer.traits.clock.source.now)
+    }
+}
+
+extension RawRequest {
+    /// Has the executor check, with a GET of the upstream's `url`, any answer that looks like a captive portal's.
+    package mutating func checkForPortals(
+        _ sightings: PortalCheck.Sightings, at upstream: Upstream?, policy: RetryPolicy,
+        earlier: PortalCheck.Signature? = nil
+    ) {
+        portalCheck = PortalCheck(
+            sightings: sightings, base: upstream?.url(for: "/"), ownStatuses: policy.successOn + policy.retryOn)
+        portalCheck?.earlier = earlier
+    }
+}

@@ -1,0 +1,117 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+// Finding jobs and reading them. A query over many jobs reads a page at a time, so that new jobs are not held up.
+
+extension JobQueue {
+    /// How many jobs one step reads or changes.
+    static let bulkSize = 256
+
+    package func job(_ id: JobID) async throws -> QueuedJob { try await committer.read { try $0.job(id) } }
+
+    /// The headers of a job's request or last response, or nil if there are none or they are damaged.
+    package func headers(_ part: JobPart, of id: JobID) async throws -> Headers? {
+        let payload = try await committer.read { try $0.store.payload(part, of: id) }
+        return try? payload?.headers()
+    }
+
+    /// A job's request or last response. With `filling`, a request whose parent is delivered has its values filled in.
+    package func message(_ part: JobPart, of id: JobID, filling: Bool = false) async throws -> StoredMessage {
+        var message = try await committer.message(part, of: id)
+        guard filling, part == .request, message.job.options.after != nil, !message.job.waits.contains(.parent) else {
+            return message
+        }
+        let url = RawURL(origin: Origin(isSecure: false, host: ""), target: message.job.path)
+        var request = RawRequest(message.job.method, url, headers: message.headers, body: message.body)
+        try await committer.fillPlaceholders(in: &request, of: message.job)
+        message.job.path = request.url.target
+        message.body = request.body
+        return message
+    }
+
+    /// Returns a job once it has ended, the time is up, or the queue is stopping.
+    package func wait(for id: JobID, timeout: Duration? = nil) async throws -> QueuedJob {
+        if timeout == .zero { return try await job(id) }
+        let (endings, continuation) = events.endings(of: id)
+        let timer = timeout.map { timeout in
+            Task(executorPreference: executor) { [time = traits.clock.source] in
+                try await time.sleep(for: timeout)
+                continuation.finish()
+            }
+        }
+        defer {
+            timer?.cancel()
+            continuation.finish()
+        }
+        var signals = endings.makeAsyncIterator()
+        var isOver = false
+        while true {
+            let job = try await job(id)
+            if job.state.hasEnded || isOver { return job }
+            isOver = await signals.next() == nil
+            try Task.checkCancellation()
+        }
+    }
+
+    /// Up to `limit` jobs, oldest first, and the cursor of the next page if there may be one.
+    package func jobs(matching filter: JobFilter, after cursor: Int = 0, limit: Int) async throws -> (
+        jobs: [QueuedJob], next: Int?
+    ) {
+        let selection = try await selection(filter)
+        var found: [QueuedJob] = []
+        var position = Optional(cursor)
+        while let after = position, found.count <= limit {
+            try Task.checkCancellation()
+            let page = try await committer.read { try selection.page(in: $0.store, after: after) }
+            found += page.jobs
+            position = page.last
+        }
+        return (Array(found.prefix(limit)), found.count > limit ? found[limit - 1].id.sequence : nil)
+    }
+
+    /// The oldest unfinished and failed jobs with exactly this label.
+    package func jobs(labelled label: String, limit: Int) async throws -> [QueuedJob] {
+        try await committer.read { try $0.store.jobs(.label(label), limit: limit) }
+    }
+
+    /// Whether the store's indexes lead to each of these jobs. One that they miss may never be sent.
+    package func hasIndexed(_ jobs: [QueuedJob]) async throws -> Bool {
+        try await committer.read { try $0.store.hasIndexed(jobs.map(\.id.sequence)) }
+    }
+
+    /// Whether a new job in this lane would have to wait for another.
+    package func isOccupied(lane: String) async throws -> Bool {
+        try await committer.read { try !$0.store.jobs(.lane(lane), limit: 1).isEmpty }
+    }
+
+    /// A small value that is stored beside the jobs, such as how far notifications have come.
+    package func metadata(_ name: String) async throws -> Data? { try await committer.read { try $0.store.metadata(name) } }
+
+    package func setMetadata(_ value: Data?, for name: String) async throws {
+        try await committer.write { try $0.store.setMetadata(value, for: name) }
+    }
+
+    /// Runs one of the store's own queries.
+    package func jobs(_ query: JobQuery, limit: Int) async throws -> [QueuedJob] {
+        try await committer.read { try $0.store.jobs(query, limit: limit) }
+    }
+}
+
+extension GroupCommitter {
+    /// A job's stored request or response, checked against its checksums.
+    func message(_ part: JobPart, of id: JobID) async throws -> StoredMessage {
+        let (job, payload) = try await read { (try $0.job(id), try $0.store.payload(part, of: id)) }
+        guard let body = part == .request ? job.body : job.response?.body else { throw QueueError.noResponse(id) }
+        let stored = try payload.orThrow(RecordError.damaged)
+        return StoredMessage(
+            job: job, headers: try stored.headers(), body: try await traits.spool.load(body, from: stored))
+    }
+}
+
+/// The request of a job, or its last response.
+package struct StoredMessage: Sendable {
+    package var job: QueuedJob
+    package var headers: Headers
+    package var body: RawBody
+}

@@ -1,0 +1,175 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+import Synchronization
+
+/// A durable queue of requests, which the daemon serves and an app can embed. The rest of this module is behind it.
+///
+/// A job passes through the folders in order: `Model` describes it, the ``JobStateMachine`` accepts it, the
+/// ``GroupCommitter`` syncs that to the ``JobStore``, the ``Dispatcher`` claims it, the ``JobExecutor`` sends it, and
+/// the ``Sweeper`` prunes it.
+///
+///     let queue = try await JobQueue(store: { try SQLiteJobStore(folder: path) }) { _, redirects in
+///         RequestExecutor(redirects: redirects, transport: transport)
+///     }
+///     let accepted = try await queue.submit(NewJob(.post, target, body: body))
+///
+/// It works until ``stop(grace:)``, which its owner must call.
+package final class JobQueue: Sendable {
+    /// Makes the executor for an attempt, without a retry step: the queue schedules its retries durably.
+    package typealias Pipeline = @Sendable (Identity?, RedirectPolicy) -> any Transport
+    /// Finds the identity that a credential's name stands for now, and says whether it may go to an origin.
+    package typealias Identify = @Sendable (_ name: String, Origin) -> (identity: Identity, isBound: Bool)?
+
+    package let events: EventHub
+    /// Shared with whoever sends a write that would be queued here.
+    package let portals = PortalCheck.Sightings()
+    let callers = WaitingCallers()
+    let refusals = Refusals()
+    let committer: GroupCommitter
+    let dispatcher: Dispatcher
+    let identify: Identify
+    let executor: (any TaskExecutor)?
+    /// The partition of the latest job. Making one takes hashing, and the next job usually has the same.
+    let lastPartition = Mutex<Partition?>(nil)
+    private let sweeper: Sweeper
+    private let currentSettings: SharedSettings
+    private let hasStoppedIntake = Atomic(false)
+    private let tasks: [Task<Void, Never>]
+
+    /// Lets the sweeper read the settings without holding on to the queue.
+    private final class SharedSettings: Sendable {
+        let value: Mutex<QueueSettings>
+
+        init(_ settings: QueueSettings) { value = Mutex(settings) }
+    }
+
+    /// Opens a store, ends the attempts that a crash interrupted, and starts delivering.
+    package init(
+        store open: @escaping @Sendable () throws -> sending any JobStore, settings: QueueSettings = QueueSettings(),
+        events: EventHub = EventHub(), runtime: QueueRuntime = QueueRuntime(),
+        identify: @escaping Identify = { name, _ in (Identity(name: name), true) }, pipeline: @escaping Pipeline
+    ) async throws {
+        executor = runtime.executor
+        self.events = events
+        self.identify = identify
+        let (commits, onCommit) = AsyncStream<CommitEffects>.makeStream()
+        let storeThread = try runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")
+        committer = try await GroupCommitter.open(open, on: storeThread, callerExecutor: executor) { effects in
+            if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
+            var rest = effects
+            rest.changes = []
+            onCommit.yield(rest)
+        }
+        currentSettings = SharedSettings(settings)
+        let jobExecutor = JobExecutor(committer: committer, pipeline: pipeline, callers: callers, portals: portals)
+        dispatcher = Dispatcher(jobExecutor: jobExecutor, settings: settings, events: events, runtime: runtime)
+        let timer = WakeupTimer(committer.traits.clock, executor: executor)
+        sweeper = Sweeper(committer: committer, timer: timer, events: events) { [currentSettings] in
+            currentSettings.value.withLock { $0 }
+        }
+        while try await committer.write(.immediately, { try $0.recoverInterrupted(limit: Self.bulkSize) }) > 0 {}
+        await dispatcher.apply(try await committer.read { try $0.outstandingWork() })
+
+        let peerWatcher = PeerWatcher(committer: committer, events: events, sweeper: sweeper)
+        tasks = [
+            Task(executorPreference: executor) { [dispatcher] in await dispatcher.runTimer() },
+            Task(executorPreference: executor) { [sweeper] in await sweeper.run() },
+            Task(executorPreference: executor) { await peerWatcher.run() },
+            Task(executorPreference: executor) { [sweeper, dispatcher] in
+                for await effects in commits {
+                    sweeper.schedule(after: effects)
+                    await dispatcher.apply(effects)
+                }
+            },
+        ]
+    }
+
+    package var traits: StoreTraits { committer.traits }
+    package var settings: QueueSettings { currentSettings.value.withLock { $0 } }
+    var isStopping: Bool { hasStoppedIntake.load(ordering: .relaxed) }
+
+    /// Takes on new settings, and tries everything that was stuck, since they may be the cure.
+    package func update(_ settings: QueueSettings) async {
+        currentSettings.value.withLock { $0 = settings }
+        portals.removeAll()
+        refusals.removeAll()
+        sweeper.timer.fire()
+        await dispatcher.update(settings)
+    }
+
+    /// Probes every destination that is out of reach now, as when the network has changed.
+    package func probeNow() async { await dispatcher.probeNow() }
+
+    /// Lets the jobs that wait for this identity to log in try again.
+    package func identityChanged(_ name: String) async { await dispatcher.loginChanged(name) }
+
+    /// Probes and retries now. Delays and `Retry-After` still hold. Returns how many backoffs were cut short.
+    @discardableResult
+    package func flush() async throws -> Int {
+        var total = 0
+        var cursor: Int? = 0
+        while let after = cursor {
+            let (count, last) = try await committer.write { try $0.flush(after: after, limit: Self.bulkSize) }
+            total += count
+            cursor = last
+        }
+        await dispatcher.probeNow()
+        await dispatcher.loginChanged(nil)
+        return total
+    }
+
+    /// Pauses or resumes a destination, or all if it is nil. Returns whether that changed anything.
+    package func set(paused: Bool, _ destination: Destination?) async throws -> Bool {
+        try await changePauses(announcing: .pause(destination, isPaused: paused)) {
+            $0.set(paused: paused, destination)
+        }
+    }
+
+    /// Pauses a destination because a rule says so of an answer to a request that was no job.
+    package func pauseByRule(_ destination: Destination) async throws {
+        try await changePauses(announcing: .pause(destination, isPaused: true)) { $0.pauseByRule(destination) }
+    }
+
+    @discardableResult
+    private func changePauses(announcing event: QueueEvent, _ change: @escaping @Sendable (inout PauseState) -> Void)
+        async throws -> Bool
+    {
+        let (changed, pauseState) = try await committer.write { machine in
+            (try PauseState.update(in: machine, change), try PauseState(in: machine.store))
+        }
+        // The commit's effects reach the dispatcher too, but perhaps only after this call has returned.
+        await dispatcher.apply(CommitEffects(pauseState: pauseState))
+        if changed { events.publish([event]) }
+        return changed
+    }
+
+    /// Refuses new jobs and ends every wait. Attempts go on until ``stop(grace:)``.
+    package func stopIntake() {
+        hasStoppedIntake.store(true, ordering: .relaxed)
+        events.close()
+    }
+
+    /// Gives running attempts `grace` to end, records their outcomes, and closes the store.
+    package func stop(grace: Duration) async throws {
+        stopIntake()
+        await dispatcher.stop(grace: grace)
+        for task in tasks { task.cancel() }
+        for task in tasks { await task.value }
+        try await committer.read { try $0.store.close() }
+    }
+}
+
+/// A queue's threads and its source of randomness. The simulation replaces them, so that a run can be repeated.
+package struct QueueRuntime: Sendable {
+    /// Runs the queue's tasks. Nil is Swift's shared pool.
+    package var executor: (any TaskExecutor)?
+    /// Runs the store's blocking calls. Nil is a thread of the queue's own.
+    package var storeQueue: (any WorkQueue)?
+    /// A number from 0 to 1 that spreads retries out.
+    package var jitter: @Sendable () -> Double = { Double(Entropy().next() >> 11) * 0x1p-53 }
+    /// From this many deliveries a second to one destination, their outcomes wait a moment to share a commit.
+    package var busyRate = 500.0
+
+    package init(executor: (any TaskExecutor)? = nil) { self.executor = executor }
+}

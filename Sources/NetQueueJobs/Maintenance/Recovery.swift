@@ -1,0 +1,64 @@
+// What puts a store's jobs right after a crash, or after damage has cost it some of them.
+
+/// The jobs to check after damage: those that cannot be read, and those that may wait for one that is lost.
+struct DamageReport {
+    fileprivate var damaged: [JobID] = []
+    fileprivate var lanes: Set<String> = []
+    fileprivate var waiters: [JobID] = []
+
+    mutating func add(_ job: QueuedJob) {
+        if job.isDamaged, !job.state.hasEnded { damaged.append(job.id) }
+        if job.occupiesLane, job.waits.contains(.lane), let lane = job.options.lane { lanes.insert(lane) }
+        if !job.state.hasEnded, !job.waits.isDisjoint(with: [.parent, .predecessor]) { waiters.append(job.id) }
+    }
+}
+
+extension JobStateMachine {
+    /// The partitions with unfinished jobs, and the pauses: what a dispatcher must be told when a store is opened.
+    func outstandingWork() throws -> CommitEffects {
+        var effects = CommitEffects(needsSweep: true, pauseState: try PauseState(in: store))
+        for backlog in try store.jobCounts().backlogs.values where backlog.unfinished.count > 0 {
+            effects.runnable[backlog.partition] = .distantPast
+        }
+        return effects
+    }
+
+    /// Ends the attempts that a crash interrupted, and returns how many it found.
+    ///
+    /// Most such jobs are simply still waiting. Only those that were at most once, or had a pending cancel, hold or
+    /// expiry, left a mark in the store.
+    func recoverInterrupted(limit: Int) throws -> Int {
+        let interrupted = try store.jobs(.marked(.unsettled, after: 0), limit: limit).filter { !$0.isClaimed }
+        for id in interrupted.map(\.id) { try finishInterrupted(job(id)) }
+        return interrupted.count
+    }
+
+    /// Fails damaged jobs, and moves on whatever waited for them or for jobs that are gone. In a sound store it
+    /// writes nothing.
+    func repair(_ report: DamageReport) throws {
+        for id in report.damaged {
+            let old = try job(id)
+            var job = old
+            job.end(as: .failed, .damaged, note: job.note, at: now)
+            try save(old, as: job)
+        }
+        for id in report.waiters {
+            let old = try job(id)
+            var job = old
+            if !job.state.hasEnded, job.waits.contains(.parent), let parent = job.options.after {
+                switch try find(parent)?.state {
+                case .delivered: job.stopWaiting(for: .parent, at: now)
+                case let state where state?.hasEnded != false: job.fail(after: parent, which: state, at: now)
+                default: break
+                }
+            }
+            if job.waits.contains(.predecessor), let tag = job.options.replace,
+                try store.jobs(.tag(tag, keyspace: job.partition.keyspace), limit: 2).count < 2
+            {
+                job.stopWaiting(for: .predecessor, at: now)
+            }
+            if job != old { try save(old, as: job) }
+        }
+        for lane in report.lanes { try advanceLane(in: lane) }
+    }
+}

@@ -1,0 +1,77 @@
+import NetQueueCore
+import Synchronization
+
+/// The limits on size that one new job must fit within.
+struct Quota: Sendable {
+    var maxSize: Int
+    /// `max_backlog`, and every base whose jobs count towards it.
+    var maxBacklog: (size: Int, bases: [JobTarget.Base])?
+    var partition: Partition
+
+    var maxSizeError: QueueError { .full(maxSize: maxSize) }
+
+    var maxBacklogError: QueueError {
+        .full("the backlog of \(partition.base) is at max_backlog (\((maxBacklog?.size ?? 0).asByteSize))")
+    }
+
+    func exceedsMaxSize(adding size: Int, to counts: JobCounts) -> Bool { counts.kept.size + size > maxSize }
+
+    func exceedsMaxBacklog(adding size: Int, to counts: JobCounts) -> Bool {
+        maxBacklog.map { counts.unfinishedSize(at: $0.bases, group: partition.group) + size > $0.size } ?? false
+    }
+}
+
+/// A run of jobs that one limit has refused.
+package struct Refusal: Sendable {
+    /// How long a job that could never fit stays a problem. Any other does until there is room for it.
+    private static let oversizeMemory = Duration.seconds(600)
+
+    /// The destination that is at `max_backlog`, or nil if the queue is at `max_size`.
+    package let destination: Destination?
+    package let since: QueueTime
+    package fileprivate(set) var count = 0
+    fileprivate var latest: (at: QueueTime, size: Int, quota: Quota)
+    fileprivate var loggedAt = QueueTime.distantPast
+
+    package var limit: Int { destination == nil ? latest.quota.maxSize : latest.quota.maxBacklog?.size ?? 0 }
+
+    /// Whether the latest of these jobs would still be refused.
+    fileprivate func stillHolds(in counts: JobCounts, at now: QueueTime) -> Bool {
+        let (time, size, quota) = latest
+        if size > limit { return now - time < Self.oversizeMemory }
+        return destination == nil
+            ? quota.exceedsMaxSize(adding: size, to: counts) : quota.exceedsMaxBacklog(adding: size, to: counts)
+    }
+}
+
+/// Counts the jobs that are refused for want of room, which only their senders would otherwise hear of.
+final class Refusals: Sendable {
+    private static let mostDestinations = 1024
+    private static let logInterval = Duration.seconds(60)
+
+    private let runs = Mutex<[Destination?: Refusal]>([:])
+
+    /// Counts one refusal. Returns how many there have been in its run, if it is time to log that.
+    func record(size: Int, quota: Quota, at destination: Destination?, now: QueueTime) -> Int? {
+        runs.withLock { runs in
+            if runs[destination] == nil, runs.count >= Self.mostDestinations { runs.remove(at: runs.startIndex) }
+            var run = runs[destination] ?? Refusal(destination: destination, since: now, latest: (now, size, quota))
+            defer { runs[destination] = run }
+            run.count += 1
+            run.latest = (now, size, quota)
+            guard now - run.loggedAt >= Self.logInterval else { return nil }
+            run.loggedAt = now
+            return run.count
+        }
+    }
+
+    /// The runs that have not ended, oldest first. It forgets the others.
+    func current(in counts: JobCounts, at now: QueueTime) -> [Refusal] {
+        runs.withLock { runs in
+            runs = runs.filter { $0.value.stillHolds(in: counts, at: now) }
+            return runs.values.sorted { $0.since < $1.since }
+        }
+    }
+
+    func removeAll() { runs.withLock { $0 = [:] } }
+}

@@ -1,0 +1,112 @@
+import FoundationEssentials
+import NetQueueCore
+
+// Accepting a new job: duplicate keys, quotas, replacement, and its place behind its parent and in its lane.
+extension JobStateMachine {
+    func accept(_ new: NewJob, _ admission: Admission) throws -> Acceptance {
+        let options = new.options
+        let known = admission.hasOwnKey ? try job(withKey: options.key ?? "", in: admission.partition) : nil
+        // A caller that got an error tries again with the same key, and means the request to be sent again.
+        let isRepeatAfterError = known?.gaveErrorToCaller == true && new.priorState == nil
+        if let known, !isRepeatAfterError {
+            if new.priorState == nil { try check(new, admission, repeats: known) }
+            return Acceptance(id: known.id, state: known.visibleState, isNew: false)
+        }
+
+        let parent = try options.after.map {
+            try find($0).orThrow(InputError("after: there is no job \($0); it may have been removed or pruned"))
+        }
+        let replaced =
+            try options.replace.map { try store.jobs(.tag($0, keyspace: admission.partition.keyspace), limit: 2) } ?? []
+        if new.priorState == nil, let parent, replaced.contains(where: { $0.id == parent.id }) {
+            throw InputError("after: job \(parent.id) has the same replace tag, so this job would cancel it")
+        }
+        let freed = replaced.filter { !$0.isClaimed && !$0.state.hasEnded }.reduce(0) { $0 + $1.size }
+        try checkSpace(for: new.storedSize(admission) - freed, within: admission.quota)
+
+        var job = try makeJob(from: new, admission)
+        if let known { try save(known, as: nil) }
+        // An import also brings back jobs that had already ended, and those replace nothing.
+        if new.priorState?.state.hasEnded != true {
+            for older in replaced { try supersede(older.id) }
+            if replaced.contains(where: \.isClaimed) { job.waits.insert(.predecessor) }
+        } else if !replaced.isEmpty {
+            job.isSuperseded = true
+        }
+        // After a replacement the parent is read again, since it fails if it followed the job that was replaced.
+        if let parent = try replaced.isEmpty ? parent : options.after.map(self.job), parent.state != .delivered {
+            job.waits.insert(.parent)
+            if parent.state.hasEnded, !job.state.hasEnded { job.fail(after: parent.id, which: parent.state, at: now) }
+        }
+        if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
+
+        try store.replace(nil, with: job)
+        try store.setPayload(admission.payload, .request, of: job.id)
+        try effects.record(nil, becoming: job, in: store)
+        return Acceptance(id: job.id, state: job.state, isNew: true)
+    }
+
+    /// Throws unless a request with a known key is the same request.
+    private func check(_ new: NewJob, _ admission: Admission, repeats known: QueuedJob) throws {
+        let differences = [
+            ("method", known.method != new.method),
+            ("target", !known.path.utf8.elementsEqual(new.target.path.utf8)),
+            ("body", known.body.digest != admission.body.digest),
+        ].filter(\.1).map(\.0)
+        if differences.isEmpty { return }
+        let reason =
+            known.isDamaged
+            ? "is damaged; remove that job first" : "has a different \(differences.joined(separator: " and "))"
+        throw QueueError.conflict("the key belongs to job \(known.id), which \(reason)")
+    }
+
+    private func checkSpace(for growth: Int, within quota: Quota) throws {
+        guard store.space() != .full else {
+            // A store can be full without any write having failed, and then only this starts the pruning.
+            effects.needsSweep = true
+            throw QueueError.diskFull
+        }
+        let counts = try store.jobCounts()
+        if quota.exceedsMaxSize(adding: growth, to: counts) { throw quota.maxSizeError }
+        if quota.exceedsMaxBacklog(adding: growth, to: counts) { throw quota.maxBacklogError }
+        if let limit = store.traits.jobLimit, counts.kept.count >= limit {
+            throw QueueError.full(
+                "the \(store.traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit")
+        }
+    }
+
+    private func makeJob(from new: NewJob, _ admission: Admission) throws -> QueuedJob {
+        let options = new.options
+        let date = store.traits.clock.source.now
+        let keepsOrder = options.lane != nil || options.replace != nil || options.after != nil
+        let sequence = try (keepsOrder ? nil : shared?.unorderedSequence()) ?? store.nextSequence()
+        var job = QueuedJob(
+            id: JobID(sequence: sequence), partition: admission.partition, method: new.method, path: new.target.path,
+            options: options, createdAt: new.priorState?.createdAt ?? date, body: admission.body,
+            size: new.storedSize(admission), due: now + (options.delay ?? .zero))
+        job.expiresAt = options.expire.map { now + $0 }
+        if let start = options.at, start > date { job.waits.insert(.startTime) }
+        guard let prior = new.priorState else { return job }
+        job.attempts = prior.attempts
+        job.forgivenAttempts = min(prior.forgivenAttempts, prior.attempts)
+        job.isSuperseded = prior.isSuperseded && prior.state.hasEnded
+        if prior.attempts > 0, let last = prior.lastAttempt { job.history = [last] }
+        job.mayHaveBeenSeen = prior.attempts > 0
+        if prior.state == .held { job.state = .held }
+        if prior.state.hasEnded { job.end(as: prior.state, prior.reason, note: prior.note, at: now) }
+        return job
+    }
+
+    /// Cancels a job that a newer one replaces. A failed one stays a dead letter, but can no longer be retried.
+    private func supersede(_ id: JobID) throws {
+        let older = try job(id)
+        var job = older
+        job.isSuperseded = true
+        if job.isClaimed {
+            job.intent = job.intent == .cancel ? .cancel : .replace
+        } else if !job.state.hasEnded {
+            job.end(as: .cancelled, .replaced, at: now)
+        }
+        try save(older, as: job)
+    }
+}

@@ -1,0 +1,145 @@
+import FoundationEssentials
+import NetQueueCore
+
+/// Everything that the end of an attempt writes to the store.
+struct AttemptReport: Sendable {
+    var verdict: Verdict
+    /// Nil if no attempt was spent.
+    var attempt: QueuedJob.Attempt?
+    var response: (summary: QueuedJob.Response, payload: Payload)?
+    /// Whether the server may have acted on the request without that being settled.
+    var leavesDoubt = false
+    /// A `Retry-After` that applies to the whole destination.
+    var throttle: (destination: Destination, until: QueueTime)?
+    /// The destination that an answer rule pauses.
+    var pause: Destination?
+    /// Why the job counts as delivered, where its status does not say.
+    var deliveryNote: String?
+
+    /// Gives up the response's body, for a store that has no room for it, and returns what it was.
+    mutating func dropResponseBody() -> StoredBody? {
+        guard var (summary, payload) = response, summary.body.size > 0 else { return nil }
+        let body = summary.body
+        summary.body = .empty
+        summary.isTruncated = true
+        payload.inlineBody = Data()
+        response = (summary, payload)
+        return body
+    }
+}
+
+extension AttemptReport {
+    init(_ result: JobExecutor.Result, verdict: Verdict, at date: Date) {
+        self.init(verdict: verdict, response: result.response, leavesDoubt: result.outcome.leavesDoubt)
+        guard verdict != .wait else { return }
+        attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
+        guard verdict == .delivered, case .answered(let status, let retryAfter, let rule) = result.outcome,
+            rule != nil || result.handover != nil
+        else { return }
+        let summary = RawResponse.summary(status: status, rule: rule)
+        deliveryNote = summary + (result.handover == nil ? "" : ", and the caller that was waiting got that answer")
+        let isSuccess = result.policy.meaning(ofStatus: status, retryAfter: retryAfter, rule: rule) == .delivered
+        if !isSuccess, status >= 400 { attempt?.error = summary }
+    }
+}
+
+// The start and the end of an attempt.
+extension JobStateMachine {
+    /// Records that an at-most-once job is about to be sent. Returns false if it has been cancelled, held or lost
+    /// to another daemon meanwhile.
+    func markSending(_ id: JobID) throws -> Bool {
+        guard let old = try find(id), old.isClaimed, old.intent == nil, try shared?.holds(id) ?? true else {
+            return false
+        }
+        var job = old
+        job.isSending = true
+        try save(old, as: job)
+        return true
+    }
+
+    /// Records the end of an attempt and releases the job. An attempt that changed nothing about the job
+    /// writes nothing, which is why being offline costs no disk writes.
+    func finish(_ id: JobID, _ report: AttemptReport) throws {
+        let found = try find(id)
+        guard try store.release(id), let old = found else {
+            effects.unusedBodies += [report.response?.summary.body.spooledName].compactMap(\.self)
+            return
+        }
+        var job = old
+        job.isClaimed = false
+        let hasNews = report.response != nil || (report.leavesDoubt && !old.mayHaveBeenSeen)
+        if report.verdict == .wait, old.intent == nil, !old.isSending, !hasNews {
+            effects.markRunnable(job)
+            if let lane = job.options.lane { try advanceLane(in: lane) }
+            return
+        }
+        var report = report
+        // On a full disk the reserve must last for every outcome in the backlog, so large responses are not kept.
+        if report.response?.payload.inlineBody.count ?? 0 > 1024, store.space() == .full {
+            _ = report.dropResponseBody()
+        }
+        if let (destination, until) = report.throttle {
+            _ = try PauseState.update(in: self) { $0.throttle(destination, until: until, at: now) }
+        }
+        if let destination = report.pause { _ = try PauseState.update(in: self) { $0.pauseByRule(destination) } }
+        if let (summary, payload) = report.response {
+            job.size += summary.body.size - (old.response?.body.size ?? 0)
+            job.response = summary
+            try store.setPayload(payload, .response, of: id)
+        }
+        job.apply(report, at: now)
+        try save(old, as: job)
+    }
+
+    /// Ends an attempt whose outcome will never be known, because its process died.
+    func finishInterrupted(_ old: QueuedJob) throws {
+        var job = old
+        job.isClaimed = false
+        var report = AttemptReport(verdict: .wait, leavesDoubt: true)
+        if job.isSending {
+            let cause = Outcome.interruption
+            report.verdict = .failed(.uncertain, note: cause)
+            report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: cause)
+        }
+        job.apply(report, at: now)
+        try save(old, as: job)
+    }
+}
+
+extension QueuedJob {
+    /// Applies a verdict, and then whatever an operator or the sweeper asked for while the job was running.
+    fileprivate mutating func apply(_ report: AttemptReport, at now: QueueTime) {
+        let pending = intent
+        intent = nil
+        isSending = false
+        if let attempt = report.attempt { addToHistory(attempt) }
+        if report.leavesDoubt { mayHaveBeenSeen = true }
+
+        switch report.verdict {
+        case .delivered:
+            return end(as: .delivered, note: report.deliveryNote, at: now)
+        case .failed(let reason, let note) where pending != .hold || reason == .uncertain || reason == .damaged:
+            end(as: .failed, reason, note: note, at: now)
+        case .retry(let backoff, let demanded):
+            due = now + max(backoff, demanded)
+            notBefore = now + demanded
+            conflictSince = report.attempt?.status == 409 ? conflictSince ?? now : nil
+        case .wait, .failed:
+            break
+        }
+
+        switch pending {
+        case .cancel: end(as: .cancelled, .operator, at: now)
+        case .replace: end(as: .cancelled, .replaced, at: now)
+        case .expire where !state.hasEnded: expire(at: now)
+        case .hold where !state.hasEnded: state = .held
+        default: break
+        }
+    }
+
+    mutating func expire(at now: QueueTime) {
+        end(as: .failed, .expired, note: expiryNote, at: now)
+    }
+
+    var expiryNote: String { "it was not delivered within \(options.expire?.roughText ?? "its time")" }
+}

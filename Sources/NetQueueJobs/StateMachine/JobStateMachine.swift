@@ -1,0 +1,188 @@
+import FoundationEssentials
+
+/// The rules of the queue: what each event does to a job, to its lane and to the jobs that depend on it.
+///
+/// The rules are written once, for every ``JobStore``. They run on the store's thread, inside the transaction that the
+/// ``GroupCommitter`` has opened, and do no I/O of their own. A rule that refuses something throws before it has
+/// written anything. This file has what all events share, and each extension has one kind of event.
+final class JobStateMachine {
+    /// A delivered or cancelled job keeps a body up to this size, for inspection.
+    private static let keptBodyLimit = 4 << 10
+
+    let store: any JobStore
+    /// The same store, if other daemons use it too.
+    let shared: (any SharedJobStore)?
+    /// When the current transaction began.
+    private(set) var now: QueueTime
+    var effects = CommitEffects()
+    var dependentWork = DependentWork()
+    /// Changes that have not been propagated yet. This is a stack instead of recursion, since a chain of dependents
+    /// can be very long.
+    private var unpropagated: [(old: QueuedJob, new: QueuedJob?)] = []
+
+    init(store: any JobStore) {
+        self.store = store
+        shared = store as? any SharedJobStore
+        now = store.traits.clock.now
+    }
+
+    func beginTransaction() {
+        now = store.traits.clock.now
+        effects = CommitEffects()
+        unpropagated = []
+        dependentWork = DependentWork()
+    }
+
+    func find(_ id: JobID) throws -> QueuedJob? {
+        try store.jobs(.sequence(id.sequence), limit: 1).first { $0.id == id }
+    }
+
+    func job(_ id: JobID) throws -> QueuedJob { try find(id).orThrow(QueueError.noSuchJob(id.description)) }
+
+    func job(withKey key: String, in partition: Partition) throws -> QueuedJob? {
+        try store.jobs(.key(key, keyspace: partition.keyspace), limit: 1).first
+    }
+
+    /// Stores a change to a job, or removes it if `new` is nil, and propagates that to other jobs.
+    func save(_ old: QueuedJob, as new: QueuedJob?) throws {
+        try write(old, as: new)
+        try propagate()
+    }
+
+    /// Updates the lanes, replacements and dependents of the jobs that have changed, until nothing more changes.
+    func propagate() throws {
+        while let (old, new) = unpropagated.popLast() {
+            if let lane = old.options.lane, old.occupiesLane != (new?.occupiesLane ?? false) || old.isClaimed {
+                try advanceLane(in: lane)
+            }
+            if let tag = old.options.replace, old.isSuperseded, old.intent != nil, new?.intent == nil {
+                try releaseReplacement(of: old, tag: tag)
+            }
+            if old.state != new?.state, old.state.hasEnded || new?.state.hasEnded != false {
+                try updateDependents(of: old.id, now: new?.state)
+            }
+        }
+        try storePostponedDependents()
+    }
+
+    /// Stores one change, and leaves it for ``propagate()``.
+    private func write(_ old: QueuedJob, as new: QueuedJob?) throws {
+        let new = try new.map(droppingBodyIfDone)
+        try store.replace(old, with: new)
+        try effects.record(old, becoming: new, in: store)
+        unpropagated.append((old, new))
+    }
+
+    private func droppingBodyIfDone(_ job: QueuedJob) throws -> QueuedJob {
+        let isDone = job.state == .delivered || job.state == .cancelled
+        guard isDone, job.body.size > Self.keptBodyLimit, job.body.place != .dropped else { return job }
+        if job.body.place == .inline, var payload = try store.payload(.request, of: job.id) {
+            payload.inlineBody = Data()
+            try store.setPayload(payload, .request, of: job.id)
+        }
+        var job = job
+        job.body.place = .dropped
+        job.size -= job.body.size
+        return job
+    }
+
+    /// Keeps a lane's order. Only the head of a lane can be claimed, because every other job in it waits for `.lane`.
+    ///
+    /// This makes the oldest job the head. A job that is retried takes its old place back from a newer head, unless
+    /// that is running.
+    func advanceLane(in lane: String) throws {
+        let front = try store.jobs(.lane(lane), limit: 2)
+        guard let next = front.first(where: { $0.waits.contains(.lane) }) else { return }
+        if let head = front.first(where: { !$0.waits.contains(.lane) }) {
+            guard !head.isClaimed, next.id.sequence < head.id.sequence else { return }
+            try change(head) { $0.waits.insert(.lane) }
+        }
+        try change(next) { $0.stopWaiting(for: .lane, at: now) }
+    }
+
+    /// Lets the job that replaced a running one go, now that the attempt is over.
+    private func releaseReplacement(of job: QueuedJob, tag: String) throws {
+        for replacement in try store.jobs(.tag(tag, keyspace: job.partition.keyspace), limit: 2)
+        where replacement.waits.contains(.predecessor) || replacement.isDamaged {
+            try change(replacement) { $0.stopWaiting(for: .predecessor, at: now) }
+        }
+    }
+
+    /// Changes a job from within ``propagate()``, which then propagates this change too.
+    func change(_ job: QueuedJob, _ edit: (inout QueuedJob) -> Void) throws {
+        var changed = job
+        edit(&changed)
+        try write(job, as: changed)
+    }
+}
+
+extension QueuedJob {
+    /// Makes a failed job wait again, at its old place in its lane, with all its attempts before it.
+    mutating func revive(at now: QueueTime) {
+        if options.lane != nil, !occupiesLane { waits.insert(.lane) }
+        state = .waiting
+        reason = nil
+        note = nil
+        endedAt = nil
+        forgivenAttempts = attempts
+        due = max(notBefore, min(due, now))
+        clearedAt = now
+        if let expiresAt, expiresAt <= now { self.expiresAt = options.expire.map { now + $0 } }
+    }
+}
+
+/// What a transaction means for observers, the dispatcher, the sweeper and the spool.
+///
+/// The state machine collects it, and it is acted on only after the commit, so a rollback leaves no trace outside.
+struct CommitEffects: Sendable {
+    /// The jobs that were accepted, attempted, removed or changed state, in order.
+    var changes: [JobChange] = []
+    /// The partitions that have a job to run, and the earliest time that one is due.
+    var runnable: [Partition: QueueTime] = [:]
+    /// The partitions that have no unfinished job left.
+    var emptied: Set<Partition> = []
+    /// If set, these are all the partitions that have unfinished jobs. Only a shared store needs this.
+    var livePartitions: Set<Partition.ID>?
+    /// The earliest time of each timer that was set.
+    var timers: [JobColumns.Timer: QueueTime] = [:]
+    /// Whether the sweeper should look at the store soon, whatever the timers say.
+    var needsSweep = false
+    /// Spooled bodies that no job refers to any more.
+    var unusedBodies: [String] = []
+    /// Set if pauses or throttles changed.
+    var pauseState: PauseState?
+
+    var isEmpty: Bool {
+        changes.isEmpty && runnable.isEmpty && timers.isEmpty && !needsSweep && emptied.isEmpty && pauseState == nil
+    }
+
+    mutating func record(_ old: QueuedJob?, becoming new: QueuedJob?, in store: any JobStore) throws {
+        if let old {
+            let kept = new?.spooledNames ?? []
+            unusedBodies += old.spooledNames.filter { !kept.contains($0) }
+            let hasLeftPartition = !old.state.hasEnded && (new?.state.hasEnded != false || new?.partition != old.partition)
+            if hasLeftPartition, try store.jobCounts().backlogs[old.partition.id]?.unfinished.count ?? 0 == 0 {
+                emptied.insert(old.partition)
+                runnable[old.partition] = nil
+            }
+            if new?.size ?? 0 < old.size { needsSweep = true }
+        }
+        if let job = new ?? old, old?.state != new?.state || old?.attempts != new?.attempts {
+            changes.append(
+                JobChange(
+                    job: job, from: old?.state, wasAttempted: old.map { $0.attempts < job.attempts } ?? false,
+                    wasRemoved: new == nil))
+        }
+        guard let new else { return }
+        if !new.state.hasEnded, !emptied.isEmpty { emptied.remove(new.partition) }
+        markRunnable(new)
+        if let (timer, time) = new.timer { timers[timer] = min(timers[timer] ?? time, time) }
+        if new.waits.contains(.startTime) { needsSweep = true }
+    }
+
+    /// Tells the dispatcher about a job, if it can be claimed.
+    mutating func markRunnable(_ job: QueuedJob) {
+        guard job.isRunnable, !job.isClaimed else { return }
+        runnable[job.partition] = min(runnable[job.partition] ?? job.due, job.due)
+    }
+}

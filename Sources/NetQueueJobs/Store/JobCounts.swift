@@ -1,0 +1,86 @@
+/// Counts of jobs, kept up to date with each change so that nothing ever has to count them.
+package struct JobCounts: Sendable {
+    package struct Total: Equatable, Sendable {
+        package var count = 0
+        package var size = 0
+
+        package init(count: Int = 0, size: Int = 0) { (self.count, self.size) = (count, size) }
+
+        package static func += (left: inout Self, right: Self) {
+            left = Total(count: left.count &+ right.count, size: left.size &+ right.size)
+        }
+
+        package static prefix func - (total: Self) -> Self { Total(count: 0 &- total.count, size: 0 &- total.size) }
+    }
+
+    /// Jobs that are counted together.
+    package struct Bucket: Hashable, Sendable {
+        /// 0 for delivered and cancelled jobs, so that servers which are done with take no memory.
+        package var partition: Partition.ID
+        package var state: JobState
+        /// For a failed job, its reason and any status, as "rejected 400"; or "replaced" if it can no longer be
+        /// retried. For one that is being retried, its last
+        /// status, or "0" if there was no response. Otherwise empty.
+        package var cause: String
+
+        package init(partition: Partition.ID, state: JobState, cause: String) {
+            (self.partition, self.state, self.cause) = (partition, state, cause)
+        }
+
+        package init(of job: QueuedJob) {
+            let status = job.lastStatus
+            let cause =
+                switch job.state {
+                case .failed where job.isSuperseded: EndReason.replaced.rawValue
+                case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
+                case .waiting where job.countedAttempts > 0: String(status ?? 0)
+                default: ""
+                }
+            let isDone = job.state == .delivered || job.state == .cancelled
+            self.init(partition: isDone ? 0 : job.partition.id, state: job.state, cause: cause)
+        }
+    }
+
+    /// A partition that has unfinished or failed jobs.
+    package struct Backlog: Sendable {
+        package var partition: Partition
+        package var unfinished = Total()
+        var total = 0
+    }
+
+    private struct Place: Hashable {
+        var base: JobTarget.Base
+        var group: String?
+    }
+
+    package private(set) var buckets: [Bucket: Total] = [:]
+    package private(set) var backlogs: [Partition.ID: Backlog] = [:]
+    /// Unfinished and failed jobs.
+    package private(set) var kept = Total()
+    /// Delivered and cancelled jobs.
+    package private(set) var done = Total()
+    private var unfinishedSizes: [Place: Int] = [:]
+
+    package init() {}
+
+    package mutating func add(_ change: Total, to bucket: Bucket, of partition: Partition?) {
+        buckets[bucket, default: Total()] += change
+        if buckets[bucket]?.count == 0 { buckets[bucket] = nil }
+        guard bucket.partition != 0 else { return done += change }
+        kept += change
+        guard var backlog = backlogs[bucket.partition] ?? partition.map({ Backlog(partition: $0) }) else { return }
+        backlog.total &+= change.count
+        if !bucket.state.hasEnded {
+            backlog.unfinished += change
+            let place = Place(base: backlog.partition.base, group: backlog.partition.group)
+            let size = unfinishedSizes[place, default: 0] &+ change.size
+            unfinishedSizes[place] = size == 0 ? nil : size
+        }
+        backlogs[bucket.partition] = backlog.total == 0 ? nil : backlog
+    }
+
+    /// The size of the unfinished jobs for any of `bases` in one group.
+    func unfinishedSize(at bases: [JobTarget.Base], group: String?) -> Int {
+        bases.reduce(0) { $0 + unfinishedSizes[Place(base: $1, group: group), default: 0] }
+    }
+}

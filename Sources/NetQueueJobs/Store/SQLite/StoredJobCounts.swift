@@ -1,0 +1,74 @@
+import FoundationEssentials
+import NetQueueSystem
+
+/// A store's ``JobCounts``, mirrored in a table that each transaction brings up to date.
+struct StoredJobCounts {
+    private(set) var current = JobCounts()
+    private var uncommitted: [JobCounts.Bucket: (change: JobCounts.Total, partition: Partition)] = [:]
+
+    init(in database: SQLiteConnection) throws {
+        try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
+            guard let bucket = Self.bucket(in: row) else { return true }
+            // The jobs of a partition that cannot be read here still carry it in their own records.
+            let partition =
+                try RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
+                ?? Self.partition(of: bucket.partition, in: database)
+            current.add(JobCounts.Total(count: row.int(3), size: row.int(4)), to: bucket, of: partition)
+            LongWork.advance()
+            return true
+        }
+    }
+
+    mutating func add(_ job: QueuedJob, to bucket: JobCounts.Bucket) {
+        add(JobCounts.Total(count: 1, size: job.size), to: bucket, of: job.partition)
+    }
+
+    mutating func subtract(_ job: QueuedJob, in database: SQLiteConnection) throws {
+        var bucket = JobCounts.Bucket(of: job)
+        if job.isDamaged {
+            let row = try database.statement("SELECT bucket, state, cause FROM jobs WHERE sequence = ?")
+            bucket = try row.bind(job.id.sequence).first(Self.bucket).flatMap(\.self) ?? bucket
+        }
+        add(-JobCounts.Total(count: 1, size: job.size), to: bucket, of: job.partition)
+    }
+
+    func write(to database: SQLiteConnection) throws {
+        for (bucket, (change, partition)) in uncommitted where change != JobCounts.Total() {
+            func bindingBucket(to sql: StaticString) throws -> SQLiteStatement {
+                try database.statement(at: sql).bind(bucket.partition).bind(bucket.state.rawValue).bind(bucket.cause)
+            }
+            guard let total = current.buckets[bucket] else {
+                try bindingBucket(to: "DELETE FROM tallies WHERE bucket = ? AND state = ? AND cause = ?").run()
+                continue
+            }
+            try bindingBucket(
+                to: "UPDATE tallies SET count = ?4, size = ?5 WHERE bucket = ?1 AND state = ?2 AND cause = ?3"
+            )
+            .bind(total.count).bind(total.size).run()
+            guard database.changedRows == 0 else { continue }
+            try bindingBucket(to: "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?)")
+                .bind(total.count).bind(total.size).bind(bucket.partition == 0 ? nil : partition.record).run()
+        }
+    }
+
+    mutating func commit() { uncommitted.removeAll(keepingCapacity: uncommitted.count < 64) }
+
+    mutating func rollBack() {
+        for (bucket, (change, partition)) in uncommitted { current.add(-change, to: bucket, of: partition) }
+        commit()
+    }
+
+    private mutating func add(_ change: JobCounts.Total, to bucket: JobCounts.Bucket, of partition: Partition) {
+        current.add(change, to: bucket, of: partition)
+        uncommitted[bucket, default: (JobCounts.Total(), partition)].change += change
+    }
+
+    private static func bucket(in row: SQLiteStatement.Row) -> JobCounts.Bucket? {
+        JobState(rawValue: row.string(1)).map { JobCounts.Bucket(partition: row.int(0), state: $0, cause: row.string(2)) }
+    }
+
+    private static func partition(of id: Partition.ID, in database: SQLiteConnection) throws -> Partition? {
+        try JobSchema.select(.unfinished(in: id), in: database).bind(8).all { $0.data(1) }
+            .compactMap(QueuedJob.unlessDamaged).first?.partition
+    }
+}

@@ -1,0 +1,187 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+import Synchronization
+
+/// Where a body is kept, and how to tell that it is intact.
+package struct StoredBody: Equatable, Sendable {
+    package enum Place: Equatable, Sendable {
+        /// In the ``Payload``.
+        case inline
+        case spooled(name: String)
+        /// No longer kept. Its size and digest still let a repeated key be checked.
+        case dropped
+    }
+
+    /// The largest body that is stored with its job. Anything larger goes to the ``Spool``.
+    package static let inlineLimit = 64 << 10
+    static let empty = StoredBody(inline: Data())
+    static let dropped = StoredBody(size: 0, digest: Digest(high: 0, low: 0), place: .dropped)
+
+    package var size: Int
+    package var digest: Digest
+    package var place: Place
+
+    package var spooledName: String? {
+        if case .spooled(let name) = place { name } else { nil }
+    }
+}
+
+extension StoredBody {
+    package init(inline data: Data) { self.init(size: data.count, digest: Digest(of: data), place: .inline) }
+
+    init(from reader: inout RecordReader) throws {
+        size = try reader.int()
+        digest = try reader.digest()
+        place = try reader.bool() ? .dropped : try reader.optionalString().map(Place.spooled) ?? .inline
+    }
+
+    func write(to writer: inout RecordWriter) {
+        writer.write(size)
+        writer.write(digest)
+        writer.write(place == .dropped)
+        if place != .dropped { writer.write(optional: spooledName) }
+    }
+}
+
+extension QueuedJob {
+    /// The spooled bodies that belong to the job.
+    package var spooledNames: [String] {
+        switch (body.spooledName, response?.body.spooledName) {
+        case (nil, nil): []
+        case (let request, let response): [request, response].compactMap(\.self)
+        }
+    }
+}
+
+/// Keeps the bodies that are too large to store with their jobs.
+package protocol Spool: Sendable {
+    /// Starts a new body.
+    func create() async throws -> any SpoolWriter
+    /// The body, which can be read any number of times. Throws `RecordError.damaged` unless it is there and intact.
+    func open(_ name: String, expecting body: StoredBody) async throws -> RawBody
+    /// Removes bodies, in the background. One that is left behind is an orphan.
+    func remove(_ names: [String])
+    /// Removes some of the bodies that an earlier run left without a job, and returns whether more may be left.
+    /// It blocks, and is called on the store's thread.
+    func removeOrphans(isInUse: (String) throws -> Bool) throws -> Bool
+}
+
+package protocol SpoolWriter: Sendable {
+    var name: String { get }
+    func append(_ data: Data) async throws
+    /// Returns once the body would survive a power cut.
+    func finish() async throws
+}
+
+extension Spool {
+    /// Takes in a body, in bounded memory: inline if it is small, and otherwise spooled.
+    ///
+    /// Reading stops after `limit` bytes, or with `cutsAtTimeout` when the transfer times out. If there was more,
+    /// `isTruncated` says so.
+    package func store(_ body: RawBody, limit: Int, cutsAtTimeout: Bool = false) async throws -> (
+        body: StoredBody, inline: Data, isTruncated: Bool
+    ) {
+        if let data = body.data, data.count <= min(limit, StoredBody.inlineLimit) {
+            return (StoredBody(inline: data), data, false)
+        }
+        let digest = Digest.Builder()
+        var (buffer, size, isTruncated) = (Data(), 0, false)
+        var writer: (any SpoolWriter)?
+        var chunks = body.makeAsyncIterator()
+        func nextChunk() async throws -> Data? {
+            do {
+                return try await chunks.next()
+            } catch let error as RequestError where cutsAtTimeout && error.kind == .timedOut {
+                isTruncated = true
+                return nil
+            }
+        }
+        do {
+            while let whole = try await nextChunk() {
+                let chunk = whole.prefix(limit - size)
+                isTruncated = chunk.count < whole.count
+                size += chunk.count
+                digest.add(chunk)
+                buffer.append(chunk)
+                if isTruncated { break }
+                guard buffer.count > StoredBody.inlineLimit else { continue }
+                if writer == nil { writer = try await create() }
+                try await writer?.append(buffer)
+                buffer = Data()
+            }
+            if writer == nil, size > StoredBody.inlineLimit { writer = try await create() }
+            guard let writer else { return (StoredBody(inline: buffer), buffer, isTruncated) }
+            try await writer.append(buffer)
+            try await writer.finish()
+            return (
+                StoredBody(size: size, digest: digest.finish(), place: .spooled(name: writer.name)), Data(), isTruncated
+            )
+        } catch {
+            if let writer { remove([writer.name]) }
+            throw error
+        }
+    }
+
+    /// A stored body, once it has been checked against its digest.
+    package func load(_ body: StoredBody, from payload: Payload) async throws -> RawBody {
+        switch body.place {
+        case .inline:
+            guard Digest(of: payload.inlineBody) == body.digest else { throw RecordError.damaged }
+            return RawBody(payload.inlineBody)
+        case .spooled(let name):
+            return try await open(name, expecting: body)
+        case .dropped:
+            throw QueueError.gone("the body is no longer kept")
+        }
+    }
+
+    func discard(_ body: StoredBody) {
+        if let name = body.spooledName { remove([name]) }
+    }
+}
+
+/// Follows the reading of a spooled body, and refuses its last chunk if it does not match its digest. So a body that
+/// went bad after it was checked still never arrives whole.
+package struct BodyCheck {
+    /// The offsets that are still to come.
+    package private(set) var unread: Range<Int>
+    private let expected: Digest
+    private let digest = Digest.Builder()
+
+    package init(of body: StoredBody) { (unread, expected) = (0..<max(0, body.size), body.digest) }
+
+    /// Takes the next chunk, and returns whether it may be passed on.
+    package mutating func passes(_ chunk: Data) -> Bool {
+        guard !chunk.isEmpty, chunk.count <= unread.count else { return false }
+        digest.add(chunk)
+        unread = unread.dropFirst(chunk.count)
+        return !unread.isEmpty || digest.finish() == expected
+    }
+}
+
+/// The spool of a transient store.
+final class MemorySpool: Spool {
+    private struct Writer: SpoolWriter {
+        let name = Entropy.bytes(12).hex
+        let spool: MemorySpool
+
+        func append(_ data: Data) { spool.bodies.withLock { $0[name, default: Data()].append(data) } }
+        func finish() {}
+    }
+
+    private let bodies = Mutex<[String: Data]>([:])
+
+    func create() -> any SpoolWriter { Writer(spool: self) }
+
+    func open(_ name: String, expecting body: StoredBody) throws -> RawBody {
+        guard let data = bodies.withLock({ $0[name] }) else { throw RecordError.damaged }
+        return RawBody(data)
+    }
+
+    func remove(_ names: [String]) {
+        bodies.withLock { for name in names { $0[name] = nil } }
+    }
+
+    func removeOrphans(isInUse: (String) throws -> Bool) -> Bool { false }
+}
