@@ -23,7 +23,9 @@ extension JobQueue {
         var total = 0
         var refusal: (any Error)?
         for range in action.goesNewestFirst ? ranges.reversed() : ranges {
-            let step = try await committer.write { try $0.perform(action, on: selection, in: range, repartition: repartition) }
+            let step = try await committer.write {
+                try $0.perform(action, on: selection, in: range, repartition: repartition)
+            }
             total += step.changed
             refusal = refusal ?? step.refusal
         }
@@ -65,7 +67,10 @@ extension JobQueue {
                 throw InputError("a public-only job cannot name an upstream")
             }
             let isNamed = edit.credential != nil
-            return (try self.resolve(target, options, settings: settings, requiresCredential: isNamed).partition, target.path)
+            return (
+                try self.resolve(target, options, settings: settings, requiresCredential: isNamed).partition,
+                target.path
+            )
         }
     }
 

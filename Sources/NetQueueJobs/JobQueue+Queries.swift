@@ -86,7 +86,9 @@ extension JobQueue {
     }
 
     /// A small value that is stored beside the jobs, such as how far notifications have come.
-    package func metadata(_ name: String) async throws -> Data? { try await committer.read { try $0.store.metadata(name) } }
+    package func metadata(_ name: String) async throws -> Data? {
+        try await committer.read { try $0.store.metadata(name) }
+    }
 
     package func setMetadata(_ value: Data?, for name: String) async throws {
         try await committer.write { try $0.store.setMetadata(value, for: name) }

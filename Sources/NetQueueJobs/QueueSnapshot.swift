@@ -75,7 +75,9 @@ extension JobQueue {
     }
 
     /// What the dispatcher knows about some partitions and their destinations.
-    package func activity(of partitions: Set<Partition>) async -> QueueSnapshot.Activity { await dispatcher.activity(of: partitions) }
+    package func activity(of partitions: Set<Partition>) async -> QueueSnapshot.Activity {
+        await dispatcher.activity(of: partitions)
+    }
 
     /// When the oldest unfinished job of each partition was accepted.
     package func oldestJobs(in partitions: [Partition.ID]) async throws -> [Partition.ID: Date] {

@@ -17,7 +17,9 @@ enum CommitTiming: Equatable {
 
     /// Outcomes wait for each other only at a busy destination, where a commit costs far more than an outcome does.
     /// One in a lane never waits, since the lane's next job cannot start before it is committed.
-    static func forOutcome(of job: QueuedJob, at queue: DestinationQueue, batchSize: Int, busyRate: Double, now: QueueTime)
+    static func forOutcome(
+        of job: QueuedJob, at queue: DestinationQueue, batchSize: Int, busyRate: Double, now: QueueTime
+    )
         -> CommitTiming
     {
         let isBusy = job.options.lane == nil && queue.sending > 1 && queue.deliveries.perSecond(at: now) >= busyRate
@@ -149,7 +151,9 @@ final class GroupCommitter: Sendable {
 
     /// Commits the completion batch if it is due. Otherwise returns when to call this again, if one is waiting.
     func commitCompletionsIfDue(expectingMore: Bool, at now: QueueTime) -> QueueTime? {
-        let (isDue, deadline) = completions.withLock { ($0.closeIfDue(expectingMore: expectingMore, at: now), $0.deadline) }
+        let (isDue, deadline) = completions.withLock {
+            ($0.closeIfDue(expectingMore: expectingMore, at: now), $0.deadline)
+        }
         if isDue { schedule(.immediately) }
         return deadline
     }

@@ -81,7 +81,8 @@ package final class ProbingTransport: Transport {
         }
         let status: Int
         do {
-            status = try await RequestExecutor(transport: transport).send(.probe(probe.url, like: original.transfer)).status
+            status = try await RequestExecutor(transport: transport).send(.probe(probe.url, like: original.transfer))
+                .status
         } catch var error as RequestError {
             if error.kind != .untrusted { error.kind = .offline }
             throw error.asFailedProbe(before: original)

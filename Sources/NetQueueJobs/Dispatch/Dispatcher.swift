@@ -145,7 +145,8 @@ actor Dispatcher {
             }
             for (job, payload) in claim?.jobs ?? [] {
                 let partitionQueue =
-                    reservation.partitionQueues.first { $0.partition == job.partition } ?? reservation.partitionQueues[0]
+                    reservation.partitionQueues.first { $0.partition == job.partition }
+                    ?? reservation.partitionQueues[0]
                 let mayStart = allowance > 0 && partitionQueue.login == nil
                 allowance -= 1
                 if mayStart, let rate = partitionQueue.settings.value.rate { queue.limiter.spend(rate: rate, at: now) }
@@ -202,7 +203,8 @@ actor Dispatcher {
         }
 
         let timing = CommitTiming.forOutcome(
-            of: job, at: queue, batchSize: partitionQueue.settings.value.concurrency, busyRate: runtime.busyRate, now: now)
+            of: job, at: queue, batchSize: partitionQueue.settings.value.concurrency, busyRate: runtime.busyRate,
+            now: now)
         scheduler.adjust(sending: -1, recording: 1, at: queue)
         await record(report, for: job.id, timing: timing) {
             if let (caller, response) = result.handover { caller.hand(response) }
@@ -214,7 +216,8 @@ actor Dispatcher {
     }
 
     private func updateHealth(
-        of queue: DestinationQueue, by signal: DestinationHealth.Signal, settings: DeliverySettings, startedAt: QueueTime
+        of queue: DestinationQueue, by signal: DestinationHealth.Signal, settings: DeliverySettings,
+        startedAt: QueueTime
     ) {
         let before = queue.health.state
         let now = clock.now

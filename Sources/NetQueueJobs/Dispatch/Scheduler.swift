@@ -42,7 +42,8 @@ final class Scheduler {
 
     /// Notes that a partition has a job that can be claimed at `time`.
     func markDue(_ partition: Partition, at time: QueueTime, now: QueueTime) {
-        let partitionQueue = partitionQueues[partition.id] ?? PartitionQueue(partition, settings: deliverySettings(of: partition))
+        let partitionQueue =
+            partitionQueues[partition.id] ?? PartitionQueue(partition, settings: deliverySettings(of: partition))
         if partitionQueues.updateValue(partitionQueue, forKey: partition.id) == nil { attach(partitionQueue, at: now) }
         partitionQueue.markDue(at: time)
         if let queue = partitionQueue.destinationQueue { wake(queue) }
@@ -50,7 +51,9 @@ final class Scheduler {
 
     /// Drops a partition that has no unfinished job.
     func remove(_ partition: Partition) {
-        guard let partitionQueue = partitionQueues.removeValue(forKey: partition.id), let queue = partitionQueue.destinationQueue else { return }
+        guard let partitionQueue = partitionQueues.removeValue(forKey: partition.id),
+            let queue = partitionQueue.destinationQueue
+        else { return }
         queue.partitionQueues.removeAll { $0 === partitionQueue }
         wake(queue)
     }
@@ -187,7 +190,8 @@ final class Scheduler {
 
     private func deliverySettings(of partition: Partition) -> PartitionQueue.SharedSettings {
         let upstream = settings.upstream(limiting: partition)
-        let shared = sharedSettings[upstream?.name] ?? PartitionQueue.SharedSettings(upstream?.delivery ?? settings.delivery)
+        let shared =
+            sharedSettings[upstream?.name] ?? PartitionQueue.SharedSettings(upstream?.delivery ?? settings.delivery)
         sharedSettings[upstream?.name] = shared
         return shared
     }

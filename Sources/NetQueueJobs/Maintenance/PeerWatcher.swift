@@ -18,7 +18,9 @@ struct PeerWatcher: Sendable {
             var cost = Duration.zero
             do {
                 if nextPoll <= .now {
-                    while try await committer.write(.immediately, { try $0.finishAbandoned(limit: Self.batchSize) }) == Self.batchSize {
+                    while try await committer.write(.immediately, { try $0.finishAbandoned(limit: Self.batchSize) })
+                        == Self.batchSize
+                    {
                     }
                     sweeper.timer.fire()
                     nextPoll = .now + Self.pollInterval

@@ -40,7 +40,9 @@ package struct NewJob: Sendable {
     }
 
     /// What the queue will count against its limits, if the body's length is known.
-    package var storedSize: Int { storedSize(body: body.length ?? 0, payload: Payload(headers: headers, inlineBody: Data())) }
+    package var storedSize: Int {
+        storedSize(body: body.length ?? 0, payload: Payload(headers: headers, inlineBody: Data()))
+    }
 
     func storedSize(_ admission: Admission) -> Int { storedSize(body: admission.body.size, payload: admission.payload) }
 

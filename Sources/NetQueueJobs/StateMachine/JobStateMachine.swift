@@ -160,7 +160,8 @@ struct CommitEffects: Sendable {
         if let old {
             let kept = new?.spooledNames ?? []
             unusedBodies += old.spooledNames.filter { !kept.contains($0) }
-            let hasLeftPartition = !old.state.hasEnded && (new?.state.hasEnded != false || new?.partition != old.partition)
+            let hasLeftPartition =
+                !old.state.hasEnded && (new?.state.hasEnded != false || new?.partition != old.partition)
             if hasLeftPartition, try store.jobCounts().backlogs[old.partition.id]?.unfinished.count ?? 0 == 0 {
                 emptied.insert(old.partition)
                 runnable[old.partition] = nil

@@ -1,5 +1,6 @@
-@testable import NetQueueJobs
 import Testing
+
+@testable import NetQueueJobs
 
 @Suite struct CompletionBatchTests {
     private let start = QueueTime(microseconds: 0)

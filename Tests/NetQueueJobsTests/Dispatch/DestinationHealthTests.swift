@@ -1,6 +1,7 @@
 import NetQueueCore
-@testable import NetQueueJobs
 import Testing
+
+@testable import NetQueueJobs
 
 @Suite struct DestinationHealthTests {
     private struct Subject {

@@ -1,6 +1,7 @@
 import NetQueueCore
-@testable import NetQueueJobs
 import Testing
+
+@testable import NetQueueJobs
 
 @Suite struct PartitionTests {
     /// Swift takes the two spellings of "é" for equal, but keys are kept apart by bytes.
