@@ -46,7 +46,11 @@ def test_a_body_past_4_gib_is_refused_before_it_is_sent(daemon, origin):
 @pytest.mark.parametrize("rival", [("Content-Length", "4"), ("Transfer-Encoding", "chunked")])
 def test_conflicting_framing_is_refused(daemon, origin, rival):
     response = daemon.submit(origin.url, b"0\r\n\r\n", headers=[("Content-Length", "5"), rival])
-    assert_refused(daemon, response, 400, "Content-Length")
+    if rival[0] == "Content-Length" and response.text.startswith("<html>"):
+        # libmicrohttpd 1.0.10 refuses two lengths itself, with a page of its own.
+        assert (response.status, "Content-Length" in response.text, daemon.jobs()) == (400, True, [])
+    else:
+        assert_refused(daemon, response, 400, "Content-Length")
 
 
 def test_1024_stalled_clients_fill_the_socket_and_leave_nothing_behind(new_daemon):
