@@ -1,10 +1,10 @@
 import Synchronization
 
-/// Lets the tasks that name the same key run one at a time, in the order that they came.
+/// An async mutex for each key: tasks that use the same key run one at a time, first in, first out.
 ///
-/// An actor does not do this: it lets others in at each `await`.
+/// An actor cannot do this, because it is reentrant at each `await`.
 package final class KeyedLock<Key: Hashable & Sendable>: Sendable {
-    /// A key is present while it is held.
+    /// The tasks that wait for each key. A key is present while its lock is held.
     private let waiting = Mutex<[Key: [CheckedContinuation<Void, Never>]]>([:])
 
     package init() {}
@@ -30,7 +30,7 @@ package final class KeyedLock<Key: Hashable & Sendable>: Sendable {
 }
 
 extension KeyedLock<Bool> {
-    /// Takes turns where there is only one thing to guard.
+    /// Uses the lock as a single mutex, with no key.
     package func withLock<Value>(_ body: () async throws -> Value) async rethrows -> Value {
         try await withLock(true, body)
     }

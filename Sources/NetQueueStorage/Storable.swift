@@ -11,9 +11,9 @@ import NetQueueCore
 ///     try await storage.store(Account(label: "ada", token: token))
 ///     let account = try await storage.item(Account.self, labelled: "ada")
 public protocol Storable: Codable, Sendable {
-    /// Keeps this type's items apart from others. It defaults to the type's name, so set it before renaming the type.
+    /// The namespace of this type's items. It defaults to the type's name, so set it before renaming the type.
     static var collection: String { get }
-    /// Tells this item from the others of its type.
+    /// Identifies this item among those of its type.
     var label: String { get }
 }
 
@@ -21,7 +21,7 @@ extension Storable {
     /// The type's name, after those of the types that it is nested in, as `Todo.Add`.
     public static var collection: String { String(storedNameOf: Self.self) }
 
-    /// The number is the version of this layout.
+    /// The 1 is the version of this key layout.
     fileprivate static var keyPrefix: String { "item1/\(collection.utf8.percentEncoded())/" }
 }
 

@@ -1,6 +1,9 @@
 import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+import Synchronization
 
-/// A place that keeps bytes under keys. Caches, cookie jars and credentials live in any of them.
+/// A key-value store of bytes. Caches, cookie jars and credentials can use any storage.
 ///
 ///     let storage = try SQLiteStorage(path: "app.db")
 ///     try await storage.write(Data("dark".utf8), for: "theme")
@@ -39,7 +42,7 @@ public protocol NonThrowingStorage: Storage {
 public enum Durability: Sendable {
     /// The write is synced before it returns, and the value stays until it is removed.
     case durable
-    /// The value can be had again. A power cut may undo or damage the write, and a bounded storage may drop it.
+    /// The value can be recreated. A power cut may undo or damage the write, and a bounded storage may evict it.
     case expendable
 }
 
@@ -54,5 +57,83 @@ public struct StorageEntry: Hashable, Sendable {
     public init(key: String, size: Int) {
         self.key = key
         self.size = size
+    }
+}
+
+extension Storage {
+    /// Replaces a key's value durably.
+    public func write(_ value: Data, for key: String) async throws {
+        try await write(value, for: key, durability: .durable)
+    }
+
+    /// Removes a key durably, if it is there.
+    public func remove(_ key: String) async throws { try await write(nil, for: key, durability: .durable) }
+
+    /// Edits a key's value atomically and returns what `edit` returns. If it throws, nothing changes.
+    @discardableResult
+    public func modify<Value: Sendable>(
+        _ key: String, durability: Durability = .durable, _ edit: @escaping @Sendable (inout Data?) throws -> Value
+    ) async throws -> Value {
+        let outcome = Mutex<Result<Value, any Error>?>(nil)
+        try await update(key, durability: durability) { old in
+            var new = old
+            let result = Result { try edit(&new) }
+            outcome.withLock { $0 = result }
+            return if case .success = result { new } else { old }
+        }
+        guard let result = outcome.withLock({ $0 }) else {
+            throw StorageError(.unavailable, "\(Self.self) returned from an update without making it")
+        }
+        return try result.get()
+    }
+}
+
+extension NonThrowingStorage {
+    /// Replaces a key's value durably.
+    public func write(_ value: Data, for key: String) async { await write(value, for: key, durability: .durable) }
+
+    /// Removes a key durably, if it is there.
+    public func remove(_ key: String) async { await write(nil, for: key, durability: .durable) }
+}
+
+/// Why a storage could not do what was asked. Its description holds no value.
+public struct StorageError: Error, CustomStringConvertible {
+    /// The kinds of failure. Later releases may add more.
+    public struct Kind: Hashable, Sendable, CustomStringConvertible {
+        /// The kind's name.
+        public let description: String
+
+        /// A value exists but is corrupt. Overwriting or removing its key clears the error.
+        public static let damaged = Self(description: "damaged")
+        /// The encryption key is not usable, or not the one that the values were written with.
+        public static let wrongKey = Self(description: "wrong key")
+        /// The storage cannot be used, as when the disk is full or the keyring is locked.
+        public static let unavailable = Self(description: "unavailable")
+    }
+
+    /// What went wrong.
+    public let kind: Kind
+    /// What failed, and on what.
+    public let description: String
+
+    /// Makes an error, as a storage does.
+    public init(_ kind: Kind, _ description: String) {
+        self.kind = kind
+        self.description = description
+    }
+
+    package init(_ error: RecordError, key: String) {
+        self.init(error == .damaged ? .damaged : .unavailable, "cannot read \(key.quoted): \(error)")
+    }
+
+    /// Runs a backend's work, and converts any other error that it throws to a `StorageError`.
+    package static func translating<Value>(_ work: () throws -> Value) throws -> Value {
+        do {
+            return try work()
+        } catch let error as StorageError {
+            throw error
+        } catch {
+            throw StorageError((error as? SQLiteError)?.isCorrupt == true ? .damaged : .unavailable, "\(error)")
+        }
     }
 }

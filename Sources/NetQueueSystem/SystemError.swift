@@ -1,6 +1,6 @@
 import Glibc
 
-/// A failed system call, with what was being done and to what.
+/// A failed system call: its `errno`, and the action that was attempted.
 package struct SystemError: Error, Equatable, CustomStringConvertible {
     package let code: Int32
     /// Completes the phrase "cannot …", as in "open /etc/hosts".
@@ -16,7 +16,7 @@ package struct SystemError: Error, Equatable, CustomStringConvertible {
     package var description: String { "cannot \(action): \(String(cString: strerror(code)))" }
 }
 
-/// Makes a system call, again if a signal interrupts it, and throws if it returns -1.
+/// Makes a system call, retries it on `EINTR`, and throws if it returns -1.
 @discardableResult
 package func systemCall<Value: FixedWidthInteger>(
     _ action: @autoclosure () -> String,

@@ -20,11 +20,11 @@ public enum StorageConformance {
         public let description: String
         fileprivate let body: @Sendable (Open) async throws -> Void
 
-        /// Runs the check on a storage that starts empty, and throws if it falls short.
+        /// Runs the check on a storage that starts empty, and throws if it fails.
         public func run(opening open: Open) async throws { try await body(open) }
     }
 
-    /// How a storage fell short.
+    /// A failed check.
     public struct Failure: Error, CustomStringConvertible {
         /// What was expected and did not hold.
         public let description: String
@@ -40,8 +40,8 @@ public enum StorageConformance {
         Check(description: "concurrent updates are atomic", body: atomicity),
     ]
 
-    private static func expect(_ holds: Bool, _ what: String) throws {
-        if !holds { throw Failure(description: "expected that \(what)") }
+    private static func expect(_ condition: Bool, _ what: String) throws {
+        if !condition { throw Failure(description: "expected that \(what)") }
     }
 
     private static func basics(open: Open) async throws {

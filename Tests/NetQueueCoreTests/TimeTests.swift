@@ -25,6 +25,14 @@ import Testing
     @Test(arguments: ["1994-11-06T08:49:37", "1994-13-06T08:49Z", "1994-02-29T08:49Z", "1994-11-06T08:49:37.Z", "now"])
     func timeThatCouldBeMisreadIsRefused(text: String) { #expect(throws: InputError.self) { try RFC3339.parse(text) } }
 
+    @Test(arguments: [
+        ("2016-12-31T23:59:60Z", "2016-12-31T23:59:59.000Z"), ("1000-01-31 09:00z", "1000-01-31T09:00:00.000Z"),
+        ("2026-01-31T09:00:00.1779999999999Z", "2026-01-31T09:00:00.178Z"),
+    ])
+    func unusualTimeKeepsItsValue(text: String, written: String) throws {
+        #expect(try RFC3339.format(RFC3339.parse(text)) == written)
+    }
+
     @Test func absurdDatesAreClamped() {
         let texts = [Double.infinity, -.infinity, .nan].map { RFC3339.format(Date(timeIntervalSince1970: $0)) }
         #expect(texts == ["9999-12-31T23:59:59.000Z", "0001-01-01T00:00:00.000Z", "1970-01-01T00:00:00.000Z"])

@@ -48,7 +48,8 @@ import Testing
     func folderOfPath(path: String, parent: String) { #expect(Files.folder(of: path) == parent) }
 
     @Test func lockExcludesOthersAndNamesItsOwner() throws {
-        let (first, second) = (try FileLock(path: folder["lock"]), try FileLock(path: folder["lock"]))
+        let first = try FileLock(path: folder["lock"])
+        let second = try FileLock(path: folder["lock"])
         #expect(try first.tryLock())
         #expect(try !second.tryLock())
         #expect(second.owner.hasPrefix("process \(getpid()) ("))

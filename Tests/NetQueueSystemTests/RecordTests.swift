@@ -56,7 +56,8 @@ import Testing
     @Test(arguments: [-1, Int.max]) func absurdLengthIsDamage(length: Int) throws {
         var writer = RecordWriter(version: 1)
         writer.write(length)
-        var (first, second) = (try RecordReader(writer.data, version: 1), try RecordReader(writer.data, version: 1))
+        var first = try RecordReader(writer.data, version: 1)
+        var second = try RecordReader(writer.data, version: 1)
         #expect(throws: RecordError.damaged) { try first.data() }
         #expect(throws: RecordError.damaged) { try second.list { try $0.int() } }
     }

@@ -36,10 +36,15 @@ import Testing
         try await eventually { log.entries == [1, 2] }
     }
 
+    @Test func loopOnlyCallTrapsOnAnotherThread() async {
+        await #expect(processExitsWith: .failure) { try? EventLoop.shared().preconditionIsCurrent() }
+    }
+
     @Test func busyTaskDoesNotStarveTimers() async throws {
         let loop = try EventLoop.shared()
         try await Task(executorPreference: loop) {
-            let (replaced, off) = (try LoopTimer(on: loop) { log.add(1) }, try LoopTimer(on: loop) { log.add(2) })
+            let replaced = try LoopTimer(on: loop) { log.add(1) }
+            let off = try LoopTimer(on: loop) { log.add(2) }
             off.set(after: .zero)
             off.set(after: nil)
             replaced.set(after: .seconds(3600))

@@ -1,4 +1,4 @@
-// A C face for toml++, which Swift cannot import.
+// A C interface to toml++, which Swift cannot import.
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
@@ -16,6 +16,7 @@ typedef enum __attribute__((enum_extensibility(closed))) {
     nq_toml_kind_integer,
     nq_toml_kind_real,
     nq_toml_kind_boolean,
+    /// A date, a time, or both. Its value is not reported.
     nq_toml_kind_moment,
     /// The text says what is wrong with the syntax. Nothing else is reported.
     nq_toml_kind_error,

@@ -1,3 +1,5 @@
+import FoundationEssentials
+
 /// Any JSON value, for data that has no fixed shape.
 ///
 ///     let json = try JSON(parsing: #"{"user": {"id": 9007199254740993, "tags": ["a"]}}"#)
@@ -55,9 +57,7 @@ public enum JSON: Hashable, Sendable {
 
     /// An element, or null if there is none.
     public subscript(index: Int) -> JSON { array.flatMap { $0.indices.contains(index) ? $0[index] : nil } ?? .null }
-}
 
-extension JSON {
     /// A number, kept as it was written so that no digit is lost. Two are equal if they are written alike.
     public struct Number: Hashable, Sendable {
         /// The number in JSON's syntax.
@@ -86,3 +86,90 @@ extension JSON: ExpressibleByBooleanLiteral, ExpressibleByIntegerLiteral, Expres
     /// Makes an object. Of two members with one name, the last counts.
     public init(dictionaryLiteral members: (String, JSON)...) { self = .object(Dictionary(members) { $1 }) }
 }
+
+extension JSON {
+    /// The value at a JSON Pointer such as "/items/0/id" (RFC 6901), or nil if there is none.
+    package func value(atPointer pointer: String) -> JSON? { Self.path(of: pointer).flatMap(value(at:)) }
+
+    /// Throws unless the text is a JSON Pointer.
+    package static func validate(pointer: String) throws(InputError) {
+        guard path(of: pointer) == nil else { return }
+        throw InputError(
+            "\(pointer.quoted) is not a JSON Pointer, which starts with a slash, as in \"/error/code\", and writes "
+                + "~ as ~0")
+    }
+
+    /// The value that member names and array indices lead to, or nil if there is none.
+    package func value(at path: [String]) -> JSON? {
+        path.reduce(Optional(self)) { value, step in
+            guard let elements = value?.array else { return value?.object?[step] }
+            guard let index = Int(digits: step.utf8), String(index) == step, index < elements.count else { return nil }
+            return elements[index]
+        }
+    }
+
+    private static func path(of pointer: String) -> [String]? {
+        let tokens = pointer.fields(separatedBy: "/")
+        let path = tokens.dropFirst().compactMap(unescape)
+        return tokens.first == "" && path.count == tokens.count - 1 ? path : nil
+    }
+
+    private static func unescape(_ token: String) -> String? {
+        guard token.utf8.contains(UInt8(ascii: "~")) else { return token }
+        let pieces = token.fields(separatedBy: "~")
+        var name = pieces[0]
+        for piece in pieces.dropFirst() {
+            guard let code = piece.utf8.first, "01".utf8.contains(code) else { return nil }
+            name += (code == UInt8(ascii: "0") ? "~" : "/") + String(decoding: piece.utf8.dropFirst(), as: UTF8.self)
+        }
+        return name
+    }
+}
+
+// `Codable` cannot pass a number as text. Integers of up to 128 bits stay exact; other numbers become `Double`.
+extension JSON: Codable {
+    /// Reads whatever value the decoder holds.
+    public init(from decoder: any Decoder) throws {
+        // Test for a container first. Otherwise an error in a nested value would be retried as every other type.
+        if (try? decoder.container(keyedBy: NoKeys.self)) != nil {
+            self = .object(try [String: JSON](from: decoder))
+            return
+        }
+        if (try? decoder.unkeyedContainer()) != nil {
+            self = .array(try [JSON](from: decoder))
+            return
+        }
+        let single = try decoder.singleValueContainer()
+        if single.decodeNil() {
+            self = .null
+        } else if let value = try? single.decode(String.self) {
+            self = .string(value)
+        } else if let value = try? single.decode(Bool.self) {
+            self = .bool(value)
+        } else if let value = try? single.decode(Int.self) {
+            self.init(value)
+        } else if let value = try? single.decode(Int128.self) {
+            self.init(value)
+        } else {
+            self.init(try single.decode(Double.self))
+        }
+    }
+
+    /// Writes the value.
+    public func encode(to encoder: any Encoder) throws {
+        var single = encoder.singleValueContainer()
+        switch self {
+        case .null: try single.encodeNil()
+        case .bool(let value): try single.encode(value)
+        case .string(let value): try single.encode(value)
+        case .array(let elements): try single.encode(elements)
+        case .object(let members): try single.encode(members)
+        case .number(let number):
+            if let value = Int(number.text) { return try single.encode(value) }
+            if let value = Int128(number.text) { return try single.encode(value) }
+            try single.encode(Double(number.text))
+        }
+    }
+}
+
+private enum NoKeys: CodingKey {}

@@ -21,26 +21,27 @@ extension JSON {
     /// Reads JSON text.
     public init(parsing text: String) throws(SyntaxError) { try self.init(parsing: Data(text.utf8)) }
 
-    /// Reads a document that is cut off. Its open arrays and objects end after their last complete value.
+    /// Reads a truncated document. Its open arrays and objects are closed after their last complete value.
     init?(parsingStartOf data: Data) {
-        var parser = JSONParser(bytes: Array(data), isCutOff: true)
+        var parser = JSONParser(bytes: Array(data), isTruncated: true)
         guard let value = try? parser.document() else { return nil }
         self = value
     }
 
     /// Throws what ``init(parsing:)`` would, without the cost of building the value.
     package static func validate(_ data: Data) throws(SyntaxError) {
-        var parser = JSONParser(bytes: Array(data), keepsValues: false)
+        var parser = JSONParser(bytes: Array(data), buildsValues: false)
         _ = try parser.document()
     }
 }
 
+/// A recursive-descent parser. Unlike `JSONDecoder`, it keeps each number's text and can read a truncated document.
 private struct JSONParser {
     typealias Failure = JSON.SyntaxError
 
     let bytes: [UInt8]
-    var keepsValues = true
-    var isCutOff = false
+    var buildsValues = true
+    var isTruncated = false
     var offset = 0
 
     mutating func document() throws(Failure) -> JSON {
@@ -75,11 +76,11 @@ private struct JSONParser {
                 let name = try string()
                 guard take(token: ":") else { throw expected("a colon") }
                 let member = try value(depth: depth)
-                if keepsValues { members[name] = member }
+                if buildsValues { members[name] = member }
             } while take(token: ",")
             guard take("}") else { throw expected("a comma or }") }
         } catch {
-            try stop(at: error)
+            try recover(from: error)
         }
         return .object(members)
     }
@@ -90,18 +91,18 @@ private struct JSONParser {
         do throws(Failure) {
             repeat {
                 let element = try value(depth: depth)
-                if keepsValues { elements.append(element) }
+                if buildsValues { elements.append(element) }
             } while take(token: ",")
             guard take("]") else { throw expected("a comma or ]") }
         } catch {
-            try stop(at: error)
+            try recover(from: error)
         }
         return .array(elements)
     }
 
-    /// In a document that is cut off, the first fault is taken for the cut, and ends every open container.
-    private mutating func stop(at failure: Failure) throws(Failure) {
-        guard isCutOff else { throw failure }
+    /// In a truncated document, treats the first error as the end of input, which closes every open container.
+    private mutating func recover(from failure: Failure) throws(Failure) {
+        guard isTruncated else { throw failure }
         offset = bytes.count
     }
 
@@ -114,8 +115,8 @@ private struct JSONParser {
             _ = take("+") || take("-")
             try digits()
         }
-        if isCutOff, next == nil { throw expected("the rest of a number") }
-        guard keepsValues else { return .null }
+        if isTruncated, next == nil { throw expected("the rest of a number") }
+        guard buildsValues else { return .null }
         return .number(JSON.Number(text: String(decoding: bytes[start..<offset], as: UTF8.self)))
     }
 
@@ -134,16 +135,16 @@ private struct JSONParser {
                 isASCII = isASCII && next < 0x80
                 offset += 1
             }
-            if keepsValues || !isASCII {
+            if buildsValues || !isASCII {
                 guard let run = String(validating: bytes[start..<offset], as: UTF8.self) else {
                     throw Failure(offset: start, reason: "the string is not UTF-8")
                 }
-                if keepsValues { text += run }
+                if buildsValues { text += run }
             }
             if take("\"") { return text }
             guard take("\\") else { throw expected("a closing quote") }
             let scalar = try escape()
-            if keepsValues { text.unicodeScalars.append(scalar) }
+            if buildsValues { text.unicodeScalars.append(scalar) }
         }
     }
 
@@ -151,7 +152,7 @@ private struct JSONParser {
         ("\"", "\""), ("\\", "\\"), ("/", "/"), ("n", "\n"), ("r", "\r"), ("t", "\t"), ("b", "\u{8}"), ("f", "\u{C}"),
     ]
 
-    /// Reads what follows a backslash. Half a surrogate pair, which JavaScript can write, becomes U+FFFD.
+    /// Reads what follows a backslash. An unpaired surrogate, which JavaScript can write, becomes U+FFFD.
     private mutating func escape() throws(Failure) -> Unicode.Scalar {
         for (letter, meaning) in Self.escapes where take(letter) { return meaning }
         guard take("u") else { throw expected("an escape") }

@@ -1,5 +1,7 @@
-// HTTP's syntax is made of bytes. These helpers work on UTF-8 code units, because `String`'s own methods work on
-// characters, to which CR LF, or a comma followed by a combining mark, is one indivisible thing.
+import FoundationEssentials
+
+// Byte-level helpers for HTTP's syntax. `String`'s own methods, such as `split`, would be wrong here: they work on
+// grapheme clusters, and CR LF, or a comma followed by a combining mark, is a single cluster.
 //
 // They are inlinable because generic code that another module cannot specialise is many times slower.
 
@@ -12,7 +14,7 @@ extension UInt8 {
     /// Whether the byte may stand in a method or a header's name (RFC 9110, section 5.6.2).
     @inlinable package var isTokenByte: Bool { isUnreserved || "!#$%&'*+^`|".utf8.contains(self) }
 
-    /// Whether the byte means only itself anywhere in a URL (RFC 3986, section 2.3).
+    /// Whether the byte never needs percent-encoding in a URL (RFC 3986, section 2.3).
     @inlinable package var isUnreserved: Bool {
         isAlphanumeric || self == UInt8(ascii: "-") || self == UInt8(ascii: ".") || self == UInt8(ascii: "_")
             || self == UInt8(ascii: "~")
@@ -24,7 +26,8 @@ extension UInt8 {
 extension BidirectionalCollection<UInt8> {
     /// The bytes without the spaces, tabs and line endings around them.
     @inlinable package var trimmed: SubSequence {
-        var (start, end) = (startIndex, endIndex)
+        var start = startIndex
+        var end = endIndex
         while start < end, self[start].isWhitespace { formIndex(after: &start) }
         while start < end, self[index(before: end)].isWhitespace { formIndex(before: &end) }
         return self[start..<end]
@@ -32,7 +35,7 @@ extension BidirectionalCollection<UInt8> {
 }
 
 extension Collection<UInt8> {
-    /// The bytes as text, with each one that `keeps` refuses written as %XX. It must refuse those beyond ASCII.
+    /// Percent-encodes each byte for which `keeps` is false. It must be false for all bytes beyond ASCII.
     @inlinable package func percentEncoded(keeping keeps: (UInt8) -> Bool = { $0.isUnreserved }) -> String {
         var encoded: [UInt8] = []
         for byte in self {
@@ -78,8 +81,8 @@ extension StringProtocol {
 extension String {
     package var isToken: Bool { !isEmpty && allBytes { $0.isTokenByte } }
 
-    /// Like `utf8.allSatisfy`, which looks at how the string is stored again for each byte.
-    @inlinable package func allBytes(_ holds: (UInt8) -> Bool) -> Bool { withBytes { $0.allSatisfy(holds) } }
+    /// A faster `utf8.allSatisfy`, which checks the string's representation once and not for each byte.
+    @inlinable package func allBytes(_ predicate: (UInt8) -> Bool) -> Bool { withBytes { $0.allSatisfy(predicate) } }
 
     @inlinable package func withBytes<Value, Failure>(
         _ body: (UnsafeBufferPointer<UInt8>) throws(Failure) -> Value
@@ -88,7 +91,7 @@ extension String {
         return try text.withUTF8 { bytes in Result { () throws(Failure) in try body(bytes) } }.get()
     }
 
-    /// Decodes UTF-8 in lower case, which for ASCII needs none of Unicode's tables.
+    /// Decodes UTF-8 and lowercases it. Lower-case ASCII, the usual input, skips the Unicode tables.
     init(lowercasing bytes: UnsafeBufferPointer<UInt8>) {
         self.init(decoding: bytes, as: UTF8.self)
         if bytes.contains(where: { $0 >= 0x80 || $0 != $0.asciiLowercased }) { self = lowercased() }
@@ -121,5 +124,15 @@ extension String {
         return (
             String(decoding: utf8[..<index], as: UTF8.self), String(decoding: utf8[index...].dropFirst(), as: UTF8.self)
         )
+    }
+
+    /// The value of an `Authorization` header for "user:password" (RFC 7617).
+    package var asBasicAuthorization: String { "Basic " + Data(utf8).base64EncodedString() }
+}
+
+extension [(name: String, value: String)] {
+    /// The pairs, percent-encoded as a query string or a form body.
+    package var urlEncoded: String {
+        map { $0.name.utf8.percentEncoded() + "=" + $0.value.utf8.percentEncoded() }.joined(separator: "&")
     }
 }

@@ -1,16 +1,16 @@
 import FoundationEssentials
 
-/// A shell command with which curl sends a request, and no header of its own. Its maker does any masking.
+/// Renders a request as a curl command line that suppresses curl's default headers. The caller masks any secrets.
 package struct CurlCommand {
     package enum Body {
         case bytes(Data)
-        /// Read from standard input, which another command may feed.
+        /// Read from standard input, optionally piped from another command.
         case input(from: String?)
     }
 
-    private var feeder: String?
-    /// Options with their values. A long command is wrapped between them.
-    private var phrases: [String]
+    private var inputCommand: String?
+    /// Each element is an option with its value, so that wrapping never separates the two.
+    private var arguments: [String]
 
     package init(_ method: HTTPMethod, _ url: String, headers: [Header], body: Body) {
         let hasBody = if case .bytes(let data) = body { !data.isEmpty && method != .head } else { method != .head }
@@ -22,28 +22,28 @@ package struct CurlCommand {
         }
         if url.utf8.contains(where: "[]{}".utf8.contains) { words.append("--globoff") }
         if url.utf8.contains("/.".utf8) { words.append("--path-as-is") }
-        phrases = [(words + [url.shellWord]).joined(separator: " ")]
+        arguments = [(words + [url.shellWord]).joined(separator: " ")]
 
         // To curl, "Name;" is an empty header, and "Name:" is one to leave out.
-        let own = headers.filter { $0.name != .contentLength && $0.name != .transferEncoding }
+        let explicit = headers.filter { $0.name != .contentLength && $0.name != .transferEncoding }
             .map { $0.value.trimmed.isEmpty ? "\($0.name);" : "\($0.name): \($0.value)" }
-        let added: [Header.Name] = [.accept, .userAgent] + (hasBody ? [.contentType] : [])
-        let unwanted = added.filter { name in !headers.contains { $0.name == name } }.map { "\($0):" }
-        phrases += (own + unwanted).map { "-H " + $0.shellWord }
+        let curlDefaults: [Header.Name] = [.accept, .userAgent] + (hasBody ? [.contentType] : [])
+        let suppressed = curlDefaults.filter { name in !headers.contains { $0.name == name } }.map { "\($0):" }
+        arguments += (explicit + suppressed).map { "-H " + $0.shellWord }
         if hasBody { add(body) }
     }
 
     package func text(wrapped: Bool) -> String {
-        (feeder.map { $0 + " | " } ?? "") + phrases.joined(separator: wrapped ? " \\\n  " : " ")
+        (inputCommand.map { $0 + " | " } ?? "") + arguments.joined(separator: wrapped ? " \\\n  " : " ")
     }
 
     private mutating func add(_ body: Body) {
         switch body {
-        case .bytes(let data) where data.fitsInOneArgument: return phrases.append("--data-raw " + data.shellWord)
-        case .bytes(let data): feeder = "printf " + data.printfFormat
-        case .input(let command): feeder = command
+        case .bytes(let data) where data.fitsInOneArgument: return arguments.append("--data-raw " + data.shellWord)
+        case .bytes(let data): inputCommand = "printf " + data.printfFormat
+        case .input(let command): inputCommand = command
         }
-        phrases.append("--data-binary @-")
+        arguments.append("--data-binary @-")
     }
 }
 

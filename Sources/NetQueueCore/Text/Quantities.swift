@@ -1,4 +1,4 @@
-// Durations and sizes as people write and read them.
+// Parses and formats the durations and sizes in options, configuration and status output.
 
 extension Duration {
     private static let units: [(name: String, milliseconds: Int)] = [
@@ -66,7 +66,7 @@ extension Int {
     package func counting(_ noun: String) -> String { "\(self) \(noun)\(self == 1 ? "" : "s")" }
 }
 
-/// Adds up numbers that each have one of `units` after them.
+/// Parses number and unit pairs such as "1h30m", and returns their total in the base unit, or nil if malformed.
 private func sum(of text: String, units: [(String, Int)]) -> Double? {
     var rest = text.utf8.trimmed.map(\.asciiLowercased)[...]
     if rest.elementsEqual("0".utf8) { return 0 }

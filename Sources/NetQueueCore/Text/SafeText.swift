@@ -1,9 +1,9 @@
 import FoundationEssentials
 
-// Outside text stays text: these make it safe for a terminal, a log line or a shell.
+// Makes untrusted text safe to show: escaping for terminals, logs and shells, and masking of secrets.
 
 extension String {
-    /// The text on one line, with control characters and direction overrides written out, as in `\x1b`.
+    /// The text on one line, with control characters and bidirectional overrides escaped, as in `\x1b`.
     package var printable: String {
         if allBytes({ (0x20..<0x7F).contains($0) }) { return self }
         return unicodeScalars.map { scalar in
@@ -13,7 +13,7 @@ extension String {
         }.joined()
     }
 
-    /// The text as an error message quotes it: printable, and cut short if it is long.
+    /// The text for an error message: escaped, in double quotes, and truncated to 80 scalars.
     package var quoted: String {
         let start = String(String.UnicodeScalarView(unicodeScalars.prefix(80)))
         return "\"\(start.printable)\(start.utf8.count < utf8.count ? "..." : "")\""
@@ -21,6 +21,15 @@ extension String {
 
     /// The text as one word of a shell command.
     package var shellWord: String { Data(utf8).shellWord }
+
+    /// The URL or request target, with each query value masked.
+    package var maskingQuery: String {
+        guard let (start, query) = cut(at: "?") else { return self }
+        let pairs = query.fields(separatedBy: "&").map { pair in
+            pair.isEmpty ? pair : (pair.cut(at: "=").map { $0.before + "=" } ?? "") + Header.mask
+        }
+        return start + "?" + pairs.joined(separator: "&")
+    }
 }
 
 extension Data {
@@ -52,5 +61,25 @@ extension Unicode.Scalar {
         case 0..<0x20, 0x7F...0x9F, 0x061C, 0x200E, 0x200F, 0x2028...0x202E, 0x2066...0x2069: true
         default: false
         }
+    }
+}
+
+extension Header {
+    /// The placeholder that views and traces show for a secret.
+    package static let mask = "***"
+
+    /// The header, with its value masked unless its name is on an allowlist, since an API key can have any name.
+    package var masked: Header { name.isAllowlisted ? self : Header(name, Self.mask) }
+}
+
+extension Header.Name {
+    private static let allowlist: Set<Self> = [
+        .cacheControl, .connection, .date, .eTag, .host, .idempotencyKey, .retryAfter, .transferEncoding, .userAgent,
+        "Age", "Allow", "Cache-Status", "Expires", "Last-Modified", "Prefer", "Range", "Server", "Vary", "X-Request-ID",
+    ]
+
+    fileprivate var isAllowlisted: Bool {
+        Self.allowlist.contains(self) || hasPrefix("Accept") || hasPrefix("If-")
+            || (hasPrefix("Content-") && self != "Content-Location")
     }
 }

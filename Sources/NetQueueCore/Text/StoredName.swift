@@ -1,5 +1,5 @@
 extension String {
-    /// What a type's values are stored under by default: its name after those of the types around it, as "Todo.Add".
+    /// The default name under which a type's values are stored: its name with its enclosing types, as "Todo.Add".
     ///
     /// The module is left out, so that a type can move to another, and so is the address that marks a private type.
     package init(storedNameOf type: Any.Type) {

@@ -1,6 +1,8 @@
 import FoundationEssentials
 
-/// Turns a text file, however an editor saved it, into UTF-8 without a byte order mark. It takes the file in pieces.
+/// Incrementally converts a text file from UTF-8 or UTF-16, as its byte order mark says, to UTF-8 without the mark.
+///
+/// `String(data:encoding:)` cannot decode in pieces, and silently drops the odd last byte of truncated UTF-16.
 package struct TextDecoder {
     private enum Encoding {
         case utf8

@@ -1,17 +1,17 @@
 import FoundationEssentials
 import NetQueueSystem
 
-/// What a storage on a disk or a bus must supply. Every call blocks, and is made on one thread.
+/// The synchronous half of a storage: files, SQLite, the keyring or PostgreSQL. All calls are made on one thread.
 package protocol BlockingBackend: SendableMetatype {
     func read(_ key: String) throws -> Data?
     /// Called only within ``exclusively(_:)``.
     func write(_ value: Data?, for key: String, durability: Durability) throws
     func entries(withPrefix prefix: String) throws -> [StorageEntry]
-    /// Keeps every other writer out, in any process, while `body` runs.
+    /// Runs `body` under a lock that excludes every other writer, in any process.
     func exclusively(_ body: () throws -> Void) throws
 }
 
-/// Makes a ``Storage`` of a blocking backend, by giving it a thread of its own.
+/// Adapts a blocking backend to the async ``Storage`` protocol, by running it on a dedicated thread.
 package actor BlockingStorage<Backend: BlockingBackend>: Storage {
     private let backend: Backend
     private let executor: BlockingExecutor
@@ -43,5 +43,15 @@ package actor BlockingStorage<Backend: BlockingBackend>: Storage {
 
     package func entries(withPrefix prefix: String) throws -> [StorageEntry] {
         try StorageError.translating { try backend.entries(withPrefix: prefix) }
+    }
+}
+
+extension Files {
+    /// Makes a storage's path absolute, so that a later change of working directory does not affect it.
+    static func absolute(_ path: String) throws -> String {
+        guard !path.isEmpty, !path.utf8.contains(0) else {
+            throw StorageError(.unavailable, "a storage's path cannot be empty or hold a NUL")
+        }
+        return path.utf8.first == UInt8(ascii: "/") ? path : FileManager.default.currentDirectoryPath + "/" + path
     }
 }

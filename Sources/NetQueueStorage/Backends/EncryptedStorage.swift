@@ -10,12 +10,12 @@ import Synchronization
 /// A value is bound to its key, so it cannot be moved under another. With the wrong encryption key, every call throws
 /// and nothing is overwritten.
 public final class EncryptedStorage: Storage {
-    /// Keeps sealed values apart from plain ones in the same storage.
+    /// Separates encrypted values from plain ones in the same storage.
     package static let keyPrefix = "sealed/"
 
     private let base: any Storage
     private let envelope: Envelope
-    private let isKeyProven = Atomic(false)
+    private let isKeyVerified = Atomic(false)
 
     /// Wraps a storage. The key is 32 random bytes, as from ``makeKey()``, and not a password.
     public init(_ base: any Storage, key: Data) throws {
@@ -28,32 +28,32 @@ public final class EncryptedStorage: Storage {
 
     /// The value under a key, or nil if there is none.
     public func read(_ key: String) async throws -> Data? {
-        try await proveKey()
-        return try await base.read(Self.keyPrefix + key).map { try envelope.open($0, key: key) }
+        try await verifyKey()
+        return try await base.read(Self.keyPrefix + key).map { try envelope.decrypt($0, key: key) }
     }
 
     /// Replaces a key's value. Nil removes it.
     public func write(_ value: Data?, for key: String, durability: Durability) async throws {
-        try await proveKey()
+        try await verifyKey()
         try await base.write(
-            value.map { envelope.close($0, key: key) }, for: Self.keyPrefix + key, durability: durability)
+            value.map { envelope.encrypt($0, key: key) }, for: Self.keyPrefix + key, durability: durability)
     }
 
     /// Replaces a key's value with what `change` makes of it, with no other write in between.
     public func update(
         _ key: String, durability: Durability, _ change: @escaping @Sendable (Data?) -> Data?
     ) async throws {
-        try await proveKey()
-        try await base.modify(Self.keyPrefix + key, durability: durability) { [envelope] sealed in
-            let old = try sealed.map { try envelope.open($0, key: key) }
+        try await verifyKey()
+        try await base.modify(Self.keyPrefix + key, durability: durability) { [envelope] encrypted in
+            let old = try encrypted.map { try envelope.decrypt($0, key: key) }
             let new = change(old)
-            if new != old { sealed = new.map { envelope.close($0, key: key) } }
+            if new != old { encrypted = new.map { envelope.encrypt($0, key: key) } }
         }
     }
 
     /// The keys that start with `prefix`, in no order.
     public func entries(withPrefix prefix: String) async throws -> [StorageEntry] {
-        try await proveKey()
+        try await verifyKey()
         return try await base.entries(withPrefix: Self.keyPrefix + prefix).map { entry in
             StorageEntry(
                 key: String(decoding: entry.key.utf8.dropFirst(Self.keyPrefix.utf8.count), as: UTF8.self),
@@ -61,14 +61,14 @@ public final class EncryptedStorage: Storage {
         }
     }
 
-    /// Tries the key on the first value that is intact. While there is none, any key will do.
-    private func proveKey() async throws {
-        if isKeyProven.load(ordering: .relaxed) { return }
+    /// Checks the encryption key against the first intact value. While there is none, any key is accepted.
+    private func verifyKey() async throws {
+        if isKeyVerified.load(ordering: .relaxed) { return }
         for entry in try await base.entries(withPrefix: Self.keyPrefix) {
             do {
-                guard let sealed = try await base.read(entry.key) else { continue }
-                try envelope.checkHeader(of: sealed, key: entry.key)
-                isKeyProven.store(true, ordering: .relaxed)
+                guard let encrypted = try await base.read(entry.key) else { continue }
+                try envelope.checkHeader(of: encrypted, key: entry.key)
+                isKeyVerified.store(true, ordering: .relaxed)
                 return
             } catch let error as StorageError where error.kind == .damaged {
                 continue
@@ -77,39 +77,40 @@ public final class EncryptedStorage: Storage {
     }
 }
 
-/// A sealed value follows a checked record that names the encryption key, which tells a wrong key from damage.
+/// The stored form of a value: a checksummed header with the encryption key's fingerprint, then the ciphertext. The
+/// header distinguishes a wrong key from corruption.
 private struct Envelope {
     private static let version = 1
 
-    private let seal: Seal
+    private let cipher: Seal
     private let header: Data
 
     init(key: Data) throws {
-        guard let seal = Seal(key: key) else {
+        guard let cipher = Seal(key: key) else {
             throw StorageError(.wrongKey, "an encryption key has \(Seal.keySize) bytes, but this one has \(key.count)")
         }
         var writer = RecordWriter(version: Self.version)
         writer.write(Digest(of: Data("netqueue key fingerprint".utf8), key: key))
-        self.seal = seal
+        self.cipher = cipher
         header = writer.checkedData
     }
 
     var overhead: Int { header.count + Seal.overhead }
 
-    func close(_ value: Data, key: String) -> Data { header + seal.close(value, context: header + key.utf8) }
+    func encrypt(_ value: Data, key: String) -> Data { header + cipher.encrypt(value, context: header + key.utf8) }
 
-    func open(_ sealed: Data, key: String) throws -> Data {
-        try checkHeader(of: sealed, key: key)
-        guard let value = seal.open(sealed.dropFirst(header.count), context: header + key.utf8) else {
+    func decrypt(_ encrypted: Data, key: String) throws -> Data {
+        try checkHeader(of: encrypted, key: key)
+        guard let value = cipher.decrypt(encrypted.dropFirst(header.count), context: header + key.utf8) else {
             throw StorageError(.damaged, key: key)
         }
         return value
     }
 
-    func checkHeader(of sealed: Data, key: String) throws {
-        if sealed.starts(with: header) { return }
+    func checkHeader(of encrypted: Data, key: String) throws {
+        if encrypted.starts(with: header) { return }
         do {
-            _ = try RecordReader(checked: sealed.prefix(header.count), version: Self.version)
+            _ = try RecordReader(checked: encrypted.prefix(header.count), version: Self.version)
         } catch {
             throw StorageError(error, key: key)
         }

@@ -4,10 +4,10 @@ import NetQueueSystem
 
 /// A storage that keeps each value in a file of its own. Several processes can share it.
 public struct FileStorage: Storage {
-    private let storage: BlockingStorage<ItemFolder>
+    private let storage: BlockingStorage<FileBackend>
 
     /// Opens the folder at `path`, and makes it, private to this user, if it is missing.
-    public init(path: String) throws { storage = try BlockingStorage { try ItemFolder(path: path) } }
+    public init(path: String) throws { storage = try BlockingStorage { try FileBackend(path: path) } }
 
     /// The value under a key, or nil if there is none.
     public func read(_ key: String) async throws -> Data? { try await storage.read(key) }
@@ -30,8 +30,8 @@ public struct FileStorage: Storage {
     }
 }
 
-/// A file holds a checked record of the key and the value, and is only ever replaced whole, so readers take no lock.
-private struct ItemFolder: BlockingBackend {
+/// Each file is a checksummed record of a key and its value. It is replaced atomically, so readers take no lock.
+private struct FileBackend: BlockingBackend {
     private static let version = 1
 
     private let path: String
@@ -41,7 +41,7 @@ private struct ItemFolder: BlockingBackend {
         self.path = try Files.absolute(path)
         try Files.createFolder(self.path)
         lock = try FileLock(path: self.path + "/.lock")
-        try lock.withLock(removeDrafts)
+        try lock.withLock(removeTemporaryFiles)
     }
 
     func exclusively(_ body: () throws -> Void) throws { try lock.withLock(body) }
@@ -80,7 +80,7 @@ private struct ItemFolder: BlockingBackend {
         }
     }
 
-    /// A damaged file is listed too, if its name tells its key, so that it can be reported or evicted.
+    /// A damaged file is listed too if its name gives the key, so that it can be reported or evicted.
     private func entry(inFileNamed name: String) throws -> StorageEntry? {
         let file = try File(path + "/" + name)
         let size = try file.size()
@@ -99,11 +99,42 @@ private struct ItemFolder: BlockingBackend {
         return try? StorageEntry(key: reader.string(), size: reader.int())
     }
 
-    /// Writers hold the lock, so a draft that is seen under it was left by a crash.
-    private func removeDrafts() throws {
-        for name in try Files.names(in: path) where name.hasPrefix(".") && name.hasSuffix(Files.unfinishedSuffix) {
-            let middle = name.utf8.dropFirst().dropLast(Files.unfinishedSuffix.utf8.count)
+    /// Writers hold the lock, so a temporary file that is found under the lock was left by a crash.
+    private func removeTemporaryFiles() throws {
+        for name in try Files.names(in: path) where name.hasPrefix(".") && name.hasSuffix(Files.temporarySuffix) {
+            let middle = name.utf8.dropFirst().dropLast(Files.temporarySuffix.utf8.count)
             if middle.count == 16, middle.allSatisfy({ $0.hexValue != nil }) { try Files.remove(path + "/" + name) }
         }
+    }
+}
+
+/// The name of the file that holds a key's value.
+///
+/// It is the key with all but lower-case letters, digits, "-" and "_" percent-encoded, so it is safe even on a
+/// case-insensitive file system. A long name is truncated, and ends with "~" and the key's hash.
+private enum ItemFileName {
+    private static let suffix = ".item"
+    private static let maxStemLength = 200
+
+    static func name(for key: String) -> String {
+        let stem = encode(key)
+        guard stem.count > maxStemLength else { return stem + suffix }
+        return "\(stem.prefix(maxStemLength))~\(Digest(of: Data(key.utf8)))\(suffix)"
+    }
+
+    /// The key, or nil if the name was truncated or is not an item's.
+    static func key(of name: String) -> String? {
+        let key = String(decoding: name.utf8.dropLast(suffix.utf8.count).percentDecoded, as: UTF8.self)
+        return self.name(for: key) == name ? key : nil
+    }
+
+    /// The names that may belong to keys with a prefix.
+    static func filter(_ names: [String], keyPrefix: String) -> [String] {
+        let start = encode(keyPrefix).utf8.prefix(maxStemLength)
+        return names.filter { $0.utf8.starts(with: start) && $0.hasSuffix(suffix) }
+    }
+
+    private static func encode(_ key: String) -> String {
+        key.utf8.percentEncoded { ($0.isAlphanumeric && $0 == $0.asciiLowercased) || "-_".utf8.contains($0) }
     }
 }

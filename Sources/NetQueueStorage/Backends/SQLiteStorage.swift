@@ -3,10 +3,10 @@ import NetQueueSystem
 
 /// A storage in one SQLite database. Several processes can share it.
 public struct SQLiteStorage: Storage {
-    private let storage: BlockingStorage<ItemDatabase>
+    private let storage: BlockingStorage<SQLiteBackend>
 
     /// Opens the database at `path`, and makes it, private to this user, if it is missing.
-    public init(path: String) throws { storage = try BlockingStorage { try ItemDatabase(path: path) } }
+    public init(path: String) throws { storage = try BlockingStorage { try SQLiteBackend(path: path) } }
 
     /// The value under a key, or nil if there is none.
     public func read(_ key: String) async throws -> Data? { try await storage.read(key) }
@@ -31,7 +31,7 @@ public struct SQLiteStorage: Storage {
 
 /// Before SQLite 3.51.3, two connections that write and checkpoint at once can corrupt a database in WAL mode
 /// (sqlite.org/wal.html, "The WAL-Reset Bug"). So a file lock is held to open, write, checkpoint and close.
-private final class ItemDatabase: BlockingBackend {
+private final class SQLiteBackend: BlockingBackend {
     /// "NQst", which marks the file as a storage.
     private static let applicationID = 0x4E51_7374
     private static let migrations = [
@@ -41,7 +41,7 @@ private final class ItemDatabase: BlockingBackend {
         """
     ]
     /// The file shrinks only at a checkpoint, which costs two syncs, so one is made after this much is removed.
-    private static let removalsPerCheckpoint = 4 << 20
+    private static let removedBytesPerCheckpoint = 4 << 20
 
     private let lock: FileLock
     private var openConnection: SQLiteConnection?
@@ -51,13 +51,13 @@ private final class ItemDatabase: BlockingBackend {
     init(path: String) throws {
         let path = try Files.absolute(path)
         try Files.createFolder(Files.folder(of: path))
-        // Every name of the database must lead to the same lock.
+        // Resolve symbolic links, so that every path to the database uses the same lock file.
         lock = try FileLock(path: URL(filePath: path).resolvingSymlinksInPath().path + "-lock")
         openConnection = try lock.withLock { try Self.open(path) }
     }
 
     deinit {
-        // Should locking fail, the connection closes all the same a moment later.
+        // If locking fails, the connection still closes when this object is freed.
         try? lock.withLock { openConnection = nil }
     }
 
@@ -92,7 +92,7 @@ private final class ItemDatabase: BlockingBackend {
     }
 
     func write(_ value: Data?, for key: String, durability: Durability) throws {
-        try prepare(for: durability)
+        try setPragmas(for: durability)
         let key = Data(key.utf8)
         if let value {
             try connection.statement("INSERT OR REPLACE INTO items VALUES (?, ?)").bind(key).bind(value).run()
@@ -102,8 +102,8 @@ private final class ItemDatabase: BlockingBackend {
             try connection.statement("DELETE FROM items WHERE key = ?").bind(key).run()
             removedBytes += size ?? 0
         }
-        // One bad bit in the log silently drops every later commit, so a durable value does not stay there.
-        guard durability == .durable || removedBytes >= Self.removalsPerCheckpoint else { return }
+        // Checkpoint a durable value at once, because one bad bit in the WAL silently drops every later commit.
+        guard durability == .durable || removedBytes >= Self.removedBytesPerCheckpoint else { return }
         removedBytes = 0
         do {
             try connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -113,14 +113,14 @@ private final class ItemDatabase: BlockingBackend {
     }
 
     func entries(withPrefix prefix: String) throws -> [StorageEntry] {
-        // No byte of UTF-8 is 0xFF, and SQLite knows a blob's length without reading it.
+        // UTF-8 never contains 0xFF, so that bounds the prefix. SQLite knows a blob's length without reading it.
         try connection.statement("SELECT key, length(value) FROM items WHERE key >= ? AND key < ?")
             .bind(Data(prefix.utf8)).bind(Data(prefix.utf8) + [0xFF])
             .all { StorageEntry(key: $0.string(0), size: $0.int(1)) }
     }
 
     /// NORMAL skips a commit's sync but not a checkpoint's: a power cut can lose that commit, never an earlier one.
-    private func prepare(for durability: Durability) throws {
+    private func setPragmas(for durability: Durability) throws {
         guard durability != self.durability else { return }
         self.durability = nil
         try connection.execute(

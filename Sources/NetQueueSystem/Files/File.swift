@@ -1,7 +1,7 @@
 import FoundationEssentials
 import Glibc
 
-/// An open file, closed when the last reference goes. It stays readable after its name is removed.
+/// An open file descriptor, which is closed on deallocation. The file stays readable after it is unlinked.
 ///
 /// Every call blocks. Make them on a ``BlockingExecutor``.
 package final class File: Sendable {
@@ -14,22 +14,31 @@ package final class File: Sendable {
         descriptor = try systemCall("open \(path)") { open(path, flags | O_CLOEXEC, mode) }
     }
 
+    /// Creates a scratch file and unlinks it at once, so that it disappears when it is closed or the process dies.
+    package static func nameless(in folder: String) throws -> File {
+        let path = "\(folder)/.scratch-\(Entropy.bytes(8).hex)\(Files.temporarySuffix)"
+        let file = try File(path, flags: O_RDWR | O_CREAT | O_EXCL)
+        try Files.remove(path)
+        return file
+    }
+
     deinit { close(descriptor) }
 
-    package func size() throws(SystemError) -> Int {
-        var status = stat()
-        try systemCall("inspect \(path)") { fstat(descriptor, &status) }
-        return status.st_size
-    }
+    package func size() throws(SystemError) -> Int { try status().st_size }
 
     /// When the contents last changed, in nanoseconds since 1970.
     package func modificationTime() throws(SystemError) -> Int {
-        var status = stat()
-        try systemCall("inspect \(path)") { fstat(descriptor, &status) }
-        return status.st_mtim.tv_sec &* 1_000_000_000 &+ status.st_mtim.tv_nsec
+        let time = try status().st_mtim
+        return time.tv_sec &* 1_000_000_000 &+ time.tv_nsec
     }
 
-    /// Takes disk space for the file's first `size` bytes without writing them.
+    private func status() throws(SystemError) -> stat {
+        var status = stat()
+        try systemCall("inspect \(path)") { fstat(descriptor, &status) }
+        return status
+    }
+
+    /// Preallocates disk space for the first `size` bytes, without writing them.
     package func allocate(_ size: Int) throws(SystemError) {
         let code = posix_fallocate(descriptor, 0, size)
         guard code == 0 else { throw SystemError("reserve space in \(path)", code: code) }
@@ -38,22 +47,19 @@ package final class File: Sendable {
     /// Reads `count` bytes, or fewer at the end of the file.
     package func read(at offset: Int, count: Int) throws -> Data {
         var data = Data(count: count)
-        data.count = try data.withUnsafeMutableBytes { try read(at: offset, into: $0) }
-        return data
-    }
-
-    /// Fills a buffer, and returns how many bytes the file had for it.
-    private func read(at offset: Int, into buffer: UnsafeMutableRawBufferPointer) throws(SystemError) -> Int {
-        guard let start = buffer.baseAddress else { return 0 }
-        var filled = 0
-        while filled < buffer.count {
-            let count = try systemCall("read \(path)") {
-                pread(descriptor, start + filled, buffer.count - filled, offset + filled)
+        data.count = try data.withUnsafeMutableBytes { buffer in
+            guard let start = buffer.baseAddress else { return 0 }
+            var filled = 0
+            while filled < count {
+                let received = try systemCall("read \(path)") {
+                    pread(descriptor, start + filled, count - filled, offset + filled)
+                }
+                if received == 0 { break }
+                filled += received
             }
-            if count == 0 { break }
-            filled += count
+            return filled
         }
-        return filled
+        return data
     }
 
     /// Reads from the current position to the end, so it also works on pipes and under /proc.
@@ -80,7 +86,7 @@ package final class File: Sendable {
         }
     }
 
-    /// Returns once the contents would survive a power cut. A new name also needs ``Files/syncFolder(_:)``.
+    /// Flushes the contents to disk with fsync. A new file's name also needs ``Files/syncFolder(_:)``.
     package func sync() throws(SystemError) {
         try systemCall("sync \(path)") { fsync(descriptor) }
     }

@@ -2,7 +2,7 @@ internal import CLinux
 import FoundationEssentials
 import Glibc
 
-/// A lock between processes, which the kernel releases when its holder dies.
+/// An exclusive `flock` on a file, for stores that processes share. The kernel releases it when its holder dies.
 ///
 /// It also excludes other instances in the same process, but not other threads that use this instance.
 package final class FileLock: Sendable {
@@ -12,7 +12,7 @@ package final class FileLock: Sendable {
         file = try File(path, flags: O_RDWR | O_CREAT)
     }
 
-    // Closing is not enough: a child that is being started shares the descriptor until it calls exec.
+    // Closing would not be enough, because a child that is being spawned shares the descriptor until its exec.
     deinit { unlock() }
 
     /// Waits for the lock, and holds it while `body` runs.
@@ -22,17 +22,16 @@ package final class FileLock: Sendable {
         return try body()
     }
 
-    /// Takes the lock if it is free, and keeps it until ``unlock()`` or until this instance goes.
+    /// Takes the lock if it is free, and holds it until ``unlock()`` or deallocation.
     package func tryLock() throws(SystemError) -> Bool {
         do {
             try systemCall("lock \(file.path)") { flock(file.descriptor, LOCK_EX | LOCK_NB) }
-        } catch {
-            if error.code == EWOULDBLOCK { return false }
-            throw error
+        } catch let error where error.code == EWOULDBLOCK {
+            return false
         }
-        // The note only improves another process's error message, so a full disk may lose it.
-        let note = "\(getpid())\n"
-        _ = pwrite(file.descriptor, note, note.utf8.count, 0)
+        // The pid is only for another process's error message, so a failure to write it is ignored.
+        let pidLine = "\(getpid())\n"
+        _ = pwrite(file.descriptor, pidLine, pidLine.utf8.count, 0)
         return true
     }
 
@@ -40,8 +39,8 @@ package final class FileLock: Sendable {
 
     /// The process that last succeeded in ``tryLock()``, as "process 412 (netqueued)".
     package var owner: String {
-        guard let note = try? file.read(at: 0, count: 16),
-            let process = Int(String(decoding: note.prefix { $0 != UInt8(ascii: "\n") }, as: UTF8.self))
+        guard let pidLine = try? file.read(at: 0, count: 16),
+            let process = Int(String(decoding: pidLine.prefix { $0 != UInt8(ascii: "\n") }, as: UTF8.self))
         else { return "another process" }
         guard let name = try? Files.read("/proc/\(process)/comm") else { return "process \(process)" }
         return "process \(process) (\(String(decoding: name.dropLast(), as: UTF8.self)))"

@@ -2,14 +2,17 @@ internal import CLinux
 import FoundationEssentials
 import Glibc
 
-/// Blocking operations on paths.
+/// File system operations on paths, for the stores and the command. Every call blocks.
 package enum Files {
-    /// What a file's name ends with until ``replace(_:with:synced:)`` has finished writing it.
-    package static let unfinishedSuffix = ".tmp"
+    /// The suffix of a file that is still being written.
+    package static let temporarySuffix = ".tmp"
+
+    /// A new hidden name in `folder`, under which a file is written before it is renamed into place.
+    static func temporaryPath(in folder: String) -> String { "\(folder)/.\(Entropy.bytes(8).hex)\(temporarySuffix)" }
 
     package static func exists(_ path: String) -> Bool { access(path, F_OK) == 0 }
 
-    /// Makes all that was written to the file system that holds `path` survive a power cut, with one flush.
+    /// Flushes the whole file system that holds `path` to disk, with one `syncfs`.
     package static func syncFileSystem(at path: String) throws(SystemError) {
         let folder = try File(path, flags: O_RDONLY | O_DIRECTORY)
         try systemCall("sync the disk of \(path)") { syncfs(folder.descriptor) }
@@ -19,31 +22,32 @@ package enum Files {
     package static func read(_ path: String) throws(SystemError) -> Data? {
         do {
             return try File(path).readToEnd()
-        } catch {
-            if error.isMissingFile { return nil }
-            throw error
+        } catch let error where error.isMissingFile {
+            return nil
         }
     }
 
-    /// Gives a file new contents. A reader sees the old or the new, and so does a power cut if `synced`.
+    /// Replaces a file atomically, by renaming a temporary file over it. With `synced`, the change is also durable.
     package static func replace(_ path: String, with data: Data, synced: Bool = true) throws {
-        let draft = "\(folder(of: path))/.\(Entropy.bytes(8).hex)\(unfinishedSuffix)"
-        let file = try File(draft, flags: O_WRONLY | O_CREAT | O_EXCL)
+        let temporary = temporaryPath(in: folder(of: path))
+        let file = try File(temporary, flags: O_WRONLY | O_CREAT | O_EXCL)
         do {
             try file.write(data)
             if synced { try file.sync() }
-            try move(draft, to: path)
+            try move(temporary, to: path)
         } catch {
-            unlink(draft)
+            unlink(temporary)
             throw error
         }
         if synced { try syncFolder(folder(of: path)) }
     }
 
-    /// Copies a file of any size to a new name, without syncing it. What the disk cannot read becomes zeros.
+    /// Copies a file in chunks to a new name, without syncing it. A chunk that fails with `EIO` is copied as zeros.
     package static func copy(_ path: String, to newPath: String) throws {
-        let (source, copy) = (try File(path), try File(newPath, flags: O_WRONLY | O_CREAT | O_EXCL))
-        let (size, step) = (try source.size(), 16 << 10)
+        let source = try File(path)
+        let copy = try File(newPath, flags: O_WRONLY | O_CREAT | O_EXCL)
+        let size = try source.size()
+        let step = 16 << 10
         for offset in stride(from: 0, to: size, by: step) {
             do {
                 try copy.write(try source.read(at: offset, count: step))
@@ -72,7 +76,7 @@ package enum Files {
         try syncFolder(parent)
     }
 
-    /// Makes the names that were created, moved or removed in a folder survive a power cut.
+    /// Calls fsync on a folder, which makes the creations, renames and removals in it durable.
     package static func syncFolder(_ path: String) throws(SystemError) {
         try File(path, flags: O_RDONLY | O_DIRECTORY).sync()
     }
@@ -82,7 +86,7 @@ package enum Files {
         guard let stream = opendir(path) else { throw SystemError("list \(path)") }
         defer { closedir(stream) }
         var names: [String] = []
-        // An entry is only as long as its name, so it is read in place, never copied whole.
+        // A `dirent` is allocated only up to the end of its name, so copying the whole struct could overrun it.
         let nameOffset = MemoryLayout<dirent>.offset(of: \.d_name) ?? 0
         errno = 0
         while let entry = readdir(stream) {

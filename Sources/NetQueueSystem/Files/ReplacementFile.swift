@@ -1,33 +1,33 @@
 import FoundationEssentials
 import Glibc
 
-/// New contents for a path that a user has named, which appear there only at ``commit()``.
+/// Atomically replaces a file that the user named, such as a download's target. Nothing changes until ``commit()``.
 ///
-/// The contents go to a draft that is then renamed, with the old file's mode and owner, onto the file that any
-/// symbolic links lead to. Dropping it without a commit leaves the old file as it was. A device, a FIFO and an open
-/// descriptor such as /dev/stdout cannot be replaced, and are written directly. Every call blocks.
+/// The contents go to a temporary file. That gets the old file's mode and owner, and is renamed onto the file that any
+/// symbolic links lead to. Without a commit, the old file stays as it was. A device, a FIFO and an open descriptor such
+/// as /dev/stdout cannot be replaced, so they are written directly. Every call blocks.
 package final class ReplacementFile: Sendable {
-    private enum Draft {
-        /// There is none: `file` is the destination itself.
-        case none
+    private enum Staging {
+        /// No temporary file: `file` is the destination itself.
+        case direct
         /// Made with `O_TMPFILE`, so that a process that is killed leaves nothing behind.
-        case nameless
-        /// For a file system without `O_TMPFILE`.
+        case anonymous
+        /// A hidden file beside the destination, for a file system without `O_TMPFILE`.
         case named
-        /// In the temporary folder, for a writable file in a folder that is not writable.
-        case elsewhere
+        /// For a writable file in a folder that is not writable. The commit copies the contents.
+        case inTemporaryFolder
     }
 
     /// Swift does not import `O_TMPFILE`.
     private static let temporaryFlag = 0o20000000 | O_DIRECTORY
-    /// As many as the kernel follows.
+    /// The kernel's limit on a chain of symbolic links.
     private static let linkLimit = 40
 
     /// Where to write the contents.
     package let file: File
     private let destination: String
-    private let draft: Draft
-    private let draftPath: String
+    private let staging: Staging
+    private let temporaryPath: String
     private let isPrivate: Bool
 
     /// With `isPrivate`, only its owner may read the file, whatever the old one's mode was.
@@ -37,46 +37,46 @@ package final class ReplacementFile: Sendable {
         let resolved = Self.followingLinks(from: path)
         destination = resolved ?? path
         let folder = Files.folder(of: destination)
-        draftPath = "\(folder)/.\(Entropy.bytes(8).hex)\(Files.unfinishedSuffix)"
+        temporaryPath = Files.temporaryPath(in: folder)
         let mode: UInt32 = isPrivate || old != nil ? 0o600 : 0o666
 
         if resolved == nil || old.map({ $0.st_mode & S_IFMT != S_IFREG }) == true {
             file = try File(path, flags: O_WRONLY | O_CREAT | O_TRUNC, mode: mode)
-            draft = .none
+            staging = .direct
         } else if Files.exists("/proc/self/fd"),
-            let nameless = try? File(folder, flags: O_RDWR | Self.temporaryFlag, mode: mode)
+            let anonymous = try? File(folder, flags: O_RDWR | Self.temporaryFlag, mode: mode)
         {
-            file = nameless
-            draft = .nameless
+            file = anonymous
+            staging = .anonymous
         } else if old != nil, access(folder, W_OK) != 0, access(destination, W_OK) == 0 {
             file = try File.nameless(in: ProcessInfo.processInfo.environment["TMPDIR"] ?? "/var/tmp")
-            draft = .elsewhere
+            staging = .inTemporaryFolder
         } else {
             do {
-                file = try File(draftPath, flags: O_RDWR | O_CREAT | O_EXCL, mode: mode)
+                file = try File(temporaryPath, flags: O_RDWR | O_CREAT | O_EXCL, mode: mode)
             } catch {
                 throw SystemError("write \(path)", code: error.code)
             }
-            draft = .named
+            staging = .named
         }
     }
 
-    deinit { if draft != .none { unlink(draftPath) } }
+    deinit { if staging != .direct { unlink(temporaryPath) } }
 
-    /// Puts the contents in place, and returns once they would survive a power cut.
+    /// Moves the contents into place, and returns once they are synced to disk.
     package func commit() throws {
-        if draft == .none { return try finish(file) }
-        guard draft != .elsewhere, takeOverAttributes() else { return try copyInPlace() }
+        if staging == .direct { return try syncDirectWrite() }
+        guard staging != .inTemporaryFolder, copyOwnerAndMode() else { return try copyInPlace() }
         try file.sync()
-        if draft == .nameless {
+        if staging == .anonymous {
             try systemCall("write \(destination)") {
-                linkat(AT_FDCWD, "/proc/self/fd/\(file.descriptor)", AT_FDCWD, draftPath, AT_SYMLINK_FOLLOW)
+                linkat(AT_FDCWD, "/proc/self/fd/\(file.descriptor)", AT_FDCWD, temporaryPath, AT_SYMLINK_FOLLOW)
             }
         }
         do {
-            try Files.move(draftPath, to: destination)
+            try Files.move(temporaryPath, to: destination)
         } catch {
-            // A file that is mounted by itself, as into a container, cannot be renamed over.
+            // A bind-mounted file, as in a container, cannot be renamed over.
             guard error.code == EBUSY else { throw SystemError("write \(destination)", code: error.code) }
             return try copyInPlace()
         }
@@ -88,8 +88,8 @@ package final class ReplacementFile: Sendable {
         }
     }
 
-    /// Gives the draft the old file's owner and mode. Returns false if a rename would lose its owner or its hard links.
-    private func takeOverAttributes() -> Bool {
+    /// Copies the old file's owner and mode. Returns false if a rename would lose its owner or its hard links.
+    private func copyOwnerAndMode() -> Bool {
         guard let old = Self.status(of: destination) else { return true }
         guard old.st_nlink == 1, fchown(file.descriptor, old.st_uid, old.st_gid) == 0 else { return false }
         // A file system without modes, such as FAT, refuses this, and has none to lose.
@@ -97,7 +97,7 @@ package final class ReplacementFile: Sendable {
         return true
     }
 
-    /// Overwrites the old file with the finished draft.
+    /// Overwrites the old file in place, for when a rename is not possible.
     private func copyInPlace() throws {
         let target = try File(destination, flags: O_WRONLY | O_TRUNC)
         if isPrivate { fchmod(target.descriptor, 0o600) }
@@ -108,8 +108,8 @@ package final class ReplacementFile: Sendable {
         try target.sync()
     }
 
-    /// What is written directly may still be a regular file, as when standard output is redirected to one.
-    private func finish(_ file: File) throws {
+    /// A direct write may still reach a regular file that needs an fsync, as when standard output is redirected.
+    private func syncDirectWrite() throws {
         guard Self.status(of: destination).map({ $0.st_mode & S_IFMT }) == S_IFREG else { return }
         if isPrivate { fchmod(file.descriptor, 0o600) }
         try file.sync()

@@ -1,7 +1,7 @@
 internal import CSQLite
 import Glibc
 
-/// A connection to one database. It blocks and is not thread-safe: keep it on one ``BlockingExecutor``.
+/// A SQLite connection, for the stores. It blocks and is not thread-safe, so keep it on one ``BlockingExecutor``.
 package final class SQLiteConnection {
     /// The path of a database that lives in memory.
     package static let inMemory = ":memory:"
@@ -11,21 +11,19 @@ package final class SQLiteConnection {
     private var statements: [String: SQLiteStatement] = [:]
     private var statementsByLiteral: [UnsafePointer<UInt8>: SQLiteStatement] = [:]
 
-    /// Spares every allocation a lock. It is for a program's own start, since it applies to the whole process.
+    /// Turns off SQLite's memory statistics, which lock on every allocation. It is process-wide: call it at start-up.
     package static func stopCountingMemory() { nq_sqlite_stop_counting_memory() }
 
-    /// `gatheringWrites` saves system calls, and needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
+    /// `gatheringWrites` uses ``CoalescingVFS``, which needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
     package init(path: String, gatheringWrites: Bool = false) throws {
         self.path = path
-        // SQLite would make a new file readable by everyone, and gives its logs the same mode. An existing file is
-        // not touched, since closing any descriptor of it would drop the locks of this process's other connections.
+        // Create the file privately: SQLite would make it and its logs world-readable. An existing file is not opened,
+        // since closing any descriptor of it would drop the POSIX locks of this process's other connections.
         if path != Self.inMemory, !Files.exists(path) { _ = try File(path, flags: O_RDWR | O_CREAT) }
         var opened: OpaquePointer?
         let flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX
-        let code =
-            gatheringWrites
-            ? sqlite3_open_v2(path, &opened, flags, GatheringVFS.name)
-            : sqlite3_open_v2(path, &opened, flags, nil)
+        let vfs: String? = gatheringWrites ? CoalescingVFS.name : nil
+        let code = sqlite3_open_v2(path, &opened, flags, vfs)
         guard code == SQLITE_OK, let opened else {
             sqlite3_close(opened)
             throw SQLiteError(code: code, path: path, message: String(cString: sqlite3_errstr(code)))
@@ -63,7 +61,7 @@ package final class SQLiteConnection {
         guard code == SQLITE_OK else { throw SQLiteError(code, on: handle, path: path) }
     }
 
-    /// The prepared form of `sql`, compiled once.
+    /// Returns the prepared statement for `sql`, from a cache after the first use.
     package func statement(_ sql: String) throws(SQLiteError) -> SQLiteStatement {
         if let known = statements[sql] { return known }
         let statement = try SQLiteStatement(sql, on: handle, path: path)
@@ -71,8 +69,8 @@ package final class SQLiteConnection {
         return statement
     }
 
-    /// The same for a hot path: the statement is found by the address of a literal, so no text is hashed.
-    /// The SQL is the literal itself, unless `sql` builds it.
+    /// The same for hot paths: the cache key is the literal's address, so no text is hashed. The SQL is the literal
+    /// itself, unless `sql` builds it.
     package func statement(at literal: StaticString, sql: (() -> String)? = nil) throws(SQLiteError) -> SQLiteStatement
     {
         if let known = statementsByLiteral[literal.utf8Start] { return known }
@@ -96,7 +94,7 @@ package final class SQLiteConnection {
         }
     }
 
-    /// The database's format: how many migrations it has had. Throws if that is more than `supported`.
+    /// The format version, which is the number of migrations applied. Throws if it is more than `supported`.
     package func formatVersion(supported: Int) throws -> Int {
         let version = try statement("PRAGMA user_version").first { $0.int(0) } ?? 0
         guard (0...supported).contains(version) else {
@@ -105,7 +103,7 @@ package final class SQLiteConnection {
         return version
     }
 
-    /// Applies the scripts that the database has not had yet, all or none. Scripts are only ever appended.
+    /// Applies the migrations that the database lacks, in one transaction. Only ever append to `scripts`.
     package func migrate(_ scripts: [String]) throws {
         if try formatVersion(supported: scripts.count) == scripts.count { return }
         try transaction {
@@ -115,7 +113,26 @@ package final class SQLiteConnection {
     }
 }
 
+/// A failure that SQLite reported. It never holds bound values, which may be secrets.
+package struct SQLiteError: Error, CustomStringConvertible {
+    package let code: Int32
+    package let path: String
+    package let message: String
+
+    package var isDiskFull: Bool { code & 0xFF == SQLITE_FULL }
+    package var isCorrupt: Bool { [SQLITE_CORRUPT, SQLITE_NOTADB].contains(code & 0xFF) }
+    /// Whether the machine failed, not the data: a disk, memory, or the limit on open files.
+    package var isSystemFault: Bool { [SQLITE_IOERR, SQLITE_NOMEM, SQLITE_CANTOPEN].contains(code & 0xFF) }
+    package var description: String { "SQLite failed on \(path): \(message)" }
+
+    /// An error for corruption that our own checks found and SQLite did not.
+    package static func corrupt(_ path: String, _ message: String) -> SQLiteError {
+        SQLiteError(code: SQLITE_CORRUPT, path: path, message: message)
+    }
+}
+
 extension SQLiteError {
+    /// Reads the connection's last error. An I/O error whose `errno` means a full disk becomes `SQLITE_FULL`.
     init(_ code: Int32, on connection: OpaquePointer?, path: String) {
         var message = String(cString: sqlite3_errmsg(connection))
         let cause = sqlite3_system_errno(connection)

@@ -23,7 +23,7 @@ package final class SQLiteStatement {
     }
 
     /// SQLITE_TRANSIENT, a macro that Swift does not import: SQLite copies the value.
-    private static var copy: sqlite3_destructor_type { unsafeBitCast(-1, to: sqlite3_destructor_type.self) }
+    private static var transient: sqlite3_destructor_type { unsafeBitCast(-1, to: sqlite3_destructor_type.self) }
 
     private let handle: OpaquePointer
     private let path: String
@@ -51,7 +51,9 @@ package final class SQLiteStatement {
     package func bind(_ value: String?) -> Self {
         guard let value else { return bindNext { sqlite3_bind_null(handle, $0) } }
         return bindNext { index in
-            value.withCString { sqlite3_bind_text(handle, index, $0, Int32(clamping: value.utf8.count), Self.copy) }
+            value.withCString {
+                sqlite3_bind_text(handle, index, $0, Int32(clamping: value.utf8.count), Self.transient)
+            }
         }
     }
 
@@ -59,7 +61,9 @@ package final class SQLiteStatement {
         guard let value else { return bindNext { sqlite3_bind_null(handle, $0) } }
         if value.isEmpty { return bindNext { sqlite3_bind_zeroblob(handle, $0, 0) } }
         return bindNext { index in
-            value.withUnsafeBytes { sqlite3_bind_blob64(handle, index, $0.baseAddress, UInt64($0.count), Self.copy) }
+            value.withUnsafeBytes {
+                sqlite3_bind_blob64(handle, index, $0.baseAddress, UInt64($0.count), Self.transient)
+            }
         }
     }
 
@@ -75,11 +79,9 @@ package final class SQLiteStatement {
     }
 
     package func all<Value>(_ read: (Row) throws -> Value) throws -> [Value] {
+        defer { reset() }
         var values: [Value] = []
-        try scan { row in
-            values.append(try read(row))
-            return true
-        }
+        while try step() { values.append(try read(Row(handle: handle))) }
         return values
     }
 

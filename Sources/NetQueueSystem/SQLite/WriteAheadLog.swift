@@ -1,9 +1,9 @@
 import FoundationEssentials
 
-/// A SQLite write-ahead log, read before SQLite sees it (sqlite.org/fileformat.html, section 4).
+/// Checks and repairs a WAL file before the job store opens it (sqlite.org/fileformat.html, section 4).
 ///
-/// SQLite takes the first bad frame for the end of the log, as a power cut leaves it. If the frame went bad later,
-/// every commit after it would be dropped without a word. This tells the two apart, and mends the second.
+/// SQLite treats the first bad frame as the end of the log, which is right after a torn write. If the frame was
+/// corrupted later, SQLite silently drops every commit after it. This detects that case and rebuilds the checksums.
 package struct WriteAheadLog {
     private typealias Sum = (first: UInt32, second: UInt32)
 
@@ -20,15 +20,15 @@ package struct WriteAheadLog {
         self.pageSize = pageSize
     }
 
-    /// The log with its later commits within SQLite's reach again, or nil if it is sound as it is.
+    /// The log with its checksum chain rebuilt so that SQLite sees the later commits, or nil if it needs no repair.
     ///
-    /// One changed byte is put right if the checksum can place it. Otherwise the damaged page stays damaged.
+    /// A single changed byte is corrected if the checksum identifies it. Otherwise the damaged page stays damaged.
     package func mended() -> Data? {
         guard !frames.isEmpty else { return nil }
-        let isHeaderSound = sum(of: 0..<24, from: (0, 0)) == storedSum(at: 24) && field(at: 0) == Self.magic
-        let salt = bytes[isHeaderSound ? 16..<24 : Self.headerSize + 8..<Self.headerSize + 16]
+        let isHeaderValid = sum(of: 0..<24, from: (0, 0)) == storedSum(at: 24) && field(at: 0) == Self.magic
+        let salt = bytes[isHeaderValid ? 16..<24 : Self.headerSize + 8..<Self.headerSize + 16]
         func isCurrent(_ frame: Int) -> Bool { bytes[frame + 8..<frame + 16].elementsEqual(salt) }
-        guard let bad = isHeaderSound ? frames.first(where: { !isCurrent($0) || !isChained($0) }) : frames.first
+        guard let bad = isHeaderValid ? frames.first(where: { !isCurrent($0) || !isChained($0) }) : frames.first
         else { return nil }
 
         // A torn write spoils only the last transaction, and by more than one byte.
@@ -38,7 +38,7 @@ package struct WriteAheadLog {
             $0 >= bad && field(at: $0 + 4) != 0 && (isCurrent($0) || ($0 == bad && isOneByte))
         }
         guard let last = commits.last(where: { isChained($0) || ($0 == bad && isOneByte) }),
-            isOneByte || !isHeaderSound || commits.first != last
+            isOneByte || !isHeaderValid || commits.first != last
         else { return nil }
 
         var log = self
@@ -67,7 +67,8 @@ package struct WriteAheadLog {
     /// The changes of one byte that would make a frame's checksum right. The checksum is linear, so what each word
     /// adds to it can be worked out backwards from the last.
     private func singleByteRepairs(of frame: Int) -> [(offset: Int, value: UInt8)] {
-        let (actual, stored) = (expectedSum(of: frame), storedSum(at: frame + 16))
+        let actual = expectedSum(of: frame)
+        let stored = storedSum(at: frame + 16)
         let gap = (stored.first &- actual.first, stored.second &- actual.second)
         let wanted = Self.bytes(of: actual.first) + Self.bytes(of: actual.second)
         let wrong = (0..<8).filter { bytes[frame + 16 + $0] != wanted[$0] }
@@ -78,9 +79,8 @@ package struct WriteAheadLog {
             .reversed()
         {
             for place in 0..<8 {
-                let (weight, shift) = (
-                    weights[place / 4], UInt32(8 * (1.littleEndian == 1 ? place % 4 : 3 - place % 4))
-                )
+                let weight = weights[place / 4]
+                let shift = UInt32(8 * (1.littleEndian == 1 ? place % 4 : 3 - place % 4))
                 let present = UInt32(bytes[pair + place])
                 var value: UInt32 = 0
                 while value < 256 {
@@ -112,7 +112,8 @@ package struct WriteAheadLog {
     private func sum(of range: Range<Int>, from start: Sum) -> Sum {
         // Words are loaded straight from memory, in this machine's order, as SQLite reads them.
         bytes.withUnsafeBytes { memory in
-            var (sum, offset) = (start, range.lowerBound)
+            var sum = start
+            var offset = range.lowerBound
             while offset < range.upperBound {
                 sum.first &+= memory.loadUnaligned(fromByteOffset: offset, as: UInt32.self) &+ sum.second
                 sum.second &+= memory.loadUnaligned(fromByteOffset: offset + 4, as: UInt32.self) &+ sum.first

@@ -2,12 +2,12 @@ internal import CLinux
 import Glibc
 import Synchronization
 
-/// One thread that waits on descriptors with epoll, and runs tasks between events.
+/// The process's one epoll thread, which runs the HTTP server, libcurl and the tasks that use their sockets.
 ///
-/// A task started with `Task(executorPreference: loop)` runs here, beside the sockets that it uses, so a request
-/// crosses no threads. Nothing that runs here may block. A loop lives as long as the process.
+/// A task started with `Task(executorPreference: loop)` runs here between socket events, so a request needs no thread
+/// switch. Nothing that runs here may block. The loop lives as long as the process.
 ///
-/// Unchecked because its variables are confined to the loop's thread, which the compiler cannot see.
+/// It is unchecked because its variables are confined to its thread, which ``preconditionIsCurrent()`` enforces.
 package final class EventLoop: TaskExecutor, @unchecked Sendable {
     /// What a descriptor is ready for.
     package struct Events: OptionSet, Sendable {
@@ -16,9 +16,9 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
 
         package static let readable = Events(rawValue: EPOLLIN.rawValue)
         package static let writable = Events(rawValue: EPOLLOUT.rawValue)
-        /// The peer will send no more.
+        /// The peer has shut down its sending side.
         package static let peerClosed = Events(rawValue: EPOLLRDHUP.rawValue)
-        /// Reported whether or not it was asked for.
+        /// An error or a hang-up, which epoll reports even if it was not requested.
         package static let broken = Events(rawValue: EPOLLERR.rawValue | EPOLLHUP.rawValue)
     }
 
@@ -33,16 +33,15 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     }
 
     private static let instance = Mutex<EventLoop?>(nil)
-
     private static let takesBackgroundTasks = Atomic(false)
 
-    package let sleepers: Sleepers
-    private let poller: Int32
-    private let alarm: Int32
+    package let timers: TimerQueue
+    private let epoll: Int32
+    private let wakeupEvent: Int32
     private let inbox = Mutex(Inbox())
     private let thread = Atomic<pthread_t>(0)
-    private var watchers: [Int32: (Events) -> Void] = [:]
-    private var vigil = Vigil()
+    private var handlers: [Int32: (Events) -> Void] = [:]
+    private var busyPoll = BusyPollPolicy()
 
     /// The loop that the whole process shares, started on first use.
     package static func shared() throws -> EventLoop {
@@ -53,33 +52,36 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
         }
     }
 
-    /// Where a task that belongs to no caller runs: on Swift's shared pool, unless the process has opted out of that.
+    /// The executor for unstructured tasks: nil, which means Swift's shared pool, until ``takeBackgroundTasks()``.
     package static var background: EventLoop? {
         takesBackgroundTasks.load(ordering: .relaxed) ? instance.withLock { $0 } : nil
     }
 
-    /// Keeps this process off Swift's shared pool, and so off libdispatch; see ``Sleepers``.
+    /// Runs unstructured tasks here, so that the process never starts libdispatch. ``TimerQueue`` says why.
     package func takeBackgroundTasks() { Self.takesBackgroundTasks.store(true, ordering: .relaxed) }
 
     private init() throws {
-        sleepers = try Sleepers()
-        poller = try systemCall("create an epoll instance") { epoll_create1(Int32(EPOLL_CLOEXEC)) }
-        alarm = try systemCall("create an eventfd") { eventfd(0, Int32(EFD_CLOEXEC | EFD_NONBLOCK)) }
+        timers = try TimerQueue()
+        epoll = try systemCall("create an epoll instance") { epoll_create1(Int32(EPOLL_CLOEXEC)) }
+        wakeupEvent = try systemCall("create an eventfd") { eventfd(0, Int32(EFD_CLOEXEC | EFD_NONBLOCK)) }
         // Edge-triggered, so that the counter never needs reading.
-        var event = epoll_event(events: EPOLLIN.rawValue | EPOLLET.rawValue, data: .init(fd: alarm))
-        try systemCall("watch an eventfd") { epoll_ctl(poller, EPOLL_CTL_ADD, alarm, &event) }
-        event = epoll_event(events: EPOLLIN.rawValue, data: .init(fd: sleepers.descriptor))
-        try systemCall("watch a timer") { epoll_ctl(poller, EPOLL_CTL_ADD, sleepers.descriptor, &event) }
-        watchers[sleepers.descriptor] = { [sleepers] _ in sleepers.ring() }
+        var event = epoll_event(events: EPOLLIN.rawValue | EPOLLET.rawValue, data: .init(fd: wakeupEvent))
+        try systemCall("watch an eventfd") { epoll_ctl(epoll, EPOLL_CTL_ADD, wakeupEvent, &event) }
+        event = epoll_event(events: EPOLLIN.rawValue, data: .init(fd: timers.descriptor))
+        try systemCall("watch a timer") { epoll_ctl(epoll, EPOLL_CTL_ADD, timers.descriptor, &event) }
+        handlers[timers.descriptor] = { [timers] _ in timers.fire() }
         try startThread(named: "netqueue-loop") { self.run() }
     }
 
     /// Whether the caller is on the loop's thread.
     package var isCurrent: Bool { thread.load(ordering: .relaxed) == pthread_self() }
 
+    /// Traps unless the caller is on the loop's thread, in release builds too. It takes no lock or system call.
+    package func preconditionIsCurrent() { precondition(isCurrent, "this must run on the event loop") }
+
     package func enqueue(_ job: consuming ExecutorJob) { add(.job(UnownedJob(job))) }
 
-    /// Runs `work` on the loop, after whatever is already waiting, and never from within this call.
+    /// Queues `work` behind what is already waiting. It never runs inside this call, even on the loop.
     package func execute(_ work: @escaping @Sendable () -> Void) { add(.closure(work)) }
 
     /// Runs `work` on the loop and returns what it returns.
@@ -89,25 +91,25 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
         }
     }
 
-    /// Calls `handler` whenever `descriptor` is ready, in place of any earlier handler. Only call this on the loop.
+    /// Calls `handler` whenever `descriptor` is ready, replacing any earlier handler. Call it on the loop.
     ///
-    /// A handler must tolerate a call for which nothing is ready.
+    /// The handler must tolerate spurious calls.
     package func watch(_ descriptor: Int32, for events: Events, _ handler: @escaping (Events) -> Void) throws {
-        assert(isCurrent)
+        preconditionIsCurrent()
         var event = epoll_event(events: events.rawValue, data: .init(fd: descriptor))
-        let operation = watchers[descriptor] == nil ? EPOLL_CTL_ADD : EPOLL_CTL_MOD
+        let operation = handlers[descriptor] == nil ? EPOLL_CTL_ADD : EPOLL_CTL_MOD
         try systemCall("watch a descriptor") {
-            let result = epoll_ctl(poller, operation, descriptor, &event)
+            let result = epoll_ctl(epoll, operation, descriptor, &event)
             // Closing a descriptor drops it from epoll, and its number may since have been reused.
-            return result == -1 && errno == ENOENT ? epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &event) : result
+            return result == -1 && errno == ENOENT ? epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event) : result
         }
-        watchers[descriptor] = handler
+        handlers[descriptor] = handler
     }
 
-    /// Stops watching a descriptor, before it is closed. Only call this on the loop.
+    /// Stops watching a descriptor. Call it on the loop, before closing the descriptor.
     package func unwatch(_ descriptor: Int32) {
-        assert(isCurrent)
-        if watchers.removeValue(forKey: descriptor) != nil { epoll_ctl(poller, EPOLL_CTL_DEL, descriptor, nil) }
+        preconditionIsCurrent()
+        if handlers.removeValue(forKey: descriptor) != nil { epoll_ctl(epoll, EPOLL_CTL_DEL, descriptor, nil) }
     }
 
     private func add(_ work: Work) {
@@ -116,7 +118,7 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
             defer { inbox.isAsleep = false }
             return inbox.isAsleep
         }
-        if wasAsleep { eventfd_write(alarm, 1) }
+        if wasAsleep { eventfd_write(wakeupEvent, 1) }
     }
 
     private func run() -> Never {
@@ -127,19 +129,19 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
             runWaitingWork(using: &batch)
             let count = wait(for: &ready)
             for event in ready.prefix(max(0, Int(count))) {
-                watchers[event.data.fd]?(Events(rawValue: event.events))
+                handlers[event.data.fd]?(Events(rawValue: event.events))
             }
         }
     }
 
-    /// Returns how many descriptors are ready, once some are or there is work.
+    /// Waits until a descriptor is ready or work is queued, and returns the number of ready descriptors.
     private func wait(for ready: inout [epoll_event]) -> Int32 {
         var hasWork: Bool { inbox.withLock { !$0.work.isEmpty } }
-        if hasWork { return epoll_wait(poller, &ready, Int32(ready.count), 0) }
-        let start = Sleepers.uptime
-        defer { vigil.didWait(from: start, to: Sleepers.uptime) }
-        while vigil.keepsPolling(since: start, at: Sleepers.uptime) {
-            let count = epoll_wait(poller, &ready, Int32(ready.count), 0)
+        if hasWork { return epoll_wait(epoll, &ready, Int32(ready.count), 0) }
+        let start = TimerQueue.uptime
+        defer { busyPoll.didWait(from: start, to: TimerQueue.uptime) }
+        while busyPoll.keepsPolling(since: start, at: TimerQueue.uptime) {
+            let count = epoll_wait(epoll, &ready, Int32(ready.count), 0)
             if count > 0 || hasWork { return count }
             sched_yield()
         }
@@ -148,10 +150,10 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
             return inbox.isAsleep
         }
         defer { inbox.withLock { $0.isAsleep = false } }
-        return epoll_wait(poller, &ready, Int32(ready.count), isIdle ? -1 : 0)
+        return epoll_wait(epoll, &ready, Int32(ready.count), isIdle ? -1 : 0)
     }
 
-    /// Work begets work. A few rounds finish most chains without a poll, and the bound keeps sockets served.
+    /// Work often queues more work. Several rounds finish most chains with no poll; the limit keeps sockets served.
     private func runWaitingWork(using batch: inout [Work]) {
         for _ in 0..<8 {
             inbox.withLock { swap(&$0.work, &batch) }
@@ -164,5 +166,35 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
             }
             batch.removeAll(keepingCapacity: true)
         }
+    }
+}
+
+/// Decides when the event loop busy-polls before it blocks in `epoll_wait`.
+///
+/// Blocking and waking can take longer than a short wait itself. So after a short wait, the next two begin by polling
+/// for that long. A loop that is less busy never polls.
+package struct BusyPollPolicy {
+    private static let shortWait = Duration.microseconds(60)
+    /// A gap this long means that the thread was preempted. Polling then pauses, as the scheduler favours sleepers.
+    private static let preemptionThreshold = Duration.milliseconds(1)
+    private static let cooldown = Duration.milliseconds(250)
+
+    private var pollingWaits = 0
+    private var disabledUntil = Duration.zero
+
+    package init() {}
+
+    /// Whether to poll once more, in a wait that began at `start`.
+    package mutating func keepsPolling(since start: Duration, at now: Duration) -> Bool {
+        guard pollingWaits > 0 else { return false }
+        if now - start > Self.preemptionThreshold {
+            pollingWaits = 0
+            disabledUntil = now + Self.cooldown
+        }
+        return now - start < Self.shortWait
+    }
+
+    package mutating func didWait(from start: Duration, to end: Duration) {
+        pollingWaits = end - start < Self.shortWait && end >= disabledUntil ? 2 : max(0, pollingWaits - 1)
     }
 }

@@ -1,9 +1,9 @@
 import Synchronization
 
-/// Signs of life from work that keeps a process from answering for long, such as the salvage of a store.
+/// Progress reports from long operations during which the process cannot answer, such as the recovery of a store.
 ///
-/// The daemon turns them into keep-alives for systemd. They come from the working thread, after each step, so work
-/// that hangs gives none. Everyday work must not report here: it could hide a hang on another thread.
+/// The daemon forwards them to systemd's watchdog. The working thread reports after each step, so a hang stops the
+/// reports. Routine work must not report, since that could hide a hang on another thread.
 package enum LongWork {
     private struct Observer {
         let interval: Duration
@@ -13,7 +13,7 @@ package enum LongWork {
 
     private static let observer = Mutex<Observer?>(nil)
 
-    /// Has `notify` called while long work advances, at most once in each `interval`.
+    /// Registers `notify` to be called on progress, at most once in each `interval`.
     package static func observe(every interval: Duration, _ notify: @escaping @Sendable () -> Void) {
         observer.withLock { $0 = Observer(interval: interval, notify: notify) }
     }

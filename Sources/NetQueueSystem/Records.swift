@@ -1,10 +1,79 @@
 import FoundationEssentials
 
+/// Encodes the binary records that every store keeps. ``RecordReader`` reads the fields back in the same order.
+///
+/// Integers are zigzag LEB128. Bytes and text are prefixed by their length, and an optional by a presence flag.
+@usableFromInline package struct RecordWriter {
+    private var bytes: [UInt8] = []
+
+    package init(version: Int) {
+        bytes.reserveCapacity(256)
+        write(version)
+    }
+
+    package var data: Data { bytes.withUnsafeBufferPointer { Data(buffer: $0) } }
+
+    package var digest: Digest { bytes.withUnsafeBytes { Digest(of: $0) } }
+
+    /// The record followed by its checksum, for ``RecordReader/init(checked:version:)``.
+    package var checkedData: Data {
+        withUnsafeTemporaryAllocation(byteCount: bytes.count + Digest.size, alignment: 1) { record in
+            let digest = digest
+            bytes.withUnsafeBytes { record.copyMemory(from: $0) }
+            record.storeBytes(of: digest.high.bigEndian, toByteOffset: bytes.count, as: UInt64.self)
+            record.storeBytes(of: digest.low.bigEndian, toByteOffset: bytes.count + 8, as: UInt64.self)
+            return Data(buffer: UnsafeBufferPointer(record.assumingMemoryBound(to: UInt8.self)))
+        }
+    }
+
+    @usableFromInline package mutating func write(_ value: Int) {
+        var rest = UInt(bitPattern: (value << 1) ^ (value >> 63))
+        while rest >= 0x80 {
+            bytes.append(UInt8(truncatingIfNeeded: rest) | 0x80)
+            rest >>= 7
+        }
+        bytes.append(UInt8(rest))
+    }
+
+    package mutating func write(_ value: Bool) { write(value ? 1 : 0) }
+
+    package mutating func write(_ value: String) {
+        write(value.utf8.count)
+        var value = value
+        value.withUTF8 { bytes.append(contentsOf: $0) }
+    }
+
+    package mutating func write(_ value: Data) {
+        write(value.count)
+        value.withUnsafeBytes { bytes.append(contentsOf: $0) }
+    }
+
+    package mutating func write(_ value: Digest) {
+        withUnsafeBytes(of: (value.high.bigEndian, value.low.bigEndian)) { bytes.append(contentsOf: $0) }
+    }
+
+    package mutating func write(optional value: Int?) {
+        write(value != nil)
+        if let value { write(value) }
+    }
+
+    package mutating func write(optional value: String?) {
+        write(value != nil)
+        if let value { write(value) }
+    }
+
+    @inlinable package mutating func write<Items: Collection>(_ items: Items, each: (inout Self, Items.Element) -> Void)
+    {
+        write(items.count)
+        for item in items { each(&self, item) }
+    }
+}
+
 /// Why a stored record cannot be read.
 package enum RecordError: Error, Equatable, CustomStringConvertible {
     case damaged
     case newerFormat(Int)
-    /// The checksum holds, so a later release wrote the value that this one does not know.
+    /// The checksum is valid but a field has an unknown value, so a later release wrote it.
     case unknownValue
 
     package var description: String {
@@ -15,7 +84,7 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
         }
     }
 
-    /// Reads a record, and gives nil if it is damaged. One from a newer release is not, and still throws.
+    /// Reads a record, and returns nil if it is damaged. A record from a newer release still throws.
     package static func nilIfDamaged<Value>(_ read: () throws -> Value) throws -> Value? {
         do {
             return try read()
@@ -25,7 +94,7 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
     }
 }
 
-/// Reads what ``RecordWriter`` wrote. Any bytes are safe to give it.
+/// Decodes what ``RecordWriter`` wrote. Every read is bounds-checked, so damaged input throws and never traps.
 @usableFromInline package struct RecordReader {
     private let storage: [UInt8]
     private var position = 0
@@ -33,20 +102,21 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
     /// The format that the record was written in.
     package private(set) var version = 0
 
-    /// Starts on a record whose format is at most `version`.
+    /// Opens a record whose format version is at most `version`.
     package init(_ data: Data, version newest: Int) throws(RecordError) {
         self.init(data)
         try readVersion(upTo: newest)
     }
 
-    /// Starts on a record that ends with its checksum.
+    /// Opens a record that ends with a checksum, and verifies it.
     package init(checked data: Data, version newest: Int) throws(RecordError) {
         self.init(data)
         let size = max(0, end - Digest.size)
         position = size
         guard try digest() == storage.withUnsafeBytes({ Digest(of: UnsafeRawBufferPointer(rebasing: $0[..<size])) })
         else { throw .damaged }
-        (position, end) = (0, size)
+        position = 0
+        end = size
         try readVersion(upTo: newest)
     }
 
@@ -62,7 +132,8 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
     }
 
     package mutating func int() throws(RecordError) -> Int {
-        var (value, shift): (UInt, UInt) = (0, 0)
+        var value: UInt = 0
+        var shift: UInt = 0
         while position < end, shift < 64 {
             let byte = storage[position]
             position += 1
@@ -103,5 +174,23 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
         guard (0...end - position).contains(count) else { throw .damaged }
         position += count
         return storage[position - count..<position]
+    }
+}
+
+/// Thrown when a store has a later release's format, which this release must not modify.
+package struct NewerFormatError: Error, CustomStringConvertible {
+    package let path: String
+    package let found: Int
+    package let supported: Int
+
+    package init(path: String, found: Int, supported: Int) {
+        self.path = path
+        self.found = found
+        self.supported = supported
+    }
+
+    package var description: String {
+        "\(path) has format \(found), but this netqueue reads up to format \(supported). "
+            + "It was left unchanged; install a newer netqueue to open it"
     }
 }

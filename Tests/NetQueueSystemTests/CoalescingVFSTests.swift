@@ -3,7 +3,7 @@ import NetQueueSystem
 import TestSupport
 import Testing
 
-@Suite struct GatheringWritesTests {
+@Suite struct CoalescingVFSTests {
     private struct Abandoned: Error {}
 
     private static func body(_ number: Int) -> Data { Data(repeating: UInt8(number % 251), count: number * 37 % 9000) }

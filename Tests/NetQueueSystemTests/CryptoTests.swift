@@ -2,10 +2,14 @@ import FoundationEssentials
 import NetQueueSystem
 import Testing
 
-@Suite struct DigestTests {
-    @Test func isBLAKE2b128() {
+@Suite struct CryptoTests {
+    @Test func digestIsBLAKE2b128() {
         #expect(Digest(of: Data("abc".utf8)).description == "cf4ab791c62b8d2b2109c90275287816")
         #expect(Digest(of: Data("abc".utf8), key: Data("key".utf8)).description == "2cf02ae16ac225ee731f9d359d8a1c38")
+    }
+
+    @Test func hexHasTwoLowerCaseDigitsForEachByte() {
+        #expect([Data(), Data([0, 0x9A, 0xFF])].map(\.hex) == ["", "009aff"])
     }
 
     @Test func piecesHashLikeTheWhole() {
@@ -19,7 +23,7 @@ import Testing
         #expect(Digest(of: Data(), key: Data(count: 100) + [1]) != Digest(of: Data(), key: Data(count: 100) + [2]))
     }
 
-    @Test func entropyDoesNotRepeatAcrossRefills() {
+    @Test func randomNumbersDoNotRepeatAcrossRefills() {
         #expect(Set((0..<1000).map { _ in Entropy().next() }).count == 1000)
     }
 }

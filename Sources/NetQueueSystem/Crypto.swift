@@ -1,0 +1,170 @@
+internal import CSodium
+import FoundationEssentials
+import Synchronization
+
+/// Reading this initialises libsodium, which must happen before any other call into it.
+private let sodiumIsReady: Bool = sodium_init() >= 0
+
+/// Cryptographically secure random numbers, for ids and keys. They are buffered, so an id costs no system call.
+package struct Entropy: RandomNumberGenerator {
+    private static let pool = Mutex<[UInt64]>([])
+
+    package init() {}
+
+    package func next() -> UInt64 {
+        Self.pool.withLock { pool in
+            if pool.isEmpty {
+                _ = sodiumIsReady
+                pool = [UInt64](repeating: 0, count: 256)
+                randombytes_buf(&pool, pool.count * MemoryLayout<UInt64>.size)
+            }
+            return pool.removeLast()
+        }
+    }
+
+    /// Unbuffered random bytes from the kernel, suitable for keys.
+    package static func bytes(_ count: Int) -> Data {
+        _ = sodiumIsReady
+        var bytes = [UInt8](repeating: 0, count: count)
+        randombytes_buf(&bytes, count)
+        return Data(bytes)
+    }
+}
+
+/// A 128-bit BLAKE2b hash: the checksum of stored records, and the fingerprint of content.
+package struct Digest: Hashable, Sendable, CustomStringConvertible {
+    package static let size = 16
+
+    package var high: UInt64
+    package var low: UInt64
+
+    package init(high: UInt64, low: UInt64) {
+        self.high = high
+        self.low = low
+    }
+
+    /// Hashes `data`. With a key the hash is a MAC, so it cannot be used to test guesses at the data.
+    package init(of data: Data, key: Data = Data()) {
+        if key.isEmpty {
+            self = data.withUnsafeBytes { Digest(of: $0) }
+            return
+        }
+        let builder = Builder(key: key)
+        builder.add(data)
+        self = builder.finish()
+    }
+
+    init(of bytes: UnsafeRawBufferPointer) {
+        _ = sodiumIsReady
+        var words: (UInt64, UInt64) = (0, 0)
+        withUnsafeMutableBytes(of: &words) { output in
+            guard let start = output.baseAddress?.assumingMemoryBound(to: UInt8.self) else { return }
+            crypto_generichash(
+                start, Digest.size, bytes.baseAddress?.assumingMemoryBound(to: UInt8.self), UInt64(bytes.count), nil, 0)
+        }
+        self.init(high: words.0.bigEndian, low: words.1.bigEndian)
+    }
+
+    package var data: Data { withUnsafeBytes(of: (high.bigEndian, low.bigEndian)) { Data($0) } }
+    package var description: String { data.hex }
+
+    /// Computes a digest incrementally.
+    package final class Builder {
+        // Swift cannot import libsodium's over-aligned state type, so it is held as raw memory.
+        private let state = UnsafeMutableRawPointer.allocate(
+            byteCount: crypto_generichash_statebytes(), alignment: 64)
+
+        package init(key: Data = Data()) {
+            _ = sodiumIsReady
+            let key = [UInt8](key.count > crypto_generichash_keybytes_max() ? Digest(of: key).data : key)
+            crypto_generichash_init(OpaquePointer(state), key, key.count, Digest.size)
+        }
+
+        deinit { state.deallocate() }
+
+        package func add(_ data: Data) {
+            data.withUnsafeBytes { bytes in
+                guard let start = bytes.baseAddress else { return }
+                crypto_generichash_update(
+                    OpaquePointer(state), start.assumingMemoryBound(to: UInt8.self), UInt64(bytes.count))
+            }
+        }
+
+        package func finish() -> Digest {
+            withUnsafeTemporaryAllocation(of: UInt64.self, capacity: 2) { words in
+                guard let start = UnsafeMutableRawPointer(words.baseAddress) else { return Digest(high: 0, low: 0) }
+                crypto_generichash_final(OpaquePointer(state), start.assumingMemoryBound(to: UInt8.self), Digest.size)
+                return Digest(high: words[0].bigEndian, low: words[1].bigEndian)
+            }
+        }
+    }
+}
+
+/// Incremental HMAC-SHA-256 (RFC 2104), for webhook signatures.
+package struct HMAC: Sendable {
+    private var state = crypto_auth_hmacsha256_state()
+
+    package init(key: Data) {
+        _ = sodiumIsReady
+        crypto_auth_hmacsha256_init(&state, [UInt8](key), key.count)
+    }
+
+    package mutating func add(_ data: Data) {
+        crypto_auth_hmacsha256_update(&state, [UInt8](data), UInt64(data.count))
+    }
+
+    package consuming func finish() -> Data {
+        var code = [UInt8](repeating: 0, count: crypto_auth_hmacsha256_bytes())
+        crypto_auth_hmacsha256_final(&state, &code)
+        return Data(code)
+    }
+}
+
+/// XChaCha20-Poly1305 encryption, for `EncryptedStorage`. Its nonces are long enough to be chosen at random.
+package struct Seal: Sendable {
+    package static let keySize = 32
+    private static let nonceSize = 24
+    /// The bytes that encryption adds to a message: the nonce and the authentication tag.
+    package static let overhead = nonceSize + 16
+
+    private let key: [UInt8]
+
+    /// Returns nil unless the key has ``keySize`` bytes.
+    package init?(key: Data) {
+        guard sodiumIsReady, key.count == Self.keySize else { return nil }
+        self.key = [UInt8](key)
+    }
+
+    /// Encrypts a message. `context` is associated data: it is not stored, and decryption needs the same bytes.
+    package func encrypt(_ message: Data, context: Data) -> Data {
+        let nonce = [UInt8](Entropy.bytes(Self.nonceSize))
+        var encrypted = [UInt8](repeating: 0, count: message.count + Self.overhead - Self.nonceSize)
+        crypto_aead_xchacha20poly1305_ietf_encrypt(
+            &encrypted, nil, [UInt8](message), UInt64(message.count), [UInt8](context), UInt64(context.count), nil,
+            nonce, key)
+        return Data(nonce + encrypted)
+    }
+
+    /// Decrypts a message. Returns nil if the key or the context is wrong, or any byte was changed.
+    package func decrypt(_ encrypted: Data, context: Data) -> Data? {
+        guard encrypted.count >= Self.overhead else { return nil }
+        let body = [UInt8](encrypted.dropFirst(Self.nonceSize))
+        var message = [UInt8](repeating: 0, count: encrypted.count - Self.overhead)
+        let result = crypto_aead_xchacha20poly1305_ietf_decrypt(
+            &message, nil, nil, body, UInt64(body.count), [UInt8](context), UInt64(context.count),
+            [UInt8](encrypted.prefix(Self.nonceSize)), key)
+        return result == 0 ? Data(message) : nil
+    }
+}
+
+extension Sequence<UInt8> {
+    /// The bytes as lower-case hexadecimal digits.
+    package var hex: String {
+        let bytes = Array(self)
+        return String(unsafeUninitializedCapacity: bytes.count * 2 + 1) { text in
+            guard let start = UnsafeMutableRawPointer(text.baseAddress) else { return 0 }
+            sodium_bin2hex(start.assumingMemoryBound(to: CChar.self), text.count, bytes, bytes.count)
+            return bytes.count * 2
+        }
+    }
+}
