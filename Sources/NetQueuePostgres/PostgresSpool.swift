@@ -4,13 +4,13 @@ import NetQueueJobs
 import NetQueueSystem
 import Synchronization
 
-/// Large bodies, in chunks in the database, so that any daemon can send them. It has a connection of its own.
+/// Stores large bodies as chunks in the database, so that any daemon can send them. It has its own connection.
 actor PostgresSpool: Spool {
     private static let chunkSize = 256 << 10
 
     private let executor: BlockingExecutor
-    private let link: Link
-    /// Some bodies that were found intact, so that probes need not read them again.
+    private let client: PostgresClient
+    /// A bounded cache of the bodies whose checksums were verified, so that probes need not read them again.
     private var verified: Set<String> = []
     private var isPurging = false
 
@@ -18,12 +18,12 @@ actor PostgresSpool: Spool {
 
     init(in database: PostgresDatabase) throws {
         executor = try BlockingExecutor(name: "netqueue-spool")
-        link = Link(to: database)
+        client = PostgresClient(to: database)
     }
 
     func create() throws -> any SpoolWriter {
         let writer = Writer(spool: self)
-        try link.run("INSERT INTO bodies VALUES (\(writer.name), 'loose', now())")
+        try client.run("INSERT INTO bodies VALUES (\(writer.name), 'loose', now())")
         return writer
     }
 
@@ -36,7 +36,7 @@ actor PostgresSpool: Spool {
         return checked
     }
 
-    /// A body that a job refers to stays, since a caller whose commit got no answer cannot know whether one does.
+    /// Removes only bodies that no job refers to, since a caller whose commit got no response cannot know if one does.
     nonisolated func remove(_ names: [String]) {
         Task(executorPreference: EventLoop.background) {
             await self.purge(
@@ -44,7 +44,7 @@ actor PostgresSpool: Spool {
         }
     }
 
-    /// The table knows which bodies are in use. A loose one may be another daemon's upload, until it has long been still.
+    /// Ignores `isInUse`, as the table records that. A loose body may be another daemon's upload, so it gets an hour.
     nonisolated func removeOrphans(isInUse: (String) throws -> Bool) -> Bool {
         Task(executorPreference: EventLoop.background) {
             await self.purge(
@@ -53,10 +53,10 @@ actor PostgresSpool: Spool {
         return false
     }
 
-    /// Deletes dropped bodies a few chunks at a time, so that reads and writes get their turns.
+    /// Runs `dropping`, then deletes dropped bodies 64 chunks at a time, yielding so that other calls can run.
     private func purge(_ dropping: Statement) async {
-        // Whatever a failure leaves is an orphan, which the next round of tidying removes.
-        guard (try? link.run(dropping)) != nil, !isPurging else { return }
+        // A failure leaves orphans, which the next cleanup removes.
+        guard (try? client.run(dropping)) != nil, !isPurging else { return }
         isPurging = true
         defer { isPurging = false }
         let step: Statement = """
@@ -67,12 +67,12 @@ actor PostgresSpool: Spool {
             done AS (DELETE FROM bodies WHERE name IN (SELECT name FROM body) AND (SELECT count(*) FROM gone) < 64)
             SELECT FROM body
             """
-        while (try? link.run(step))?.isEmpty == false { await Task.yield() }
+        while (try? client.run(step))?.isEmpty == false { await Task.yield() }
     }
 
     private func write(_ data: Data, of name: String, at start: Int) throws {
         for offset in stride(from: 0, to: data.count, by: Self.chunkSize) {
-            let written = try link.run(
+            let written = try client.run(
                 """
                 WITH body AS (
                     UPDATE bodies SET written_at = now() WHERE name = \(name) AND state = 'loose' RETURNING name)
@@ -84,10 +84,10 @@ actor PostgresSpool: Spool {
     }
 
     private func chunk(of name: String, at start: Int) throws -> Data? {
-        try link.run("SELECT data FROM chunks WHERE name = \(name) AND start = \(start)").first?.data(0)
+        try client.run("SELECT data FROM chunks WHERE name = \(name) AND start = \(start)").first?.data(0)
     }
 
-    private func distrust(_ name: String) { verified.remove(name) }
+    private func markUnverified(_ name: String) { verified.remove(name) }
 
     /// Each chunk is committed as it is written.
     private final class Writer: SpoolWriter {
@@ -107,7 +107,8 @@ actor PostgresSpool: Spool {
         private func flush(inMultiplesOf unit: Int) async throws {
             let (data, start) = state.withLock { state in
                 let data = state.buffer.prefix(state.buffer.count / unit * unit)
-                defer { state = (Data(state.buffer.dropFirst(data.count)), state.written + data.count) }
+                state.buffer = Data(state.buffer.dropFirst(data.count))
+                defer { state.written += data.count }
                 return (data, state.written)
             }
             if !data.isEmpty { try await spool.write(data, of: name, at: start) }
@@ -120,7 +121,8 @@ actor PostgresSpool: Spool {
         private let check: Mutex<BodyCheck>
 
         init(spool: PostgresSpool, name: String, expected: StoredBody) {
-            (self.spool, self.name) = (spool, name)
+            self.spool = spool
+            self.name = name
             check = Mutex(BodyCheck(of: expected))
         }
 
@@ -128,7 +130,7 @@ actor PostgresSpool: Spool {
             guard let offset = check.withLock({ $0.unread.first }) else { return nil }
             let chunk = try await spool.chunk(of: name, at: offset) ?? Data()
             if check.withLock({ $0.passes(chunk) }) { return chunk }
-            await spool.distrust(name)
+            await spool.markUnverified(name)
             throw RecordError.damaged
         }
     }

@@ -4,15 +4,15 @@ import NetQueueStorage
 
 /// A storage in PostgreSQL, which any number of processes can share.
 package struct PostgresStorage: Storage {
-    fileprivate static var channel: Statement.Fragment { "netqueue_items" }
+    fileprivate static let channel: Statement.Fragment = "netqueue_items"
 
     private let database: PostgresDatabase
-    private let storage: BlockingStorage<ItemTable>
+    private let storage: BlockingStorage<PostgresBackend>
 
     /// Connects when it is first used.
     package init(_ database: PostgresDatabase) throws {
         self.database = database
-        storage = try BlockingStorage { ItemTable(in: database) }
+        storage = try BlockingStorage { PostgresBackend(in: database) }
     }
 
     package func read(_ key: String) async throws -> Data? { try await storage.read(key) }
@@ -34,10 +34,11 @@ package struct PostgresStorage: Storage {
     /// The keys that other processes write from now on. Nil means that any key may have changed unnoticed.
     package func othersChanges() throws -> AsyncStream<String?> {
         let (keys, continuation) = AsyncStream<String?>.makeStream()
-        let listener = try Listener(to: database, channel: Self.channel, interval: .seconds(1)) { [database] event, _ in
+        let listener = try NotificationListener(to: database, channel: Self.channel, interval: .seconds(1)) {
+            [database] event, _ in
             switch event {
             case .connected: continuation.yield(nil)
-            case .turn: break
+            case .tick: break
             case .notified(let notice):
                 guard let (sender, key) = notice.cut(at: " "), sender != String(database.daemon) else { return }
                 let bytes = key.isEmpty ? nil : Data(base64Encoded: key)
@@ -49,29 +50,32 @@ package struct PostgresStorage: Storage {
     }
 }
 
-/// Items are found by the hash of their key, since a key can be longer than an index entry.
-private final class ItemTable: BlockingBackend {
+/// Items are indexed by the hash of their key, because a key can exceed the size limit of an index entry.
+private final class PostgresBackend: BlockingBackend {
     /// A notification holds less than 8,000 bytes.
-    private static let longestAnnouncedKey = 4096
+    private static let maxNotifiedKeySize = 4096
 
-    private let link: Link
+    private let client: PostgresClient
     private let daemon: Int
     private var pending: [Statement] = []
 
-    init(in database: PostgresDatabase) { (link, daemon) = (Link(to: database), database.daemon) }
+    init(in database: PostgresDatabase) {
+        client = PostgresClient(to: database)
+        daemon = database.daemon
+    }
 
     func exclusively(_ body: () throws -> Void) throws {
         defer {
             pending = []
-            link.rollBack()
+            client.rollBack()
         }
-        try link.run(all: ["BEGIN", "SELECT pg_advisory_xact_lock(\(Lock.storage.id))"])
+        try client.run(all: ["BEGIN", "SELECT pg_advisory_xact_lock(\(AdvisoryLock.storage.id))"])
         try body()
-        try link.run("COMMIT", after: pending)
+        try client.run("COMMIT", after: pending)
     }
 
     func read(_ key: String) throws -> Data? {
-        try link.run("SELECT value FROM items WHERE hash = sha256(\(key.bytes))").first?.data(0)
+        try client.run("SELECT value FROM items WHERE hash = sha256(\(key.bytes))").first?.data(0)
     }
 
     func write(_ value: Data?, for key: String, durability: Durability) {
@@ -85,14 +89,16 @@ private final class ItemTable: BlockingBackend {
         } else {
             pending.append("DELETE FROM items WHERE hash = sha256(\(key))")
         }
-        let notice = "\(daemon) " + (key.count <= Self.longestAnnouncedKey ? key.base64EncodedString() : "")
+        let notice = "\(daemon) " + (key.count <= Self.maxNotifiedKeySize ? key.base64EncodedString() : "")
         pending.append("SELECT pg_notify('\(sql: PostgresStorage.channel)', \(notice))")
     }
 
     func entries(withPrefix prefix: String) throws -> [StorageEntry] {
-        // No byte of UTF-8 is 0xFF.
-        let (first, end) = (prefix.bytes, prefix.bytes + [0xFF])
-        return try link.run("SELECT key, length(value) FROM items WHERE key >= \(first) AND key < \(end)")
-            .map { StorageEntry(key: $0.string(0), size: $0.int(1)) }
+        // UTF-8 never contains 0xFF, so that bounds the prefix.
+        let first = prefix.bytes
+        return try client.run(
+            "SELECT key, length(value) FROM items WHERE key >= \(first) AND key < \(first + [0xFF] as Data)"
+        )
+        .map { StorageEntry(key: $0.string(0), size: $0.int(1)) }
     }
 }

@@ -4,102 +4,93 @@ import NetQueueSystem
 /// The tables and functions of a shared queue, all in the schema `netqueue`.
 enum Schema {
     /// Migrations are only ever appended.
-    private static var migrations: [[Statement]] { [jobs + bodies + others + functions] }
+    private static let migrations: [[Statement]] = [jobs + bodies + others + functions]
 
-    /// A job's `record` is the truth. The other columns are derived from it, as in the SQLite store, except that
-    /// `holder` is the daemon that has claimed it, `version` counts changes and claims, and `is_parent` says that
-    /// some job has named it in `after`.
-    private static var jobs: [Statement] {
-        [
-            "CREATE SEQUENCE job_numbers",
-            """
-            CREATE TABLE jobs (
-                sequence bigint PRIMARY KEY, version bigint NOT NULL, holder bigint, nonce bigint NOT NULL,
-                keyspace bigint NOT NULL, bucket bigint NOT NULL, size bigint NOT NULL, scope bigint,
-                rank bigint NOT NULL, due bigint, parent bigint, mark bigint, timer bigint, timer_time bigint,
-                starts_at bigint, is_parent boolean NOT NULL, behind boolean NOT NULL, state text NOT NULL,
-                cause text NOT NULL, key bytea NOT NULL, lane bytea, tag bytea, label bytea, record bytea NOT NULL
-            ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false)
-            """,
-            "CREATE INDEX jobs_by_key ON jobs (key, keyspace)",
-            "CREATE INDEX jobs_unfinished ON jobs (scope, sequence) WHERE scope IS NOT NULL",
-            "CREATE INDEX jobs_due ON jobs (scope, rank, due, sequence) WHERE due IS NOT NULL AND holder IS NULL",
-            "CREATE INDEX jobs_held ON jobs (holder) WHERE holder IS NOT NULL",
-            "CREATE INDEX jobs_by_lane ON jobs (lane, behind, sequence) WHERE lane IS NOT NULL",
-            "CREATE INDEX jobs_by_tag ON jobs (tag, keyspace, sequence) WHERE tag IS NOT NULL",
-            "CREATE INDEX jobs_by_parent ON jobs (parent, sequence) WHERE parent IS NOT NULL",
-            "CREATE INDEX jobs_by_label ON jobs (label, sequence) WHERE label IS NOT NULL",
-            "CREATE INDEX jobs_marked ON jobs (mark, sequence) WHERE mark IS NOT NULL",
-            "CREATE INDEX jobs_timed ON jobs (timer, timer_time, sequence) WHERE timer IS NOT NULL",
-            "CREATE INDEX jobs_starting ON jobs (starts_at, sequence) WHERE starts_at IS NOT NULL",
-            """
-            CREATE TABLE payloads (
-                sequence bigint, is_response boolean, headers bytea NOT NULL, body bytea NOT NULL,
-                PRIMARY KEY (sequence, is_response)
-            )
-            """,
-            """
-            CREATE TABLE tallies (
-                bucket bigint, state text, cause text, shard bigint, count bigint NOT NULL, size bigint NOT NULL,
-                scope bytea NOT NULL, PRIMARY KEY (bucket, state, cause, shard)
-            ) WITH (fillfactor = 50)
-            """,
-        ]
-    }
+    /// A job's `record` is authoritative. The other columns are derived from it, as in the SQLite store, except that
+    /// `holder` is the daemon that has claimed it, `version` counts changes and claims, and `is_parent` says that some
+    /// job has named it in `after`.
+    private static let jobs: [Statement] = [
+        "CREATE SEQUENCE job_numbers",
+        """
+        CREATE TABLE jobs (
+            sequence bigint PRIMARY KEY, version bigint NOT NULL, holder bigint, nonce bigint NOT NULL,
+            keyspace bigint NOT NULL, bucket bigint NOT NULL, size bigint NOT NULL, scope bigint,
+            rank bigint NOT NULL, due bigint, parent bigint, mark bigint, timer bigint, timer_time bigint,
+            starts_at bigint, is_parent boolean NOT NULL, behind boolean NOT NULL, state text NOT NULL,
+            cause text NOT NULL, key bytea NOT NULL, lane bytea, tag bytea, label bytea, record bytea NOT NULL
+        ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false)
+        """,
+        "CREATE INDEX jobs_by_key ON jobs (key, keyspace)",
+        "CREATE INDEX jobs_unfinished ON jobs (scope, sequence) WHERE scope IS NOT NULL",
+        "CREATE INDEX jobs_due ON jobs (scope, rank, due, sequence) WHERE due IS NOT NULL AND holder IS NULL",
+        "CREATE INDEX jobs_held ON jobs (holder) WHERE holder IS NOT NULL",
+        "CREATE INDEX jobs_by_lane ON jobs (lane, behind, sequence) WHERE lane IS NOT NULL",
+        "CREATE INDEX jobs_by_tag ON jobs (tag, keyspace, sequence) WHERE tag IS NOT NULL",
+        "CREATE INDEX jobs_by_parent ON jobs (parent, sequence) WHERE parent IS NOT NULL",
+        "CREATE INDEX jobs_by_label ON jobs (label, sequence) WHERE label IS NOT NULL",
+        "CREATE INDEX jobs_marked ON jobs (mark, sequence) WHERE mark IS NOT NULL",
+        "CREATE INDEX jobs_timed ON jobs (timer, timer_time, sequence) WHERE timer IS NOT NULL",
+        "CREATE INDEX jobs_starting ON jobs (starts_at, sequence) WHERE starts_at IS NOT NULL",
+        """
+        CREATE TABLE payloads (
+            sequence bigint, is_response boolean, headers bytea NOT NULL, body bytea NOT NULL,
+            PRIMARY KEY (sequence, is_response)
+        )
+        """,
+        """
+        CREATE TABLE tallies (
+            bucket bigint, state text, cause text, shard bigint, count bigint NOT NULL, size bigint NOT NULL,
+            scope bytea NOT NULL, PRIMARY KEY (bucket, state, cause, shard)
+        ) WITH (fillfactor = 50)
+        """,
+    ]
 
     /// A large body is `loose` until a job refers to it, then `used`, and `dropped` while its chunks are deleted.
-    private static var bodies: [Statement] {
-        [
-            "CREATE TABLE bodies (name text PRIMARY KEY, state text NOT NULL, written_at timestamptz NOT NULL)",
-            "CREATE INDEX bodies_unused ON bodies (state, written_at) WHERE state <> 'used'",
-            "CREATE TABLE chunks (name text, start bigint, data bytea NOT NULL, PRIMARY KEY (name, start))",
-            "ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL",
-        ]
-    }
+    private static let bodies: [Statement] = [
+        "CREATE TABLE bodies (name text PRIMARY KEY, state text NOT NULL, written_at timestamptz NOT NULL)",
+        "CREATE INDEX bodies_unused ON bodies (state, written_at) WHERE state <> 'used'",
+        "CREATE TABLE chunks (name text, start bigint, data bytea NOT NULL, PRIMARY KEY (name, start))",
+        "ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL",
+    ]
 
-    private static var others: [Statement] {
-        [
-            "CREATE TABLE notes (name bytea PRIMARY KEY, value bytea NOT NULL)",
-            "CREATE TABLE items (hash bytea PRIMARY KEY, key bytea NOT NULL, value bytea NOT NULL)",
-            """
-            CREATE TABLE daemons (
-                id bigint PRIMARY KEY, host bytea NOT NULL, process bigint NOT NULL, version text NOT NULL,
-                started_at timestamptz NOT NULL, expires_at timestamptz NOT NULL
-            )
-            """,
-        ]
-    }
+    private static let others: [Statement] = [
+        "CREATE TABLE notes (name bytea PRIMARY KEY, value bytea NOT NULL)",
+        "CREATE TABLE items (hash bytea PRIMARY KEY, key bytea NOT NULL, value bytea NOT NULL)",
+        """
+        CREATE TABLE daemons (
+            id bigint PRIMARY KEY, host bytea NOT NULL, process bigint NOT NULL, version text NOT NULL,
+            started_at timestamptz NOT NULL, expires_at timestamptz NOT NULL
+        )
+        """,
+    ]
 
-    private static var functions: [Statement] {
-        [
-            // Fails a statement, and with it the rest of its pipeline, so that a check costs no round trip.
-            """
-            CREATE FUNCTION require(holds boolean, code text, message text) RETURNS void LANGUAGE plpgsql AS $$
-            BEGIN
-                IF holds IS NOT TRUE THEN RAISE EXCEPTION USING ERRCODE = code, MESSAGE = message; END IF;
-            END $$
-            """,
-            // When each priority in a scope has its first unclaimed job, highest first. It skips from one priority to
-            // the next in the index, and is inlined, so it stops where its caller does.
-            """
-            CREATE FUNCTION fronts(of_scope bigint) RETURNS TABLE (rank bigint, due bigint) LANGUAGE sql STABLE AS $$
-                WITH RECURSIVE front AS (
-                    (SELECT rank, due FROM jobs WHERE scope = of_scope AND due IS NOT NULL AND holder IS NULL
-                     ORDER BY rank, due LIMIT 1)
-                    UNION ALL
-                    SELECT next.* FROM front, LATERAL (
-                        SELECT rank, due FROM jobs
-                        WHERE scope = of_scope AND due IS NOT NULL AND holder IS NULL AND rank > front.rank
-                        ORDER BY rank, due LIMIT 1) next
-                ) SELECT * FROM front
-            $$
-            """,
-        ]
-    }
+    private static let functions: [Statement] = [
+        // Fails a statement, and with it the rest of its pipeline, so that a check costs no round trip.
+        """
+        CREATE FUNCTION require(holds boolean, code text, message text) RETURNS void LANGUAGE plpgsql AS $$
+        BEGIN
+            IF holds IS NOT TRUE THEN RAISE EXCEPTION USING ERRCODE = code, MESSAGE = message; END IF;
+        END $$
+        """,
+        // The earliest due time of each priority's unclaimed jobs in a scope, highest priority first. It is a skip
+        // scan of the index, and is inlined, so a caller's `LIMIT` stops it early.
+        """
+        CREATE FUNCTION fronts(of_scope bigint) RETURNS TABLE (rank bigint, due bigint) LANGUAGE sql STABLE AS $$
+            WITH RECURSIVE front AS (
+                (SELECT rank, due FROM jobs WHERE scope = of_scope AND due IS NOT NULL AND holder IS NULL
+                 ORDER BY rank, due LIMIT 1)
+                UNION ALL
+                SELECT next.* FROM front, LATERAL (
+                    SELECT rank, due FROM jobs
+                    WHERE scope = of_scope AND due IS NOT NULL AND holder IS NULL AND rank > front.rank
+                    ORDER BY rank, due LIMIT 1) next
+            ) SELECT * FROM front
+        $$
+        """,
+    ]
 
-    /// Brings the database up to date, all or nothing. A newer format is refused, unchanged.
-    static func migrate(_ connection: Connection, of database: PostgresDatabase) throws {
-        let migrations = migrations
+    /// Applies the missing migrations in one transaction. A newer format is refused and left unchanged.
+    static func migrate(_ connection: PostgresConnection, of database: PostgresDatabase) throws {
         func format() throws -> Int {
             let exists = "SELECT FROM pg_tables WHERE schemaname = 'netqueue' AND tablename = 'format'" as Statement
             guard try !connection.run([exists])[0].isEmpty else { return 0 }
@@ -111,9 +102,9 @@ enum Schema {
         }
         if try format() == migrations.count { return }
 
-        // Creating a schema takes a right on the database even if it exists.
+        // `CREATE SCHEMA IF NOT EXISTS` needs a privilege on the database even if the schema exists, so look first.
         let hasSchema = try !connection.run([
-            "BEGIN", "SELECT pg_advisory_xact_lock(\(Lock.migration.id))",
+            "BEGIN", "SELECT pg_advisory_xact_lock(\(AdvisoryLock.migration.id))",
             "SELECT FROM pg_namespace WHERE nspname = 'netqueue'",
         ])[2].isEmpty
         let found = try format()

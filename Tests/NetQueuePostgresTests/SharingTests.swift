@@ -16,13 +16,14 @@ import Testing
     init() throws { url = try ThrowawayServer.makeDatabase() }
 
     @Test func aDaemonThatLostItsLeaseCannotRecordAnOutcome() throws {
-        let (stale, other) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let stale = try PostgresJobStore.open(url)
+        let other = try PostgresJobStore.open(url)
         let job = try add(to: stale)
         #expect(try claim(from: stale) == [job.id])
         #expect(try claim(from: other) == [])
         #expect(try releaseAbandoned(in: other) == [])
 
-        try stale.presence.leave(over: stale.link)
+        try stale.heartbeat.leave(using: stale.client)
         #expect(try releaseAbandoned(in: other) == [job.id])
         #expect(try claim(from: other) == [job.id])
 
@@ -33,7 +34,8 @@ import Testing
     }
 
     @Test func aChangeThatLosesARaceIsRunAgainOnTheNewJob() throws {
-        let (first, second) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let first = try PostgresJobStore.open(url)
+        let second = try PostgresJobStore.open(url)
         let id = try add(to: first).id
         func countAttempt(in store: PostgresJobStore, meanwhile: () throws -> Void = {}) throws {
             try store.transaction {
@@ -55,10 +57,14 @@ import Testing
     }
 
     @Test func aParentThatEndsSeesAChildThatCameDuringItsAttempt() throws {
-        let (first, second) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let first = try PostgresJobStore.open(url)
+        let second = try PostgresJobStore.open(url)
         let parent = try add(to: first)
         #expect(try claim(from: first) == [parent.id])
-        let child = try add(to: second) { ($0.options.after, $0.waits) = (parent.id, .parent) }
+        let child = try add(to: second) {
+            $0.options.after = parent.id
+            $0.waits = .parent
+        }
         var seen: [JobID] = []
         try first.transaction {
             #expect(try first.release(parent.id))
@@ -79,13 +85,13 @@ import Testing
     @Test func aDamagedRecordKeepsItsLaneAndItsCount() throws {
         let store = try PostgresJobStore.open(url)
         _ = try add(to: store) { $0.options.lane = "till" }
-        try store.link.run("UPDATE jobs SET record = set_byte(record, 5, get_byte(record, 5) # 1)")
+        try store.client.run("UPDATE jobs SET record = set_byte(record, 5, get_byte(record, 5) # 1)")
         let damaged = try #require(try store.jobs(.lane("till"), limit: 1).first)
         #expect(damaged.isDamaged)
         try store.transaction { try store.replace(damaged, with: nil) }
         #expect(try store.tallies().buckets.isEmpty)
         _ = try store.tidy()
-        #expect(try store.link.run("SELECT FROM tallies").isEmpty)
+        #expect(try store.client.run("SELECT FROM tallies").isEmpty)
     }
 
     @Test func oneKeyGivesOneJobAcrossDaemons() async throws {
@@ -102,7 +108,8 @@ import Testing
     }
 
     @Test func aDaemonThatFreezesInATransactionLosesItAndItsLocks() throws {
-        let (frozen, other) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
+        let frozen = try PostgresJobStore.open(url)
+        let other = try PostgresJobStore.open(url)
         #expect(throws: StoreUnavailable.self) {
             try frozen.transaction {
                 _ = try frozen.jobs(.lane("till"), limit: 1)
@@ -117,22 +124,23 @@ import Testing
     }
 
     @Test func aConnectionThatEndedWhileIdleCostsNoJob() throws {
-        let (store, other) = (try PostgresJobStore.open(url), try PostgresJobStore.open(url))
-        let process = try #require(try store.link.run("SELECT pg_backend_pid()").first?.int(0))
-        try other.link.run("SELECT pg_terminate_backend(\(process)::int, 10000)")
+        let store = try PostgresJobStore.open(url)
+        let other = try PostgresJobStore.open(url)
+        let process = try #require(try store.client.run("SELECT pg_backend_pid()").first?.int(0))
+        try other.client.run("SELECT pg_terminate_backend(\(process)::int, 10000)")
         let job = try add(to: store)
         #expect(try claim(from: other) == [job.id])
     }
 
     @Test func aNewerFormatIsRefused() throws {
-        try PostgresJobStore.open(url).link.run("UPDATE format SET version = 99")
+        try PostgresJobStore.open(url).client.run("UPDATE format SET version = 99")
         #expect(throws: NewerFormatError.self) { try PostgresJobStore.open(url) }
     }
 
     @Test func aJobThatANewerDaemonWroteIsNotTakenForDamaged() throws {
         let store = try PostgresJobStore.open(url)
         let job = try add(to: store)
-        try store.link.run("UPDATE jobs SET record = \(RecordWriter(version: 2).checkedData)")
+        try store.client.run("UPDATE jobs SET record = \(RecordWriter(version: 2).checkedData)")
         #expect(throws: StoreUnavailable.self) { try store.jobs(.sequence(job.id.sequence), limit: 1) }
         #expect(throws: StoreUnavailable.self) { try claim(from: store) }
     }

@@ -4,14 +4,15 @@ import NetQueueSystem
 
 @testable import NetQueuePostgres
 
-/// One server for all the tests here. It goes when this process does, since that closes the script's input.
+/// One server for all the tests here. It stops when this process exits, since that closes the script's input.
 enum ThrowawayServer {
     private static let url = Result { try start() }
 
     /// The URL of a new, empty database.
     static func makeDatabase() throws -> String {
-        let (server, name) = (try url.get(), "test_" + Entropy.bytes(6).hex)
-        let connection = try Connection(to: PostgresDatabase(url: server + "/postgres"))
+        let server = try url.get()
+        let name = "test_" + Entropy.bytes(6).hex
+        let connection = try PostgresConnection(to: PostgresDatabase(url: server + "/postgres"))
         _ = try connection.run([Statement(stringLiteral: "CREATE DATABASE \(name)")])
         return "\(server)/\(name)"
     }
@@ -27,7 +28,8 @@ enum ThrowawayServer {
         defer { posix_spawn_file_actions_destroy(&actions) }
         for descriptor: Int32 in [0, 1] { posix_spawn_file_actions_adddup2(&actions, ends[1], descriptor) }
         // The child would inherit this thread's mask, which blocks every signal.
-        var (attributes, none) = (posix_spawnattr_t(), sigset_t())
+        var attributes = posix_spawnattr_t()
+        var none = sigset_t()
         posix_spawnattr_init(&attributes)
         defer { posix_spawnattr_destroy(&attributes) }
         posix_spawnattr_setsigmask(&attributes, &none)
@@ -40,7 +42,8 @@ enum ThrowawayServer {
         close(ends[1])
         guard code == 0 else { throw SystemError("run \(script)", code: code) }
 
-        var (line, byte) = ([UInt8](), UInt8(0))
+        var line: [UInt8] = []
+        var byte: UInt8 = 0
         while try systemCall("hear from \(script)", { read(ends[0], &byte, 1) }) == 1 {
             if byte == UInt8(ascii: "\n") { return String(decoding: line, as: UTF8.self) }
             line.append(byte)

@@ -2,16 +2,16 @@ import FoundationEssentials
 
 /// SQL with its values. What is interpolated is bound as a parameter, never spliced into the text.
 ///
-///     try link.run("SELECT value FROM notes WHERE name = \(name)")
+///     try client.run("SELECT value FROM notes WHERE name = \(name)")
 struct Statement: ExpressibleByStringInterpolation, StringInterpolationProtocol {
-    /// Text from this module's own source.
+    /// SQL text that may be spliced in. It can only be made from a literal, so it never holds outside input.
     struct Fragment: ExpressibleByStringLiteral {
         let text: String
 
         init(stringLiteral text: StaticString) { self.text = text.description }
     }
 
-    /// The SQL, cut where each value goes.
+    /// The SQL, split at each parameter.
     private(set) var pieces = [""]
     private(set) var types: [UInt32] = []
     /// Where each value is in `bytes`, or nil for NULL.
@@ -28,6 +28,7 @@ struct Statement: ExpressibleByStringInterpolation, StringInterpolationProtocol 
 
     mutating func appendLiteral(_ text: String) { pieces[pieces.count - 1] += text }
     mutating func appendInterpolation(sql fragment: Fragment) { appendLiteral(fragment.text) }
+    mutating func appendInterpolation(statement: Statement) { self += statement }
     mutating func appendInterpolation<Value: Parameter>(_ value: Value) { appendInterpolation(Optional(value)) }
 
     mutating func appendInterpolation<Value: Parameter>(_ value: Value?) {
@@ -41,8 +42,8 @@ struct Statement: ExpressibleByStringInterpolation, StringInterpolationProtocol 
         _ items: Items, _ element: (Items.Element) -> Value?
     ) {
         let start = bytes.count
-        let (dimensions, mayHaveNulls, lowerBound) = (1, 1, 1)
-        for word in [dimensions, mayHaveNulls, Int(Value.types.scalar), items.count, lowerBound] { append(word: word) }
+        // The header: dimensions, whether there may be nulls, element type, length and lower bound.
+        for word in [1, 1, Int(Value.types.scalar), items.count, 1] { append(word: word) }
         for item in items {
             let position = bytes.count
             append(word: -1)

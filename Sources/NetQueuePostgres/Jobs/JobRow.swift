@@ -2,27 +2,30 @@ import FoundationEssentials
 import NetQueueJobs
 import NetQueueSystem
 
-/// A job as the table `jobs` has it.
+/// A row of the `jobs` table: the job, and the columns that coordinate the daemons.
 struct JobRow {
-    /// What ``init(_:scopes:at:)`` reads. Those after `record` account for a job whose record is damaged.
-    static var columns: Statement.Fragment {
-        """
+    /// The columns that ``init(_:scopes:at:)`` reads. Those after `record` rebuild a job whose record is damaged.
+    static let columns: Statement.Fragment = """
         jobs.sequence, version, holder, is_parent, record, bucket, state, cause, nonce, size, key, lane, behind,
         timer_time
         """
-    }
 
     var job: QueuedJob
     var version = 0
     var holder: Int?
     var isParent = false
-    /// Where the job is counted.
+    /// The bucket of the job counts that includes this job.
     var bucket: Tallies.Bucket
 
-    init(new job: QueuedJob) { (self.job, bucket) = (job, Tallies.Bucket(of: job)) }
+    init(new job: QueuedJob) {
+        self.job = job
+        bucket = Tallies.Bucket(of: job)
+    }
 
     init(_ row: Rows.Row, scopes: (Scope.ID) -> Scope?, at now: QueueTime) throws {
-        (version, holder, isParent) = (row.int(1), row.optionalInt(2), row.bool(3))
+        version = row.int(1)
+        holder = row.optionalInt(2)
+        isParent = row.bool(3)
         bucket = Tallies.Bucket(
             scope: row.int(5), state: JobState(rawValue: row.string(6)) ?? .waiting, cause: row.string(7))
         do {
@@ -51,13 +54,13 @@ struct JobRow {
         return job
     }
 
-    /// A label can be longer than an index entry.
+    /// Labels are stored as hashes, because one can exceed the size limit of an index entry.
     static func stored(label: String) -> Data { Digest(of: label.bytes).data }
 }
 
 extension JobQuery {
-    /// Where `sequence` follows another column, that one is given as a range. The primary key then cannot supply the
-    /// order, so the right index is used whatever the planner believes about the table.
+    /// The query as SQL. Where rows are ordered by a column and then `sequence`, that column is matched as a range. The
+    /// primary key then cannot supply the order, so the planner uses the right index whatever its statistics say.
     func statement(limit: Int) -> Statement {
         var select: Statement = "SELECT \(sql: JobRow.columns) FROM jobs WHERE "
         func range(_ column: Statement.Fragment, is value: some Parameter, after sequence: Int = 0) {
@@ -84,8 +87,8 @@ extension JobQuery {
         return select
     }
 
-    /// The lock that keeps other daemons from adding to the answer. What they change in it, versions catch.
-    var lock: Lock? {
+    /// The lock that stops other daemons from inserting matching rows. Version checks catch updates of existing ones.
+    var lock: AdvisoryLock? {
         switch self {
         case .key(let key, let keyspace): .key(key, keyspace: keyspace)
         case .tag(let tag, let keyspace): .tag(tag, keyspace: keyspace)

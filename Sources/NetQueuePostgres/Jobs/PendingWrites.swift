@@ -1,7 +1,7 @@
 import FoundationEssentials
 import NetQueueJobs
 
-/// A transaction's writes that have not been sent yet. However many there are, they become a handful of statements.
+/// The buffered writes of a ``Transaction``. They are sent as a few statements with array parameters.
 struct PendingWrites {
     struct PayloadKey: Hashable {
         var sequence: Int
@@ -17,8 +17,8 @@ struct PendingWrites {
     var notes: [String: Data?] = [:]
 
     var isEmpty: Bool { saved.isEmpty && removed.isEmpty && payloads.isEmpty && bodies.isEmpty && notes.isEmpty }
-    /// Whether these writes touch anything that another daemon can know of.
-    var areContested: Bool { !removed.isEmpty || !notes.isEmpty || saved.values.contains { $0.version > 0 } }
+    /// Whether these writes touch rows that other daemons can see, and so need the queue lock.
+    var touchExistingRows: Bool { !removed.isEmpty || !notes.isEmpty || saved.values.contains { $0.version > 0 } }
 
     func concern(_ query: JobQuery) -> Bool {
         saved.values.contains { query.concerns($0.job) } || removed.values.contains { query.concerns($0.job) }
@@ -28,44 +28,40 @@ struct PendingWrites {
 
     private var jobStatements: [Statement] {
         let rows = saved.values.sorted { $0.sequence < $1.sequence }
-        let (added, changed) = (rows.filter { $0.version == 0 }, rows.filter { $0.version > 0 })
+        let added = rows.filter { $0.version == 0 }
+        let changed = rows.filter { $0.version > 0 }
         var statements: [Statement] = []
-        if !added.isEmpty {
-            var insert: Statement = "INSERT INTO jobs SELECT * FROM "
-            insert += Self.table(of: added)
-            statements.append(insert)
-        }
+        if !added.isEmpty { statements.append("INSERT INTO jobs SELECT * FROM \(statement: Self.table(of: added))") }
         if !changed.isEmpty {
-            var update: Statement = """
+            statements.append(
+                """
                 WITH done AS (UPDATE jobs SET
                     version = new.version, holder = new.holder, keyspace = new.keyspace, bucket = new.bucket,
                     size = new.size, scope = new.scope, rank = new.rank, due = new.due, parent = new.parent,
                     mark = new.mark, timer = new.timer, timer_time = new.timer_time, starts_at = new.starts_at,
                     is_parent = new.is_parent, behind = new.behind, state = new.state, cause = new.cause,
                     key = new.key, lane = new.lane, tag = new.tag, label = new.label, record = new.record
-                FROM\u{20}
-                """
-            update += Self.table(of: changed)
-            update += " WHERE jobs.sequence = new.sequence AND jobs.version = new.version - 1 RETURNING 1)"
-            update += Self.requiring(changed.count)
-            statements.append(update)
+                FROM \(statement: Self.table(of: changed))
+                WHERE jobs.sequence = new.sequence AND jobs.version = new.version - 1 RETURNING 1)
+                \(statement: Self.versionCheck(expecting: changed.count))
+                """)
         }
         if !removed.isEmpty {
-            var delete: Statement = """
+            statements.append(
+                """
                 WITH done AS (
                     DELETE FROM jobs USING unnest(\(removed.values, \.sequence), \(removed.values, \.version))
                     AS old (sequence, version) WHERE (jobs.sequence, jobs.version) = (old.sequence, old.version)
                     RETURNING 1)
-                """
-            delete += Self.requiring(removed.count)
-            statements.append(delete)
+                \(statement: Self.versionCheck(expecting: removed.count))
+                """)
         }
         return statements
     }
 
-    /// The fence: a job that was changed or claimed since it was read fails the whole transaction.
-    private static func requiring(_ count: Int) -> Statement {
-        " SELECT require(count(*) = \(count), '40001', 'another daemon changed a job first') FROM done"
+    /// Fails the transaction unless `count` rows matched, as when a job was changed or claimed after it was read.
+    private static func versionCheck(expecting count: Int) -> Statement {
+        "SELECT require(count(*) = \(count), '40001', 'another daemon changed a job first') FROM done"
     }
 
     /// The rows as they are to be stored, with the columns of `jobs` in their order.
@@ -88,13 +84,13 @@ struct PendingWrites {
     }
 
     private var payloadStatements: [Statement] {
-        let gone = payloads.filter { $0.value == nil }.keys
+        let deleted = payloads.filter { $0.value == nil }.keys
         let kept = payloads.compactMap { key, payload in payload.map { (key: key, payload: $0) } }
         var statements: [Statement] = []
-        if !gone.isEmpty {
+        if !deleted.isEmpty {
             statements.append(
                 """
-                DELETE FROM payloads USING unnest(\(gone, \.sequence), \(gone, \.isResponse)) AS old (sequence, part)
+                DELETE FROM payloads USING unnest(\(deleted, \.sequence), \(deleted, \.isResponse)) AS old (sequence, part)
                 WHERE (payloads.sequence, is_response) = (old.sequence, old.part)
                 """)
         }
@@ -104,7 +100,7 @@ struct PendingWrites {
                     \(kept, \.key.sequence), \(kept, \.key.isResponse), \(kept, \.payload.encodedHeaders),
                     \(kept, \.payload.inlineBody))
                 """
-            // Being ready for a conflict costs a second probe and a second log record for each row.
+            // `ON CONFLICT` costs a second index probe and WAL record for each row, so new jobs go without it.
             if kept.contains(where: { saved[$0.key.sequence]?.version != 0 }) {
                 insert += " ON CONFLICT (sequence, is_response) DO UPDATE"
                 insert += " SET headers = excluded.headers, body = excluded.body"

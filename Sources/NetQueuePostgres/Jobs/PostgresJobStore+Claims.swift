@@ -8,8 +8,8 @@ extension PostgresJobStore {
 
     package func claim(_ request: ClaimRequest) throws -> Claim {
         let now = traits.clock.now
-        let results = try link.run(all: [
-            Transaction.sharedQueueLock, claiming(request, at: now), Self.nextDue(in: request.scopes, at: now),
+        let results = try client.run(all: [
+            Transaction.sharedQueueLock, claimStatement(request, at: now), Self.nextDue(in: request.scopes, at: now),
         ])
         var claim = Claim()
         for (row, stored) in zip(try decodeClaimed(results[1]), results[1]) {
@@ -34,14 +34,14 @@ extension PostgresJobStore {
 
     package func release(_ job: JobID) throws -> Bool {
         let isHeld = try holds(job)
-        writer.released.insert(job.sequence)
+        writing.released.insert(job.sequence)
         guard isHeld, var row = try row(job.sequence) else { return false }
         row.holder = nil
-        writer.save(row)
+        writing.save(row)
         return true
     }
 
-    /// They include this daemon's own that it does not know of, because the answer to their claim was lost.
+    /// Releases jobs whose holder has no lease, and this daemon's own claims whose response was lost.
     package func releaseAbandoned(limit: Int) throws -> [QueuedJob] {
         let found = try read(
             """
@@ -53,7 +53,7 @@ extension PostgresJobStore {
         return try decode(found).map { row in
             var freed = row
             freed.holder = nil
-            writer.save(freed)
+            writing.save(freed)
             return row.visibleJob
         }
     }
@@ -68,12 +68,12 @@ extension PostgresJobStore {
             .reduce(into: [:]) { $0[$1.int(0)] = QueueTime(microseconds: $1.int(1)) }
     }
 
-    /// A claim that cannot be read, as a newer release wrote one of its jobs, is given back for a daemon that can.
+    /// Decodes claimed rows. If that fails, as when a newer release wrote one, it releases them for another daemon.
     private func decodeClaimed(_ rows: Rows) throws -> [JobRow] {
         do {
             return try decode(rows)
         } catch {
-            try link.run(
+            try client.run(
                 """
                 UPDATE jobs SET holder = NULL, version = version + 1
                 WHERE sequence = ANY(\(array: rows.map { $0.int(0) })) AND holder = \(daemon)
@@ -82,8 +82,8 @@ extension PostgresJobStore {
         }
     }
 
-    /// A daemon without a lease gets nothing. Nor does it get a job back while its own earlier attempt may still end.
-    private func claiming(_ request: ClaimRequest, at now: QueueTime) -> Statement {
+    /// The claim query. It returns nothing without a valid lease, and skips jobs that this daemon is still attempting.
+    private func claimStatement(_ request: ClaimRequest, at now: QueueTime) -> Statement {
         let after = request.after
         return """
             WITH picked AS MATERIALIZED (

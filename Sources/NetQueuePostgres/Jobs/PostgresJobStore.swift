@@ -2,58 +2,60 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
-/// Jobs in PostgreSQL, shared by any number of daemons. ``Transaction`` says how they keep out of each other's way,
-/// and ``Presence`` how they notice each other.
+/// The job store that any number of daemons can share. ``Transaction`` isolates their changes from each other, and
+/// ``Heartbeat`` keeps their leases and notifies them of changes.
 package final class PostgresJobStore: SharedJobStore {
-    /// After losing a race, this many batches take the whole queue from the start, since more races are likely.
-    private static let cautiousBatches = 8
-    private static let mostRuns = 5
-    private static let tidyingInterval = Duration.seconds(10)
+    /// After a conflict, this many batches take the queue lock exclusively, since more conflicts are likely.
+    private static let exclusiveBatchesAfterConflict = 8
+    private static let maxAttempts = 5
+    private static let cleanupInterval = Duration.seconds(10)
 
     package let traits: StoreTraits
 
     let daemon: Int
-    let presence: Presence
-    private var openLink: Link?
+    let heartbeat: Heartbeat
+    private var openClient: PostgresClient?
     private(set) var current: Transaction?
-    var counts: SharedTallies
+    var counts: SharedJobCounts
     /// The jobs that this daemon has claimed, with their rows if those are believed to be up to date.
     var claims: [Int: JobRow?] = [:]
-    private var sequences = SequenceSupply()
-    private var caution = 0
-    private var tidiesAt = ContinuousClock.now
+    private var sequences = SequenceAllocator()
+    private var exclusiveBatchesLeft = 0
+    private var nextCleanup = ContinuousClock.now
 
     /// Connects, and creates or migrates the tables. A daemon that is silent for `lease` loses its jobs to the others.
     package init(_ database: PostgresDatabase, lease: Duration) throws {
-        let (link, time) = (Link(to: database), DatabaseTime())
-        (daemon, openLink) = (database.daemon, link)
-        presence = try Presence(in: database, lease: lease, time: time, link: link)
-        counts = SharedTallies(daemon: daemon)
+        let client = PostgresClient(to: database)
+        let time = DatabaseTime()
+        daemon = database.daemon
+        openClient = client
+        heartbeat = try Heartbeat(in: database, lease: lease, time: time, client: client)
+        counts = SharedJobCounts(daemon: daemon)
         var traits = StoreTraits(backend: "postgres", clock: time.clock, spool: try PostgresSpool(in: database))
-        traits.othersChanges = presence.changes
+        traits.othersChanges = heartbeat.changes
         self.traits = traits
     }
 
-    var link: Link {
+    var client: PostgresClient {
         get throws {
-            guard let openLink else { throw QueueError.stopped }
-            return openLink
+            guard let openClient else { throw QueueError.stopped }
+            return openClient
         }
     }
 
-    /// The transaction that a write belongs to.
-    var writer: Transaction {
+    /// The open transaction, which every write needs.
+    var writing: Transaction {
         guard let current else { preconditionFailure("a job store is written only inside a transaction") }
         return current
     }
 
     package func transaction(_ changes: () throws -> Void) throws {
-        caution = max(0, caution - 1)
-        for _ in 1...Self.mostRuns {
+        exclusiveBatchesLeft = max(0, exclusiveBatchesLeft - 1)
+        for _ in 1...Self.maxAttempts {
             do {
                 return try runOnce(changes)
             } catch let error as PostgresError where error.isConflict {
-                caution = Self.cautiousBatches
+                exclusiveBatchesLeft = Self.exclusiveBatchesAfterConflict
                 claims = claims.mapValues { _ in nil }
             }
         }
@@ -61,8 +63,8 @@ package final class PostgresJobStore: SharedJobStore {
     }
 
     private func runOnce(_ changes: () throws -> Void) throws {
-        let link = try link
-        let transaction = Transaction(on: link, isExclusive: caution > 0)
+        let client = try client
+        let transaction = Transaction(on: client, isExclusive: exclusiveBatchesLeft > 0)
         current = transaction
         defer {
             current = nil
@@ -72,7 +74,7 @@ package final class PostgresJobStore: SharedJobStore {
             try changes()
             try transaction.commit(with: counts.statements)
         } catch {
-            link.rollBack()
+            client.rollBack()
             counts.rollBack()
             sequences.discard()
             throw error
@@ -80,20 +82,20 @@ package final class PostgresJobStore: SharedJobStore {
         counts.commit()
         for sequence in transaction.released { claims[sequence] = nil }
         for (sequence, row) in transaction.rows where claims[sequence] != nil { claims[sequence] = .some(row) }
-        if transaction.hasWritten { presence.announce() }
+        if transaction.hasWritten { heartbeat.notifyPeers() }
     }
 
     package func nextSequence() throws -> Int {
         defer { if current == nil { sequences.discard() } }
-        return try sequences.next(inOrder: true, by: peek)
+        return try sequences.next(inOrder: true, by: readWithoutLocks)
     }
 
-    package func unorderedSequence() throws -> Int { try sequences.next(inOrder: false, by: peek) }
+    package func unorderedSequence() throws -> Int { try sequences.next(inOrder: false, by: readWithoutLocks) }
 
     package func tallies() throws -> Tallies {
         if current == nil || counts.isStale {
             var refreshed = counts
-            try refreshed.refresh(by: peek)
+            try refreshed.refresh(by: readWithoutLocks)
             counts = refreshed
         }
         return counts.current
@@ -106,42 +108,174 @@ package final class PostgresJobStore: SharedJobStore {
         return value
     }
 
-    package func setNote(_ value: Data?, for name: String) { writer.writes.notes.updateValue(value, forKey: name) }
+    package func setNote(_ value: Data?, for name: String) { writing.writes.notes.updateValue(value, forKey: name) }
 
     package func takeSweep() throws -> Bool {
-        try read("SELECT pg_try_advisory_xact_lock(\(Lock.sweep.id))").first?.bool(0) ?? false
+        try read("SELECT pg_try_advisory_xact_lock(\(AdvisoryLock.sweep.id))").first?.bool(0) ?? false
     }
 
     /// The database's disk cannot be seen from here. When it is full, writes say so.
     package func space() -> StoreSpace { .ample }
 
     package func tidy() throws -> Bool {
-        guard tidiesAt <= .now else { return false }
-        try link.run(SharedTallies.compaction)
-        tidiesAt = .now + Self.tidyingInterval
+        guard nextCleanup <= .now else { return false }
+        try client.run(SharedJobCounts.compaction)
+        nextCleanup = .now + Self.cleanupInterval
         return try traits.spool.removeOrphans { _ in true }
     }
 
-    package func daemons() throws -> [QueueDaemon] { try presence.daemons(over: link) }
+    package func daemons() throws -> [QueueDaemon] { try heartbeat.daemons(using: client) }
 
     package func close() throws {
-        defer { openLink = nil }
+        defer { openClient = nil }
         do {
-            // A job with something to settle is left to whichever daemon finds it abandoned.
-            try link.run(
+            // A job marked as unsettled keeps its holder, so that another daemon finds it abandoned and settles it.
+            try client.run(
                 """
                 UPDATE jobs SET holder = NULL, version = version + 1
                 WHERE holder = \(daemon) AND mark IS DISTINCT FROM \(JobColumns.Mark.unsettled.rawValue)
                 """, after: [Transaction.sharedQueueLock])
-            try presence.leave(over: link)
+            try heartbeat.leave(using: client)
         } catch is StoreUnavailable {
             // The lease runs out by itself.
         }
     }
 
-    func read(_ query: Statement, under lock: Lock? = nil, seeingWrites: Bool = false) throws -> Rows {
-        try current?.read(query, under: lock, seeingWrites: seeingWrites) ?? link.run(query)
+    func read(_ query: Statement, under lock: AdvisoryLock? = nil, seeingWrites: Bool = false) throws -> Rows {
+        try current?.read(query, under: lock, seeingWrites: seeingWrites) ?? client.run(query)
     }
 
-    private func peek(_ statement: Statement) throws -> Rows { try current?.peek(statement) ?? link.run(statement) }
+    private func readWithoutLocks(_ statement: Statement) throws -> Rows {
+        try current?.readWithoutLocks(statement) ?? client.run(statement)
+    }
+
+    // MARK: Reading and changing jobs
+
+    package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
+        let stored = try old.map { old in
+            guard let row = try row(old.id.sequence) else { throw PostgresError.conflict }
+            return row
+        }
+        if let stored { counts.count(stored, times: -1) }
+        if let new {
+            var row = stored ?? JobRow(new: new)
+            row.job = new
+            row.bucket = Tallies.Bucket(of: new)
+            counts.count(row, times: 1)
+            writing.save(row)
+            if let parent = new.options.after, old == nil || (old?.state.hasEnded == true && !new.state.hasEnded) {
+                try markAsParent(parent)
+            }
+        } else if let stored {
+            writing.remove(stored)
+            for part in [JobPart.request, .response] { setPayload(nil, part, of: stored.job.id) }
+        }
+        let before = old?.spooledNames ?? []
+        let after = new?.spooledNames ?? []
+        for name in before where !after.contains(name) { writing.writes.bodies[name] = false }
+        for name in after where !before.contains(name) { writing.writes.bodies[name] = true }
+    }
+
+    package func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] {
+        switch (query, current) {
+        case (.sequence(let sequence), _):
+            current?.reliesOnReads = true
+            return try row(sequence).map { [$0.visibleJob] } ?? []
+        case (.dependents(let parent, _), let current?) where current.rows[parent]??.isParent == false:
+            return []
+        default:
+            break
+        }
+        let seesWrites = current?.writes.concern(query) ?? false
+        let rows = try decode(read(query.statement(limit: limit), under: query.lock, seeingWrites: seesWrites))
+        if case .key = query, !rows.isEmpty { current?.reliesOnReads = true }
+        return rows.map(\.visibleJob)
+    }
+
+    package func page(after sequence: Int, states: Set<JobState>, limit: Int) throws -> (jobs: [QueuedJob], last: Int?)
+    {
+        // Bound the scan at 32 times the page size, since skipping a row is far cheaper than fetching it.
+        let scanEnd = try read(
+            "SELECT sequence FROM jobs WHERE sequence > \(sequence) ORDER BY sequence OFFSET \(limit * 32 - 1) LIMIT 1",
+            seeingWrites: true
+        ).first?.int(0)
+        let rows = try decode(
+            read(
+                """
+                SELECT \(sql: JobRow.columns) FROM jobs WHERE sequence > \(sequence) AND sequence <= \(scanEnd ?? .max)
+                AND (\(states.isEmpty) OR state = ANY(\(states, \.rawValue))) ORDER BY sequence LIMIT \(limit)
+                """))
+        return (rows.map(\.visibleJob), rows.count == limit ? rows.last?.sequence : scanEnd)
+    }
+
+    package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
+        let key = PendingWrites.PayloadKey(sequence: job.sequence, isResponse: part == .response)
+        if let pending = current?.writes.payloads[key] { return pending }
+        return try read(
+            "SELECT headers, body FROM payloads WHERE sequence = \(key.sequence) AND is_response = \(key.isResponse)"
+        ).first.map { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
+    }
+
+    package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) {
+        writing.writes.payloads.updateValue(
+            payload, forKey: .init(sequence: job.sequence, isResponse: part == .response))
+    }
+
+    func row(_ sequence: Int) throws -> JobRow? {
+        if let known = current?.rows[sequence] { return known }
+        if let current, let claimed = claims[sequence] ?? nil {
+            // The write checks the cached row's version, so recording an outcome needs no round trip to read the job.
+            current.save(claimed)
+            return claimed
+        }
+        return try decode(read(JobQuery.sequence(sequence).statement(limit: 1))).first
+    }
+
+    func decode(_ rows: Rows) throws -> [JobRow] {
+        try rows.map { stored in
+            let row = try JobRow(stored, scopes: { counts.current.backlogs[$0]?.scope }, at: traits.clock.now)
+            return try current?.track(row) ?? row
+        }
+    }
+
+    /// Marks a job as having a dependent. That raises its version, so a daemon that is ending it concurrently gets a
+    /// conflict, and sees the dependent when it retries.
+    private func markAsParent(_ parent: JobID) throws {
+        guard var row = try row(parent.sequence) else { return }
+        row.isParent = true
+        writing.save(row)
+    }
+}
+
+/// Allocates sequence numbers for new jobs, fetching many in one query.
+///
+/// Numbers fetched during a batch are higher than those of all jobs that any daemon acknowledged before it. Leftovers
+/// are used only where order does not matter, and only briefly, so listings stay close to the order of acceptance.
+private struct SequenceAllocator {
+    private static let maxAge = Duration.milliseconds(100)
+    private static let maxFetchCount = 1024
+
+    private var unused: ArraySlice<Int> = []
+    private var used = 0
+    private var fetchedAt = ContinuousClock.now
+    private var isFromThisBatch = false
+
+    mutating func next(inOrder: Bool, by run: (Statement) throws -> Rows) throws -> Int {
+        let isUsable = isFromThisBatch || (!inOrder && fetchedAt + Self.maxAge > .now)
+        if unused.isEmpty || !isUsable {
+            let count = min(isUsable ? 2 * used : used, Self.maxFetchCount) + 1
+            unused = try run("SELECT nextval('job_numbers') FROM generate_series(1, \(count))").map { $0.int(0) }[...]
+            used = 0
+            fetchedAt = .now
+            isFromThisBatch = true
+        }
+        guard let number = unused.popFirst() else { throw PostgresError(message: "the server gave no job number") }
+        used += 1
+        return number
+    }
+
+    mutating func endBatch() { isFromThisBatch = false }
+
+    /// Drops the leftovers, because after a crash the server reissues numbers that no commit made durable.
+    mutating func discard() { unused = [] }
 }

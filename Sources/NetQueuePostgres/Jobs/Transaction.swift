@@ -1,14 +1,16 @@
 import NetQueueJobs
+import NetQueueSystem
 
-/// One run of a batch of changes, among other daemons' batches.
+/// One attempt by ``PostgresJobStore`` to commit a batch of changes, concurrently with other daemons.
 ///
-/// Writes wait in memory until a query needs them or the commit comes, so a batch of plain jobs costs one round trip.
-/// Two things keep the ledger's rules true. A job is written only if it still has the version that was read. And
-/// looking into a lane, key, tag or note takes its lock. Locks are only tried, since a batch meets them in no fixed
-/// order. Losing either race throws ``PostgresError/conflict``, and the batch is then run again with the queue to itself.
+/// Writes are buffered until a query needs them or the commit, so a batch of plain jobs costs one round trip. Two
+/// mechanisms isolate batches. A job is written only if it still has the version that was read (optimistic locking),
+/// and reading a lane, key, tag or note takes its advisory lock. Those locks are tried and never waited for, since
+/// batches take them in no fixed order. A failure of either throws ``PostgresError/conflict``, and the batch is retried
+/// under the exclusive queue lock.
 final class Transaction {
-    /// PostgreSQL's table of locks is small. A batch that needs more than this takes the whole queue instead.
-    private static let mostLocks = 300
+    /// PostgreSQL's lock table is small. A batch that needs more locks is retried under the exclusive queue lock.
+    private static let maxLocks = 300
 
     /// The jobs that were read or written, by sequence. Nil is one that was removed.
     private(set) var rows: [Int: JobRow?] = [:]
@@ -20,31 +22,34 @@ final class Transaction {
     private(set) var hasWritten = false
     let isExclusive: Bool
 
-    private let link: Link
+    private let client: PostgresClient
     private var hasBegun = false
     private var hasQueueLock = false
-    private var locks: Set<Lock> = []
-    /// The server has abandoned the transaction, or lost it with the connection.
+    private var locks: Set<AdvisoryLock> = []
+    /// Set once the server has aborted the transaction, or the connection was lost.
     private var failure: (any Error)?
 
-    init(on link: Link, isExclusive: Bool) { (self.link, self.isExclusive) = (link, isExclusive) }
+    init(on client: PostgresClient, isExclusive: Bool) {
+        self.client = client
+        self.isExclusive = isExclusive
+    }
 
-    /// Runs a statement that nothing in the queue depends on.
-    func peek(_ statement: Statement) throws -> Rows { try send([], then: statement) }
+    /// Runs a statement without the queue lock, and without sending the buffered writes.
+    func readWithoutLocks(_ statement: Statement) throws -> Rows { try send([], then: statement) }
 
     /// Runs a query, after taking its lock and, if it has to see them, sending the writes so far.
-    func read(_ query: Statement, under lock: Lock? = nil, seeingWrites: Bool) throws -> Rows {
+    func read(_ query: Statement, under lock: AdvisoryLock? = nil, seeingWrites: Bool) throws -> Rows {
         var statements = queueLock()
         if let lock, !isExclusive, locks.insert(lock).inserted {
-            guard locks.count <= Self.mostLocks else { throw PostgresError.conflict }
+            guard locks.count <= Self.maxLocks else { throw PostgresError.conflict }
             statements.append(
                 "SELECT require(pg_try_advisory_xact_lock(\(lock.id)), '40001', 'another daemon is ahead')")
         }
         return try send(statements + (seeingWrites ? flush() : []), then: query)
     }
 
-    /// Notes a row that was read, and returns it as this transaction knows it.
-    func remember(_ row: JobRow) throws -> JobRow {
+    /// Caches a row that was read, and returns this transaction's copy. Throws if its version has changed meanwhile.
+    func track(_ row: JobRow) throws -> JobRow {
         guard let known = rows[row.sequence] else {
             rows[row.sequence] = row
             return row
@@ -53,7 +58,10 @@ final class Transaction {
         return known
     }
 
-    func save(_ row: JobRow) { (rows[row.sequence], writes.saved[row.sequence]) = (row, row) }
+    func save(_ row: JobRow) {
+        rows[row.sequence] = row
+        writes.saved[row.sequence] = row
+    }
 
     func remove(_ row: JobRow) {
         rows.updateValue(nil, forKey: row.sequence)
@@ -61,36 +69,36 @@ final class Transaction {
         if row.version > 0 { writes.removed[row.sequence] = row }
     }
 
-    /// Sends the remaining writes, `last`, and the commit together. So the rows in `last`, which other daemons want
-    /// too, are never held while this process is waited for.
+    /// Sends the remaining writes, `last` and the commit in one round trip. The contended rows in `last` are therefore
+    /// never locked while the server waits for this process.
     func commit(with last: [Statement]) throws {
         if let failure { throw failure }
         guard hasBegun || !writes.isEmpty || !last.isEmpty else { return }
-        var statements = (writes.areContested ? queueLock() : []) + flush() + last
+        var statements = (writes.touchExistingRows ? queueLock() : []) + flush() + last
         if reliesOnReads, !hasWritten { statements.append(Self.standbyBarrier) }
         // Statements that go out together are a transaction by themselves.
-        try link.run(all: hasBegun ? statements + ["COMMIT"] : statements)
+        try client.run(all: hasBegun ? statements + ["COMMIT"] : statements)
     }
 
     /// Makes a commit wait until any synchronous standby has all that the transaction has seen.
     ///
-    /// A commit whose wait for the standby was cut short is visible although only the primary has it, and a
-    /// transaction that writes nothing waits for nobody. A row lock is logged, and this one is in nobody's way.
-    private static var standbyBarrier: Statement {
+    /// A commit whose wait for the standby was cancelled is visible although only the primary has it, and a read-only
+    /// transaction does not wait for the standby. Taking a row lock writes to the WAL, and this one blocks nobody.
+    private static let standbyBarrier: Statement =
         "SELECT FROM format WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE"
-    }
 
     private func queueLock() -> [Statement] {
         guard !hasQueueLock else { return [] }
         hasQueueLock = true
-        return [isExclusive ? "SELECT pg_advisory_xact_lock(\(Lock.queue.id))" : Self.sharedQueueLock]
+        return [isExclusive ? "SELECT pg_advisory_xact_lock(\(AdvisoryLock.queue.id))" : Self.sharedQueueLock]
     }
 
-    static var sharedQueueLock: Statement { "SELECT pg_advisory_xact_lock_shared(\(Lock.queue.id))" }
+    static let sharedQueueLock: Statement = "SELECT pg_advisory_xact_lock_shared(\(AdvisoryLock.queue.id))"
 
     private func flush() -> [Statement] {
         guard !writes.isEmpty else { return [] }
-        defer { (writes, hasWritten) = (PendingWrites(), true) }
+        hasWritten = true
+        defer { writes = PendingWrites() }
         for sequence in writes.saved.keys { rows[sequence]??.version += 1 }
         return writes.statements
     }
@@ -99,10 +107,40 @@ final class Transaction {
         if let failure { throw failure }
         defer { hasBegun = true }
         do {
-            return try link.run(statement, after: hasBegun ? earlier : ["BEGIN"] + earlier)
+            return try client.run(statement, after: hasBegun ? earlier : ["BEGIN"] + earlier)
         } catch {
             failure = error
             throw error
         }
+    }
+}
+
+/// The PostgreSQL advisory locks with which daemons exclude each other.
+enum AdvisoryLock: Hashable {
+    case migration
+    case storage
+    /// Held shared by a transaction that takes the narrower locks below, and exclusively by a retry after a conflict.
+    case queue
+    /// Lets one daemon at a time run the expiry sweep.
+    case sweep
+    case lane(String)
+    case key(String, keyspace: Int)
+    case tag(String, keyspace: Int)
+    case note(String)
+
+    /// Daemons of every version must agree on this number.
+    var id: Int {
+        let name =
+            switch self {
+            case .migration: "migration"
+            case .storage: "storage"
+            case .queue: "queue"
+            case .sweep: "sweep"
+            case .lane(let lane): "lane \(lane)"
+            case .key(let key, let keyspace): "key \(keyspace) \(key)"
+            case .tag(let tag, let keyspace): "tag \(keyspace) \(tag)"
+            case .note(let name): "note \(name)"
+            }
+        return Int(truncatingIfNeeded: Digest(of: "netqueue \(name)".bytes).high)
     }
 }

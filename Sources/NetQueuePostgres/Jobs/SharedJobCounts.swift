@@ -5,19 +5,16 @@ import NetQueueSystem
 /// The counts of all daemons' jobs: a recent reading of the table `tallies`, plus this daemon's changes since.
 ///
 /// A count is the sum of several rows. Each daemon adds to its own shard, so their commits seldom wait for each other.
-struct SharedTallies {
+struct SharedJobCounts {
     private static let shards = 32
 
-    static var query: Statement {
-        """
+    static let query: Statement = """
         SELECT bucket, state, cause, sum(count)::bigint, sum(size)::bigint, (array_agg(scope))[1]
         FROM tallies GROUP BY bucket, state, cause HAVING sum(count) <> 0
         """
-    }
 
-    /// Removing rows that add up to nothing changes no count, whichever rows had to be skipped.
-    static var compaction: Statement {
-        """
+    /// Deletes groups of rows that sum to zero. That changes no count, even if some locked rows were skipped.
+    static let compaction: Statement = """
         WITH free AS (
             SELECT * FROM tallies WHERE (bucket, state, cause) IN (
                 SELECT bucket, state, cause FROM tallies GROUP BY bucket, state, cause HAVING sum(count) = 0)
@@ -28,7 +25,6 @@ struct SharedTallies {
         WHERE (tallies.bucket, tallies.state, tallies.cause) = (spent.bucket, spent.state, spent.cause)
             AND shard = ANY(shards)
         """
-    }
 
     private(set) var current = Tallies()
     private let shard: Int
@@ -39,7 +35,7 @@ struct SharedTallies {
 
     var isStale: Bool { staleAt <= .now }
 
-    /// Reads the table again. The more destinations there are, the longer that takes and the longer it has to do.
+    /// Reads the table again. The result is cached for 20 times the query's duration, from 50 ms to 2 s.
     mutating func refresh(by run: (Statement) throws -> Rows) throws {
         let start = ContinuousClock.now
         var fresh = Tallies()
@@ -63,7 +59,7 @@ struct SharedTallies {
         uncommitted[row.bucket, default: (Tallies.Tally(), row.job.scope)].change += change
     }
 
-    /// What stores the uncommitted changes. The rows go in a fixed order, so daemons on one shard cannot deadlock.
+    /// The statements that store the uncommitted changes. Rows are sorted, so daemons on one shard cannot deadlock.
     var statements: [Statement] {
         let rows = uncommitted.filter { $0.value.change != Tallies.Tally() }.sorted {
             ($0.key.scope, $0.key.state.rawValue, $0.key.cause) < ($1.key.scope, $1.key.state.rawValue, $1.key.cause)
