@@ -8,16 +8,13 @@ import NetQueueSystem
 struct SharedJobCounts {
     private static let shards = 32
 
-    static var query: Statement {
-        """
+    static let query: Statement = """
         SELECT bucket, state, cause, sum(count)::bigint, sum(size)::bigint, (array_agg(scope))[1]
         FROM tallies GROUP BY bucket, state, cause HAVING sum(count) <> 0
         """
-    }
 
-    /// Removing rows that add up to nothing changes no count, whichever rows had to be skipped.
-    static var compaction: Statement {
-        """
+    /// Deletes groups of rows that sum to zero. That changes no count, even if some locked rows were skipped.
+    static let compaction: Statement = """
         WITH free AS (
             SELECT * FROM tallies WHERE (bucket, state, cause) IN (
                 SELECT bucket, state, cause FROM tallies GROUP BY bucket, state, cause HAVING sum(count) = 0)
@@ -28,7 +25,6 @@ struct SharedJobCounts {
         WHERE (tallies.bucket, tallies.state, tallies.cause) = (spent.bucket, spent.state, spent.cause)
             AND shard = ANY(shards)
         """
-    }
 
     private(set) var current = JobCounts()
     private let shard: Int
@@ -39,7 +35,7 @@ struct SharedJobCounts {
 
     var isStale: Bool { staleAt <= .now }
 
-    /// Reads the table again. The more destinations there are, the longer that takes and the longer it has to do.
+    /// Reads the table again. The result is cached for 20 times the query's duration, from 50 ms to 2 s.
     mutating func refresh(by run: (Statement) throws -> Rows) throws {
         let start = ContinuousClock.now
         var fresh = JobCounts()
@@ -49,7 +45,8 @@ struct SharedJobCounts {
             let partition =
                 try bucket.partition == 0
                 ? nil
-                : current.backlogs[bucket.partition]?.partition ?? RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
+                : current.backlogs[bucket.partition]?.partition
+                    ?? RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
             fresh.add(JobCounts.Total(count: row.int(3), size: row.int(4)), to: bucket, of: partition)
         }
         for (bucket, (change, partition)) in uncommitted { fresh.add(change, to: bucket, of: partition) }
@@ -63,10 +60,12 @@ struct SharedJobCounts {
         uncommitted[row.bucket, default: (JobCounts.Total(), row.job.partition)].change += change
     }
 
-    /// What stores the uncommitted changes. The rows go in a fixed order, so daemons on one shard cannot deadlock.
+    /// The statements that store the uncommitted changes. Rows are sorted, so daemons on one shard cannot deadlock.
     var statements: [Statement] {
         let rows = uncommitted.filter { $0.value.change != JobCounts.Total() }.sorted {
-            ($0.key.partition, $0.key.state.rawValue, $0.key.cause) < ($1.key.partition, $1.key.state.rawValue, $1.key.cause)
+            ($0.key.partition, $0.key.state.rawValue, $0.key.cause) < (
+                $1.key.partition, $1.key.state.rawValue, $1.key.cause
+            )
         }
         guard !rows.isEmpty else { return [] }
         return [
