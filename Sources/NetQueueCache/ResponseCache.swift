@@ -13,9 +13,9 @@ public final class ResponseCache: Middleware {
     /// The settings that only the daemon and tests change.
     package struct Options: Sendable {
         package var maxSize = 256 << 20
-        /// The size of the tier in memory.
+        /// The size of the memory tier, in bytes.
         package var memorySize = 16 << 20
-        /// Whether no other cache uses the storage, so that a miss or a write costs no look at it.
+        /// Whether no other cache uses the storage. The index is then complete, so a miss or a write needs no read.
         package var ownsStorage = false
         package var time: any TimeSource = SystemTime()
         package var onFailure: @Sendable (any Error) -> Void = { _ in }
@@ -24,11 +24,11 @@ public final class ResponseCache: Middleware {
     }
 
     let store: CacheStore
-    let flights = Flights()
-    let patience = Patience()
-    let stragglers = Stragglers()
+    let singleFlight = SingleFlight()
+    let fallbackTimeout = StaleFallbackTimeout()
+    let backgroundFetches = BackgroundFetchLimiter()
     let time: any TimeSource
-    /// Nil if each request brings its own.
+    /// The rules for every request, or nil if each request carries its own, as in the daemon.
     private let rules: CacheRules?
 
     /// Makes a cache that keeps at most `maxSize` bytes, and drops what was used least recently.
@@ -59,7 +59,7 @@ public final class ResponseCache: Middleware {
         var request = request
         if let rules { request.cacheRules = rules }
         if request.isCacheableRead, let salt = await store.open() {
-            return try await Read(request, next: next, cache: self, salt: salt).response()
+            return try await CacheRead(request, next: next, cache: self, salt: salt).response()
         }
         if request.cachePolicy == .offline { throw request.notCached }
         if !request.method.isSafe { return try await write(request, next: next) }
@@ -70,17 +70,44 @@ public final class ResponseCache: Middleware {
         return response
     }
 
+    /// Tells how long a fresh hit may be repeated unchanged: until its `Age` increases or its URL's records change.
+    package struct Validity: Sendable {
+        fileprivate let until: Duration
+        fileprivate let snapshot: ChangeCounters.Snapshot
+    }
+
+    /// Answers a GET if a response that may be served is in memory. It makes the same lookup and decision as
+    /// ``CacheRead``, but never suspends or reads the storage, so an event loop can call it.
+    package func freshHit(for request: RawRequest) -> (response: RawResponse, validity: Validity)? {
+        guard request.method == .get, request.isCacheableRead, let salt = store.salt else { return nil }
+        let key = CacheKey(request, salt: salt)
+        let snapshot = store.changes.snapshot(of: key.resource)
+        var lookup = CacheLookup(for: request, key: key)
+        while let key = lookup.nextKey { lookup.add(store.recordInMemory(key), for: request, salt: salt) }
+        guard let stored = lookup.match?.stored, case .inline = stored.body else { return nil }
+        let now = time.uptime
+        let strategy = lookup.strategy(for: Directives(request: request.headers), policy: request.cachePolicy, at: now)
+        guard strategy == .serve else { return nil }
+        let age = stored.age(at: now)
+        let response = ConstructedResponse(from: stored, for: request, age: age, status: .hit).response
+        return (response, Validity(until: stored.uptime(atAge: age + 1), snapshot: snapshot))
+    }
+
+    package func holds(_ validity: Validity) -> Bool {
+        time.uptime < validity.until && store.changes.isCurrent(validity.snapshot)
+    }
+
     /// Sends a write, and invalidates what it may have changed (RFC 9111, section 4.4).
     private func write(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
-        let sent = time.moment
+        let sent = time.reading
         var response = try await next.send(request)
         guard (200..<400).contains(response.status), !request.takesForPortal(response), let salt = await store.open()
         else { return response }
 
-        let described = response.headers[.contentLocation].flatMap { try? request.url.resolving($0) }
-        if !store.isIdle {
-            let located = response.headers[.location].flatMap { try? request.url.resolving($0) }
-            for url in Set([request.url, located, described]) {
+        let contentLocation = response.headers[.contentLocation].flatMap { try? request.url.resolving($0) }
+        if !store.hasNothingToInvalidate {
+            let location = response.headers[.location].flatMap { try? request.url.resolving($0) }
+            for url in Set([request.url, location, contentLocation]) {
                 if let url, url.origin == request.url.origin {
                     await store.invalidate(resource: CacheKey.resource(of: url, salt: salt))
                 }
@@ -88,23 +115,109 @@ public final class ResponseCache: Middleware {
         }
 
         // The answer to a POST can say that it is also the answer to a GET (RFC 9110, section 9.3.3).
-        guard request.method == .post, request.cachePolicy != .bypass, described == request.url, response.status == 200
+        guard request.method == .post, request.cachePolicy != .bypass, contentLocation == request.url,
+            response.status == 200
         else { return response }
-        let ticket = store.tickets.issue(for: CacheKey.resource(of: request.url, salt: salt))
-        if let admission = Admission(of: response, to: request, sent: sent, ticket: ticket, cache: self, salt: salt),
-            admission.stored.freshness.isExplicit
+        let token = InvalidationTracker.Token(
+            for: CacheKey.resource(of: request.url, salt: salt), in: store.invalidations)
+        let answer = OriginAnswer(response: response, sent: sent, token: token)
+        if let entry = PendingEntry(answer, to: request, cache: self, salt: salt, flight: nil),
+            entry.stored.freshness.isExplicit
         {
-            let recorded = RecordedBody(response.body, recording: admission.recording())
-            response.body = RawBody(stream: recorded, length: response.body.length)
+            response.body = RawBody(
+                stream: CacheWritingStream(response.body, entry: entry), length: response.body.length)
         }
         return response
     }
 }
 
 extension RawRequest {
-    /// Only the origin can judge `If-Match` and `If-Unmodified-Since` (RFC 9111, section 4.3.2), or a body.
+    /// The error for a request that may not use the network and has no usable stored response.
+    var notCached: RequestError { RequestError(.offline, "offline, and no usable copy is cached", request: self) }
+
+    /// Only the origin server can evaluate `If-Match`, `If-Unmodified-Since` (RFC 9111, section 4.3.2) or a body.
     var isCacheableRead: Bool {
         (method == .get || method == .head) && cachePolicy != .bypass && body.length == 0 && !transfer.connectsOnly
             && !headers.contains(.ifMatch) && !headers.contains(.ifUnmodifiedSince)
+    }
+}
+
+extension ResponseCache {
+    /// One stored response, as `netqueue cache list` shows it.
+    package struct Entry: Sendable {
+        /// With the values of its query masked.
+        package let url: String
+        package let identity: String?
+        package let status: Int
+        package let size: Int
+        package let storedAt: Date
+        package let isFresh: Bool
+        package let isUsableOffline: Bool
+    }
+
+    /// Removes every response, and returns their number.
+    @discardableResult
+    public func removeAll() async -> Int { await remove { _, _ in true } }
+
+    /// Loads the index ahead of time, so that the first request does not wait for it.
+    package func open() async { _ = await store.open() }
+
+    /// Saves the LRU order, so that the next run evicts the right responses.
+    package func saveOrderOfUse() async { await store.saveOrder() }
+
+    /// The number of URLs stored, once for each identity, and the bytes that they take. Zero until it is open.
+    package var totals: (count: Int, bytes: Int) { store.totals }
+
+    package func setMaxSize(_ bytes: Int) async { await store.setLimit(bytes) }
+
+    package var maxSize: Int { store.limit }
+
+    /// The responses of up to `limit` URLs, and the cursor from which more follow. Listing does not count as a use.
+    package func entries(after cursor: String? = nil, limit: Int = .max) async -> (entries: [Entry], next: String?) {
+        guard await store.open() != nil else { return ([], nil) }
+        var keys = await store.keys()
+        if case .record(let last) = cursor.flatMap(CacheItem.init) { keys.removeAll { $0 <= last } }
+        let page = keys.sorted().prefix(limit)
+        var entries: [Entry] = []
+        for key in page {
+            guard let record = await store.peek(key) else { continue }
+            entries += record.variants.map { stored in
+                let age = stored.age(at: time.uptime)
+                return Entry(
+                    url: record.url, identity: record.identity, status: stored.status, size: stored.body.length,
+                    storedAt: Date(milliseconds: stored.arrival.wall), isFresh: stored.ttl(atAge: age) > 0,
+                    isUsableOffline: stored.isUsableOffline(atAge: age, keepsForOffline: stored.isKeptForOffline))
+            }
+        }
+        return (entries.sorted { $0.url < $1.url }, page.count < keys.count ? page.last?.itemName : nil)
+    }
+
+    /// Removes the responses for `url`, and for everything beneath it unless it has a query. Returns their number.
+    @discardableResult
+    package func remove(under url: RawURL) async -> Int {
+        guard let salt = await store.open() else { return 0 }
+        let resource = CacheKey.resource(of: url, salt: salt)
+        return await remove { key, record in
+            key.resource == resource || (url.query == nil && (try? RawURL(record.url))?.isUnder(url) == true)
+        }
+    }
+
+    /// Removes what was fetched as an identity. Returns the number of responses.
+    @discardableResult
+    package func remove(identity: String) async -> Int { await remove { $1.identity == identity } }
+
+    private func remove(where matches: (CacheKey, CacheRecord) -> Bool) async -> Int {
+        guard await store.open() != nil else { return 0 }
+        store.invalidations.invalidateAll()
+        var count = 0
+        for key in await store.keys() {
+            await store.modify(key) { record in
+                guard let found = record, matches(key, found) else { return false }
+                count += found.variants.count
+                record = nil
+                return true
+            }
+        }
+        return count
     }
 }

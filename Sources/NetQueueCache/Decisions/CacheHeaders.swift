@@ -32,7 +32,7 @@ extension Headers {
 }
 
 extension String {
-    /// The pieces between commas that stand outside quotes, trimmed, without empty ones (RFC 9110, section 5.6.1).
+    /// Splits a list at the commas outside quotes, trims the members and drops empty ones (RFC 9110, section 5.6.1).
     var listMembers: [String] {
         var isQuoted = false
         var isEscaped = false
@@ -59,7 +59,7 @@ extension String {
 }
 
 extension Int {
-    /// Reads a number of seconds, which stops at 2³¹ so that no sum overflows (RFC 9111, section 1.2.2).
+    /// Parses delta-seconds, capped at 2³¹ so that no sum overflows (RFC 9111, section 1.2.2).
     init?(deltaSeconds text: some Collection<UInt8>) {
         guard let seconds = Int(digits: text) else { return nil }
         self = Swift.min(seconds, 1 << 31)

@@ -4,10 +4,10 @@ import NetQueueCore
 
 extension StoredResponse {
     /// The headers that describe the stored bytes, which an answer without those bytes cannot change (section 3.2).
-    private static let tiedToBody: [Header.Name] = [.contentLength, .contentEncoding, .contentRange]
+    private static let bodyFields: [Header.Name] = [.contentLength, .contentEncoding, .contentRange]
 
-    /// The request that asks the server whether this response is still good. The caller's conditions are answered here.
-    func validating(_ request: RawRequest) -> RawRequest {
+    /// Puts this response's validators in place of the caller's, which the cache evaluates itself (section 4.3.1).
+    func conditionalRequest(for request: RawRequest) -> RawRequest {
         var request = request
         request.headers[.ifNoneMatch] = nil
         request.headers[.ifModifiedSince] = headers.values(of: .lastModified).first
@@ -17,7 +17,7 @@ extension StoredResponse {
         return request
     }
 
-    /// Whether a 304 speaks of this response (section 4.3.4). Servers that compress weaken their tags, so that is let by.
+    /// Whether a 304 refers to this response (section 4.3.4). Tags are compared weakly, as compression weakens them.
     func isConfirmed(byNotModified answer: Headers) -> Bool {
         guard let theirs = answer[.eTag], let ours = headers[.eTag] else { return true }
         return theirs.opaqueTag == ours.opaqueTag
@@ -25,8 +25,8 @@ extension StoredResponse {
 
     /// Whether the answer to a HEAD describes this response (section 4.3.5).
     func isConfirmed(byHead answer: Headers) -> Bool {
-        // Once it is in doubt, as after a write, having the same length is no proof.
-        (answer.hasValidator || !isUnvalidated)
+        // If the response may be outdated, as after a write, an equal length without a validator proves nothing.
+        (answer.hasValidator || !isFallbackOnly)
             && [Header.Name.eTag, .lastModified].allSatisfy { answer[$0] == nil || answer[$0] == headers[$0] }
             && answer[.contentLength].map { Int(digits: $0.utf8) == body.length } != false
     }
@@ -35,12 +35,13 @@ extension StoredResponse {
     func headers(updatedBy answer: Headers) -> Headers {
         var answer = answer
         answer.removeHopByHop()
-        let news = answer.filter { !Self.tiedToBody.contains($0.name) }
-        return Headers(headers.filter { old in old.name != .date && !news.contains { $0.name == old.name } } + news)
+        let updates = answer.filter { !Self.bodyFields.contains($0.name) }
+        return Headers(
+            headers.filter { old in old.name != .date && !updates.contains { $0.name == old.name } } + updates)
     }
 
     /// Whether the caller's own conditions show that it has this response already (section 4.3.2).
-    func isKnown(toSenderOf request: Headers) -> Bool {
+    func isNotModified(for request: Headers) -> Bool {
         guard (200..<300).contains(status) else { return false }
         if let tags = request[.ifNoneMatch] {
             let ours = headers[.eTag]?.opaqueTag
@@ -50,7 +51,7 @@ extension StoredResponse {
         return headers.date(.lastModified) ?? headers.date(.date) ?? arrival.wall <= since
     }
 
-    /// Whether a range of this response fits what the caller holds (RFC 9110, section 13.1.5).
+    /// Whether the request's `If-Range`, if it has one, matches this response (RFC 9110, section 13.1.5).
     func meetsIfRange(of request: Headers) -> Bool {
         guard let condition = request[.ifRange] else { return true }
         if condition.hasPrefix("\"") { return condition == headers[.eTag] }
@@ -61,6 +62,6 @@ extension StoredResponse {
 }
 
 extension String {
-    /// An entity tag as the weak comparison sees it (RFC 9110, section 8.8.3.2).
+    /// The entity tag without `W/`, for the weak comparison (RFC 9110, section 8.8.3.2).
     fileprivate var opaqueTag: Substring { hasPrefix("W/") ? dropFirst(2) : self[...] }
 }

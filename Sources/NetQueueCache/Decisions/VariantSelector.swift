@@ -2,7 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// Which requests a response fits, by its `Vary` (RFC 9111, section 4.1). It holds hashes, since values can be secret.
+/// Matches requests to a stored response by its `Vary` (RFC 9111, section 4.1). It hashes values, as some are secret.
 struct VariantSelector: Equatable {
     private static let unordered: [Header.Name] = [.acceptEncoding, .acceptLanguage, "Accept-Charset"]
     private static let unused = Digest(high: 0, low: 0)
@@ -15,7 +15,7 @@ struct VariantSelector: Equatable {
     /// The response's `Content-Language`, if it varies by language.
     private let language: String?
 
-    /// Whether to overlook a token or cookie that has changed since, which is sound only within one identity.
+    /// Whether to ignore a token or cookie that has changed since, which is safe only within one identity.
     enum Strictness {
         case exact, ignoringSecrets
     }
@@ -37,7 +37,7 @@ struct VariantSelector: Equatable {
                 || secrets == Self.hash(names.filter(request.isSecret), of: request, salt: salt)
         else { return false }
         return languages == Self.hash(names.filter { $0 == .acceptLanguage }, of: request, salt: salt)
-            || (language != nil && language == Self.favouriteLanguage(in: request.headers))
+            || (language != nil && language == Self.preferredLanguage(in: request.headers))
     }
 
     private static func hash(_ names: [Header.Name], of request: RawRequest, salt: Data) -> Digest {
@@ -47,15 +47,15 @@ struct VariantSelector: Equatable {
         return Digest(of: writer.data, key: salt)
     }
 
-    /// Irons out the differences that cannot change a header's meaning.
+    /// Removes the differences in spacing, case and order that cannot change a header's meaning.
     private static func normalized(_ value: String, of name: Header.Name) -> String {
         if name == .cookie || name == .authorization { return value }
         guard unordered.contains(name) else { return value.listMembers.joined(separator: ",") }
         return value.lowercased().filter { $0 != " " && $0 != "\t" }.listMembers.sorted().joined(separator: ",")
     }
 
-    /// The one language that outranks all the others. A server that has it would choose it.
-    private static func favouriteLanguage(in headers: Headers) -> String? {
+    /// The language with the highest weight, unless there is a tie. A server that has this language would choose it.
+    private static func preferredLanguage(in headers: Headers) -> String? {
         let ranked = normalized(headers[.acceptLanguage] ?? "", of: .acceptLanguage).listMembers.map { member in
             let parts = member.cut(at: ";")
             return (tag: parts?.before ?? member, weight: parts.map { Double($0.after.dropFirst(2)) ?? 0 } ?? 1)
@@ -64,9 +64,7 @@ struct VariantSelector: Equatable {
         let best = ranked.filter { $0.weight == top }
         return best.count == 1 && top > 0 ? best.first?.tag : nil
     }
-}
 
-extension VariantSelector {
     init(from reader: inout RecordReader) throws {
         names = try reader.list { Header.Name(try $0.string()) }
         secrets = try reader.digest()

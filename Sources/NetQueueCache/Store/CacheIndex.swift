@@ -1,12 +1,13 @@
+import FoundationEssentials
 import NetQueueStorage
 import NetQueueSystem
 
-/// What the storage holds and in which order it was used, so that eviction and invalidation read nothing.
+/// ``CacheStore``'s in-memory list of the stored records, in LRU order, so that eviction and invalidation need no read.
 struct CacheIndex: Sendable {
     /// Bounds the index's own memory when the records are tiny.
-    private static let mostRecords = 200_000
+    private static let maxRecords = 200_000
 
-    private var records = RecencyList<CacheKey, [ChunkedBody]>()
+    private var records = LRUDictionary<CacheKey, [ChunkedBody]>()
     private var owners: [Digest: [Digest]] = [:]
 
     var count: Int { records.count }
@@ -14,10 +15,8 @@ struct CacheIndex: Sendable {
     /// From the least recently used to the most.
     var keys: [CacheKey] { records.keys }
 
-    init() {}
-
     /// Chunks that a crash left without a record are indexed too, as the first to be evicted.
-    init(listing: [StorageEntry], order: UseOrder = UseOrder(decoding: nil)) {
+    init(listing: [StorageEntry], order: SavedLRUOrder = SavedLRUOrder(decoding: nil)) {
         var sizes: [CacheKey: Int] = [:]
         var bodies: [CacheKey: [Digest: Int]] = [:]
         for entry in listing {
@@ -46,8 +45,8 @@ struct CacheIndex: Sendable {
         owners[resource]?.map { CacheKey(resource: resource, owner: $0) } ?? []
     }
 
-    /// The record that must go next if the cache is over its limits.
-    func victim(forLimit limit: Int) -> CacheKey? { bytes > limit || count > Self.mostRecords ? records.oldest : nil }
+    /// The record to evict next, or nil if the cache is within its limits.
+    func victim(forLimit limit: Int) -> CacheKey? { bytes > limit || count > Self.maxRecords ? records.oldest : nil }
 
     mutating func use(_ key: CacheKey) { records.use(key) }
 
@@ -61,4 +60,33 @@ struct CacheIndex: Sendable {
         owners[key.resource]?.removeAll { $0 == key.owner }
         if owners[key.resource]?.isEmpty == true { owners[key.resource] = nil }
     }
+}
+
+/// The LRU order as it is saved for the next run. If it is lost, records are only evicted in a worse order.
+struct SavedLRUOrder {
+    static let itemName = CacheKey.prefix + "order"
+    private static let version = 1
+
+    private var ranks: [Int: Int] = [:]
+
+    /// Missing or damaged data gives an empty order.
+    init(decoding data: Data?) {
+        guard let data, var reader = try? RecordReader(checked: data, version: Self.version),
+            let tags = try? reader.list(each: { try $0.int() })
+        else { return }
+        ranks = Dictionary(zip(tags, 0...)) { first, _ in first }
+    }
+
+    static func encode(oldestFirst keys: [CacheKey]) -> Data {
+        var writer = RecordWriter(version: version)
+        writer.write(keys) { $0.write(tag(of: $1)) }
+        return writer.checkedData
+    }
+
+    /// Sorts keys oldest first. An unlisted key was stored after the order was saved, so it counts as the newest.
+    func sorted(_ keys: some Sequence<CacheKey>) -> [CacheKey] {
+        keys.map { (key: $0, rank: ranks[Self.tag(of: $0)] ?? .max) }.sorted { $0.rank < $1.rank }.map(\.key)
+    }
+
+    private static func tag(of key: CacheKey) -> Int { Int(truncatingIfNeeded: key.resource.low ^ key.owner.low) >> 16 }
 }

@@ -2,19 +2,20 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// Names a record by keyed hashes of its URL and its identity, so that neither can be read from the name.
+/// Identifies a record by keyed hashes of its URL (`resource`) and identity (`owner`), so that its name reveals
+/// neither.
 struct CacheKey: Hashable, Comparable {
-    /// The number is the version of the layout, chunks included.
+    /// Starts the name of every storage item. The number is the version of the layout, chunks included.
     static let prefix = "cache1-"
     private static let anonymous = Digest(high: 0, low: 0)
-    private static let everyone = Digest(high: 0, low: 1)
+    private static let allCallers = Digest(high: 0, low: 1)
 
     let resource: Digest
     let owner: Digest
 
     /// The key under which a shared cache keeps the same URL for all of its callers.
-    var common: CacheKey { CacheKey(resource: resource, owner: Self.everyone) }
-    var isCommon: Bool { owner == Self.everyone }
+    var forAllCallers: CacheKey { CacheKey(resource: resource, owner: Self.allCallers) }
+    var isForAllCallers: Bool { owner == Self.allCallers }
 
     var itemName: String { "\(Self.itemPrefix(of: resource))\(owner)" }
 
@@ -51,7 +52,7 @@ extension CacheKey {
     }
 }
 
-/// What a storage item's name says about it.
+/// The parsed name of a storage item.
 enum CacheItem {
     case record(CacheKey)
     case chunk(CacheKey, body: Digest, number: Int)

@@ -2,12 +2,12 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// The responses that one identity has for one URL. This is what a storage item holds.
+/// The responses that one identity has for one URL, one for each `Vary` variant. A record is one storage item.
 struct CacheRecord {
     private static let version = 1
-    private static let mostVariants = 16
+    private static let maxVariants = 16
 
-    /// For people, with the values of its query masked.
+    /// For listings, with the values of its query masked.
     let url: String
     let identity: String?
     /// Newest first.
@@ -15,7 +15,7 @@ struct CacheRecord {
 
     var chunkedBodies: [ChunkedBody] { variants.compactMap(\.body.chunked) }
 
-    /// Adds a response in place of those that it supersedes. A part never displaces a whole.
+    /// Adds a response and removes those that it supersedes. A 206 never replaces a complete response.
     mutating func add(_ response: StoredResponse, superseding matches: (StoredResponse) -> Bool) {
         variants.removeAll { old in
             guard matches(old) else { return false }
@@ -23,7 +23,7 @@ struct CacheRecord {
                 || (old.status == 206 && old.headers[.contentRange] == response.headers[.contentRange])
         }
         variants.insert(response, at: 0)
-        if variants.count > Self.mostVariants {
+        if variants.count > Self.maxVariants {
             variants.remove(at: variants.lastIndex { $0.status == 206 } ?? variants.count - 1)
         }
     }
@@ -49,5 +49,118 @@ extension CacheRecord {
         identity = try reader.optionalString()
         let bootID = try reader.string()
         variants = try reader.list { try StoredResponse(from: &$0, bootID: bootID, time: time) }
+    }
+}
+
+/// Both clocks at one instant, in milliseconds. Ages use `uptime`, so a step of the wall clock does not change them.
+struct ClockReading {
+    let wall: Int
+    let uptime: Int
+}
+
+extension TimeSource {
+    var reading: ClockReading { ClockReading(wall: now.milliseconds, uptime: uptime.milliseconds) }
+}
+
+/// One response in the cache. The files in Decisions/ extend it with the rules for using it.
+struct StoredResponse {
+    /// Random, and new after each revalidation, so that an update can tell whether its response was already replaced.
+    let id: Int
+    let status: Int
+    /// Without `Age`, `Content-Length` and `Set-Cookie`, which ``ConstructedResponse`` adds for each use.
+    let headers: Headers
+    /// `Set-Cookie` lines can hold a session's token, so they are never written to storage.
+    let cookies: [Header]
+    let selector: VariantSelector
+    /// For a 206, the `Range` that it answered.
+    let requestedRange: String?
+    let arrival: ClockReading
+    /// In milliseconds.
+    let initialAge: Int
+    let isShared: Bool
+    let freshness: Freshness
+    let isKeptForOffline: Bool
+    /// Whether it needs validation unless the server is out of reach, as after a write to its URL.
+    var isFallbackOnly: Bool
+    var body = CachedBody.inline(Data())
+
+    /// The age in seconds (RFC 9111, section 4.2.3).
+    func age(at uptime: Duration) -> Int { (initialAge + max(0, uptime.milliseconds - arrival.uptime)) / 1000 }
+
+    var isFreshOnArrival: Bool { ttl(atAge: initialAge / 1000) > 0 }
+
+    func uptime(atAge age: Int) -> Duration { .milliseconds(arrival.uptime + age * 1000 - initialAge) }
+
+    /// The seconds for which it can still be served without validation; zero or less if it cannot.
+    func ttl(atAge age: Int) -> Int { (isFallbackOnly || freshness.needsValidation ? 0 : freshness.lifetime) - age }
+
+    /// Prepares a response for storing, without its body (RFC 9111, section 3.1).
+    init(_ response: RawResponse, to request: RawRequest, sent: ClockReading, arrival: ClockReading, salt: Data) {
+        var headers = response.headers
+        isShared = request.cacheRules.isShared
+        let directives = Directives(response: headers, isShared: isShared)
+        if !headers.contains(.date) { headers[.date] = HTTPDate.format(Date(milliseconds: arrival.wall)) }
+        id = .random(in: .min ... .max)
+        status = response.status
+        selector = VariantSelector(response: headers, to: request, salt: salt)
+        requestedRange = status == 206 ? request.headers[.range] : nil
+        self.arrival = arrival
+        initialAge = Freshness.initialAge(of: headers, receivedAt: arrival.wall, delay: arrival.uptime - sent.uptime)
+        freshness = Freshness(
+            status: status, headers: headers, directives: directives, isShared: isShared, receivedAt: arrival.wall)
+        isKeptForOffline = request.cacheRules.keepsForOffline
+        isFallbackOnly = false
+
+        let withheld = directives.uncachedFields + (isShared ? directives.privateFields : [])
+        headers.removeHopByHop()
+        headers.removeAll { $0.name == .age || $0.name == .contentLength || withheld.contains($0.name) }
+        let isForJar = request.callerHeaders != nil
+        cookies = freshness.isExplicit && !isForJar ? headers.filter { $0.name == .setCookie } : []
+        headers[.setCookie] = nil
+        self.headers = headers
+    }
+
+    /// Reads a response that was written during the boot `bootID`.
+    init(from reader: inout RecordReader, bootID: String, time: any TimeSource) throws {
+        id = try reader.int()
+        status = try reader.int()
+        headers = try reader.headers()
+        cookies = []
+        selector = try VariantSelector(from: &reader)
+        requestedRange = try reader.optionalString()
+        let written = ClockReading(wall: try reader.boundedInt(), uptime: try reader.boundedInt())
+        initialAge = try reader.boundedInt()
+        isShared = try reader.bool()
+        isKeptForOffline = try reader.bool()
+        isFallbackOnly = try reader.bool()
+        body = try CachedBody(from: &reader)
+        freshness = Freshness(
+            status: status, headers: headers, directives: Directives(response: headers, isShared: isShared),
+            isShared: isShared, receivedAt: written.wall)
+
+        // Uptime restarts at a reboot, so the wall clock gives the age. If that went back, the response is stale.
+        let now = time.reading
+        let elapsed = now.wall >= written.wall ? now.wall - written.wall : freshness.lifetime * 1000
+        arrival = bootID == time.bootID ? written : ClockReading(wall: written.wall, uptime: now.uptime - elapsed)
+    }
+
+    func write(to writer: inout RecordWriter) {
+        writer.write(id)
+        writer.write(status)
+        writer.write(headers)
+        selector.write(to: &writer)
+        writer.write(optional: requestedRange)
+        for number in [arrival.wall, arrival.uptime, initialAge] { writer.write(number) }
+        for flag in [isShared, isKeptForOffline, isFallbackOnly] { writer.write(flag) }
+        body.write(to: &writer)
+    }
+}
+
+extension RecordReader {
+    /// Reads an integer, and rejects one so large that arithmetic on it could overflow.
+    mutating func boundedInt() throws -> Int {
+        let value = try int()
+        guard value.magnitude < 1 << 52 else { throw RecordError.damaged }
+        return value
     }
 }

@@ -4,7 +4,7 @@ import NetQueueStorage
 import NetQueueSystem
 import Synchronization
 
-/// The cache's records: a bounded tier in memory, in front of a storage. A storage's failure is reported, not thrown.
+/// Holds ``ResponseCache``'s records: a bounded memory tier in front of a storage, with LRU eviction from both.
 final class CacheStore: Sendable {
     private static let saltName = CacheKey.prefix + "salt"
     private static let saltSize = 32
@@ -14,15 +14,15 @@ final class CacheStore: Sendable {
         var limit: Int
         /// Nil until the storage has been opened.
         var salt: Data?
-        var index = CacheIndex()
+        var index = CacheIndex(listing: [])
         var orderSavedAt: Duration?
-        var memory = RecencyList<CacheKey, CacheRecord>()
+        var memory = LRUDictionary<CacheKey, CacheRecord>()
     }
 
     let chunks: ChunkStore
-    let tickets = FetchTickets()
-    let changes = ChangeMarks()
-    private let storage: any Storage
+    let invalidations = InvalidationTracker()
+    let changes = ChangeCounters()
+    private let storage: BestEffortStorage
     private let options: ResponseCache.Options
     private let state: Mutex<State>
     private let opening = KeyedLock<Bool>()
@@ -30,39 +30,35 @@ final class CacheStore: Sendable {
     private let locks = KeyedLock<CacheKey>()
 
     init(storage: any Storage, options: ResponseCache.Options) {
-        self.storage = storage
+        self.storage = BestEffortStorage(base: storage, onFailure: options.onFailure)
         self.options = options
-        chunks = ChunkStore(storage: storage, onFailure: options.onFailure)
+        chunks = ChunkStore(storage: self.storage)
         state = Mutex(State(limit: max(0, options.maxSize)))
     }
 
     var salt: Data? { state.withLock { $0.salt } }
     var limit: Int { state.withLock { $0.limit } }
     /// One response may take half of the cache, so that it cannot push out all the others.
-    var largestBody: Int { limit / 2 }
+    var maxBodySize: Int { limit / 2 }
     var totals: (count: Int, bytes: Int) { state.withLock { ($0.index.count, $0.index.bytes) } }
-    /// Whether a write can have nothing to invalidate.
-    var isIdle: Bool { options.ownsStorage && tickets.isEmpty && totals.count == 0 }
+    var hasNothingToInvalidate: Bool { options.ownsStorage && invalidations.isEmpty && totals.count == 0 }
 
-    /// Reads the index, unless that has been done, and returns the key of all hashes. Nil if the storage fails.
+    /// Loads the index on the first call, and returns the salt that keys all hashes. Returns nil if the storage fails.
     func open() async -> Data? {
         if let salt { return salt }
         return await opening.withLock {
             if let salt { return salt }
-            do {
-                let (salt, isNew) = try await loadSalt()
-                // Damage here has cost nothing but the order.
-                let order = UseOrder(decoding: try? await storage.read(UseOrder.itemName))
+            return await storage.attempt { storage in
+                let (salt, isNew) = try await loadSalt(from: storage)
+                // An unreadable order only affects which records are evicted first, so the error is ignored.
+                let order = SavedLRUOrder(decoding: try? await storage.read(SavedLRUOrder.itemName))
                 let index = CacheIndex(listing: try await storage.entries(withPrefix: CacheKey.prefix), order: order)
                 state.withLock { $0.index = index }
-                // Without its salt a record could neither be found nor invalidated.
+                // Records from before a new salt can be neither found nor invalidated, so they are removed.
                 for key in isNew ? index.keys : [] { await remove(key) }
                 state.withLock { $0.salt = salt }
                 await evict()
                 return salt
-            } catch {
-                options.onFailure(error)
-                return nil
             }
         }
     }
@@ -72,7 +68,7 @@ final class CacheStore: Sendable {
         await evict()
     }
 
-    /// Notes the order of use for the next run.
+    /// Saves the LRU order for the next run, unless it was saved within the last `interval`.
     func saveOrder(unlessWithin interval: Duration = .zero) async {
         let now = options.time.uptime
         let keys = state.withLock { state -> [CacheKey] in
@@ -80,15 +76,10 @@ final class CacheStore: Sendable {
             state.orderSavedAt = now
             return state.index.keys
         }
-        if keys.isEmpty { return }
-        do {
-            try await storage.write(UseOrder.encode(oldestFirst: keys), for: UseOrder.itemName, durability: .expendable)
-        } catch {
-            options.onFailure(error)
-        }
+        if !keys.isEmpty { await storage.write(SavedLRUOrder.encode(oldestFirst: keys), for: SavedLRUOrder.itemName) }
     }
 
-    /// The record, if it is in memory.
+    /// Looks only in the memory tier, so it never suspends.
     func recordInMemory(_ key: CacheKey) -> CacheRecord? {
         state.withLock { state in
             state.index.use(key)
@@ -99,45 +90,71 @@ final class CacheStore: Sendable {
     func record(_ key: CacheKey) async -> CacheRecord? {
         if let record = recordInMemory(key) { return record }
         guard mayBeStored(key) else { return nil }
-        return await locks.withLock(key) { await load(key, remembering: true) }
+        return await locks.withLock(key) { await load(key, keepingInMemory: true) }
     }
 
     /// The record, without counting as a use.
     func peek(_ key: CacheKey) async -> CacheRecord? {
-        await locks.withLock(key) { await load(key, remembering: false) }
+        await locks.withLock(key) { await load(key, keepingInMemory: false) }
     }
 
     /// Replaces a record with what `change` makes of it. `change` returns false to leave it as it is.
     func modify(_ key: CacheKey, _ change: (inout CacheRecord?) -> Bool) async {
         await locks.withLock(key) {
-            var record = await load(key, remembering: false)
+            var record = await load(key, keepingInMemory: false)
             let before = record?.chunkedBodies ?? []
             if change(&record) { await save(record, for: key, replacing: before) }
         }
         await evict()
     }
 
-    func remove(_ key: CacheKey) async { await locks.withLock(key) { await save(nil, for: key) } }
+    /// Replaces or removes one response, unless it has already been removed or `token` has been invalidated.
+    func replace(_ candidate: CacheCandidate, with response: StoredResponse?, token: InvalidationTracker.Token? = nil)
+        async
+    {
+        await modify(candidate.key) { record in
+            guard token?.isValid != false,
+                let position = record?.variants.firstIndex(where: { $0.id == candidate.stored.id })
+            else { return false }
+            record?.variants.remove(at: position)
+            if let response { record?.variants.insert(response, at: 0) }
+            return true
+        }
+    }
+
+    /// Removes every identity's responses for a URL (RFC 9111, section 4.4). Those kept for offline use remain.
+    func invalidate(resource: Digest) async {
+        invalidations.invalidate(resource)
+        for key in await keys(of: resource) {
+            await modify(key) { record in
+                // A record that cannot be read now is removed too, so that it is not served later.
+                guard let variants = record?.variants else { return true }
+                record?.variants = variants.filter(\.isKeptForOffline).map { stored in
+                    var stored = stored
+                    stored.isFallbackOnly = true
+                    return stored
+                }
+                return !variants.allSatisfy { $0.isKeptForOffline && $0.isFallbackOnly }
+            }
+        }
+    }
+
+    private func remove(_ key: CacheKey) async { await locks.withLock(key) { await save(nil, for: key) } }
 
     /// The keys of every record, or of those for one URL. Only a listing shows what other processes have stored.
     func keys(of resource: Digest? = nil) async -> [CacheKey] {
         let known = state.withLock { state in resource.map(state.index.keys(of:)) ?? state.index.keys }
         if options.ownsStorage { return known }
-        do {
-            let prefix = resource.map(CacheKey.itemPrefix) ?? CacheKey.prefix
-            return known
-                + Set(CacheIndex(listing: try await storage.entries(withPrefix: prefix)).keys).subtracting(known)
-        } catch {
-            options.onFailure(error)
-            return known
-        }
+        let prefix = resource.map(CacheKey.itemPrefix) ?? CacheKey.prefix
+        let listing = await storage.attempt { try await $0.entries(withPrefix: prefix) }
+        return known + Set(CacheIndex(listing: listing ?? []).keys).subtracting(known)
     }
 
     private func mayBeStored(_ key: CacheKey) -> Bool {
         !options.ownsStorage || state.withLock { $0.index.contains(key) }
     }
 
-    private func loadSalt() async throws -> (salt: Data, isNew: Bool) {
+    private func loadSalt(from storage: any Storage) async throws -> (salt: Data, isNew: Bool) {
         do {
             if let salt = try await storage.read(Self.saltName), salt.count == Self.saltSize { return (salt, false) }
         } catch let error as StorageError where error.kind == .damaged {
@@ -149,25 +166,22 @@ final class CacheStore: Sendable {
         return (salt, salt == fresh)
     }
 
-    /// A storage that lost a record may have lost everything, and what is stored from now on must outlive a restart.
+    /// Writes the salt again if it is missing. A storage that lost a record may have lost the salt too, and new records
+    /// could then not be found after a restart.
     private func restoreSalt() async {
         guard let salt else { return }
-        do {
-            try await storage.update(Self.saltName, durability: .durable) { $0 ?? salt }
-        } catch {
-            options.onFailure(error)
-        }
+        await storage.attempt { try await $0.update(Self.saltName, durability: .durable) { $0 ?? salt } }
     }
 
-    private func load(_ key: CacheKey, remembering: Bool) async -> CacheRecord? {
+    private func load(_ key: CacheKey, keepingInMemory: Bool) async -> CacheRecord? {
         if let record = state.withLock({ $0.memory[key] }) { return record }
         guard mayBeStored(key) else { return nil }
         do {
-            if let data = try await storage.read(key.itemName) {
+            if let data = try await storage.base.read(key.itemName) {
                 let record = try CacheRecord(decoding: data, for: key, time: options.time)
-                if remembering {
+                if keepingInMemory {
                     let known = state.withLock { $0.index.bodies(of: key) }
-                    remember(record, size: data.count, for: key)
+                    keepInMemory(record, size: data.count, for: key)
                     await chunks.discard(known, of: key, except: record.chunkedBodies)
                 }
                 return record
@@ -175,7 +189,7 @@ final class CacheStore: Sendable {
             guard state.withLock({ $0.index.contains(key) }) else { return nil }
         } catch {
             options.onFailure(error)
-            // Any other failure may pass, and the record may be the only copy there is.
+            // Only a damaged record is removed. Other failures may be temporary, and this may be the only copy.
             guard error as? RecordError == .damaged || (error as? StorageError)?.kind == .damaged else { return nil }
         }
         await save(nil, for: key)
@@ -188,7 +202,7 @@ final class CacheStore: Sendable {
         var data: Data?
         if let record, !record.variants.isEmpty {
             let encoded = record.encoded(for: key, bootID: options.time.bootID)
-            remember(record, size: encoded.count, for: key)
+            keepInMemory(record, size: encoded.count, for: key)
             data = encoded
         } else {
             state.withLock { state in
@@ -196,19 +210,16 @@ final class CacheStore: Sendable {
                 state.index.remove(key)
             }
         }
-        changes.noteChange(to: key.resource)
-        do {
-            try await storage.write(data, for: key.itemName, durability: .expendable)
-        } catch {
-            // The memory tier serves the new record for as long as it can, but the old one must not come back.
-            options.onFailure(error)
-            if data != nil { await chunks.erase(key.itemName) }
+        changes.recordChange(to: key.resource)
+        if await !storage.write(data, for: key.itemName) {
+            // The memory tier serves the new record. Remove the old one from the storage, or it would be loaded again.
+            if data != nil { await storage.write(nil, for: key.itemName) }
             await restoreSalt()
         }
         await chunks.discard(Array(known), of: key, except: record?.chunkedBodies ?? [])
     }
 
-    private func remember(_ record: CacheRecord, size: Int, for key: CacheKey) {
+    private func keepInMemory(_ record: CacheRecord, size: Int, for key: CacheKey) {
         state.withLock { state in
             state.index.set(recordSize: size, bodies: record.chunkedBodies, for: key)
             // Headers take several times their stored size once they are parsed.
@@ -226,7 +237,33 @@ final class CacheStore: Sendable {
             await remove(victim)
             isFull = true
         }
-        // The order matters only to a full cache, which cannot count on being closed properly.
+        // Only a full cache needs the order. It is saved periodically, since the process may not exit cleanly.
         if isFull { await saveOrder(unlessWithin: Self.orderInterval) }
+    }
+}
+
+/// A storage whose errors go to `onFailure` instead of being thrown, because the cache must never fail a request.
+struct BestEffortStorage: Sendable {
+    let base: any Storage
+    let onFailure: @Sendable (any Error) -> Void
+
+    /// Returns the operation's result, or nil if it failed.
+    @discardableResult
+    func attempt<Value>(_ operation: (any Storage) async throws -> Value?) async -> Value? {
+        do {
+            return try await operation(base)
+        } catch {
+            onFailure(error)
+            return nil
+        }
+    }
+
+    /// Writes or removes an item without an fsync, and returns whether that succeeded.
+    @discardableResult
+    func write(_ value: Data?, for name: String) async -> Bool {
+        await attempt { storage in
+            try await storage.write(value, for: name, durability: .expendable)
+            return true
+        } ?? false
     }
 }

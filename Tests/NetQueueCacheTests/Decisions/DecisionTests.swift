@@ -14,9 +14,9 @@ private func request(_ headers: Headers = [:], isShared: Bool = false) -> RawReq
 }
 
 private func stored(_ headers: Headers, status: Int = 200, for request: RawRequest = request()) -> StoredResponse {
-    let moment = Moment(wall: HTTPDate.parse(noon)?.milliseconds ?? 0, uptime: 0)
+    let reading = ClockReading(wall: HTTPDate.parse(noon)?.milliseconds ?? 0, uptime: 0)
     var stored = StoredResponse(
-        RawResponse(status: status, headers: headers), to: request, sent: moment, arrival: moment, salt: Data())
+        RawResponse(status: status, headers: headers), to: request, sent: reading, arrival: reading, salt: Data())
     stored.body = .inline(Data("0123456789".utf8))
     return stored
 }
@@ -45,37 +45,39 @@ struct DecisionTests {
 
     @Test(
         arguments: [
-            (200, "", [:], .own, .common),
-            (200, "no-store", [:], .nowhere, .nowhere),
-            (200, "no-store, must-understand", [:], .own, .common),
-            (599, "max-age=9, must-understand", [:], .nowhere, .nowhere),
-            (200, "max-age=9", [.cacheControl: "no-store"], .nowhere, .nowhere),
-            (201, "", [:], .nowhere, .nowhere),
-            (200, "private", [:], .own, .nowhere),
-            (200, "max-age=9", [.authorization: "a"], .own, .ownUnvalidated),
-            (200, "public", [.authorization: "a"], .own, .common),
-            (200, "max-age=9", ["X-API-Key": "a"], .own, .own),
-            (200, "max-age=9", [.cookie: "a"], .own, .common),
-            (200, "", [.cookie: "a"], .own, .own),
-        ] as [(Int, String, Headers, Placement, Placement)])
-    func placements(status: Int, cacheControl: String, asked: Headers, whenPrivate: Placement, whenShared: Placement) {
+            (200, "", [:], .sameIdentity, .allCallers),
+            (200, "no-store", [:], .notStorable, .notStorable),
+            (200, "no-store, must-understand", [:], .sameIdentity, .allCallers),
+            (599, "max-age=9, must-understand", [:], .notStorable, .notStorable),
+            (200, "max-age=9", [.cacheControl: "no-store"], .notStorable, .notStorable),
+            (201, "", [:], .notStorable, .notStorable),
+            (200, "private", [:], .sameIdentity, .notStorable),
+            (200, "max-age=9", [.authorization: "a"], .sameIdentity, .fallbackOnly),
+            (200, "public", [.authorization: "a"], .sameIdentity, .allCallers),
+            (200, "max-age=9", ["X-API-Key": "a"], .sameIdentity, .sameIdentity),
+            (200, "max-age=9", [.cookie: "a"], .sameIdentity, .allCallers),
+            (200, "", [.cookie: "a"], .sameIdentity, .sameIdentity),
+        ] as [(Int, String, Headers, Storability, Storability)])
+    func storability(
+        status: Int, cacheControl: String, asked: Headers, whenPrivate: Storability, whenShared: Storability
+    ) {
         let response = RawResponse(status: status, headers: [.cacheControl: cacheControl])
-        #expect(Placement(of: response, to: request(asked)) == whenPrivate)
-        #expect(Placement(of: response, to: request(asked, isShared: true)) == whenShared)
+        #expect(Storability(of: response, to: request(asked)) == whenPrivate)
+        #expect(Storability(of: response, to: request(asked, isShared: true)) == whenShared)
     }
 
     @Test(
         arguments: [
-            ("", "", 59, .serve), ("", "", 60, .validate(.stale)), ("no-cache", "", 0, .validate(.stale)),
-            ("", "no-cache", 0, .validate(.request)), ("", "max-age=0", 0, .validate(.request)),
-            ("immutable", "max-age=0", 9, .serve), ("", "min-fresh=30", 31, .validate(.request)),
-            ("", "max-stale=10", 70, .serve), ("must-revalidate", "max-stale", 70, .validate(.stale)),
+            ("", "", 59, .serve), ("", "", 60, .forward(.stale)), ("no-cache", "", 0, .forward(.stale)),
+            ("", "no-cache", 0, .forward(.request)), ("", "max-age=0", 0, .forward(.request)),
+            ("immutable", "max-age=0", 9, .serve), ("", "min-fresh=30", 31, .forward(.request)),
+            ("", "max-stale=10", 70, .serve), ("must-revalidate", "max-stale", 70, .forward(.stale)),
             ("stale-while-revalidate=10", "", 69, .serveAndRefresh),
-            ("stale-while-revalidate=10", "", 70, .validate(.stale)),
-        ] as [(String, String, Int, Reuse)])
-    func reuses(served: String, asked: String, age: Int, expected: Reuse) {
+            ("stale-while-revalidate=10", "", 70, .forward(.stale)),
+        ] as [(String, String, Int, CacheStrategy)])
+    func strategies(served: String, asked: String, age: Int, expected: CacheStrategy) {
         let response = stored([.cacheControl: "max-age=60, " + served])
-        #expect(response.reuse(atAge: age, for: Directives(cacheControl: asked), policy: .standard) == expected)
+        #expect(response.strategy(atAge: age, for: Directives(cacheControl: asked), policy: .standard) == expected)
     }
 
     @Test(arguments: [
@@ -84,17 +86,18 @@ struct DecisionTests {
         ("bytes=4-2", 200, 0..<10), ("bytes=0-1,4-5", 200, 0..<10), ("lines=1-2", 200, 0..<10),
     ])
     func ranges(range: String, status: Int, bytes: Range<Int>) {
-        let shown = Presentation(of: stored([:]), to: request(["Range": range]), age: 0, status: .hit)
-        #expect(shown.response.status == status && shown.bytes == bytes)
+        let constructed = ConstructedResponse(from: stored([:]), for: request(["Range": range]), age: 0, status: .hit)
+        #expect(constructed.response.status == status && constructed.bytes == bytes)
     }
 
     @Test func aPartAnswersOnlyForWhatItHolds() {
         let part = stored(["Content-Range": "bytes 20-29/100"], status: 206)
-        #expect(part.excerpt(for: request(["Range": "bytes=22-23"])) == .range(bytes: 2..<4, offset: 20, total: 100))
-        #expect(part.excerpt(for: request(["Range": "bytes=25-30"])) == .missing)
-        #expect(part.excerpt(for: request()) == .missing)
+        #expect(
+            part.rangeSelection(for: request(["Range": "bytes=22-23"])) == .range(bytes: 2..<4, offset: 20, total: 100))
+        #expect(part.rangeSelection(for: request(["Range": "bytes=25-30"])) == .missing)
+        #expect(part.rangeSelection(for: request()) == .missing)
         let open = request(["Range": "bytes=20-"])
-        #expect(stored(part.headers, status: 206, for: open).excerpt(for: open) == .whole)
+        #expect(stored(part.headers, status: 206, for: open).rangeSelection(for: open) == .whole)
     }
 
     @Test(
@@ -105,7 +108,8 @@ struct DecisionTests {
         ] as [(Headers, Int)])
     func conditions(asked: Headers, status: Int) {
         #expect(
-            Presentation(of: stored([.eTag: "\"1\""]), to: request(asked), age: 0, status: .hit).response.status
+            ConstructedResponse(from: stored([.eTag: "\"1\""]), for: request(asked), age: 0, status: .hit).response
+                .status
                 == status)
     }
 

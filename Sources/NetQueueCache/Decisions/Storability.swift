@@ -1,34 +1,35 @@
 import NetQueueCore
 
-/// Whether a response is stored, and for whom (RFC 9111, section 3).
-enum Placement: Equatable {
-    case nowhere
+/// Whether a response may be stored, and which callers may then get it (RFC 9111, section 3).
+enum Storability: Equatable {
+    case notStorable
     /// For every caller of a shared cache.
-    case common
+    case allCallers
     /// For the identity that asked.
-    case own
-    /// For the identity that asked, and never in place of asking a server that can be reached.
-    case ownUnvalidated
+    case sameIdentity
+    /// For the identity that asked. It is served without validation only when the server is out of reach.
+    case fallbackOnly
 
     /// The statuses whose caching rules are implemented here (RFC 9111, section 5.2.2.3).
     private static let understood = [200...206, 300...303, 307...308, 400...417, 421...422, 426...426, 500...505]
 
     init(of response: RawResponse, to request: RawRequest) {
         let rules = request.cacheRules
-        let (status, headers) = (response.status, response.headers)
+        let status = response.status
+        let headers = response.headers
         guard status >= 200, status != 304, status != 412, status != 416, !response.needsLogin,
             response.rule?.means != .login, !request.takesForPortal(response), !response.isEndlessStream,
             !headers.members(of: .vary).contains("*") || rules.keepsForOffline,
-            status != 206 || (request.headers.contains(.range) && StoredPart(headers: headers) != nil)
+            status != 206 || (request.headers.contains(.range) && ContentRange(headers: headers) != nil)
         else {
-            self = .nowhere
+            self = .notStorable
             return
         }
         self = Self.allowed(status: status, headers: headers, request: request)
-        if self == .nowhere, rules.keepsForOffline, response.isSuccess { self = .ownUnvalidated }
+        if self == .notStorable, rules.keepsForOffline, response.isSuccess { self = .fallbackOnly }
     }
 
-    private static func allowed(status: Int, headers: Headers, request: RawRequest) -> Placement {
+    private static func allowed(status: Int, headers: Headers, request: RawRequest) -> Storability {
         let isShared = request.cacheRules.isShared
         let directives = Directives(response: headers, isShared: isShared)
         let isForbidden =
@@ -36,21 +37,23 @@ enum Placement: Equatable {
         if isForbidden || Directives(request: request.headers).noStore || (isShared && directives.isPrivate)
             || headers.members(of: .vary).contains("*")
         {
-            return .nowhere
+            return .notStorable
         }
 
         let isMarked =
             directives.isPublic || directives.maxAge != nil || (isShared && directives.sharedMaxAge != nil)
             || (!directives.areTargeted && headers.contains(.expires))
-        guard isMarked || directives.isPrivate || Freshness.heuristicStatuses.contains(status) else { return .nowhere }
-        guard isShared else { return .own }
+        guard isMarked || directives.isPrivate || Freshness.heuristicStatuses.contains(status) else {
+            return .notStorable
+        }
+        guard isShared else { return .sameIdentity }
 
-        // Section 3.5. It names only Authorization, but a key in another header is no less personal.
-        if directives.isPublic || directives.mustRevalidate || directives.sharedMaxAge != nil { return .common }
-        if request.headers.contains(.authorization) { return .ownUnvalidated }
-        if request.isAuthorized { return .own }
-        // What a server never marked as cacheable is not passed from one holder of cookies to another.
-        return isMarked || !request.headers.contains(.cookie) ? .common : .own
+        // Section 3.5 names only Authorization, but an API key in another header is just as personal.
+        if directives.isPublic || directives.mustRevalidate || directives.sharedMaxAge != nil { return .allCallers }
+        if request.headers.contains(.authorization) { return .fallbackOnly }
+        if request.isAuthorized { return .sameIdentity }
+        // The response to a request with cookies is shared only if the server marked it as cacheable.
+        return isMarked || !request.headers.contains(.cookie) ? .allCallers : .sameIdentity
     }
 }
 
@@ -62,12 +65,12 @@ extension Header.Name {
 }
 
 extension RawRequest {
-    /// Whether the request says who sends it, other than by a cookie.
+    /// Whether the request identifies its sender by something other than a cookie.
     var isAuthorized: Bool {
         identity != nil || headers.contains(.authorization)
             || cacheRules.identityHeaders.contains(where: headers.contains)
     }
 
-    /// Whether a header can hold the secret that the caller is known by.
+    /// Whether a header can hold a secret that identifies the caller.
     func isSecret(_ name: Header.Name) -> Bool { name.identifiesCaller(besides: cacheRules.identityHeaders) }
 }

@@ -1,14 +1,14 @@
-/// A dictionary that knows which of its values was used least recently, and what they cost together.
-struct RecencyList<Key: Hashable, Value> {
-    fileprivate struct Node {
+/// A dictionary that tracks its least recently used key and the total cost of its values. Its owner does the evicting.
+struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
+    private struct Node {
         var entry: (key: Key, value: Value, cost: Int)?
         var older = 0
         var newer = 0
     }
 
-    /// A ring, linked by position. The first node holds nothing, and stands between the newest and the oldest.
+    /// A circular list, linked by array index. Node 0 is an empty sentinel between the newest and the oldest.
     private var nodes = [Node()]
-    private var vacant: [Int] = []
+    private var freePositions: [Int] = []
     private var positions: [Key: Int] = [:]
     private(set) var cost = 0
 
@@ -33,7 +33,7 @@ struct RecencyList<Key: Hashable, Value> {
 
     mutating func set(_ value: Value, cost: Int, for key: Key) {
         remove(key)
-        let position = vacant.popLast() ?? nodes.count
+        let position = freePositions.popLast() ?? nodes.count
         if position == nodes.count { nodes.append(Node()) }
         nodes[position].entry = (key, value, cost)
         positions[key] = position
@@ -47,13 +47,14 @@ struct RecencyList<Key: Hashable, Value> {
             return nil
         }
         unlink(position)
-        vacant.append(position)
+        freePositions.append(position)
         cost -= entry.cost
         return entry.value
     }
 
     private mutating func unlink(_ position: Int) {
-        let (older, newer) = (nodes[position].older, nodes[position].newer)
+        let older = nodes[position].older
+        let newer = nodes[position].newer
         nodes[older].newer = newer
         nodes[newer].older = older
     }
@@ -66,6 +67,3 @@ struct RecencyList<Key: Hashable, Value> {
         nodes[0].older = position
     }
 }
-
-extension RecencyList: Sendable where Key: Sendable, Value: Sendable {}
-extension RecencyList.Node: Sendable where Key: Sendable, Value: Sendable {}

@@ -10,8 +10,8 @@ enum Backend: CaseIterable {
     case transient, file, sqlite, encrypted
 }
 
-/// A cache in front of a pretended server, with a clock that is moved by hand.
-final class Bench: Sendable {
+/// A cache in front of a fake server, with a manual clock.
+final class CacheFixture: Sendable {
     let clock = ManualClock()
     let server = FakeTransport { _ in RawResponse(status: 404) }
     let folder: TemporaryFolder
@@ -38,7 +38,7 @@ final class Bench: Sendable {
     var cache: ResponseCache { current.withLock { $0 } ?? ResponseCache() }
     var fetches: Int { server.requests.count }
 
-    /// Goes on with a new cache on the same storage, as the next run of a program does.
+    /// Replaces the cache by a new one on the same storage, as a restart of the program does.
     func restart() { current.withLock { $0 = ResponseCache(storage: storage, options: options) } }
 
     func serve(_ text: String, _ headers: Headers = [:], status: Int = 200) {
@@ -76,7 +76,7 @@ extension RawResponse {
 }
 
 /// A body that arrives in pieces, and then ends or breaks off.
-actor Pieces: BodyStream {
+actor PiecewiseBody: BodyStream {
     private var pieces: ArraySlice<Data>
     private let isCutShort: Bool
 
@@ -91,7 +91,7 @@ actor Pieces: BodyStream {
     }
 }
 
-/// Holds a pretended server back until it is opened.
+/// Blocks the fake server's handlers until it is opened.
 final class Gate: Sendable {
     private let isOpen = Atomic(false)
 
