@@ -1,30 +1,33 @@
 import FoundationEssentials
 import NetQueueCore
 
-/// Sends a request with one credential as it is at that moment, and mends a 401 if it can.
+/// Adds one credential's current secret to a request, and after a 401 refreshes the token and sends again.
+/// ``Credential`` uses it for an app, and ``AuthStep`` for the daemon.
 struct Authenticator: Middleware {
     /// What to do about a 401.
-    enum Remedy: Equatable {
-        /// The secret was set anew while the request was out.
+    enum UnauthorizedAction: Equatable {
+        /// The secret was replaced while the request was in flight.
         case resend
-        case renew
+        case refresh
         case needsLogin
-        /// The credential is good, so the 401 is about this request alone.
+        /// The token was just refreshed, so the 401 concerns this request alone.
         case none
     }
 
-    let slot: CredentialSlot
-    let refresher: Refresher
-    /// Renews a ``Secret/appToken``.
-    var renewAppToken: Refresher.Renew?
-    /// An app's origins, which come from its code and not the stored record. None means where the caller sent it.
+    let handle: CredentialHandle
+    let refresher: TokenRefresher
+    /// The app's closure, which refreshes a ``Secret/appToken``.
+    var refreshAppToken: TokenRefresher.Refresh?
+    /// An app's origins, which override the stored ones. If empty, only the request's first origin gets the secret.
     var boundOrigins: [Origin]?
 
-    static func remedy(sent: CredentialRecord, latest: CredentialRecord, wasJustRenewed: Bool) -> Remedy {
-        // The cookie step, above, has already put the old cookies in, and sends again itself.
+    static func actionAfter401(sent: CredentialRecord, latest: CredentialRecord, wasJustRefreshed: Bool)
+        -> UnauthorizedAction
+    {
+        // CookieStep has already added the old cookies, so it is the one to resend, when it sees `needsLogin`.
         if latest.revision != sent.revision { return sent.secret.kind == .cookies ? .needsLogin : .resend }
-        if wasJustRenewed { return .none }
-        return sent.secret.isRenewable ? .renew : .needsLogin
+        if wasJustRefreshed { return .none }
+        return sent.secret.isRefreshable ? .refresh : .needsLogin
     }
 
     func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
@@ -37,35 +40,37 @@ struct Authenticator: Middleware {
     }
 
     private func exchange(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
-        var record = try await slot.load()
-        var wasJustRenewed = false
-        func renew() async throws {
-            let renewed = try await refresher.record(after: record, in: slot, renew: renewal(for: request, over: next))
-            wasJustRenewed = renewed.revision == record.revision
-            record = renewed
+        var record = try await handle.load()
+        var wasJustRefreshed = false
+        func refresh() async throws {
+            let refreshed = try await refresher.refreshed(
+                after: record, in: handle, refresh: refreshOperation(for: request, over: next))
+            wasJustRefreshed = refreshed.revision == record.revision
+            record = refreshed
         }
 
         while true {
             guard try applies(record, to: request) else { return try await next.send(request) }
-            if !wasJustRenewed, record.needsToken(at: slot.time.now) {
-                try await renew()
+            if !wasJustRefreshed, record.needsToken(at: handle.time.now) {
+                try await refresh()
                 continue
             }
             var response = try await next.send(await authorize(request, with: record))
             guard response.isUnauthorized, record.secret.kind != .webhookSecret else { return response }
 
             do {
-                let latest = try await slot.load()
-                switch Self.remedy(sent: record, latest: latest, wasJustRenewed: wasJustRenewed) {
+                let latest = try await handle.load()
+                switch Self.actionAfter401(sent: record, latest: latest, wasJustRefreshed: wasJustRefreshed) {
                 case .none:
                     return response
                 case .needsLogin:
                     response.needsLogin = true
                     return response
                 case .resend:
-                    (record, wasJustRenewed) = (latest, false)
-                case .renew:
-                    try await renew()
+                    record = latest
+                    wasJustRefreshed = false
+                case .refresh:
+                    try await refresh()
                 }
             } catch let error as RequestError where error.kind == .loginNeeded {
                 response.needsLogin = true
@@ -76,12 +81,12 @@ struct Authenticator: Middleware {
         }
     }
 
-    /// Whether the request may have the secret. One that was meant to, and may not, is not sent at all.
+    /// Whether to add the secret. For an unbound origin, a redirect goes without it and any other request throws.
     private func applies(_ record: CredentialRecord, to request: RawRequest) throws -> Bool {
         if (boundOrigins ?? record.origins).covers(request.url.origin) { return true }
         if boundOrigins == [], !request.hasLeftOrigin { return true }
         if request.hasLeftOrigin { return false }
-        throw slot.loginNeeded("is not bound to \(request.url.origin)")
+        throw handle.loginNeeded("is not bound to \(request.url.origin)")
     }
 
     private func authorize(_ request: RawRequest, with record: CredentialRecord) async throws -> RawRequest {
@@ -93,20 +98,20 @@ struct Authenticator: Middleware {
         case .oauth2, .appToken:
             request.headers[.authorization] = record.token.map { "Bearer " + $0.value }
         case .webhook(let keys) where !request.transfer.connectsOnly:
-            try await WebhookSignature.sign(&request, keys: keys, at: slot.time.now)
+            try await WebhookSignature.sign(&request, keys: keys, at: handle.time.now)
         case .webhook, .cookies:
             break
         }
         return request
     }
 
-    private func renewal(for request: RawRequest, over transport: any Transport) -> Refresher.Renew {
+    private func refreshOperation(for request: RawRequest, over transport: any Transport) -> TokenRefresher.Refresh {
         { [url = request.url, original = request.transfer] record in
             if case .oauth2(let grant) = record.secret {
-                let transfer = slot.tokenTransfer(grant.tokenURL, url, original)
-                return try await grant.exchange(with: transfer, over: transport, at: slot.time.now)
+                let transfer = handle.tokenTransfer(grant.tokenURL, url, original)
+                return try await grant.requestToken(with: transfer, over: transport, at: handle.time.now)
             }
-            return try await renewAppToken?(record) ?? .refused("nothing is set to renew it")
+            return try await refreshAppToken?(record) ?? .refused("nothing is set to renew it")
         }
     }
 }

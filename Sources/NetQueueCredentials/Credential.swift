@@ -11,29 +11,31 @@ import NetQueueSystem
 /// Without `origins`, it is bound to its client's base URL. A response cache keeps credentials apart by `name`, so
 /// give one that stands for the person if the cache should outlive a change of secret.
 public final class Credential: Sendable, CustomStringConvertible, CustomReflectable {
-    /// The incarnations of the credentials whose refresh closure this task is running.
+    /// The credentials, by incarnation, whose refresh closure this task is running.
     @TaskLocal private static var refreshing: Set<String> = []
 
-    /// What a response cache knows the credential by. It must be on the request before the cache sees it.
+    /// The identity that keys this credential's cached responses. It must be on the request before the cache sees it.
     package let identity: Identity
+    private let origins: [Origin]
     private let authenticator: Authenticator
 
     private init(
         _ secret: Secret, token: String? = nil, name: String?, fingerprint: Data, origins: [Origin],
         storage: any Storage = TransientStorage(), time: (any TimeSource)? = nil, tokenTransfer: TransferOptions? = nil,
-        renew: Refresher.Renew? = nil
+        refresh: TokenRefresher.Refresh? = nil
     ) {
         let digest = Digest(of: fingerprint, key: Data("netqueue credential".utf8)).description
         var record = CredentialRecord(incarnation: digest, origins: origins, secret: secret)
-        // Every process that starts from the same secret must take it for the same revision.
+        // The revision is derived from the secret, so that processes which share the storage agree on it.
         record.revision = digest
         record.token = token.map { AccessToken(value: $0) } ?? record.token
         identity = Identity(name: name ?? "\(secret.kind.rawValue):\(digest)")
-        let slot = CredentialSlot(
+        self.origins = origins
+        let handle = CredentialHandle(
             title: name.map { "the credential \($0.quoted)" } ?? "the \(secret.kind.rawValue) credential",
             key: "token/" + digest, storage: storage, leases: storage, time: time ?? SystemTime(), initial: record,
             tokenTransfer: { _, _, original in tokenTransfer ?? original })
-        authenticator = Authenticator(slot: slot, refresher: Refresher(), renewAppToken: renew)
+        authenticator = Authenticator(handle: handle, refresher: TokenRefresher(), refreshAppToken: refresh)
     }
 
     /// `Authorization: Bearer`, with a token that never changes.
@@ -44,7 +46,7 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
     /// `Authorization: Basic` (RFC 7617).
     public static func basic(user: String, password: String, name: String? = nil, origins: [Origin] = []) -> Credential
     {
-        // The user is no name: some APIs put their key there, and others have one user for all of their customers.
+        // The user cannot be the name: some APIs put their key there, and others have one user for all customers.
         let pair = user + ":" + password
         return Credential(.basic(pair), name: name, fingerprint: Data(pair.utf8), origins: origins)
     }
@@ -71,7 +73,7 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
                 let value = try await $refreshing.withValue(refreshing.union([record.incarnation]), operation: refresh)
                 return .granted(AccessToken(value: value), refreshToken: nil)
             } catch let error as RequestError
-                where error.isOutOfReach || Renewal.isSetback(status: error.response?.status ?? 0)
+                where error.isOutOfReach || RefreshResult.isTemporaryFailure(status: error.response?.status ?? 0)
             {
                 let retryAfter = error.response.flatMap { RetryPolicy.retryAfter(in: $0.headers, now: Date()) }
                 let wasReached = error.response != nil || error.mayHaveBeenSent
@@ -109,17 +111,14 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
     }
 
     /// Which credential this is, without its secret.
-    public var description: String { authenticator.slot.title }
+    public var description: String { authenticator.handle.title }
     /// Shows no secret.
     public var customMirror: Mirror { Mirror(self, children: []) }
 
     /// The step for an executor's `auth` slot. Unless the credential has origins, it is bound to `defaultOrigin`.
     package func step(defaultOrigin: Origin?) -> any Middleware {
         var authenticator = authenticator
-        authenticator.boundOrigins =
-            authenticator.slot.initial.flatMap {
-                $0.origins.isEmpty ? defaultOrigin.map { [$0] } : $0.origins
-            } ?? []
+        authenticator.boundOrigins = origins.isEmpty ? defaultOrigin.map { [$0] } ?? [] : origins
         return Step(authenticator: authenticator)
     }
 
@@ -128,7 +127,7 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
 
         func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
             // A refresh closure that uses the same client would otherwise wait for itself.
-            let isRefreshing = authenticator.slot.initial.map { refreshing.contains($0.incarnation) } ?? false
+            let isRefreshing = authenticator.handle.initial.map { refreshing.contains($0.incarnation) } ?? false
             return try await isRefreshing ? next.send(request) : authenticator.send(request, next: next)
         }
     }

@@ -25,7 +25,7 @@ public final class CookieJar: Middleware {
 
     /// The names and values of the cookies that a request to `url` would carry.
     public func cookies(for url: String) async throws -> [(name: String, value: String)] {
-        try await contents().list.cookies(for: RawURL(url), at: time.now)
+        try await load().list.cookies(for: RawURL(url), at: time.now)
             .map { (String(decoding: $0.name, as: UTF8.self), String(decoding: $0.value, as: UTF8.self)) }
     }
 
@@ -46,18 +46,18 @@ public final class CookieJar: Middleware {
 
     /// Adds the jar's cookies to a request, and keeps those that its response sets.
     public func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
-        let contents: Contents
+        let record: JarRecord
         do {
-            contents = try await self.contents()
+            record = try await load()
         } catch let error where !(error is CancellationError) {
             throw RequestError(.local, "cannot read the cookie jar \(name.quoted): \(error)", request: request)
         }
-        var outgoing = contents.list.adding(to: request, at: time.now)
+        var outgoing = record.list.adding(to: request, at: time.now)
         outgoing.identity = Identity(
-            name: (request.identity.map { $0.name + " " } ?? "") + "jar:" + contents.id,
+            name: (request.identity.map { $0.name + " " } ?? "") + "jar:" + record.id,
             incarnation: request.identity?.incarnation)
 
-        outgoing.keepCookies = { try await self.keepCookies(of: &$0, to: request, jarID: contents.id) }
+        outgoing.keepCookies = { try await self.keepCookies(of: &$0, to: request, jarID: record.id) }
         var response = try await next.send(outgoing)
         try await outgoing.keepCookies?(&response)
         return response
@@ -65,7 +65,7 @@ public final class CookieJar: Middleware {
 
     /// A request's headers with the jar's cookies added, for a request that someone else will send.
     package func addingCookies(to headers: Headers, for url: RawURL) async throws -> Headers {
-        try await contents().list.adding(to: RawRequest(.get, url, headers: headers), at: time.now).headers
+        try await load().list.adding(to: RawRequest(.get, url, headers: headers), at: time.now).headers
     }
 
     private func keepCookies(of response: inout RawResponse, to request: RawRequest, jarID: String) async throws {
@@ -73,8 +73,8 @@ public final class CookieJar: Middleware {
         if lines.isEmpty { return }
         do {
             try await storage.modify(key) { [now = time.now] data in
-                // An answer that arrives after a logout must not log in again.
-                guard var latest = try data.map(Contents.init), latest.id == jarID else { return }
+                // A logout changes the jar's id, so a response that arrives after it cannot restore the session.
+                guard var latest = try data.map(JarRecord.init), latest.id == jarID else { return }
                 latest.list.receive(lines, from: request.url, at: now)
                 data = latest.data
             }
@@ -87,26 +87,27 @@ public final class CookieJar: Middleware {
         }
     }
 
-    private func contents() async throws -> Contents {
-        if let data = try await storage.read(key) { return try Contents(data) }
+    private func load() async throws -> JarRecord {
+        if let data = try await storage.read(key) { return try JarRecord(data) }
         return try await edit { _ in }
     }
 
     @discardableResult
-    private func edit(_ change: @escaping @Sendable (inout Cookies) -> Void) async throws -> Contents {
+    private func edit(_ change: @escaping @Sendable (inout Cookies) -> Void) async throws -> JarRecord {
         try await storage.modify(key) { data in
-            var contents = try data.map(Contents.init) ?? Contents()
-            change(&contents.list)
-            data = contents.data
-            return contents
+            var record = try data.map(JarRecord.init) ?? JarRecord()
+            change(&record.list)
+            data = record.data
+            return record
         }
     }
 }
 
-private struct Contents {
+/// A ``CookieJar`` as it is stored.
+private struct JarRecord {
     private static let version = 1
 
-    /// Tells this jar from every other, so that two which share a response cache never share a response.
+    /// Random, and part of the cache identity, so that two jars never share a cached response.
     var id = Entropy.bytes(12).hex
     var list = Cookies()
 
@@ -118,7 +119,7 @@ private struct Contents {
     }
 }
 
-extension Contents {
+extension JarRecord {
     init(_ data: Data) throws {
         do {
             var reader = try RecordReader(checked: data, version: Self.version)

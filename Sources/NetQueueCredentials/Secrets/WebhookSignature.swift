@@ -6,12 +6,12 @@ import NetQueueSystem
 enum WebhookSignature {
     private static let prefix = "whsec_"
     /// Each key costs a pass over the body, and room in a header.
-    private static let mostKeys = 16
+    private static let maxKeys = 16
 
     /// Reads one secret from each line.
     static func keys(in lines: [String]) throws(InputError) -> [Data] {
-        guard lines.count <= mostKeys else {
-            throw InputError("there are \(lines.count) webhook secrets, over the limit of \(mostKeys)")
+        guard lines.count <= maxKeys else {
+            throw InputError("there are \(lines.count) webhook secrets, over the limit of \(maxKeys)")
         }
         return try lines.enumerated().map { index, line throws(InputError) in
             guard let key = key(from: line.trimmed) else {
@@ -29,7 +29,7 @@ enum WebhookSignature {
         return Data(base64Encoded: Data(digits) + padding).flatMap { $0.isEmpty ? nil : $0 }
     }
 
-    /// Signs one attempt with each key. The id is the idempotency key, so that a receiver knows a repeat by either.
+    /// Signs one attempt with each key. `webhook-id` is the idempotency key, so a receiver can deduplicate by either.
     static func sign(_ request: inout RawRequest, keys: [Data], at now: Date) async throws {
         guard request.body.isReplayable else {
             throw RequestError(.invalidRequest, "a body that can be read only once cannot be signed", request: request)

@@ -4,23 +4,26 @@ import NetQueueSystem
 
 /// A credential as it is stored. It is one value, so that its secret, token and cookies change together.
 struct CredentialRecord: Equatable, Sendable {
+    private static let newestFormat = 2
+
     struct Refusal: Equatable {
         var cause: String
         /// Milliseconds since 1970.
         var time: Int
     }
 
-    /// Made when a name is first set, and kept until it is removed.
+    /// An id that lasts from when a name is first set until it is removed. Jobs record it, so that they never use a
+    /// later credential of the same name.
     var incarnation: String
-    /// Made each time that the secret is set.
+    /// An id that changes each time the secret is set.
     var revision = Entropy.bytes(8).hex
-    /// When that was, in milliseconds since 1970.
+    /// When the secret was set, in milliseconds since 1970.
     var setAt: Int
     var origins: [Origin]
     var secret: Secret
     var token: AccessToken?
     /// How many tokens this revision has been granted. A server may grant the same one twice.
-    var renewals = 0
+    var refreshCount = 0
     var refusal: Refusal?
 
     init(incarnation: String, origins: [Origin], secret: Secret, setAt: Int = 0) {
@@ -32,15 +35,15 @@ struct CredentialRecord: Equatable, Sendable {
     }
 
     func needsToken(at now: Date) -> Bool {
-        guard let token else { return secret.isRenewable }
-        return token.renewAt.map { $0 <= now.milliseconds } ?? false
+        guard let token else { return secret.isRefreshable }
+        return token.refreshAt.map { $0 <= now.milliseconds } ?? false
     }
 
-    mutating func apply(_ renewal: Renewal, at now: Date) {
-        switch (renewal, secret) {
+    mutating func apply(_ result: RefreshResult, at now: Date) {
+        switch (result, secret) {
         case (.granted(let granted, let rotated), _):
             token = granted
-            renewals &+= 1
+            refreshCount &+= 1
             refusal = nil
             // Client credentials need no refresh token, and would outlast one (RFC 6749, section 4.4.3).
             guard case .oauth2(var grant) = secret, grant.refreshToken != nil, let rotated else { return }
@@ -52,10 +55,6 @@ struct CredentialRecord: Equatable, Sendable {
             return
         }
     }
-}
-
-extension CredentialRecord {
-    private static let newestFormat = 2
 
     var data: Data {
         var writer = RecordWriter(version: secret.format)
@@ -65,8 +64,8 @@ extension CredentialRecord {
         writer.write(revision)
         writer.write(setAt)
         writer.write(optional: token?.value)
-        if let token { writer.write(optional: token.renewAt) }
-        writer.write(renewals)
+        if let token { writer.write(optional: token.refreshAt) }
+        writer.write(refreshCount)
         writer.write(optional: refusal?.cause)
         if let refusal { writer.write(refusal.time) }
         return writer.checkedData
@@ -79,8 +78,86 @@ extension CredentialRecord {
             secret: reader.secret())
         revision = try reader.string()
         setAt = try reader.int()
-        token = try reader.optionalString().map { AccessToken(value: $0, renewAt: try reader.optionalInt()) }
-        renewals = try reader.int()
+        token = try reader.optionalString().map { AccessToken(value: $0, refreshAt: try reader.optionalInt()) }
+        refreshCount = try reader.int()
         refusal = try reader.optionalString().map { Refusal(cause: $0, time: try reader.int()) }
+    }
+}
+
+extension Secret {
+    /// The oldest format of a credential's record that can hold this secret, so that older releases read all they can.
+    /// Format 2 added the tags 6 and 7.
+    var format: Int {
+        switch self {
+        case .oauth2(let grant) where !grant.params.isEmpty: 2
+        case .webhook(let keys) where keys.count != 1: 2
+        default: 1
+        }
+    }
+}
+
+extension RecordWriter {
+    mutating func write(_ secret: Secret) {
+        switch secret {
+        case .headers(let headers, let kind):
+            write(1)
+            write(headers)
+            write(kind.rawValue)
+        case .cookies(let list):
+            write(2)
+            write(list.cookies) { $0.write($1) }
+        case .oauth2(let grant):
+            write(grant.params.isEmpty ? 3 : 6)
+            write(grant.tokenURL.description)
+            for text in [grant.clientID, grant.clientSecret, grant.refreshToken, grant.scope, grant.audience] {
+                write(optional: text)
+            }
+            write(grant.sendsSecretInBody)
+            guard !grant.params.isEmpty else { return }
+            write(grant.sortedParams) { writer, field in
+                writer.write(field.name)
+                writer.write(field.value)
+            }
+        case .webhook(let keys) where keys.count == 1:
+            write(4)
+            write(keys[0])
+        case .webhook(let keys):
+            write(7)
+            write(keys) { $0.write($1) }
+        case .appToken:
+            write(5)
+        }
+    }
+}
+
+extension RecordReader {
+    mutating func secret() throws -> Secret {
+        let tag = try int()
+        switch tag {
+        case 1:
+            let headers = try headers()
+            guard let kind = CredentialKind(rawValue: try string()) else { throw RecordError.unknownValue }
+            return .headers(headers, kind: kind)
+        case 2:
+            return .cookies(Cookies(try list { try $0.cookie() }))
+        case 3, 6:
+            var grant = try OAuth2(
+                tokenURL: string(), clientID: optionalString(), clientSecret: optionalString(),
+                refreshToken: optionalString(), scope: optionalString())
+            grant.audience = try optionalString()
+            grant.sendsSecretInBody = try bool()
+            if tag == 6 {
+                grant.params = Dictionary(try list { (try $0.string(), try $0.string()) }) { first, _ in first }
+            }
+            return .oauth2(grant)
+        case 4:
+            return .webhook(keys: [try data()])
+        case 7:
+            return .webhook(keys: try list { try $0.data() })
+        case 5:
+            return .appToken
+        default:
+            throw RecordError.unknownValue
+        }
     }
 }

@@ -4,7 +4,7 @@ import NetQueueStorage
 import NetQueueSystem
 import Synchronization
 
-/// Credentials by name, in any storage. `request.identity` picks one in ``authStep`` and ``cookieStep``.
+/// The daemon's named credentials, in any storage. `request.identity` selects one in ``authStep`` and ``cookieStep``.
 package final class CredentialStore: Sendable {
     package enum Event: Sendable {
         /// There is a new secret or new cookies, so requests that needed a login may now succeed.
@@ -15,39 +15,46 @@ package final class CredentialStore: Sendable {
     }
 
     private static let recordPrefix = "credential/"
-    private static let mostLearned = 10_000
+    private static let maxLearned = 10_000
 
     private let storage: any Storage
-    private let roster: Roster
+    private let index: CredentialIndex
     private let leases: any Storage
     let time: any TimeSource
-    let refresher = Refresher()
-    private let turns = KeyedLock<Bool>()
-    /// By the bytes of the name, as the storage goes. Learned headers are here so that seeing them again is free.
-    private let index = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])
+    let refresher = TokenRefresher()
+    private let lock = KeyedLock<Bool>()
+    /// Keyed by the name's bytes, as the storage is. Learned headers are cached so that seeing them again needs no I/O.
+    private let cached = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])
     private let tokenTransfer = Mutex<TokenTransfer>({ _, _, original in original })
     private let listeners = Mutex<[@Sendable (Event) -> Void]>([])
 
     /// Opens the credentials in a storage, and throws if its encryption key is wrong.
     ///
-    /// Unless it `isShared` with other processes, refreshes are agreed on in memory, and so one that finds its token
-    /// endpoint out of reach writes nothing. With the names in a separate `roster`, even the loss of the whole
-    /// storage is reported name by name.
+    /// Unless it `isShared` with other processes, leases are kept in memory, so a refresh that cannot reach its token
+    /// endpoint writes nothing. If the ``CredentialIndex`` has a storage of its own, each credential is reported as
+    /// damaged even when all of `storage` is lost.
     package init(
-        storage: any Storage, roster: (any Storage)? = nil, isShared: Bool = true, time: any TimeSource = SystemTime()
+        storage: any Storage, roster indexStorage: (any Storage)? = nil, isShared: Bool = true,
+        time: any TimeSource = SystemTime()
     ) async throws {
         self.storage = storage
-        self.roster = Roster(storage: roster ?? storage)
+        index = CredentialIndex(storage: indexStorage ?? storage)
         self.time = time
         leases = isShared ? storage : TransientStorage()
         try await reload(afterEach: { LongWork.advance() })
     }
 
+    /// The step for an executor's `auth` slot. A request without an identity passes untouched.
+    package var authStep: any Middleware { AuthStep(store: self) }
+
+    /// The step for an executor's `cookies` slot. It acts only for an identity whose credential is cookies.
+    package var cookieStep: any Middleware { CookieStep(store: self) }
+
     /// Looks a name up in memory.
-    package subscript(name: String) -> CredentialSummary? { index.withLock { $0[Data(name.utf8)]?.summary } }
+    package subscript(name: String) -> CredentialSummary? { cached.withLock { $0[Data(name.utf8)]?.summary } }
 
     /// Every credential, by name, from memory.
-    package var all: [CredentialSummary] { index.withLock { $0.values.map(\.summary) }.sorted { $0.name < $1.name } }
+    package var all: [CredentialSummary] { cached.withLock { $0.values.map(\.summary) }.sorted { $0.name < $1.name } }
 
     /// Calls `listener`, on any thread, after each change has been stored.
     package func observe(_ listener: @escaping @Sendable (Event) -> Void) { listeners.withLock { $0.append(listener) } }
@@ -55,60 +62,57 @@ package final class CredentialStore: Sendable {
     /// Sets how token endpoints are reached. At first, a token request takes the options of the request that needs it.
     package func routeTokenRequests(by choose: @escaping TokenTransfer) { tokenTransfer.withLock { $0 = choose } }
 
-    /// Reads the storage again, to see damage and what other processes did.
-    package func reload() async throws { try await reload(afterEach: {}) }
-
-    private func reload(afterEach: @Sendable () -> Void) async throws {
-        try await turns.withLock {
-            let known = index.withLock { Array($0.keys) }
-            let names = try await known + storage.names(after: Self.recordPrefix) + roster.names()
+    /// Reads the storage again, to detect damage and other processes' changes.
+    package func reload(afterEach: @Sendable () -> Void = {}) async throws {
+        try await lock.withLock {
+            let known = cached.withLock { Array($0.keys) }
+            let names = try await known + storage.names(after: Self.recordPrefix) + index.names()
             for name in Set(names) {
-                try await inspect(String(decoding: name, as: UTF8.self))
+                try await reloadSummary(String(decoding: name, as: UTF8.self))
                 afterEach()
             }
         }
     }
 
-    /// Takes in what another process has written under a key of the storage, or under any if it is nil. Credentials
-    /// that were set are announced. Returns the names of those that were removed.
+    /// Reloads a storage key that another process has written, or every key if it is nil, and notifies the listeners of
+    /// changes. Returns the names of the credentials that were removed.
     package func catchUp(with key: String?) async throws -> [String] {
         let name = key.map { String(decoding: $0.utf8.dropFirst(Self.recordPrefix.utf8.count), as: UTF8.self) }
         guard key?.utf8.starts(with: Self.recordPrefix.utf8) ?? true else { return [] }
         let summaries = { name.map { [self[$0]].compactMap(\.self) } ?? self.all }
         let before = Dictionary(summaries().map { ($0.name, $0) }) { first, _ in first }
-        if let name { _ = try await turns.withLock { try await inspect(name) } } else { try await reload() }
-        for summary in summaries() where summary != before[summary.name] { announce(.changed(summary.identity)) }
+        if let name { _ = try await lock.withLock { try await reloadSummary(name) } } else { try await reload() }
+        for summary in summaries() where summary != before[summary.name] { notify(.changed(summary.identity)) }
         let removed = before.values.filter { self[$0.name]?.incarnation != $0.incarnation }
-        for summary in removed { announce(.removed(summary.identity)) }
+        for summary in removed { notify(.removed(summary.identity)) }
         return removed.map(\.name)
     }
 
-    /// Gives a name its secret, durably. A name that is already set keeps its incarnation.
+    /// Stores a secret durably. A name that is already set keeps its incarnation.
     @discardableResult
     package func set(_ name: String, to secret: Secret, origins: [Origin]) async throws -> CredentialSummary {
-        try await turns.withLock { try await save(name, secret: secret, origins: origins) }
+        try await lock.withLock { try await save(name, secret: secret, origins: origins) }
     }
 
     /// The credential of that name, if it has learned all of these headers already. It looks only in memory.
     package func knowing(_ headers: Headers, as name: String, origin: Origin) -> CredentialSummary? {
         guard let known = learned(as: name, origin: origin) else { return nil }
-        let isKnown = headers.allSatisfy { known.headers.contains($0) }
-        return isKnown ? known.summary : nil
+        return headers.allSatisfy { known.headers.contains($0) } ? known.summary : nil
     }
 
-    /// Keeps a gateway caller's newest auth headers. It writes only if they are new, and never over an operator's.
+    /// Stores a gateway caller's auth headers if they have changed. It never overwrites an operator's credential.
     ///
-    /// A request with only some of the headers, as an image has cookies and no token, does not erase the others.
+    /// A request with only some of the headers, such as an image's with cookies but no token, keeps the others.
     @discardableResult
     package func learn(_ headers: Headers, as name: String, origin: Origin) async throws -> CredentialSummary {
         if let known = knowing(headers, as: name, origin: origin) { return known }
-        return try await turns.withLock {
-            let existing = try await inspect(name)
+        return try await lock.withLock {
+            let existing = try await reloadSummary(name)
             guard existing?.kind == nil || existing?.kind == .learned else {
                 throw InputError("\(name.quoted) is the name of a credential that an operator set")
             }
-            guard existing != nil || index.withLock({ $0.count }) < Self.mostLearned else {
-                throw InputError("there are already \(Self.mostLearned) identities; remove some that are not in use")
+            guard existing != nil || cached.withLock({ $0.count }) < Self.maxLearned else {
+                throw InputError("there are already \(Self.maxLearned) identities; remove some that are not in use")
             }
             if let known = knowing(headers, as: name, origin: origin) { return known }
             let old = learned(as: name, origin: origin)?.headers ?? Headers()
@@ -120,36 +124,36 @@ package final class CredentialStore: Sendable {
     /// Removes a credential with its tokens and cookies. Returns what it was, or nil if there was none.
     @discardableResult
     package func remove(_ name: String) async throws -> CredentialSummary? {
-        try await turns.withLock {
-            guard let summary = try await inspect(name) else { return nil }
-            try await roster.remove(name)
+        try await lock.withLock {
+            guard let summary = try await reloadSummary(name) else { return nil }
+            try await index.remove(name)
             try await storage.remove(Self.recordPrefix + name)
-            index.withLock { $0[Data(name.utf8)] = nil }
-            announce(.removed(summary.identity))
+            cached.withLock { $0[Data(name.utf8)] = nil }
+            notify(.removed(summary.identity))
             return summary
         }
     }
 
     /// The cookies that a credential holds now, without access to their values.
     package func cookies(of name: String) async throws -> [Cookie] {
-        guard case .cookies(let list) = try await slot(for: Identity(name: name)).load().secret else { return [] }
+        guard case .cookies(let list) = try await handle(for: Identity(name: name)).load().secret else { return [] }
         return list.cookies.filter { !$0.isExpired(at: time.now) }
     }
 
-    func slot(for identity: Identity) -> CredentialSlot {
-        CredentialSlot(
+    func handle(for identity: Identity) -> CredentialHandle {
+        CredentialHandle(
             title: "the credential \(identity.name.quoted)", key: Self.recordPrefix + identity.name, storage: storage,
             leases: leases, time: time, incarnation: identity.incarnation,
             isLost: self[identity.name]?.isDamaged == true, tokenTransfer: tokenTransfer.withLock { $0 })
     }
 
-    func announce(_ event: Event) {
+    func notify(_ event: Event) {
         for listener in listeners.withLock({ $0 }) { listener(event) }
     }
 
-    /// What was learned for another origin does not count, and so never reaches this one.
+    /// Ignores headers that were learned for another origin, so that they are never sent to this one.
     private func learned(as name: String, origin: Origin) -> (summary: CredentialSummary, headers: Headers)? {
-        guard let (summary, headers) = index.withLock({ $0[Data(name.utf8)] }), summary.origins == [origin] else {
+        guard let (summary, headers) = cached.withLock({ $0[Data(name.utf8)] }), summary.origins == [origin] else {
             return nil
         }
         return headers.map { (summary, $0) }
@@ -163,7 +167,7 @@ package final class CredentialStore: Sendable {
         guard !origins.isEmpty else {
             throw InputError("a credential needs at least one origin that it may be sent to")
         }
-        let existing = try await inspect(name)
+        let existing = try await reloadSummary(name)
         let fresh = CredentialRecord(
             incarnation: existing?.incarnation ?? Entropy.bytes(8).hex, origins: origins, secret: secret,
             setAt: time.now.milliseconds)
@@ -179,40 +183,57 @@ package final class CredentialStore: Sendable {
                 return record
             }
         }
-        let summary = remember(record, as: name)
-        defer { announce(.changed(summary.identity)) }
-        try await roster.add(name, incarnation: record.incarnation)
+        let summary = cache(record, as: name)
+        defer { notify(.changed(summary.identity)) }
+        try await index.add(name, incarnation: record.incarnation)
         return summary
     }
 
-    /// Brings one name's entry in the index up to date with the storage.
+    /// Reads one credential from the storage and updates its cached summary.
     @discardableResult
-    private func inspect(_ name: String) async throws -> CredentialSummary? {
+    private func reloadSummary(_ name: String) async throws -> CredentialSummary? {
         var isDamaged = false
         do {
             if let data = try await storage.read(Self.recordPrefix + name) {
-                return remember(try CredentialRecord(data), as: name)
+                return cache(try CredentialRecord(data), as: name)
             }
         } catch let error where error.isDamage {
             isDamaged = true
         } catch let error as RecordError {
             throw StorageError(error, key: Self.recordPrefix + name)
         }
-        // A name without a record means that the record was lost, since a removal takes the name first.
-        let listed = try await roster.incarnation(of: name)
+        // An indexed name without a record means that the record was lost, since a removal deletes the name first.
+        let listed = try await index.incarnation(of: name)
         let incarnation = listed ?? (isDamaged ? self[name]?.incarnation ?? Entropy.bytes(8).hex : nil)
         let summary = incarnation.map { CredentialSummary(name: name, incarnation: $0, kind: nil, origins: []) }
-        index.withLock { $0[Data(name.utf8)] = summary.map { ($0, nil) } }
+        cached.withLock { $0[Data(name.utf8)] = summary.map { ($0, nil) } }
         return summary
     }
 
-    private func remember(_ record: CredentialRecord, as name: String) -> CredentialSummary {
+    private func cache(_ record: CredentialRecord, as name: String) -> CredentialSummary {
         var summary = CredentialSummary(
             name: name, incarnation: record.incarnation, kind: record.secret.kind, origins: record.origins,
             setAt: Date(milliseconds: record.setAt))
         if case .headers(let headers, .header) = record.secret { summary.header = headers.map(\.name).first }
         let learned: Headers? = if case .headers(let headers, .learned) = record.secret { headers } else { nil }
-        index.withLock { $0[Data(name.utf8)] = (summary, learned) }
+        cached.withLock { $0[Data(name.utf8)] = (summary, learned) }
         return summary
     }
+}
+
+/// A named credential as listings and status show it. It holds no secret.
+package struct CredentialSummary: Equatable, Sendable {
+    package let name: String
+    package let incarnation: String
+    /// Nil if the credential is damaged, and must be set again.
+    package let kind: CredentialKind?
+    /// Empty if the credential is damaged.
+    package let origins: [Origin]
+    /// When its secret was last set.
+    package var setAt: Date?
+    /// The header that a credential of the kind `header` is sent in.
+    package var header: Header.Name?
+
+    package var identity: Identity { Identity(name: name, incarnation: incarnation) }
+    package var isDamaged: Bool { kind == nil }
 }

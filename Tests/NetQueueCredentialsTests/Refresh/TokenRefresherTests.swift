@@ -8,7 +8,7 @@ import Testing
 
 @testable import NetQueueCredentials
 
-struct RefreshTests {
+struct TokenRefresherTests {
     private let server = TokenServer()
     private let clock = ManualClock()
     private let storage = FillingStorage()
@@ -108,7 +108,7 @@ struct RefreshTests {
     @Test(arguments: [(200, "<html>portal"), (302, ""), (429, ""), (503, ""), (200, #"{"access_token": "a\r\nb"}"#)])
     func anAnswerWithoutAVerdictIsNotARefusal(status: Int, body: String) {
         #expect(
-            Renewal(RawResponse(status: status), body: Data(body.utf8), from: shop, at: clock.now)
+            RefreshResult(RawResponse(status: status), body: Data(body.utf8), from: shop, at: clock.now)
                 == .unavailable(.init(cause: "its token endpoint, \(shop), answered \(status) without a token")))
     }
 
@@ -131,8 +131,8 @@ struct RefreshTests {
     @Test func aLeaseWhoseHolderDiedIsTakenOver() async throws {
         let storage = TransientStorage()
         await storage.write(Data("dead".utf8), for: "lease")
-        let lease = Lease(storage: storage, key: "lease", patience: .milliseconds(50))
-        #expect(try await lease.holding { await storage.read("lease") } != Data("dead".utf8))
+        let lease = RefreshLease(storage: storage, key: "lease", timeout: .milliseconds(50))
+        #expect(try await lease.withLease { await storage.read("lease") } != Data("dead".utf8))
         #expect(await storage.read("lease") == nil)
     }
 
@@ -178,5 +178,30 @@ struct RefreshTests {
             try await credential.step(defaultOrigin: shop).send(get(), next: server)
         }
         #expect(error?.kind == kind)
+    }
+}
+
+struct UnsavedGrantTests {
+    @Test func aGrantThatCouldNotBeSavedOutranksAnotherDaemonsRefusal() async throws {
+        let server = TokenServer()
+        let storage = FillingStorage()
+        func send(through store: CredentialStore) async throws -> RawResponse {
+            try await store.authStep.send(get(as: Identity(name: "shop")), next: server)
+        }
+        // Each keeps its leases to itself, which saves waiting for the one that the outage leaves behind.
+        let first = try await CredentialStore(storage: storage, isShared: false)
+        try await first.set("shop", to: Secret(.oauth2, from: Data(TokenServer.grant.utf8)), origins: [shop])
+        let second = try await CredentialStore(storage: storage, isShared: false)
+
+        storage.isFull.store(true, ordering: .relaxed)
+        await #expect(throws: RequestError.self) { try await send(through: first) }
+        storage.isFull.store(false, ordering: .relaxed)
+        // The stored refresh token is spent.
+        #expect(try await send(through: second).needsLogin)
+
+        #expect(try await send(through: first).status == 200)
+        _ = try await second.catchUp(with: nil)
+        #expect(try await send(through: second).status == 200)
+        #expect(server.tokenRequests.count == 2)
     }
 }

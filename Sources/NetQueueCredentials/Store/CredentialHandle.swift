@@ -7,23 +7,23 @@ import NetQueueSystem
 package typealias TokenTransfer =
     @Sendable (_ endpoint: RawURL, _ url: RawURL, _ original: TransferOptions) -> TransferOptions
 
-/// The place of one credential in a storage. What goes wrong there becomes a ``RequestError`` that names it.
-struct CredentialSlot: Sendable {
-    /// How long a refused refresh is taken as the answer to others, so that a backlog does not ask once for each job.
-    private static let refusalMemory = 60_000.0
+/// Loads and updates one credential's record in a storage, and turns failures into a ``RequestError`` that names it.
+struct CredentialHandle: Sendable {
+    /// How long a refusal is reused, in milliseconds, so that a backlog does not ask the endpoint once for each job.
+    private static let refusalLifetime = 60_000.0
 
-    /// Starts a sentence about it, as in `the credential "shop"`.
+    /// How error messages name it, as in `the credential "shop"`.
     let title: String
     let key: String
     let storage: any Storage
-    /// Where refreshes take their lease.
+    /// The storage that holds the ``RefreshLease``.
     let leases: any Storage
     let time: any TimeSource
     /// The incarnation that it must have, if any.
     var incarnation: String?
-    /// Whether it is known to have been set, so that its absence is damage.
+    /// Whether it is known to have been set, so that a missing record is reported as damage.
     var isLost = false
-    /// What it is while the storage has nothing under the key.
+    /// The record to use while the storage has none, which is how an app's credential starts.
     var initial: CredentialRecord?
     var tokenTransfer: TokenTransfer = { _, _, original in original }
 
@@ -31,7 +31,7 @@ struct CredentialSlot: Sendable {
         do {
             return try record(in: await storage.read(key))
         } catch {
-            throw explaining(error)
+            throw requestError(error)
         }
     }
 
@@ -46,23 +46,25 @@ struct CredentialSlot: Sendable {
                 return record
             }
         } catch {
-            throw explaining(error)
+            throw requestError(error)
         }
     }
 
     func checkForRefusal(in record: CredentialRecord) throws {
-        guard let known = record.refusal, abs(Double(time.now.milliseconds) - Double(known.time)) < Self.refusalMemory
+        guard let known = record.refusal, abs(Double(time.now.milliseconds) - Double(known.time)) < Self.refusalLifetime
         else { return }
         throw refusal(known.cause)
     }
 
     func refusal(_ cause: String) -> RequestError { loginNeeded("could not be renewed: \(cause)") }
 
-    func setback(_ cause: String) -> RequestError { RequestError(.offline, "\(title) cannot be renewed: \(cause)") }
+    func temporaryFailure(_ cause: String) -> RequestError {
+        RequestError(.offline, "\(title) cannot be renewed: \(cause)")
+    }
 
     func loginNeeded(_ cause: String) -> RequestError { RequestError(.loginNeeded, "\(title) \(cause)") }
 
-    func explaining(_ error: any Error) -> any Error {
+    func requestError(_ error: any Error) -> any Error {
         if error is RequestError || error is CancellationError { return error }
         if error.isDamage { return loginNeeded("is damaged; set it again") }
         if (error as? StorageError)?.kind == .wrongKey { return loginNeeded("cannot be read: \(error)") }
@@ -71,7 +73,7 @@ struct CredentialSlot: Sendable {
 
     private func record(in data: Data?) throws -> CredentialRecord {
         guard let record = try data.map(CredentialRecord.init) ?? initial else {
-            throw isLost ? explaining(RecordError.damaged) : loginNeeded("is not set")
+            throw isLost ? requestError(RecordError.damaged) : loginNeeded("is not set")
         }
         guard incarnation == nil || incarnation == record.incarnation else {
             throw loginNeeded(

@@ -98,7 +98,7 @@ struct CredentialStoreTests {
         #expect(events.withLock { $0.map { $0.prefix(7) } } == ["cookies", "changed"])
     }
 
-    @Test func learningWritesOnlyNewsAndSparesAnOperatorsCredential() async throws {
+    @Test func learningWritesOnlyChangesAndSparesAnOperatorsCredential() async throws {
         let first = try await store.learn([.authorization: "one"], as: "cashier", origin: shop)
         let writes = storage.writes.load(ordering: .relaxed)
         try await store.learn([.authorization: "one"], as: "cashier", origin: shop)

@@ -2,10 +2,10 @@ import FoundationEssentials
 import NetQueueStorage
 import NetQueueSystem
 
-/// A second copy of each credential's name and incarnation, which holds no secret.
+/// ``CredentialStore``'s stored list of each credential's name and incarnation. It holds no secret.
 ///
-/// By it a lost credential is not taken for one that was never set, and a damaged one that is set again keeps its jobs.
-struct Roster: Sendable {
+/// It distinguishes a lost credential from one never set, and lets a damaged one keep its jobs when it is set again.
+struct CredentialIndex: Sendable {
     private static let prefix = "incarnation/"
     private static let version = 1
 
@@ -13,7 +13,7 @@ struct Roster: Sendable {
 
     func names() async throws -> [Data] { try await storage.names(after: Self.prefix) }
 
-    /// Nil also if this copy is the damaged one.
+    /// Returns nil if the name is not listed, or if its entry here is damaged.
     func incarnation(of name: String) async throws -> String? {
         do {
             guard let data = try await storage.read(Self.prefix + name) else { return nil }

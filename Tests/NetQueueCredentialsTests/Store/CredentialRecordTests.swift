@@ -6,7 +6,7 @@ import Testing
 
 @testable import NetQueueCredentials
 
-struct RecordFormatTests {
+struct CredentialRecordTests {
     private func record(_ kind: CredentialKind, _ text: String) throws -> CredentialRecord {
         var record = CredentialRecord(
             incarnation: "i", origins: [shop], secret: try Secret(kind, from: Data(text.utf8)))
