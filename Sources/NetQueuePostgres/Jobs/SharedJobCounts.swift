@@ -2,7 +2,7 @@ import FoundationEssentials
 import NetQueueJobs
 import NetQueueSystem
 
-/// The counts of all daemons' jobs: a recent reading of the table `jobCounts`, plus this daemon's changes since.
+/// The counts of all daemons' jobs: a recent reading of the table `tallies`, plus this daemon's changes since.
 ///
 /// A count is the sum of several rows. Each daemon adds to its own shard, so their commits seldom wait for each other.
 struct SharedJobCounts {

@@ -5,7 +5,7 @@ import NetQueueSystem
 ///
 /// Writes are buffered until a query needs them or the commit, so a batch of plain jobs costs one round trip. Two
 /// mechanisms isolate batches. A job is written only if it still has the version that was read (optimistic locking),
-/// and reading a lane, key, tag or note takes its advisory lock. Those locks are tried and never waited for, since
+/// and reading a lane, key, tag or metadata entry takes its advisory lock. Those locks are tried and never waited for, since
 /// batches take them in no fixed order. A failure of either throws ``PostgresError/conflict``, and the batch is retried
 /// under the exclusive queue lock.
 final class Transaction {
