@@ -70,10 +70,13 @@ extension JobQueue {
     /// Queues a request, and then waits up to `limit` for the server's answer. The job is on disk either way.
     ///
     /// An answer that is returned, even an error, has ended the job as delivered. Without one the job goes on as any
-    /// other. `isConnected` says whether the caller could still be given an answer.
-    package func answer(to job: NewJob, within limit: Duration, isConnected: @escaping @Sendable () -> Bool)
-        async throws -> (id: JobID, answer: RawResponse?)
-    {
+    /// other. `callerHeaders` say who the caller is, and `isConnected` whether it could still be given an answer.
+    package func answer(
+        to job: NewJob, within limit: Duration, callerHeaders: [Header.Name],
+        isConnected: @escaping @Sendable () -> Bool
+    ) async throws -> (id: JobID, answer: RawResponse?) {
+        var job = job
+        job.callerHeaders = callerHeaders
         let partition = try resolve(job.target, job.options, settings: settings, requiresCredential: false).partition
         let destination = settings.destination(of: partition)
         let caller = WaitingCaller(destination: destination, isConnected: isConnected)

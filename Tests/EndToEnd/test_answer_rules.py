@@ -149,3 +149,21 @@ def test_without_a_rule_status_does_not_offer_to_sell_it_twice(daemon, origin):
     failed = problem(daemon, "failed")
     assert all(words in failed["cure"] for words in ["may have acted", "success_on", "answer rule"])
     assert not any("netqueue retry" in found["command"] for found in daemon.status()["problems"])
+
+
+def test_a_document_that_stalls_before_the_value_is_no_answer(start, origin):
+    daemon = start(rule(json='{ "/ok" = false }', means='"rejected"'), timeout="1s")
+    head = b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n"
+    origin.script(Reply(raw=head + b'{"ok":fa'), Reply(raw=head + b'{"ok":true,"rows":['))
+    assert ending(daemon.wait(daemon.send("shop:/sales"))) == ("delivered", None, 2)
+
+
+@pytest.mark.parametrize("means", ["login", "rejected", "retry"])
+def test_fetch_neither_stores_nor_saves_what_a_rule_calls_a_failure(start, origin, means):
+    daemon = start(rule(json='{ "/ok" = false }', means=f'"{means}"'), shop='offline_paths = ["/"]')
+    origin.script(Reply(200, "tea"), Reply(200, '{"ok": false}'))
+    runs = [daemon.run("fetch", "-f", "-o", "menu", "shop:/menu", check=False) for _ in range(2)]
+    assert [run.returncode for run in runs] == [0, 1] and "delivery.answer #1" in runs[1].stderr
+    assert (daemon.folder / "menu").read_text() == "tea"
+    origin.stop()
+    assert daemon.run("fetch", "shop:/menu").stdout == "tea"

@@ -50,9 +50,12 @@ import Testing
         }
     }
 
-    @Test func aWholeBodyThatIsNotJSONMatchesNoPointer() async throws {
+    @Test func aFaultyDocumentIsReadAsFarAsItGoes() async throws {
         let rule = AnswerRule(json: ["/ok": false], means: .retry)
-        #expect(try await judge(streamed(#"{"ok":false, oops"#), by: rule).means == "nothing")
+        let latin1 = RawResponse(status: 200, body: RawBody(Data(#"{"m":""#.utf8 + [0xFC] + #"","ok":false}"#.utf8)))
+        #expect(try await judge(latin1, by: rule).means == "retry")
+        #expect(try await judge(streamed(#"{"ok":false,"m":NaN}"#), by: rule).means == "retry")
+        #expect(try await judge(streamed(#"<p>{"ok":false}</p>"#), by: rule).means == "nothing")
     }
 
     @Test func onlyProofSaysThatTheServerDidNotAct() {

@@ -93,6 +93,8 @@ public struct AnswerRule: Hashable, Sendable {
         }
     }
 
+    func lacksValue(in document: JSON) -> Bool { json.keys.contains { document.value(atPointer: $0) == nil } }
+
     /// Whether the conditions on the body hold. `document` is that body as JSON, if it is JSON.
     func matches(body decoded: Data, document: () -> JSON?) -> Bool {
         if let body, decoded.firstRange(of: body) == nil { return false }
@@ -120,6 +122,9 @@ extension JSON {
 extension RawResponse {
     /// Whether the server wants a login: a 401, unless a rule says otherwise, or what a rule calls `login`.
     package var isUnauthorized: Bool { rule.map { $0.means == .login } ?? (status == 401) }
+
+    /// Whether a rule says that the request failed, whatever the status.
+    package var isFailureByRule: Bool { rule.map { $0.means != .delivered } ?? false }
 
     /// The status in words, with the rule that gave it its meaning.
     package var summary: String { Self.summary(status: status, rule: rule) }

@@ -5,6 +5,8 @@ import FoundationEssentials
 /// It sits directly above the transport, so that redirects, cookies, the cache and auth all see what the answer means.
 /// An answer that means `offline` is thrown as an error, so that they treat it like any other outage.
 struct AnswerRuleStep: Middleware {
+    private static let longestStreamDelay = Duration.seconds(1)
+
     func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         var request = request
         if request.answerRules.contains(where: \.needsBody) { Decompression.offerOnlyDecodable(in: &request.headers) }
@@ -30,29 +32,41 @@ struct AnswerRuleStep: Middleware {
         async throws -> AnswerRule?
     {
         guard !response.isEndlessStream else { return rules.first { !$0.needsBody } }
-        let recorder = BodyRecorder(response.body, limit: 2 * AnswerRule.bodyLimit, within: request.transfer.timeout)
+        // A caller that reads a body of unknown length may be following a stream, which must not be held back.
+        let mayBeStream = response.body.length == nil && !request.transfer.cutsSlowResponse
+        let timeLimit = mayBeStream ? min(Self.longestStreamDelay, request.transfer.timeout) : request.transfer.timeout
+        let recorder = BodyRecorder(response.body, limit: 2 * AnswerRule.bodyLimit, within: timeLimit)
         var copy = response
         copy.body = RawBody(stream: recorder)
         Decompression.decode(&copy, answering: request.method)
-        let (decoded, isWhole) = await Self.prefix(of: copy.body)
+        let (decoded, error) = await Self.prefix(of: copy.body)
         response.body = recorder.rewound
         try Task.checkCancellation()
 
-        lazy var document = isWhole ? try? JSON(parsing: decoded) : JSON(parsingStartOf: decoded)
-        return rules.first { $0.matches(body: decoded) { document } }
+        // A long or faulty document is read as far as it goes, and text that is not UTF-8 does not end it.
+        lazy var document =
+            (try? JSON(parsing: decoded)) ?? JSON(parsingStartOf: Data(String(decoding: decoded, as: UTF8.self).utf8))
+        if let rule = rules.first(where: { $0.matches(body: decoded) { document } }) { return rule }
+        // The status cannot decide for a document that stalled before the value that would have.
+        if let error = error as? RequestError, error.kind == .timedOut, let document,
+            rules.contains(where: { $0.lacksValue(in: document) })
+        {
+            throw error
+        }
+        return nil
     }
 
-    /// A body that breaks off is judged by what arrived. Its reader meets the error again.
-    private static func prefix(of body: RawBody) async -> (data: Data, isWhole: Bool) {
+    /// The part of a body that rules see, and the error that ended it early. Its reader meets that error again.
+    private static func prefix(of body: RawBody) async -> (data: Data, error: (any Error)?) {
         var data = Data()
         do {
             for try await chunk in body {
                 data.append(chunk)
-                if data.count > AnswerRule.bodyLimit { return (data.prefix(AnswerRule.bodyLimit), false) }
+                if data.count >= AnswerRule.bodyLimit { break }
             }
-            return (data, true)
+            return (data.prefix(AnswerRule.bodyLimit), nil)
         } catch {
-            return (data, false)
+            return (data, error)
         }
     }
 }

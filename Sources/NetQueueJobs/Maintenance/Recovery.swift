@@ -46,7 +46,7 @@ extension JobStateMachine {
             let old = try job(id)
             var job = old
             if !job.state.hasEnded, job.waits.contains(.parent), let parent = job.options.after {
-                switch try find(parent)?.state {
+                switch try find(parent)?.stateAsParent {
                 case .delivered: job.stopWaiting(for: .parent, at: now)
                 case let state where state?.hasEnded != false: job.fail(after: parent, which: state, at: now)
                 default: break

@@ -17,6 +17,8 @@ package struct NewJob: Sendable {
         package var isSuperseded = false
         package var createdAt: Date?
         package var lastAttempt: QueuedJob.Attempt?
+        /// A captive portal's answer to it. It is stored as the job's response, so that the job is never the probe.
+        package var portalAnswer: RawResponse?
 
         package init() {}
     }
@@ -27,6 +29,8 @@ package struct NewJob: Sendable {
     package var body: RawBody
     package var options: JobOptions
     package var priorState: PriorState?
+    /// Set if its caller waits for the answer: the headers that tell that caller from another with the same key.
+    var callerHeaders: [Header.Name]?
 
     package init(
         _ method: HTTPMethod, _ target: JobTarget, headers: Headers = Headers(), body: RawBody = .empty,

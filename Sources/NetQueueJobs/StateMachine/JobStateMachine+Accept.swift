@@ -6,10 +6,7 @@ extension JobStateMachine {
     func accept(_ new: NewJob, _ admission: Admission) throws -> Acceptance {
         let options = new.options
         let known = admission.hasOwnKey ? try job(withKey: options.key ?? "", in: admission.partition) : nil
-        // A caller that got an error tries again with the same key, and means the request to be sent again.
-        let isRepeatAfterError = known?.gaveErrorToCaller == true && new.priorState == nil
-        if let known, !isRepeatAfterError {
-            if new.priorState == nil { try check(new, admission, repeats: known) }
+        if let known, try isRepeat(new, admission, of: known) {
             return Acceptance(id: known.id, state: known.visibleState, isNew: false)
         }
 
@@ -34,26 +31,46 @@ extension JobStateMachine {
             job.isSuperseded = true
         }
         // After a replacement the parent is read again, since it fails if it followed the job that was replaced.
-        if let parent = try replaced.isEmpty ? parent : options.after.map(self.job), parent.state != .delivered {
+        if let parent = try replaced.isEmpty ? parent : options.after.map(self.job), parent.stateAsParent != .delivered
+        {
             job.waits.insert(.parent)
-            if parent.state.hasEnded, !job.state.hasEnded { job.fail(after: parent.id, which: parent.state, at: now) }
+            if parent.state.hasEnded, !job.state.hasEnded {
+                job.fail(after: parent.id, which: parent.stateAsParent, at: now)
+            }
         }
         if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
 
         try store.replace(nil, with: job)
         try store.setPayload(admission.payload, .request, of: job.id)
+        if let answer = new.priorState?.portalAnswer {
+            try store.setPayload(Payload(headers: answer.headers, inlineBody: Data()), .response, of: job.id)
+        }
         try effects.record(nil, becoming: job, in: store)
         return Acceptance(id: job.id, state: job.state, isNew: true)
     }
 
-    /// Throws unless a request with a known key is the same request.
-    private func check(_ new: NewJob, _ admission: Admission, repeats known: QueuedJob) throws {
+    /// Whether a request with a known key is that same job. If not, it takes the key over, as that job is done with.
+    /// Throws if it can be neither.
+    private func isRepeat(_ new: NewJob, _ admission: Admission, of known: QueuedJob) throws -> Bool {
+        if new.priorState != nil { return true }
+        // A caller that got an error tries again with the same key, and means the request to be sent again.
+        if known.gaveErrorToCaller { return false }
+        var isOtherCaller = false
+        if let names = new.callerHeaders {
+            let stored = try store.payload(.request, of: known.id)?.headers() ?? Headers()
+            isOtherCaller = names.contains { stored.values(of: $0) != new.headers.values(of: $0) }
+            // The caller needs an answer. If the stored one is not its own, or not whole, the server must give it.
+            if known.state == .delivered, isOtherCaller || known.response?.isTruncated != false { return false }
+            if known.state.hasEnded, known.state != .delivered {
+                throw QueueError.conflict("the key belongs to job \(known.id), which is \(known.state); use a new key")
+            }
+        }
         let differences = [
             ("method", known.method != new.method),
             ("target", !known.path.utf8.elementsEqual(new.target.path.utf8)),
-            ("body", known.body.digest != admission.body.digest),
+            ("body", known.body.digest != admission.body.digest), ("login", isOtherCaller),
         ].filter(\.1).map(\.0)
-        if differences.isEmpty { return }
+        if differences.isEmpty { return true }
         let reason =
             known.isDamaged
             ? "is damaged; remove that job first" : "has a different \(differences.joined(separator: " and "))"
@@ -92,6 +109,9 @@ extension JobStateMachine {
         job.isSuperseded = prior.isSuperseded && prior.state.hasEnded
         if prior.attempts > 0, let last = prior.lastAttempt { job.history = [last] }
         job.mayHaveBeenSeen = prior.attempts > 0
+        job.response = prior.portalAnswer.map {
+            QueuedJob.Response(status: $0.status, body: .empty, isTruncated: false)
+        }
         if prior.state == .held { job.state = .held }
         if prior.state.hasEnded { job.end(as: prior.state, prior.reason, note: prior.note, at: now) }
         return job

@@ -7,7 +7,7 @@ struct AttemptReport: Sendable {
     /// Nil if no attempt was spent.
     var attempt: QueuedJob.Attempt?
     var response: (summary: QueuedJob.Response, payload: Payload)?
-    /// Whether the server may have acted on the request without that being settled.
+    /// Whether the server may have acted on the request without the queue knowing.
     var leavesDoubt = false
     /// A `Retry-After` that applies to the whole destination.
     var throttle: (destination: Destination, until: QueueTime)?

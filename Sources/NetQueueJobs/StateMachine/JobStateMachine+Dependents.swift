@@ -35,7 +35,7 @@ extension JobStateMachine {
         var left = try storedPositions()
         while dependentWork.budget > 0, let (parent, after) = left.popLast() {
             dependentWork.budget -= 1
-            try updateDependents(of: parent, now: try find(parent)?.state, after: after)
+            try updateDependents(of: parent, now: try find(parent)?.stateAsParent, after: after)
         }
         try setStoredPositions(left)
         try propagate()

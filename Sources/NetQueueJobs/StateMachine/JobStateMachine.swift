@@ -59,7 +59,7 @@ final class JobStateMachine {
                 try releaseReplacement(of: old, tag: tag)
             }
             if old.state != new?.state, old.state.hasEnded || new?.state.hasEnded != false {
-                try updateDependents(of: old.id, now: new?.state)
+                try updateDependents(of: old.id, now: new?.stateAsParent)
             }
         }
         try storePostponedDependents()

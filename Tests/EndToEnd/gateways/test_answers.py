@@ -114,3 +114,41 @@ def test_one_slow_path_is_no_silent_link(gateway, origin):
     assert gateway.call("POST", "/report").status == 504
     assert gateway.call("POST", "/sales").status == 201
     assert gateway.daemon.status()["problems"] == []
+
+
+def test_a_write_that_met_a_portal_is_not_its_probe_after_a_restart(gateway, origin):
+    daemon = gateway.start().daemon
+    origin.answer(Reply(303, headers={"Location": "http://127.0.0.1:1/sign-in"}))
+    job_id = gateway.queue("/sales", headers={"Netqueue-At-Most-Once": "true"})
+    daemon.kill()
+    daemon.start()
+    origin.wait_for(len(origin.requests) + 3)
+    assert len(writes(origin)) == 1
+    origin.answer(200)
+    assert daemon.wait(job_id)["state"] == "delivered"
+
+
+def test_a_read_that_got_its_copy_after_waiting_finds_the_silence(gateway, origin):
+    gateway.start()
+    origin.script(Reply(200, "tea"))
+    origin.answer(HANG)
+    assert [gateway.get("/products").text for _ in range(2)] == ["tea", "tea"]
+    gateway.queue("/sales")
+    assert silence(gateway.daemon)
+
+
+def test_a_rule_on_the_body_lets_a_slow_stream_through(gateway, origin):
+    has_read = threading.Event()
+
+    def lines(request):
+        request.peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: application/x-ndjson\r\n\r\n")
+        while not has_read.wait(0.2):
+            request.peer.sendall(b"{}\n")
+        return HANG
+
+    gateway.start(MAINTENANCE, timeout="1h")
+    origin.answer(lines)
+    with connect(gateway.address) as connection, connection.makefile("rb") as stream:
+        connection.sendall(b"GET /feed HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert any(line == b"{}\n" for line in stream)
+    has_read.set()

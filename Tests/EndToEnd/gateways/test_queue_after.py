@@ -124,3 +124,39 @@ def test_zero_always_queues(gateway, origin):
     daemon = gateway.start(queue_after="0s").daemon
     origin.answer(400)
     assert daemon.wait(gateway.queue("/sales"))["reason"] == "rejected"
+
+
+def test_one_caller_never_gets_anothers_answer_by_its_key(gateway, origin):
+    gateway.start(queue_after="20s")
+    origin.answer(lambda request: Reply(200, request.header("Authorization")))
+
+    def post(name, key):
+        return gateway.call("POST", "/sales", "sale", {"Idempotency-Key": key, "Authorization": name})
+
+    assert [post(name, "1").text for name in ["ada", "bob"]] == ["ada", "bob"]
+    origin.stop()
+    assert [post(name, "2").status for name in ["ada", "bob", "ada"]] == [202, 409, 202]
+
+
+def test_the_key_of_a_dead_letter_is_not_called_queued(gateway, origin):
+    daemon = gateway.start(queue_after="200ms").daemon
+    release = origin.hold(400)
+    job_id = gateway.queue("/sales", "sale", {"Idempotency-Key": "k"})
+    release.set()
+    daemon.wait(job_id)
+    again = gateway.call("POST", "/sales", "sale", {"Idempotency-Key": "k"})
+    assert again.status == 409 and f"{job_id}, which is failed" in again.text
+
+
+def test_a_job_does_not_follow_one_whose_caller_got_an_error(gateway, origin):
+    daemon = gateway.start(queue_after="20s").daemon
+    release = origin.hold(500)
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(gateway.call, "POST", "/orders")
+        origin.wait_for(1)
+        parent = daemon.jobs()[0]["id"]
+        early = daemon.send("shop:/paid", after=parent)
+        release.set()
+        assert answer.result().status == 500
+    late = daemon.send("shop:/paid", after=parent)
+    assert [daemon.wait(job_id)["reason"] for job_id in [early, late]] == ["dependency"] * 2
