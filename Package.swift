@@ -34,7 +34,7 @@ let package = Package(
         .executable(name: "netqueued", targets: ["NetQueueDaemonMain"]),
     ],
     targets: [
-        // C libraries. Each is wrapped by exactly one module; CLinux is only system headers.
+        // C libraries. Each is wrapped by exactly one module; CLinux and CWidth are only system headers.
         // None names a pkg-config file, which SwiftPM would look for, and warn about, in every app.
         .systemLibrary(name: "CCurl"),
         .systemLibrary(name: "CLinux"),
@@ -45,10 +45,12 @@ let package = Package(
         .systemLibrary(name: "CSodium"),
         .systemLibrary(name: "CSQLite"),
         .systemLibrary(name: "CSystemd"),
+        .systemLibrary(name: "CWidth"),
         .systemLibrary(name: "CZlib"),
         .target(name: "CTOML"),
 
         // A module imports only modules above it.
+        module("NetQueueArguments", uses: []),
         module("NetQueueSystem", uses: ["CLinux", "CSodium", "CSQLite"]),
         module("NetQueueCore", uses: ["NetQueueSystem", "CZlib"]),
         module("NetQueueCurl", uses: ["NetQueueCore", "CCurl"]),
@@ -66,10 +68,10 @@ let package = Package(
             "NetQueueDaemon",
             uses: [
                 "NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueuePostgres", "NetQueueWire",
-                "CLinux", "CMicroHTTPD", "CSystemd", "CTOML",
+                "NetQueueArguments", "CLinux", "CMicroHTTPD", "CSystemd", "CTOML",
             ]
         ),
-        module("NetQueueCommand", uses: ["NetQueueWire"]),
+        module("NetQueueCommand", uses: ["NetQueueArguments", "NetQueueWire", "CWidth"]),
         .executableTarget(name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"]),
         .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),
 

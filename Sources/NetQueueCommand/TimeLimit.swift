@@ -1,3 +1,5 @@
+import NetQueueArguments
+
 extension Arguments {
     /// The limit that -m sets, if any. The numbers that are accepted only for curl's sake are checked here too.
     func timeLimit() throws -> Duration? {

@@ -11,7 +11,7 @@ extension Command {
             Headers and URLs are not masked, so a file made by -o is readable only by you.
             """
         ],
-        groups: [OptionGroup("Filters", Option.filters), OptionGroup([.saveTo])],
+        groups: [.filters, OptionGroup(options: [.saveTo])],
         examples: ["netqueue export -o backlog.jsonl"]
     ) { arguments in
         var filter = try arguments.filter()

@@ -1,3 +1,4 @@
+import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
@@ -27,7 +28,7 @@ extension Command {
         Command(
             name: action.rawValue, operands: Operands(synopsis: "[ID...]", count: 0...Int.max), summary: summary,
             details: ["Name the jobs by their ids, or choose them with filters." + (details.map { " " + $0 } ?? "")],
-            groups: [OptionGroup("Filters", Option.filters)] + (edits.isEmpty ? [] : [OptionGroup("Changes", edits)]),
+            groups: [.filters] + (edits.isEmpty ? [] : [OptionGroup(title: "Changes", options: edits)]),
             examples: [example]
         ) { arguments in
             let filter = try arguments.filter()

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 import NetQueueWire
 
@@ -11,7 +12,10 @@ extension Command {
             encrypted, goes only to its origins, and never comes out again. Jobs that waited for it go on at once.
             """
         ],
-        groups: [OptionGroup([.origin]), OptionGroup("The kind, of which one is needed", Option.credentialKinds)],
+        groups: [
+            OptionGroup(options: [.origin]),
+            OptionGroup(title: "The kind, of which one is needed", options: Option.credentialKinds),
+        ],
         examples: ["netqueue credential set shop --origin https://shop.example --bearer <token"]
     ) { arguments in
         let name = try arguments.credentialName()

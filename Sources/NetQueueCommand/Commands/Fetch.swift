@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
@@ -20,12 +21,12 @@ extension Command {
             """
         ],
         groups: [
-            OptionGroup([.offline, .credential, .follow, .maxRedirects, .redirectProtocols]),
+            OptionGroup(options: [.offline, .credential, .follow, .maxRedirects, .redirectProtocols]),
             OptionGroup(
-                "The request, as with curl (data needs -G)",
-                [.request, .header] + CurlData.options + Option.requestOptions),
-            OptionGroup("The result", Option.resultOptions),
-            OptionGroup("No effect, so that curl's command lines carry over", Option.withoutEffect),
+                title: "The request, as with curl (data needs -G)",
+                options: [.request, .header] + CurlData.options + Option.requestOptions),
+            OptionGroup(title: "The result", options: Option.resultOptions),
+            OptionGroup(title: "No effect, so that curl's command lines carry over", options: Option.withoutEffect),
         ],
         examples: ["netqueue fetch shop:/products", "netqueue fetch --offline -o prices.json shop:/prices"]
     ) { arguments in

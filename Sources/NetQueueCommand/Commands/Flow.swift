@@ -19,7 +19,7 @@ extension Command {
         Command(
             name: isPaused ? "pause" : "resume", operands: .optional("DESTINATION"), summary: summary,
             details: ["DESTINATION is an origin, such as https://shop.example, or an upstream's name. " + details],
-            groups: [OptionGroup([.onlyGroup])]
+            groups: [OptionGroup(options: [.onlyGroup])]
         ) { arguments in
             let (destination, group) = (arguments.operands.first, arguments[.onlyGroup])
             guard destination != "", group != "" else { throw InputError("the destination or its group is empty") }

@@ -11,7 +11,7 @@ extension Command {
             changes which jobs are listed, s shows every problem with its cure, and q quits.
             """
         ],
-        groups: [OptionGroup([.watch, .check])],
+        groups: [OptionGroup(options: [.watch, .check])],
         examples: ["netqueue status --watch", "netqueue status --check >/dev/null || page-me"]
     ) { arguments in
         if arguments.has(.watch) {

@@ -7,7 +7,7 @@ extension Command {
     static let list = Command(
         name: "list", summary: "List jobs, oldest first",
         details: ["On a terminal, columns are cut to fit. With --json, each job is one line."],
-        groups: [OptionGroup("Filters", Option.filters), OptionGroup([.limit, .reveal])],
+        groups: [.filters, OptionGroup(options: [.limit, .reveal])],
         examples: ["netqueue list --state failed --destination https://shop.example"]
     ) { arguments in
         let filter = try arguments.filter()
@@ -33,7 +33,7 @@ extension Command {
     static let show = Command(
         name: "show", operands: .one("ID"), summary: "Show a job, its request and its attempts",
         details: ["Header values and query values are masked unless you add --reveal."],
-        groups: [OptionGroup([.reveal, .curl, .body])],
+        groups: [OptionGroup(options: [.reveal, .curl, .body])],
         examples: ["netqueue show k3f9x2m7qa1d5 --curl --reveal"]
     ) { arguments in
         let id = try arguments.jobID()
@@ -58,7 +58,7 @@ extension Command {
             response was cut, it prints nothing and exits 1.
             """
         ],
-        groups: [OptionGroup([.saveTo, .partial])]
+        groups: [OptionGroup(options: [.saveTo, .partial])]
     ) { arguments in
         let id = try arguments.jobID()
         let response = try await arguments.daemon.response(of: id)
@@ -72,7 +72,7 @@ extension Command {
     static let wait = Command(
         name: "wait", operands: .one("ID"), summary: "Wait until a job has ended",
         details: ["Exits 0 if it is delivered, and 1 if it failed or was cancelled. It outlasts a daemon's restart."],
-        groups: [OptionGroup([.timeout])],
+        groups: [OptionGroup(options: [.timeout])],
         examples: ["netqueue wait k3f9x2m7qa1d5 --timeout 5m"]
     ) { arguments in
         let timeout = try arguments.duration(.timeout)

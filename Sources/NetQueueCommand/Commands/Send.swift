@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
@@ -15,12 +16,14 @@ extension Command {
         ],
         groups: [
             OptionGroup(
-                "The request, as with curl",
-                [.request, .header] + CurlData.options + [.form, .formString, .uploadFile] + Option.requestOptions),
-            OptionGroup("The job", Option.jobOptions),
-            OptionGroup("The result (a response needs --wait)", [.wait] + Option.resultOptions),
+                title: "The request, as with curl",
+                options: [.request, .header] + CurlData.options + [.form, .formString, .uploadFile]
+                    + Option.requestOptions),
+            OptionGroup(title: "The job", options: Option.jobOptions),
+            OptionGroup(title: "The result (a response needs --wait)", options: [.wait] + Option.resultOptions),
             OptionGroup(
-                "No effect, so that curl's command lines carry over", Option.redirecting + Option.withoutEffect),
+                title: "No effect, so that curl's command lines carry over",
+                options: Option.redirecting + Option.withoutEffect),
         ],
         examples: [
             #"netqueue send --json '{"sku":7}' --lane till https://shop.example/sales"#,

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 
 /// The body that curl's -d, --data-binary, --data-raw, --data-urlencode and --json make together.

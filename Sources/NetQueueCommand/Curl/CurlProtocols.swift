@@ -1,3 +1,4 @@
+import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 

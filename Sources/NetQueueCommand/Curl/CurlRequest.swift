@@ -1,5 +1,6 @@
 import FoundationEssentials
 import Glibc
+import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueSystem

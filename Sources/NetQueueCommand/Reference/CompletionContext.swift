@@ -1,3 +1,5 @@
+import NetQueueArguments
+
 /// What can be typed after some words of a command's name. Each shell's script is made from these.
 struct CompletionContext {
     static let all: [CompletionContext] = {

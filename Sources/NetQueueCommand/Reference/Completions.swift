@@ -1,3 +1,4 @@
+import NetQueueArguments
 import NetQueueCore
 
 // Each script first finds the command among the words typed so far, and then offers what its context allows.

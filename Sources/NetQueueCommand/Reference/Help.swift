@@ -1,3 +1,4 @@
+import NetQueueArguments
 import NetQueueCore
 
 /// The help pages, made from the table of commands.

@@ -1,3 +1,4 @@
+import NetQueueArguments
 import NetQueueCore
 
 /// A man page being written, in the macros of man(7).

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 
 /// The options and operands of one command line. Values stay bytes, since a body need not be text.

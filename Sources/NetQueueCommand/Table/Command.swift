@@ -1,3 +1,5 @@
+import NetQueueArguments
+
 /// One row of the table of commands.
 struct Command: Sendable {
     /// The words after a command's name and options.
@@ -39,6 +41,14 @@ struct Command: Sendable {
         ["netqueue", name, groups.isEmpty ? "" : "[OPTIONS]", operands.synopsis].filter { !$0.isEmpty }
             .joined(separator: " ")
     }
+}
+
+/// Options that the help lists under one heading.
+struct OptionGroup: Sendable {
+    static let filters = OptionGroup(title: "Filters", options: Option.filters)
+
+    var title = "Options"
+    let options: [Option]
 }
 
 enum ExitStatus: Int32, CaseIterable {

@@ -1,53 +1,48 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 
-/// A command line that the table does not allow.
+/// A mistake on the command line. It is reported with a pointer to the help.
 struct UsageError: Error, Equatable {
     let message: String
-    /// The command whose help would explain.
+    /// The command whose help page to point to.
     var command: String?
 }
 
-/// Reads a command line as curl does: `-sS`, `-XPOST`, `--name=value`, options anywhere, and `--` to end them.
+/// Parses the command line of `netqueue`. It finds the command in ``Command/all``, collects the options and operands
+/// that ``OptionParser`` reads, expands the files of -K, and suggests a correction for each mistake.
 struct CommandLineParser {
     enum Request {
         case run(Command, Arguments)
-        /// For the commands whose names start with these words.
+        /// Help for the commands whose names start with these words.
         case help([String])
         case version
     }
 
     private static let configDepthLimit = 5
 
-    private var rest: ArraySlice<Data>
+    /// The words of the command's name that have been read so far.
     private var words: [String] = []
     private var command: Command?
     private var options = Option.common
     private var arguments = Arguments()
-    /// How many files of -K are being read, one from another.
-    private var configDepth = 0
 
     static func parse(_ line: [Data]) throws(UsageError) -> Request {
-        var parser = CommandLineParser(rest: line[...])
-        return try parser.request()
+        var parser = CommandLineParser()
+        return try parser.read(line)
     }
-
-    private init(rest: ArraySlice<Data>) { self.rest = rest }
 
     private var takesCurlOptions: Bool { options.contains(.config) }
 
-    private mutating func request() throws(UsageError) -> Request {
-        var takesOptions = true
-        while let word = rest.popFirst() {
-            if takesOptions, word.elementsEqual("--".utf8) {
-                takesOptions = false
-            } else if takesOptions, word.count > 1, word.first == UInt8(ascii: "-") {
-                try readOption(word)
-            } else if command == nil {
-                try readName(String(decoding: word, as: UTF8.self))
-            } else {
-                addOperand(word)
-            }
+    private mutating func read(_ line: [Data]) throws(UsageError) -> Request {
+        var parser = OptionParser(line, options: options)
+        while true {
+            parser.options = options
+            parser.negatedOption = negatedOption
+            let tokens: [OptionParser.Token]?
+            do { tokens = try parser.next() } catch { throw explain(error) }
+            guard let tokens else { break }
+            for token in tokens { try add(token, configDepth: 0) }
             if arguments.has(.help) { return .help(words) }
             if arguments.has(.version) { return .version }
         }
@@ -57,6 +52,23 @@ struct CommandLineParser {
         }
         try check(command)
         return .run(command, arguments)
+    }
+
+    /// `configDepth` is the number of nested -K files that the token comes from.
+    private mutating func add(_ token: OptionParser.Token, configDepth: Int) throws(UsageError) {
+        switch token {
+        case .operand(let word) where command == nil:
+            try readName(String(decoding: word, as: UTF8.self))
+        case .operand(let word), .option(.url, let word):
+            // Bytes that are not UTF-8 are percent-encoded. That suits a URL, and no other operand is ever binary.
+            arguments.operands.append(String(validating: word, as: UTF8.self) ?? word.percentEncoded { $0 < 0x80 })
+        case .option(.config, let path):
+            try readConfig(String(decoding: path, as: UTF8.self), depth: configDepth)
+        case .option(let option, let value):
+            arguments.given.append((option, value))
+        case .negated(let option):
+            arguments.given.removeAll { $0.option == option }
+        }
     }
 
     private mutating func readName(_ word: String) throws(UsageError) {
@@ -70,79 +82,35 @@ struct CommandLineParser {
         options = command?.options ?? Option.common
     }
 
-    private mutating func addOperand(_ word: Data) {
-        // A URL can carry any byte once it is percent-encoded; no other operand is ever binary.
-        arguments.operands.append(String(validating: word, as: UTF8.self) ?? word.percentEncoded { $0 < 0x80 })
-    }
-
-    private mutating func readOption(_ word: Data) throws(UsageError) {
-        if word.starts(with: "--".utf8) { try readLong(word.dropFirst(2)) } else { try readLetters(word.dropFirst()) }
-    }
-
-    private mutating func readLong(_ word: Data) throws(UsageError) {
-        let spelled = word.prefix { $0 != UInt8(ascii: "=") }
-        let name = String(decoding: spelled, as: UTF8.self)
-        guard let option = options.first(where: { $0.name == name }) else {
-            guard spelled.count == word.count, let undone = opposite(of: name) else { throw unknown("--" + name) }
-            return arguments.given.removeAll { $0.option == undone }
-        }
-        let attached = spelled.count < word.count ? word.dropFirst(spelled.count + 1) : nil
-        guard option.value != nil || attached == nil else { throw failure("\(option.flag) takes no value") }
-        try add(option, attached: attached)
-    }
-
     /// As with curl, `--no-silent` undoes `--silent`, and `--buffer` undoes `--no-buffer`.
-    private func opposite(of name: String) -> Option? {
+    private func negatedOption(_ name: String) -> Option? {
         guard takesCurlOptions, Option.advice(inPlaceOf: "--" + name) == nil else { return nil }
         return options.first { $0.value == nil && (name == "no-" + $0.name || $0.name == "no-" + name) }
     }
 
-    private mutating func readLetters(_ word: Data) throws(UsageError) {
-        var letters = word
-        while let letter = letters.popFirst().map({ Character(Unicode.Scalar($0)) }) {
-            guard let option = options.first(where: { $0.letter == letter }) else {
-                let name = String(decoding: word, as: UTF8.self)
-                throw unknown(options.contains { $0.name == name } ? "-" + name : "-\(letter)")
-            }
-            if option.value != nil { return try add(option, attached: letters.isEmpty ? nil : letters) }
-            try add(option, attached: nil)
-        }
-    }
-
-    private mutating func add(_ option: Option, attached: Data?) throws(UsageError) {
-        guard let name = option.value else { return arguments.given.append((option, Data())) }
-        guard let value = attached ?? rest.popFirst() else { throw failure("\(option.flag) needs a value: \(name)") }
-        switch option {
-        case .url: addOperand(value)
-        case .config: try readConfig(String(decoding: value, as: UTF8.self))
-        default: arguments.given.append((option, Data(value)))
-        }
-    }
-
-    /// Takes the options of a file as if they stood in the place of its -K.
-    private mutating func readConfig(_ path: String) throws(UsageError) {
-        guard configDepth < Self.configDepthLimit else { throw failure("the files of -K name each other without end") }
+    /// Reads the options in a file as if they stood in the place of its -K.
+    private mutating func readConfig(_ path: String, depth: Int) throws(UsageError) {
+        guard depth < Self.configDepthLimit else { throw failure("the files of -K name each other without end") }
         let lines: [(number: Int, text: String)]
         do { lines = try Input(path).lines() } catch { throw failure("--config: \(error)") }
-        let following = rest
-        configDepth += 1
         for (number, text) in lines {
             do {
                 guard let line = try CurlConfigLine(text) else { continue }
-                rest = line.value.map { [Data($0.utf8)] } ?? []
-                try readOption(Data(line.option.utf8))
-                guard rest.isEmpty else { throw failure("this option takes no value") }
+                var parser = OptionParser(line.value.map { [Data($0.utf8)] } ?? [], options: options)
+                parser.negatedOption = negatedOption
+                for token in try parser.read(option: Data(line.option.utf8)) { try add(token, configDepth: depth + 1) }
+                guard parser.rest.isEmpty else { throw failure("this option takes no value") }
             } catch {
-                let cause = (error as? UsageError)?.message ?? "\(error)"
-                throw failure("\(path == "-" ? "standard input" : path), line \(number): \(cause)")
+                let usage = (error as? OptionError).map(explain) ?? error as? UsageError
+                throw failure(
+                    "\(path == "-" ? "standard input" : path), line \(number): \(usage?.message ?? "\(error)")")
             }
         }
-        configDepth -= 1
-        rest = following
     }
 
     private func check(_ command: Command) throws(UsageError) {
-        let (allowed, count) = (command.operands.count, arguments.operands.count)
+        let allowed = command.operands.count
+        let count = arguments.operands.count
         if count < allowed.lowerBound { throw failure("\(command.name) needs \(command.operands.synopsis)") }
         // The extra word is not quoted: it may be a secret that was meant for standard input.
         if count > allowed.upperBound {
@@ -160,6 +128,14 @@ struct CommandLineParser {
     private func check(_ word: String, isAmong choices: [String], for subject: String) throws(UsageError) {
         if choices.contains(word) { return }
         throw failure("\(subject) takes one of \(choices.joined(separator: ", ")), not \(word.quoted)")
+    }
+
+    private func explain(_ error: OptionError) -> UsageError {
+        switch error {
+        case .unknown(let spelling): unknown(spelling)
+        case .missingValue(let option): failure("\(option.flag) needs a value: \(option.value ?? "")")
+        case .unexpectedValue(let option): failure("\(option.flag) takes no value")
+        }
     }
 
     private func unknown(_ spelling: String) -> UsageError {

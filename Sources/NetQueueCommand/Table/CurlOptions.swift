@@ -1,3 +1,5 @@
+import NetQueueArguments
+
 // curl's options that have no effect here, and those that are refused.
 
 extension Option {

@@ -1,3 +1,4 @@
+import NetQueueArguments
 import NetQueueJobs
 
 // Every option but those that describe a request, which are in RequestOptions.swift.

@@ -1,3 +1,5 @@
+import NetQueueArguments
+
 // The options of send and fetch.
 
 extension Option {

@@ -1,38 +1,31 @@
-// How much room text takes on a terminal (Unicode Standard Annex 11).
+import CWidth
+import Glibc
+
+/// `wcwidth` reads the calling thread's locale. With a locale object of our own, widths do not depend on the user's LANG.
+/// It is never changed or freed, so any thread may use it.
+private nonisolated(unsafe) let utf8Locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nil)
 
 extension Unicode.Scalar {
+    /// The number of terminal columns that the scalar takes.
     fileprivate var columns: Int {
-        switch value {
-        case 0..<0x300: return 1
-        case 0x1160...0x11FF: return 0
-        case 0x1F1E6...0x1F1FF: return 1
-        default: break
-        }
-        if [.nonspacingMark, .enclosingMark, .format].contains(properties.generalCategory) { return 0 }
-        switch value {
-        case 0x1100...0x115F, 0x2329, 0x232A, 0x2E80...0x303E, 0x3041...0xA4CF, 0xA960...0xA97F, 0xAC00...0xD7A3,
-            0xF900...0xFAFF, 0xFE10...0xFE19, 0xFE30...0xFE6F, 0xFF01...0xFF60, 0xFFE0...0xFFE6, 0x16FE0...0x1B2FF,
-            0x1F200...0x1F2FF, 0x20000...0x3FFFD:
-            return 2
-        default:
-            return properties.isEmojiPresentation ? 2 : 1
-        }
+        if isASCII { return 1 }
+        let previous = uselocale(utf8Locale)
+        defer { uselocale(previous) }
+        let width = Int(wcwidth(wchar_t(value)))
+        // It is -1 for a scalar that is newer than glibc's Unicode tables, as recent emoji and ideographs are.
+        return width >= 0 ? width : properties.isEmojiPresentation || properties.isIdeographic ? 2 : 1
     }
 }
 
-extension Character {
-    /// Scalars are added up as wcwidth(3) does. A terminal that joins emoji draws fewer columns, never more.
-    fileprivate var columns: Int { unicodeScalars.reduce(0) { $0 + $1.columns } }
-}
-
 extension StringProtocol {
+    /// The sum of the scalars' widths. A terminal that joins a sequence of emoji draws fewer columns, never more.
     var columns: Int { unicodeScalars.reduce(0) { $0 + $1.columns } }
 
     /// As many whole characters as fit.
     func prefix(columns limit: Int) -> SubSequence {
         var used = 0
         return prefix { character in
-            used += character.columns
+            used += String(character).columns
             return used <= limit
         }
     }

@@ -1,6 +1,8 @@
+import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 
-/// The daemon's command line.
+/// The parsed command line of `netqueued`: what to do, and the paths that override the defaults.
 struct DaemonFlags: Equatable, Sendable {
     enum Action: Sendable {
         case run
@@ -32,8 +34,9 @@ struct DaemonFlags: Equatable, Sendable {
         SIGHUP reloads the settings. SIGTERM and SIGINT stop it cleanly.
         """
 
-    private static let actions: [String: Action] = [
-        "--check-config": .checkConfiguration, "--help": .showHelp, "-h": .showHelp, "--version": .showVersion,
+    private static let actions: [Option: Action] = [
+        Option("check-config"): .checkConfiguration, Option("help", short: "h"): .showHelp,
+        Option("version"): .showVersion,
     ]
 
     var action = Action.run
@@ -43,30 +46,50 @@ struct DaemonFlags: Equatable, Sendable {
 }
 
 extension DaemonFlags {
-    /// Reads the arguments that follow the program's name.
+    /// Parses the arguments that follow the program's name. Whatever follows `--help` or `--version` is ignored.
     init(_ arguments: some Sequence<String>) throws(InputError) {
-        let paths: [String: WritableKeyPath<Self, String?>] = [
-            "--config": \.configuration, "--state-dir": \.stateFolder, "--socket": \.socket,
+        let paths: [Option: WritableKeyPath<Self, String?>] = [
+            Option("config", value: "FILE"): \.configuration, Option("state-dir", value: "DIR"): \.stateFolder,
+            Option("socket", value: "PATH"): \.socket,
         ]
         self.init()
-        var rest = Array(arguments)[...]
-        while let argument = rest.popFirst() {
-            let (name, attached): (String, String?) = argument.cut(at: "=").map { ($0, $1) } ?? (argument, nil)
-            if let path = paths[name] {
-                guard let value = attached ?? rest.popFirst(), !value.isEmpty, !value.hasPrefix("--") else {
-                    throw InputError("\(name) needs a path after it")
+        var parser = OptionParser(arguments.map { Data($0.utf8) }, options: Array(paths.keys) + Self.actions.keys)
+        while [.run, .checkConfiguration].contains(action), let tokens = try Self.nextTokens(from: &parser) {
+            for token in tokens {
+                if case .operand(let word) = token {
+                    let text = String(decoding: word, as: UTF8.self)
+                    throw InputError("unexpected argument \(text.quoted); see netqueued --help")
                 }
-                self[keyPath: path] = value
-            } else if let action = Self.actions[name] {
-                guard attached == nil else { throw InputError("\(name) takes no value") }
-                self.action = action
-                if action != .checkConfiguration { return }
-            } else if name.hasPrefix("-") {
-                let nearest = name.nearest(in: (Array(paths.keys) + Self.actions.keys).sorted()) ?? "--help"
-                throw InputError("unknown option \(name.quoted); did you mean \(nearest)?")
-            } else {
-                throw InputError("unexpected argument \(argument.quoted); see netqueued --help")
+                guard case .option(let option, let value) = token else { continue }
+                if let path = paths[option] {
+                    // In `--config --check-config` the path was forgotten, so the second flag is not taken for one.
+                    guard !value.isEmpty, !value.starts(with: "--".utf8) else { throw Self.missingPath(after: option) }
+                    self[keyPath: path] = String(decoding: value, as: UTF8.self)
+                }
+                action = Self.actions[option] ?? action
             }
         }
+    }
+
+    private static func nextTokens(from parser: inout OptionParser) throws(InputError) -> [OptionParser.Token]? {
+        let word = parser.rest.first ?? Data()
+        do {
+            return try parser.next()
+        } catch {
+            switch error {
+            case .missingValue(let option): throw missingPath(after: option)
+            case .unexpectedValue(let option): throw InputError("\(option.flag) takes no value")
+            case .unknown:
+                // The whole name is quoted: with only one short option, `-statedir` is a typo and not a row of letters.
+                let name = String(decoding: word.prefix { $0 != UInt8(ascii: "=") }, as: UTF8.self)
+                let nearest = name.nearest(in: parser.options.flatMap(\.spellings).sorted()) ?? "--help"
+                guard name != nearest else { throw InputError("\(name) takes no value") }
+                throw InputError("unknown option \(name.quoted); did you mean \(nearest)?")
+            }
+        }
+    }
+
+    private static func missingPath(after option: Option) -> InputError {
+        InputError("\(option.flag) needs a path after it")
     }
 }

@@ -24,6 +24,7 @@ private func normalized(_ line: String) throws -> String {
         ("send --json {} u", "send json={} u"),
         ("import -- -f", "import -f"),
         ("import -", "import -"),
+        ("send -sf --no-silent --url u", "send fail= u"),
     ])
     func readsAsCurlDoes(line: String, meaning: String) throws { #expect(try normalized(line) == meaning) }
 
@@ -38,6 +39,7 @@ private func normalized(_ line: String) throws -> String {
         ("--lane x send u", "belongs after the command"),
         ("send u --lane", "--lane needs a value"),
         ("send --wait=1 u", "--wait takes no value"),
+        ("send --no-fail=1 u", "unknown option \"--no-fail\""),
         ("send", "send needs TARGET"),
         ("list --format yaml", "one of text, json"),
     ])

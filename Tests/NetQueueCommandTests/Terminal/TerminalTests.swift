@@ -4,7 +4,10 @@ import Testing
 @testable import NetQueueCommand
 
 @Suite struct TerminalTests {
-    @Test(arguments: [("till", 4), ("東京", 4), ("e\u{301}", 1), ("🍵", 2), ("한", 2), ("\u{1B}", 4)])
+    @Test(arguments: [
+        ("till", 4), ("東京", 4), ("e\u{301}", 1), ("🍵", 2), ("한", 2), ("\u{1B}", 4), ("🇬🇧", 2), ("👩\u{200D}👧", 4),
+        ("\u{1FA77}", 2), ("\u{31350}", 2),
+    ])
     func measuresColumns(text: String, columns: Int) { #expect(Line(text).width == columns) }
 
     @Test func neverCutsAWideCharacterInHalf() {

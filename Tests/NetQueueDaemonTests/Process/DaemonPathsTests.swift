@@ -65,6 +65,9 @@ import Testing
         (["--config"], "--config needs a path after it"), (["--config="], "--config needs a path after it"),
         (["--config", "--check-config"], "--config needs a path after it"), (["--help=1"], "--help takes no value"),
         (["start"], "unexpected argument \"start\"; see netqueued --help"),
+        (["-V"], "unknown option \"-V\"; did you mean -h?"),
+        (["-statedir=a"], "unknown option \"-statedir\"; did you mean --state-dir?"),
+        (["-h=1"], "-h takes no value"),
     ])
     func aBadCommandLineIsExplained(arguments: [String], message: String) {
         #expect(throws: InputError(message)) { try DaemonFlags(arguments) }
