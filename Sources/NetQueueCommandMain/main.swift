@@ -1,4 +1,4 @@
 import Glibc
 import NetQueueCommand
 
-exit(await Program.run())
+exit(await CommandLineTool.run())

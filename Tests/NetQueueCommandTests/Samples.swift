@@ -14,21 +14,34 @@ func sampleJob(_ number: Int, _ state: JobState = .waiting, text: String = "till
         createdAt: now - 3725)
     var attempt = JobView.Attempt(at: now - 60)
     attempt.error = text
-    (job.lane, job.note, job.headers, job.history, job.attempts) = (text, text, [["X-Note", text]], [attempt], 1)
+    job.lane = text
+    job.note = text
+    job.headers = [["X-Note", text]]
+    job.history = [attempt]
+    job.attempts = 1
     return job
 }
 
 func sampleStatus(text: String? = nil) -> StatusView {
     var status = StatusView(version: "1", now: now, startedAt: now - 99, storage: .init(backend: "sqlite"))
-    (status.jobs.waiting, status.jobs.delivered, status.jobs.failed) = (12400, 40, 1)
-    (status.storage.size, status.storage.maxSize, status.storage.diskFree) = (3 << 20, 10 << 30, 20 << 30)
+    status.jobs.waiting = 12400
+    status.jobs.delivered = 40
+    status.jobs.failed = 1
+    status.storage.size = 3 << 20
+    status.storage.maxSize = 10 << 30
+    status.storage.diskFree = 20 << 30
     status.cache.maxSize = 1 << 30
 
     var shop = StatusView.Destination(origin: "https://shop.example", state: .offline)
-    (shop.since, shop.waiting, shop.oldestAt, shop.nextTryAt) = (now - 11040, 12000, now - 11100, now + 12)
+    shop.since = now - 11040
+    shop.waiting = 12000
+    shop.oldestAt = now - 11100
+    shop.nextTryAt = now + 12
     shop.group = text
     var logs = StatusView.Destination(origin: "https://logs.example", state: .online)
-    (logs.waiting, logs.rate, logs.drainSeconds) = (400, 50, 8)
+    logs.waiting = 400
+    logs.rate = 50
+    logs.drainSeconds = 8
     status.destinations = [shop, logs]
 
     var problem = StatusView.Problem(

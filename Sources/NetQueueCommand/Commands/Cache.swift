@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueCore
 import NetQueueWire
 
 extension Command {
@@ -7,13 +8,13 @@ extension Command {
         details: ["With --json, each entry is one line."]
     ) { arguments in
         var cursor: String?
-        var table = PagedGrid(width: Output.standard.size?.columns)
+        var table = PagedTable()
         repeat {
             let page = try await arguments.daemon.cacheEntries(cursor: cursor)
             if arguments.wantsJSON {
                 try arguments.printLines(of: "entries", in: page)
             } else {
-                try Output.standard.print(table.lines(of: page.value.grid(now: Date())))
+                try Output.standard.print(table.lines(of: page.value.table(now: Date())))
             }
             cursor = page.value.next
         } while cursor != nil
@@ -25,7 +26,28 @@ extension Command {
         name: "cache clear", operands: .optional("TARGET"), summary: "Empty the cache, or drop one target from it"
     ) { arguments in
         let reply = try await arguments.daemon.clearCache(arguments.operands.first.map { try CurlTarget($0).target })
-        try arguments.print(reply) { ["Dropped \($0.changed.of("cached response"))."] }
+        try arguments.print(reply) { ["Dropped \($0.changed.pluralized("cached response"))."] }
         return .done
+    }
+}
+
+extension CachePage {
+    func table(now: Date) -> TextTable {
+        TextTable(
+            columns: [
+                .init(title: "STATE"), .init(title: "OFFLINE"), .init(title: "STATUS", dropOrder: 3),
+                .init(title: "SIZE", isNumeric: true, dropOrder: 2),
+                .init(title: "AGE", isNumeric: true, dropOrder: 1), .init(title: "IDENTITY", shrinksTo: 8),
+                .init(title: "URL", shrinksTo: 28, holdsURLs: true),
+            ],
+            rows: entries.map { entry in
+                [
+                    entry.fresh ? TextLine("fresh", .good) : TextLine("stale", .warning),
+                    entry.usableOffline ? TextLine("usable") : TextLine("no", .bad), TextLine(String(entry.status)),
+                    TextLine(entry.size.asByteSize), TextLine(entry.storedAt.elapsed(until: now)),
+                    TextLine(entry.identity ?? ""),
+                    TextLine(entry.url),
+                ]
+            })
     }
 }

@@ -1,6 +1,7 @@
 import FoundationEssentials
 import NetQueueArguments
 import NetQueueCore
+import NetQueueJobs
 import NetQueueWire
 
 extension Command {
@@ -62,14 +63,14 @@ extension Arguments {
 
 extension CredentialBody {
     fileprivate init(_ arguments: Arguments) throws {
-        func lack(of what: String) -> UsageError {
+        func missing(_ what: String) -> UsageError {
             UsageError(message: "credential set needs \(what)", command: "credential set")
         }
         let kinds = Option.credentialKinds.filter(arguments.has)
         guard let kind = kinds.first, kinds.count == 1 else {
-            throw lack(of: "exactly one of " + Option.credentialKinds.map(\.flag).joined(separator: ", "))
+            throw missing("exactly one of " + Option.credentialKinds.map(\.flag).joined(separator: ", "))
         }
-        guard arguments.has(.origin) else { throw lack(of: "--origin, to say where the secret may go") }
+        guard arguments.has(.origin) else { throw missing("--origin, to say where the secret may go") }
         self.init(
             kind: kind.name.fields(separatedBy: "-").joined(separator: "_"), origins: arguments.all(.origin),
             secret: try Self.readSecret(of: kind))
@@ -77,9 +78,42 @@ extension CredentialBody {
     }
 
     private static func readSecret(of kind: Option) throws -> String {
-        if Input.isTerminal, kind != .oauth2 { return kind == .cookies ? "" : Input.secret(prompt: "Secret: ") }
-        if Input.isTerminal { Output.error.note("Paste the JSON, then press Ctrl-D.") }
-        let text = try Input("-").text()
+        if InputFile.isTerminal, kind != .oauth2 { return kind == .cookies ? "" : InputFile.secret(prompt: "Secret: ") }
+        if InputFile.isTerminal { Output.error.note("Paste the JSON, then press Ctrl-D.") }
+        let text = try InputFile("-").text()
         return text.last == "\n" || text.last == "\r\n" ? String(text.dropLast()) : text
+    }
+}
+
+extension CredentialList {
+    func lines(now: Date, width: Int?) -> [TextLine] {
+        let table = TextTable(
+            columns: [
+                .init(title: "NAME", shrinksTo: 20), .init(title: "KIND"), .init(title: "SET", dropOrder: 1),
+                .init(title: "ORIGINS", shrinksTo: 24),
+            ],
+            rows: credentials.map { credential in
+                [
+                    TextLine(credential.name, credential.problem == nil ? .plain : .bad), TextLine(credential.kind),
+                    TextLine(credential.updatedAt.map { $0.elapsed(until: now) + " ago" } ?? ""),
+                    TextLine(credential.origins.joined(separator: " ")),
+                ]
+            })
+        let problems = credentials.flatMap { credential in
+            credential.problem.map { "\(credential.name): \($0)".lines(width: width ?? .max, .bad) } ?? []
+        }
+        return [table.lines(width: width), problems].paragraphs
+    }
+}
+
+extension CookieList {
+    func lines(now: Date, width: Int?) -> [TextLine] {
+        TextTable(
+            columns: [
+                .init(title: "NAME", shrinksTo: 16), .init(title: "DOMAIN", shrinksTo: 16),
+                .init(title: "PATH", shrinksTo: 8), .init(title: "EXPIRES"),
+            ],
+            rows: cookies.map { [$0.name, $0.domain, $0.path, $0.expiresAt?.due(at: now) ?? ""].map { TextLine($0) } }
+        ).lines(width: width)
     }
 }

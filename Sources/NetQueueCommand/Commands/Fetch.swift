@@ -26,12 +26,12 @@ extension Command {
                 title: "The request, as with curl (data needs -G)",
                 options: [.request, .header] + CurlData.options + Option.requestOptions),
             OptionGroup(title: "The result", options: Option.resultOptions),
-            OptionGroup(title: "No effect, so that curl's command lines carry over", options: Option.withoutEffect),
+            OptionGroup(title: "No effect, so that curl's command lines carry over", options: Option.ignored),
         ],
         examples: ["netqueue fetch shop:/products", "netqueue fetch --offline -o prices.json shop:/prices"]
     ) { arguments in
         let limit = try arguments.timeLimit()
-        // To curl -1 is no limit. A loop of redirects must still end.
+        // For curl, -1 means no limit. It means 50 here, so that a redirect loop still ends.
         let redirectLimit = try arguments[.maxRedirects] == "-1" ? 50 : arguments.number(.maxRedirects) ?? 10
         let request = try await CurlRequest(arguments)
         guard [.get, .head].contains(request.job.method), request.job.body.length == 0 else {
@@ -39,25 +39,28 @@ extension Command {
         }
         let output = try CurlOutput(arguments, for: request.job)
         for warning in request.warnings { warn(warning) }
-        return try await output.reporting {
-            try await within(limit, else: Failure(.notNow, "the time of --max-time is up")) {
+        return try await output.withWriteOut {
+            try await withTimeLimit(limit, else: CommandError(.tryLater, "the time of --max-time is up")) {
                 let (response, server) = try await finalResponse(
                     to: request.job, redirectLimit: redirectLimit, output, arguments)
-                if let remark = response.staleness { warn(remark) }
+                if let warning = response.staleWarning { warn(warning) }
                 do {
-                    try await toleratingClosedOutput {
+                    try await ignoringClosedOutput {
                         try await output.print(response, hasFailed: response.status >= 400)
                     }
-                } catch let error as ResponseBrokeOff {
-                    throw Failure(.notNow, "the response from \(server) broke off: \(error.cause)")
+                } catch let error as ResponseInterrupted {
+                    throw CommandError(.tryLater, "the response from \(server) broke off: \(error.cause)")
                 } catch let error as RequestError {
-                    throw Failure(error.isOutOfReach ? .notNow : .failed, "from \(server), \(error.message)")
+                    throw CommandError(error.isOutOfReach ? .tryLater : .failed, "from \(server), \(error.message)")
                 }
-                guard response.status < 400 else { throw Failure(.failed, "the server answered \(response.status)") }
+                guard response.status < 400 else {
+                    throw CommandError(.failed, "the server answered \(response.status)")
+                }
             }
         }
     }
 
+    /// Fetches, follows redirects if -L is given, and returns the last response with the server that it came from.
     @MainActor
     private static func finalResponse(
         to first: Submission, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments
@@ -80,11 +83,11 @@ extension Command {
                 return (response, request.target.base)
             }
             guard output.redirects < redirectLimit else {
-                throw Failure(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
+                throw CommandError(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
             }
             try request.redirect(to: location)
             for option in [Option.protocols, .redirectProtocols] where !arguments.allows(request.target, by: option) {
-                throw Failure(.failed, "\(option.flag) does not allow the redirect to \(request.target.base)")
+                throw CommandError(.failed, "\(option.flag) does not allow the redirect to \(request.target.base)")
             }
             output.redirected(to: request)
         }
@@ -92,7 +95,8 @@ extension Command {
 }
 
 extension Submission {
-    /// Another origin gets neither the credential nor any header that could hold a secret.
+    /// Points the request at a redirect's location. Another origin gets no credential and no header that could be
+    /// secret.
     mutating func redirect(to location: String) throws {
         let next: RawURL
         do {
@@ -102,7 +106,7 @@ extension Submission {
                 next = try RawURL(location)
             }
         } catch {
-            throw Failure(.failed, "cannot follow the server's redirect: \(error)")
+            throw CommandError(.failed, "cannot follow the server's redirect: \(error)")
         }
         if target.base != .origin(next.origin) {
             headers.removeAll { !$0.name.hasPrefix("Accept") && $0.name != .userAgent }
@@ -113,8 +117,9 @@ extension Submission {
 }
 
 extension RawResponse {
-    /// Says so if the daemon's entry in `Cache-Status`, the last, has no lifetime left (RFC 9211, section 2.4).
-    var staleness: String? {
+    /// A warning if the response is stale: the last `Cache-Status` entry, the daemon's, has a negative ttl (RFC 9211,
+    /// 2.4).
+    var staleWarning: String? {
         let parameters = headers["Cache-Status"]?.fields(separatedBy: ",").last?.fields(separatedBy: ";").map(\.trimmed)
         guard parameters?.contains(where: { $0.hasPrefix("ttl=-") }) == true else { return nil }
         let age = headers["Age"].flatMap { Int(digits: $0.utf8) }.map { ", \(Duration.seconds($0).roughText) old" }

@@ -1,4 +1,5 @@
 import NetQueueCore
+import NetQueueJobs
 import NetQueueWire
 
 extension Command {
@@ -22,14 +23,49 @@ extension Command {
             return .done
         }
         let reply = try await arguments.daemon.status()
-        try await toleratingClosedOutput {
+        try await ignoringClosedOutput {
             let output = Output.standard
             try arguments.print(reply) {
-                let status = $0.addressing(socket: arguments.daemon.socket)
+                let status = $0.withSocket(arguments.daemon.socket)
                 return StatusSummary(status: status, width: output.width, foldsCommands: output.isTerminal).lines
             }
         }
         return arguments.has(.check) && !reply.value.problems.isEmpty ? .failed : .done
+    }
+
+    static let doctor = Command(
+        name: "doctor", summary: "Check the installation, and say how to mend it",
+        details: [
+            """
+            Checks the socket and its permissions, the configuration, the disk, the store, the clock and each \
+            configured upstream. Exits 1 if a check fails, and 69 if no daemon answers.
+            """
+        ]
+    ) { arguments in
+        let daemon = arguments.daemon
+        var report = DoctorReport(checks: [.passed("daemon", "answers at \(daemon.socket)")])
+        var status = ExitStatus.done
+        do {
+            report.checks += try await ProgressMeter.during("Checking") { _ in
+                try await versionCheck(of: daemon) + daemon.doctor().value.checks
+            }
+            if report.checks.contains(where: { !$0.ok }) { status = .failed }
+        } catch let error as DaemonUnreachable {
+            report.checks = [.failed("daemon", error.summary, cure: error.cure)]
+            status = .noDaemon
+        } catch let refusal as DaemonRefusal {
+            report.checks = [
+                .failed("daemon", refusal.description, cure: "Its log may say more", command: "journalctl -u netqueued")
+            ]
+            status = .failed
+        }
+        try await ignoringClosedOutput { [report] in
+            let output = Output.standard
+            try arguments.wantsJSON
+                ? output.write(json: WireCoding.encode(report))
+                : output.print(report.lines(width: output.width, socket: daemon.socket))
+        }
+        return status
     }
 
     static let events = Command(
@@ -38,8 +74,54 @@ extension Command {
         examples: [#"netqueue events --json | jq 'select(.state == "failed")'"#]
     ) { arguments in
         var events = try await arguments.daemon.events()
-        if Output.error.isTerminal { Output.error.note(Line("Following changes. Ctrl-C stops.", .faint)) }
+        if Output.error.isTerminal { Output.error.note(TextLine("Following changes. Ctrl-C stops.", .faint)) }
         while let event = try await events.next() { try arguments.print(event) { [$0.line] } }
-        throw Failure(.noDaemon, "the daemon has stopped")
+        throw CommandError(.noDaemon, "the daemon has stopped")
+    }
+
+    /// Compares versions. Empty if the status request fails, as with a broken store; the daemon's checks then say why.
+    private static func versionCheck(of daemon: DaemonClient) async throws -> [DoctorReport.Check] {
+        let version: String
+        do { version = try await daemon.status().value.version } catch is DaemonRefusal { return [] }
+        if version == netqueueVersion { return [.passed("version", version)] }
+        return [
+            .failed(
+                "version", "the daemon is \(version), and this command is \(netqueueVersion)",
+                cure: "Restart the daemon after an upgrade", command: "sudo systemctl restart netqueued")
+        ]
+    }
+}
+
+extension EventView {
+    var line: TextLine {
+        let time = TextLine(CivilTime(at).clock, .faint)
+        if type == "gap" { return "\(time)  \("some events were missed", .warning)" }
+        let word = state ?? type
+        let label = JobState(rawValue: word)?.label ?? DestinationState(rawValue: word)?.label ?? TextLine(word)
+        let details: [String?] = [
+            id?.description, origin, group.map { "[\($0)]" }, lane.map { "lane " + $0 }, status.map(String.init),
+            reason?.rawValue, error,
+        ]
+        return ([time, label.padded(to: 9)] + details.compactMap { $0.map { TextLine($0) } }).joined(by: "  ")
+    }
+}
+
+extension DoctorReport {
+    func lines(width: Int, socket: String? = nil) -> [TextLine] {
+        let nameWidth = min(24, checks.map { TextLine($0.name).width }.max() ?? 0)
+        let indent = 6 + nameWidth + 2
+        let rows = checks.flatMap { check -> [TextLine] in
+            let mark = check.ok ? TextLine("ok", .good) : TextLine("FAIL", .bad)
+            let start = (mark.padded(to: 6) + TextLine(check.name).truncated(to: nameWidth)).padded(to: indent)
+            var cure = Cure(check.cure ?? "", command: check.command)
+            if let socket { cure = cure.withSocket(socket) }
+            let command = cure.commandLines(width: .max).indented(by: 2)
+            let text = [check.detail, cure.advice].flatMap { $0.lines(width: width - indent) } + command
+            return [start + (text.first ?? "")] + Array(text.dropFirst()).indented(by: indent)
+        }
+        let failures = checks.count { !$0.ok }
+        return rows + [
+            "", failures == 0 ? "All is well." : TextLine("\(failures.pluralized("check")) failed.", .strong),
+        ]
     }
 }

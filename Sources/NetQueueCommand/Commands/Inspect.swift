@@ -14,14 +14,14 @@ extension Command {
         var remaining = try arguments.number(.limit) ?? .max
         guard remaining > 0 else { throw InputError("--limit must be at least 1") }
         var cursor: String?
-        var table = PagedGrid(width: Output.standard.size?.columns)
+        var table = PagedTable()
         while remaining > 0 {
             let page = try await arguments.daemon.jobs(
                 filter, limit: min(remaining, 1000), cursor: cursor, reveal: arguments.has(.reveal))
             if arguments.wantsJSON {
                 try arguments.printLines(of: "jobs", in: page)
             } else {
-                try Output.standard.print(table.lines(of: JobList.grid(page.value.jobs, now: Date())))
+                try Output.standard.print(table.lines(of: JobList.table(page.value.jobs, now: Date())))
             }
             cursor = page.value.next
             remaining = cursor == nil ? 0 : remaining - page.value.jobs.count
@@ -38,7 +38,7 @@ extension Command {
     ) { arguments in
         let id = try arguments.jobID()
         if arguments.has(.body) {
-            try await Output.standard.write(body: arguments.daemon.requestBody(of: id), meter: Meter("Reading"))
+            try await Output.standard.write(body: arguments.daemon.requestBody(of: id), meter: ProgressMeter("Reading"))
             return .done
         }
         let reply = try await arguments.daemon.job(id, reveal: arguments.has(.reveal))
@@ -62,9 +62,11 @@ extension Command {
     ) { arguments in
         let id = try arguments.jobID()
         let response = try await arguments.daemon.response(of: id)
-        if response.isCut, !arguments.has(.partial) { throw response.cutFailure("the response to job \(id)", of: id) }
+        if response.isTruncated, !arguments.has(.partial) {
+            throw response.truncationError("the response to job \(id)", of: id)
+        }
         try await Output.writing(to: arguments[.saveTo]) {
-            try await $0.write(body: response.body, meter: Meter("Reading"))
+            try await $0.write(body: response.body, meter: ProgressMeter("Reading"))
         }
         return .done
     }
@@ -77,7 +79,7 @@ extension Command {
     ) { arguments in
         let timeout = try arguments.duration(.timeout)
         let reply = try await arguments.waitForEnd(of: arguments.jobID(), timeout: timeout)
-        try await toleratingClosedOutput {
+        try await ignoringClosedOutput {
             try arguments.print(reply) { $0.state == .delivered ? [$0.headline] : [] }
         }
         if let failure = reply.value.failure { throw failure }

@@ -23,7 +23,7 @@ extension Command {
             OptionGroup(title: "The result (a response needs --wait)", options: [.wait] + Option.resultOptions),
             OptionGroup(
                 title: "No effect, so that curl's command lines carry over",
-                options: Option.redirecting + Option.withoutEffect),
+                options: Option.redirecting + Option.ignored),
         ],
         examples: [
             #"netqueue send --json '{"sku":7}' --lane till https://shop.example/sales"#,
@@ -38,10 +38,10 @@ extension Command {
         if output.needsResponse, !arguments.has(.wait), !arguments.has(.silent) {
             warn("without --wait there is no response for -i, -D or -w to show")
         }
-        return try await output.reporting {
+        return try await output.withWriteOut {
             let receipt = try await submit(request.job, arguments)
             let id = receipt.value.id
-            var failure: Failure?
+            var failure: CommandError?
             do {
                 guard arguments.has(.wait) else {
                     return try await Output.writing(to: output.path) {
@@ -50,13 +50,13 @@ extension Command {
                 }
                 let job = try await arguments.waitForEnd(of: id, timeout: deadline.map { $0 - .now })
                 failure = job.value.failure
-                try await toleratingClosedOutput {
-                    let cut = try await printOutcome(of: job, to: output, arguments)
-                    if let cut, failure != nil { warn(cut.message) }
-                    failure = failure ?? cut
+                try await ignoringClosedOutput {
+                    let truncation = try await printOutcome(of: job, to: output, arguments)
+                    if let truncation, failure != nil { warn(truncation.message) }
+                    failure = failure ?? truncation
                 }
             } catch  where !(error is OutputClosed) {
-                throw Failure(error, afterQueueing: id)
+                throw CommandError(error, afterQueueing: id)
             }
             if let failure { throw failure }
         }
@@ -66,21 +66,21 @@ extension Command {
     private static func submit(
         _ job: Submission, _ arguments: Arguments
     ) async throws -> DaemonClient.Reply<Receipt> {
-        let late = Failure(
-            .notNow, "the time of --max-time was up before the daemon confirmed the job",
-            hint: job.options.key.map(Failure.resubmitting))
-        return try await within(arguments.timeLimit(), else: late) {
-            let meter = Meter("Queueing", unless: arguments.hidesProgress)
+        let timeout = CommandError(
+            .tryLater, "the time of --max-time was up before the daemon confirmed the job",
+            hint: job.options.key.map(CommandError.resubmitHint))
+        return try await withTimeLimit(arguments.timeLimit(), else: timeout) {
+            let meter = ProgressMeter("Queueing", unless: arguments.hidesProgress)
             defer { meter?.clear() }
             return try await arguments.daemon.submit(job) { meter?.show($0.sent, of: $0.totalToSend) }
         }
     }
 
-    /// Prints a job's response. If that was cut it prints no part of it, and returns the failure that says so.
+    /// Prints an ended job's response. If that is truncated, nothing is printed and the error for it is returned.
     @MainActor
     private static func printOutcome(
         of reply: DaemonClient.Reply<JobView>, to output: CurlOutput, _ arguments: Arguments
-    ) async throws -> Failure? {
+    ) async throws -> CommandError? {
         let id = reply.value.id
         let state = reply.value.state
         let isAnswered = reply.value.response != nil && (state == .delivered || state == .failed)
@@ -95,10 +95,10 @@ extension Command {
         } else if isAnswered {
             var response = try await arguments.daemon.response(of: id)
             response.status = reply.value.response?.status ?? response.status
-            if response.isCut, !output.discardsBody {
+            if response.isTruncated, !output.discardsBody {
                 try await output.dumpHeads()
                 let subject = state == .delivered ? "job \(id) was delivered, but its response" : "the response"
-                return response.cutFailure(subject, of: id)
+                return response.truncationError(subject, of: id)
             }
             try await output.print(response, hasFailed: state == .failed)
         }
@@ -106,10 +106,10 @@ extension Command {
     }
 }
 
-extension Failure {
-    /// Whatever goes wrong once the job is stored must name it, or a script would send a second one.
+extension CommandError {
+    /// An error after the job is stored. It names the job, so that a script does not submit it a second time.
     fileprivate init(_ error: any Error, afterQueueing id: JobID) {
-        let cause = Failure(error)
+        let cause = CommandError(error)
         self.init(
             cause.status == .noDaemon ? .noDaemon : .failed, "job \(id) is queued, but \(cause.message)",
             hint: "Do not send it again. See `netqueue show \(id)`.")

@@ -1,12 +1,13 @@
 import FoundationEssentials
 import NetQueueCore
 
-/// The file that curl's -b reads: Netscape's format, or the headers of a response. It is read once, when queueing.
+/// The cookies from the files of curl's -b, in Netscape's format or as response headers. They are read once, when
+/// queueing.
 struct CookieFile {
-    private struct Cookie {
+    private struct Entry {
         var name: String
         var value: String
-        /// Empty for one that goes to any host.
+        /// Empty for a cookie that is sent to any host.
         var domain = ""
         var includesSubdomains = true
         var path = ""
@@ -16,9 +17,9 @@ struct CookieFile {
         var specificity: (Int, Int, Int) { (path.count, domain.count, name.count) }
     }
 
-    private var cookies: [Cookie] = []
+    private var cookies: [Entry] = []
 
-    /// Lines that are neither format are passed over, as the other headers of a response must be.
+    /// A line in neither format is skipped, because a file of response headers has other headers too.
     mutating func add(line: String, now: Date) {
         let cookie =
             if let (name, rest) = line.cut(at: ":"), Header.Name(name) == .setCookie {
@@ -44,26 +45,26 @@ struct CookieFile {
         return matching.reversed().sorted { $0.specificity > $1.specificity }.map { "\($0.name)=\($0.value)" }
     }
 
-    private static func cookie(netscape line: String) -> Cookie? {
+    private static func cookie(netscape line: String) -> Entry? {
         let mark = "#HttpOnly_"
         let fields = String(line.dropFirst(line.hasPrefix(mark) ? mark.count : 0)).fields(separatedBy: "\t")
         guard (6...7).contains(fields.count), !fields[0].hasPrefix("#"), let expiry = Int(digits: fields[4].utf8)
         else { return nil }
-        return Cookie(
-            name: fields[5], value: fields.count == 7 ? fields[6] : "", domain: bare(domain: fields[0]),
+        return Entry(
+            name: fields[5], value: fields.count == 7 ? fields[6] : "", domain: normalized(domain: fields[0]),
             includesSubdomains: fields[1].equalsIgnoringCase("TRUE"), path: fields[2],
             isSecure: fields[3].equalsIgnoringCase("TRUE"),
             expiry: expiry == 0 ? nil : Date(timeIntervalSince1970: Double(expiry)))
     }
 
-    private static func cookie(header: String, now: Date) -> Cookie? {
+    private static func cookie(header: String, now: Date) -> Entry? {
         let parts = header.fields(separatedBy: ";")
         guard let (name, value) = parts.first?.cut(at: "=") else { return nil }
-        var cookie = Cookie(name: name.trimmed, value: value.trimmed)
+        var cookie = Entry(name: name.trimmed, value: value.trimmed)
         for part in parts.dropFirst() {
             let (attribute, text) = part.cut(at: "=") ?? (part, "")
             switch attribute.trimmed.lowercased() {
-            case "domain": cookie.domain = bare(domain: text.trimmed)
+            case "domain": cookie.domain = normalized(domain: text.trimmed)
             case "path": cookie.path = text.trimmed
             case "secure": cookie.isSecure = true
             case "expires": cookie.expiry = cookie.expiry ?? HTTPDate.parse(text.trimmed)
@@ -74,5 +75,5 @@ struct CookieFile {
         return cookie
     }
 
-    private static func bare(domain: String) -> String { domain.drop { $0 == "." }.lowercased() }
+    private static func normalized(domain: String) -> String { domain.drop { $0 == "." }.lowercased() }
 }

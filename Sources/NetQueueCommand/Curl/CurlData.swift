@@ -1,8 +1,10 @@
 import FoundationEssentials
+import Glibc
 import NetQueueArguments
 import NetQueueCore
+import NetQueueSystem
 
-/// The body that curl's -d, --data-binary, --data-raw, --data-urlencode and --json make together.
+/// Builds the request body from curl's -d, --data-binary, --data-raw, --data-urlencode and --json.
 enum CurlData {
     static let options: [Option] = [.data, .dataASCII, .dataBinary, .dataRaw, .dataURLEncode, .jsonBody]
 
@@ -29,7 +31,7 @@ enum CurlData {
         return builder.body
     }
 
-    /// What one --url-query adds.
+    /// The text that one --url-query adds to the query.
     static func queryPart(_ value: Data) throws -> RawBody {
         if value.first == UInt8(ascii: "+") { return RawBody(Data(value.dropFirst())) }
         var builder = BodyBuilder()
@@ -59,5 +61,64 @@ enum CurlData {
         return Data(text.utf8.map { $0 == space ? UInt8(ascii: "+") : $0 })
     }
 
-    private static func file(named name: Data) throws -> Input { try Input(String(decoding: name, as: UTF8.self)) }
+    private static func file(named name: Data) throws -> InputFile {
+        try InputFile(String(decoding: name, as: UTF8.self))
+    }
+}
+
+/// Concatenates bytes and files into a request body that has a known length and can be replayed, in bounded memory.
+///
+/// A large file is read in place. Other data past `memoryLimit`, such as a pipe's, is spooled to an unlinked temporary
+/// file.
+struct BodyBuilder {
+    static let memoryLimit = 1 << 20
+
+    private var finished: [RawBody] = []
+    private var tail = Data()
+    private var spool: (file: File, size: Int)?
+    private var length = 0
+
+    mutating func append(_ text: String) throws { try append(Data(text.utf8)) }
+
+    mutating func append(_ data: Data) throws {
+        try grow(by: data.count)
+        tail += data
+        guard tail.count > Self.memoryLimit else { return }
+        let file = try spool?.file ?? Self.makeSpool()
+        let start = spool?.size ?? 0
+        try file.write(tail)
+        spool = (file, start + tail.count)
+        finished.append(RawBody(file: file, range: start..<start + tail.count))
+        tail = Data()
+    }
+
+    mutating func append(contentsOf input: InputFile) throws {
+        guard let body = input.inPlace else {
+            while let chunk = try input.nextChunk() { try append(chunk) }
+            return
+        }
+        try grow(by: body.length ?? 0)
+        finished += [RawBody(tail), body]
+        tail = Data()
+    }
+
+    var body: RawBody {
+        if finished.isEmpty { return RawBody(tail) }
+        let pieces = finished + [RawBody(tail)]
+        return RawBody(length: length) { JoinedStream(pieces) }
+    }
+
+    private mutating func grow(by count: Int) throws {
+        guard count <= Limits.requestBody - length else {
+            throw InputError("the body is over the limit of \(Limits.requestBody.asByteSize)")
+        }
+        length += count
+    }
+
+    /// /var/tmp is preferred to /tmp, which is often a tmpfs and would use memory.
+    private static func makeSpool() throws -> File {
+        let folders = [ProcessInfo.processInfo.environment["TMPDIR"], "/var/tmp"].compactMap { $0 }
+        let folder = folders.first { access($0, W_OK) == 0 } ?? "/tmp"
+        return try File.nameless(in: folder)
+    }
 }

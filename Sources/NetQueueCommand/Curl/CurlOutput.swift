@@ -7,7 +7,7 @@ import NetQueueWire
 /// Prints a response for send and fetch, as curl's -o, -O, -i, -I, -D, -f, -v, -w and --compressed ask.
 @MainActor
 final class CurlOutput {
-    /// The file for what would go to standard output.
+    /// The file of -o or -O. Nil for standard output.
     let path: String?
 
     private let arguments: Arguments
@@ -17,7 +17,7 @@ final class CurlOutput {
     /// The status line and headers of each response so far, as they are printed.
     private var heads: [Data] = []
 
-    /// Throws if a file could not be written, so that this is known before anything is sent.
+    /// Throws if an output file is not writable, so that the command fails before anything is sent.
     init(_ arguments: Arguments, for request: Submission) throws {
         self.arguments = arguments
         path = try Self.path(arguments, target: request.target)
@@ -35,24 +35,24 @@ final class CurlOutput {
     /// How many redirects have been followed.
     var redirects: Int { summary.redirects }
 
-    /// Whether options were given that have nothing to print without a response.
+    /// Whether an option was given that needs a response to print.
     var needsResponse: Bool {
         [.include, .dumpHeader].contains(where: arguments.has) || writeOut?.needsResponse == true
     }
 
-    /// Whether the body would be thrown away, so that it does not matter if it is whole.
+    /// Whether the body is discarded, in which case truncation does not matter.
     var discardsBody: Bool { arguments.has(.head) || path == "/dev/null" }
 
-    /// Runs the transfer, and then prints what -w asks for, however it ended.
-    func reporting(_ transfer: @MainActor () async throws -> Void) async throws -> ExitStatus {
+    /// Runs the transfer, and then prints the text of -w whether it succeeded or not.
+    func withWriteOut(_ transfer: @MainActor () async throws -> Void) async throws -> ExitStatus {
         do {
             try await transfer()
         } catch  where !(error is OutputClosed) {
-            summary.failure = Failure(error)
+            summary.failure = CommandError(error)
         }
         summary.time = start.duration(to: .now)
         if let failure = summary.failure {
-            // The transfer's failure is the one to report.
+            // A failure to print must not hide the transfer's error.
             try? writeOut?.print(summary)
             throw failure
         }
@@ -60,7 +60,7 @@ final class CurlOutput {
         return .done
     }
 
-    /// Takes note of a response's head. It comes before ``print(_:hasFailed:)``, and for each redirect.
+    /// Records a response's status and headers. Call it for each redirect, and before ``print(_:hasFailed:)``.
     func received(status: Int, headers: Headers, from url: String) {
         var head = Array("HTTP/1.1 \(status)\r\n".utf8)
         for header in headers {
@@ -94,13 +94,14 @@ final class CurlOutput {
         let isHeadOnly = arguments.has(.head)
         let isRefused = hasFailed && arguments.last(of: [.fail, .failWithBody]) == .fail
         if isRefused, !isHeadOnly || path != nil { return }
-        // A 304 says that the caller's copy is still good, and that copy is usually the file.
+        // A 304 means that the caller's copy is current. That copy is usually the output file, so it is not
+        // overwritten.
         if response.status == 304, !isHeadOnly, !arguments.has(.include) { return }
         let body = isHeadOnly ? RawBody.empty : try await decodedBody(of: response)
         try await Output.writing(to: path) { output in
             let shown = isHeadOnly ? heads : arguments.has(.include) ? heads.suffix(1) : []
             try await output.write(body: RawBody(Data(shown.joined())))
-            try await output.write(body: body, meter: Meter("Receiving", unless: arguments.hidesProgress)) {
+            try await output.write(body: body, meter: ProgressMeter("Receiving", unless: arguments.hidesProgress)) {
                 summary.downloaded = $0
             }
         }
@@ -109,11 +110,11 @@ final class CurlOutput {
     private func decodedBody(of response: RawResponse) async throws -> RawBody {
         guard arguments.has(.compressed) else { return response.body }
         let request = RawRequest(.get, RawURL(origin: Origin(isSecure: false, host: "netqueue"), target: "/"))
-        let decoded = try await Decompression().send(request, next: Received(response: response))
+        let decoded = try await Decompression().send(request, next: FixedResponseTransport(response: response))
         if let coding = decoded.headers[.contentEncoding], !["", "identity"].contains(coding.lowercased()),
             response.body.length != 0
         {
-            throw Failure(.failed, "--compressed cannot decode this response, whose coding is \(coding.quoted)")
+            throw CommandError(.failed, "--compressed cannot decode this response, whose coding is \(coding.quoted)")
         }
         return decoded.body
     }
@@ -140,8 +141,8 @@ final class CurlOutput {
     }
 }
 
-/// Hands ``Decompression`` a response that has already arrived.
-private struct Received: Transport {
+/// A transport that returns a response that has already arrived, so that ``Decompression`` can be run on it.
+private struct FixedResponseTransport: Transport {
     let response: RawResponse
 
     func send(_ request: RawRequest) -> RawResponse { response }

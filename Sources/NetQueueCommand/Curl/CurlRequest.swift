@@ -6,11 +6,11 @@ import NetQueueJobs
 import NetQueueSystem
 import NetQueueWire
 
-/// Turns curl's options and the job options into the request that curl would have sent.
+/// Builds the request for `send` and `fetch` from curl's options and the job options, exactly as curl would send it.
 @MainActor
 struct CurlRequest {
     private(set) var job: Submission
-    /// What was given but will not be sent.
+    /// Warnings about input that will not be sent.
     private(set) var warnings: [String] = []
 
     private let arguments: Arguments
@@ -21,7 +21,7 @@ struct CurlRequest {
         self.arguments = arguments
         url = try CurlTarget(arguments.operands.first ?? "", keepsDotSegments: arguments.has(.pathAsIs))
         custom = try CurlHeaders(arguments.bytes(.header))
-        job = Submission(.get, url.target, headers: Headers(custom.written))
+        job = Submission(.get, url.target, headers: Headers(custom.added))
         try readJobOptions()
         try await readBody()
         for value in arguments.bytes(.urlQuery) { try await addToQuery(CurlData.queryPart(value), for: "--url-query") }
@@ -55,7 +55,7 @@ struct CurlRequest {
         try job.options.validate()
     }
 
-    /// To curl, --key is a PEM file. Taken for an idempotency key, it would make one job of every run.
+    /// curl's --key names a PEM file. Used as an idempotency key, that path would deduplicate every run into one job.
     private static func namesPrivateKey(_ path: String) -> Bool {
         guard let start = try? File(path, flags: O_RDONLY | O_NONBLOCK).read(at: 0, count: 16 << 10) else {
             return false
@@ -73,8 +73,9 @@ struct CurlRequest {
 
         if let path = arguments[.uploadFile] {
             var builder = BodyBuilder()
-            try builder.append(contentsOf: Input(path == "." ? "-" : path))
-            (job.method, job.body) = (.put, builder.body)
+            try builder.append(contentsOf: InputFile(path == "." ? "-" : path))
+            job.method = .put
+            job.body = builder.body
             url.addFileName(of: path)
         } else if !forms.isEmpty {
             try use(form: forms.map { try FormField($0.value, isLiteral: $0.option == .formString) })
@@ -88,18 +89,20 @@ struct CurlRequest {
             "-F dropped what follows a semicolon in \($0.name.quoted), as curl does; --form-string keeps it"
         }
         let form = try Multipart(fields, type: job.headers[.contentType], key: job.options.key ?? "")
-        (job.method, job.body) = (.post, form.body)
+        job.method = .post
+        job.body = form.body
         job.headers[.contentType] = custom.removed.contains(.contentType) ? nil : form.contentType
     }
 
     private mutating func use(data: RawBody) async throws {
         if arguments.has(.jsonBody) {
-            offer(.contentType, "application/json")
-            offer(.accept, "application/json")
+            addDefault(.contentType, "application/json")
+            addDefault(.accept, "application/json")
         }
         guard arguments.has(.get) else {
-            (job.method, job.body) = (.post, data)
-            return offer(.contentType, "application/x-www-form-urlencoded")
+            job.method = .post
+            job.body = data
+            return addDefault(.contentType, "application/x-www-form-urlencoded")
         }
         try await addToQuery(data, for: "-G")
     }
@@ -112,27 +115,27 @@ struct CurlRequest {
     }
 
     private mutating func addHeaders() throws {
-        if let token = arguments[.oauth2Bearer] { offer(.authorization, "Bearer " + token) }
+        if let token = arguments[.oauth2Bearer] { addDefault(.authorization, "Bearer " + token) }
         if let range = arguments[.range] {
             guard job.body.length == 0 else { throw InputError("-r is for a request without a body") }
-            offer("Range", "bytes=" + range + (range.contains("-") ? "" : "-"))
+            addDefault("Range", "bytes=" + range + (range.contains("-") ? "" : "-"))
         }
         if arguments.has(.compressed) { askForCompression() }
-        if let login = try login() { offer(.authorization, "Basic " + login.base64EncodedString()) }
-        offer(.userAgent, arguments[.userAgent] ?? "netqueue/\(netqueueVersion)")
-        offer(.accept, "*/*")
-        // curl's ";auto" is about the redirects that it follows, and is never sent.
+        if let login = try login() { addDefault(.authorization, "Basic " + login.base64EncodedString()) }
+        addDefault(.userAgent, arguments[.userAgent] ?? "netqueue/\(netqueueVersion)")
+        addDefault(.accept, "*/*")
+        // curl's ";auto" suffix only controls redirects, and is never sent.
         let referer = arguments[.referer] ?? ""
-        offer("Referer", referer.hasSuffix(";auto") ? String(referer.dropLast(";auto".count)) : referer)
+        addDefault("Referer", referer.hasSuffix(";auto") ? String(referer.dropLast(";auto".count)) : referer)
 
         let written = arguments.all(.cookie).filter { $0.contains("=") }.joined(separator: ";")
         let pairs = try cookiesFromFiles() + (written.isEmpty || custom.mentions(.cookie) ? [] : [written])
         if !pairs.isEmpty { job.headers = Headers([Header(.cookie, pairs.joined(separator: "; "))] + job.headers) }
     }
 
-    /// A browser's "copy as cURL" also offers br and zstd, in which the body could not be decoded.
+    /// Asks only for codings that can be decoded here. A browser's "copy as cURL" also lists br and zstd.
     private mutating func askForCompression() {
-        offer(.acceptEncoding, "deflate, gzip")
+        addDefault(.acceptEncoding, "deflate, gzip")
         guard let offered = job.headers[.acceptEncoding]?.fields(separatedBy: ",").map(\.trimmed) else { return }
         let usable = offered.filter {
             ["gzip", "x-gzip", "deflate", "identity"].contains(($0.cut(at: ";")?.before ?? $0).trimmed.lowercased())
@@ -140,16 +143,18 @@ struct CurlRequest {
         if usable != offered { job.headers[.acceptEncoding] = usable.isEmpty ? nil : usable.joined(separator: ", ") }
     }
 
-    /// Adds a header unless it is empty, is there already, or -H has spoken.
-    private mutating func offer(_ name: Header.Name, _ value: String) {
+    /// Adds a header unless the value is empty, the header is there already, or -H sets or removes it.
+    private mutating func addDefault(_ name: Header.Name, _ value: String) {
         if !value.isEmpty, !custom.mentions(name), !job.headers.contains(name) { job.headers[name] = value }
     }
 
     private func login() throws -> Data? {
         guard let user = arguments.bytes(.user).last else { return url.login }
         if user.contains(UInt8(ascii: ":")) { return user }
-        guard Input.isTerminal else { throw InputError("-u needs USER:PASSWORD when there is no terminal to ask at") }
-        return user + Data((":" + Input.secret(prompt: "Password: ")).utf8)
+        guard InputFile.isTerminal else {
+            throw InputError("-u needs USER:PASSWORD when there is no terminal to ask at")
+        }
+        return user + Data((":" + InputFile.secret(prompt: "Password: ")).utf8)
     }
 
     private func cookiesFromFiles() throws -> [String] {
@@ -160,7 +165,7 @@ struct CurlRequest {
         }
         var file = CookieFile()
         for path in paths {
-            for line in try Input(path).lines() { file.add(line: line.text, now: Date()) }
+            for line in try InputFile(path).lines() { file.add(line: line.text, now: Date()) }
         }
         return file.pairs(for: RawURL(origin: origin, target: job.target.path))
     }
@@ -169,5 +174,112 @@ struct CurlRequest {
         for header in job.headers { try header.validate() }
         if job.headers.contains(.host) { warnings.append("-H cannot set Host; it is always the target's") }
         job.headers.removeHopByHop()
+    }
+}
+
+/// curl's -H options, parsed: the headers to send, and the default headers to leave out.
+struct CurlHeaders {
+    private(set) var added: [Header] = []
+    private(set) var removed: [Header.Name] = []
+
+    init(_ values: [Data]) throws {
+        for value in values {
+            guard value.first == UInt8(ascii: "@") else {
+                try add(value)
+                continue
+            }
+            let path = String(decoding: value.dropFirst(), as: UTF8.self)
+            for (number, text) in try InputFile(path).lines() where !text.hasPrefix("#") {
+                do {
+                    try add(Data(text.utf8))
+                } catch {
+                    throw InputError("\(path), line \(number): \(error)")
+                }
+            }
+        }
+    }
+
+    /// Whether -H sets or removes this header, in which case no default may be added.
+    func mentions(_ name: Header.Name) -> Bool { removed.contains(name) || added.contains { $0.name == name } }
+
+    private mutating func add(_ line: Data) throws(InputError) {
+        // A script's optional header, as in -H "$EXTRA", is often empty.
+        if line.isEmpty { return }
+        let mark = line.firstIndex(of: UInt8(ascii: ":")) ?? line.firstIndex(of: UInt8(ascii: ";"))
+        guard let mark, line[mark] == UInt8(ascii: ":") || line[mark...].trimmed.count == 1 else {
+            // What follows the first word may be a secret.
+            let start = String(decoding: line.prefix { $0.isTokenByte }, as: UTF8.self)
+            throw InputError("the header that starts with \(start.quoted) has no colon; write 'Name: value'")
+        }
+        let name = Header.Name(String(decoding: line[..<mark], as: UTF8.self))
+        let value = line[mark...].dropFirst()
+        try Header(name, bytes: value).validate()
+        if value.trimmed.isEmpty, line[mark] == UInt8(ascii: ":") {
+            removed.append(name)
+        } else {
+            added.append(Header(name, bytes: value.trimmed))
+        }
+    }
+}
+
+/// A job's target, normalised and extended as curl does with a URL before it sends it.
+struct CurlTarget {
+    private var base: JobTarget.Base
+    private var path: String
+    private var query: String?
+    /// The URL's "user:password", percent-decoded.
+    private(set) var login: Data?
+
+    init(_ text: String, keepsDotSegments: Bool = false) throws {
+        var text = text
+        if let (scheme, rest) = text.cut(at: ":"), rest.hasPrefix("//") {
+            let authority = rest.utf8.dropFirst(2).prefix { !"/?#".utf8.contains($0) }
+            if let at = authority.lastIndex(of: UInt8(ascii: "@")) {
+                let written = authority[..<at]
+                login = Data(written.percentDecoded + (written.contains(UInt8(ascii: ":")) ? "" : ":").utf8)
+                text = scheme + "://" + String(decoding: rest.utf8[at...].dropFirst(), as: UTF8.self)
+            }
+        }
+        let target = try JobTarget(parsing: text)
+        let parts = target.path.cut(at: "?")
+        base = target.base
+        query = parts?.after
+        path = (parts?.before ?? target.path).utf8.map { byte in
+            byte < 0x80 ? String(Unicode.Scalar(byte)) : "%" + [byte].hex
+        }.joined()
+        if !keepsDotSegments {
+            // The host is a placeholder. "/." stops a path that starts with two slashes from being read as a host.
+            path = try RawURL("http://host/").resolving("/." + path).path
+        }
+    }
+
+    var target: JobTarget { JobTarget(base: base, path: path + (query.map { "?" + $0 } ?? "")) }
+
+    /// For -T: a path that ends in a slash gets the file's name.
+    mutating func addFileName(of file: String) {
+        guard path.hasSuffix("/"), file != "-", file != "." else { return }
+        let name = file.utf8.split { $0 == UInt8(ascii: "/") || $0 == UInt8(ascii: "\\") }.last
+        path = Self.lowercasingEscapes(path + (name?.percentEncoded() ?? ""))
+    }
+
+    /// For -G and --url-query.
+    mutating func addToQuery(_ data: Data) throws {
+        let kept = data.prefix { $0 != UInt8(ascii: "#") }
+        if kept.isEmpty { return }
+        let addition = String(validating: kept, as: UTF8.self) ?? kept.percentEncoded { $0 < 0x80 }
+        let start = query.map { $0.isEmpty || $0.hasSuffix("&") ? $0 : $0 + "&" } ?? ""
+        query = start + Self.lowercasingEscapes(addition)
+        try RawURL.validate(target: target.path)
+    }
+
+    /// curl writes the escapes of whatever it adds to a URL in lower case.
+    private static func lowercasingEscapes(_ text: String) -> String {
+        var bytes = Array(text.utf8)
+        for index in bytes.indices.dropLast(2) where bytes[index] == UInt8(ascii: "%") {
+            let digits = index + 1...index + 2
+            guard bytes[digits].allSatisfy({ $0.hexValue != nil }) else { continue }
+            for digit in digits { bytes[digit] = bytes[digit].asciiLowercased }
+        }
+        return String(decoding: bytes, as: UTF8.self)
     }
 }

@@ -2,9 +2,138 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// A multipart body (RFC 7578), laid out as curl lays it out.
+/// One -F option of curl, parsed.
+struct FormField: Equatable {
+    struct Part: Equatable {
+        enum Content: Equatable {
+            case text(Data)
+            case file(String)
+        }
+
+        var content: Content
+        var type: String?
+        var filename: String?
+        var headers: [String] = []
+    }
+
+    var name: String
+    /// More than one after `name=@a,b`.
+    var parts: [Part] = []
+    /// Whether unrecognised text after a semicolon was dropped, as curl drops it.
+    var hasDroppedText = false
+
+    init(_ argument: Data, isLiteral: Bool = false) throws {
+        guard let equals = argument.firstIndex(of: UInt8(ascii: "=")) else {
+            throw InputError("-F takes name=text, name=@file or name=<file")
+        }
+        name = String(decoding: argument[..<equals], as: UTF8.self)
+        var tokenizer = Tokenizer(rest: Array(argument[equals...].dropFirst())[...])
+        if isLiteral {
+            parts = [Part(content: .text(Data(tokenizer.rest)))]
+        } else if tokenizer.rest.first == UInt8(ascii: "(") {
+            throw InputError("-F cannot nest parts with \"(\"; use --form-string for text that starts with one")
+        } else if tokenizer.skip("@") {
+            tokenizer.terminators = ";,"
+            repeat {
+                let path = tokenizer.text()
+                var part = try tokenizer.part(.file(path))
+                part.filename = part.filename ?? path.fields(separatedBy: "/").last
+                parts.append(part)
+            } while tokenizer.skip(",")
+        } else if tokenizer.skip("<") {
+            var part = try tokenizer.part(.file(tokenizer.text()))
+            part.filename = nil
+            parts = [part]
+        } else {
+            parts = [try tokenizer.part(.text(tokenizer.word()))]
+        }
+        hasDroppedText = tokenizer.hasDroppedText
+    }
+
+    private struct Tokenizer {
+        var rest: ArraySlice<UInt8>
+        /// The bytes that end an unquoted word.
+        var terminators = ";"
+        var hasDroppedText = false
+
+        /// Reads the `;name=value` parameters after a part's content.
+        mutating func part(_ content: Part.Content) throws -> Part {
+            var part = Part(content: content)
+            var isInType = false
+            while skip(";") {
+                let start = rest
+                rest = rest.drop(while: \.isWhitespace)
+                let continuesType = isInType
+                isInType = false
+                if !continuesType, skip("type=") {
+                    part.type = String(decoding: unquoted().trimmed, as: UTF8.self)
+                    isInType = true
+                } else if skip("filename=") {
+                    part.filename = text()
+                } else if skip("headers=") {
+                    let lines = skip("@") || skip("<") ? try InputFile(text()).lines().map(\.text) : [text()]
+                    part.headers += lines.filter { !$0.hasPrefix("#") }
+                } else if skip("encoder=") {
+                    throw InputError("-F has no ;encoder=, which is for mail; encode the content first")
+                } else if continuesType {
+                    rest = start
+                    part.type = (part.type ?? "") + ";" + String(decoding: unquoted(), as: UTF8.self)
+                    isInType = true
+                } else if !word().isEmpty {
+                    hasDroppedText = true
+                }
+            }
+            if let type = part.type, type.cut(at: "/") == nil {
+                throw InputError("-F: \(type.quoted) is not a content type, such as text/plain")
+            }
+            return part
+        }
+
+        mutating func text() -> String { String(decoding: word(), as: UTF8.self) }
+
+        mutating func word() -> Data {
+            rest = rest.drop(while: \.isWhitespace)
+            guard let quoted = quoted() else { return Data(unquoted().trimmed) }
+            if !unquoted().trimmed.isEmpty { hasDroppedText = true }
+            return quoted
+        }
+
+        mutating func skip(_ prefix: String) -> Bool {
+            guard rest.starts(with: prefix.utf8, by: { $0.asciiLowercased == $1 }) else { return false }
+            rest = rest.dropFirst(prefix.utf8.count)
+            return true
+        }
+
+        private mutating func unquoted() -> ArraySlice<UInt8> {
+            let word = rest.prefix { [terminators] in !terminators.utf8.contains($0) }
+            rest = rest.dropFirst(word.count)
+            return word
+        }
+
+        /// A quote that is never closed is an ordinary character.
+        private mutating func quoted() -> Data? {
+            let quote = UInt8(ascii: "\"")
+            let backslash = UInt8(ascii: "\\")
+            var ahead = rest
+            guard ahead.popFirst() == quote else { return nil }
+            var word = Data()
+            while let byte = ahead.popFirst() {
+                if byte == quote {
+                    rest = ahead
+                    return word
+                }
+                let isEscape = byte == backslash && (ahead.first == quote || ahead.first == backslash)
+                word.append(isEscape ? ahead.removeFirst() : byte)
+            }
+            return nil
+        }
+    }
+}
+
+/// Builds the multipart body (RFC 7578) for -F, laid out as curl lays it out.
 ///
-/// Its boundaries derive from the job's key, so that the same command makes the same body and is known as a repeat.
+/// Boundaries are derived from the job's key, so repeating a command gives the same body and the daemon deduplicates
+/// it.
 struct Multipart {
     private static let typesByExtension = [
         "gif": "image/gif", "jpg": "image/jpeg", "jpeg": "image/jpeg", "png": "image/png", "svg": "image/svg+xml",
@@ -63,7 +192,7 @@ struct Multipart {
         try builder.append("\r\n")
         switch part.content {
         case .text(let data): try builder.append(data)
-        case .file(let path): try builder.append(contentsOf: Input(path))
+        case .file(let path): try builder.append(contentsOf: InputFile(path))
         }
         try builder.append("\r\n")
     }

@@ -2,7 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
-/// What is known of a request and its response, for -w.
+/// The facts about a request and its response that -w can print. ``CurlOutput`` fills them in.
 struct TransferSummary {
     var method: HTTPMethod
     /// The target as it was given.
@@ -20,12 +20,12 @@ struct TransferSummary {
     var downloaded = 0
     var timeToHead = Duration.zero
     var time = Duration.zero
-    var failure: Failure?
+    var failure: CommandError?
 }
 
-/// curl's -w: text in which `%{name}` stands for a fact about the transfer.
+/// The format of curl's -w: text in which `%{name}` is replaced by a value from a ``TransferSummary``.
 struct WriteOut {
-    private enum Value {
+    private enum Variable {
         case text(String?)
         case number(Int)
         case status(Int)
@@ -40,11 +40,11 @@ struct WriteOut {
 
     init(_ value: String) throws {
         // Like curl, this drops a file's line breaks.
-        let file = try value.hasPrefix("@") ? Input(String(value.dropFirst())).text() : nil
+        let file = try value.hasPrefix("@") ? InputFile(String(value.dropFirst())).text() : nil
         format = file?.filter { !["\r", "\n", "\r\n"].contains($0) } ?? value
     }
 
-    /// Whether it prints anything that only a response can tell.
+    /// Whether the format uses a variable that needs a response.
     var needsResponse: Bool {
         ["_code}", "header", "content_type", "_download}", "%{json}"].contains { format.contains($0) }
     }
@@ -55,17 +55,17 @@ struct WriteOut {
         var rest = format[...]
         while !rest.isEmpty {
             if let name = Self.takeName(after: "%header{", from: &rest) {
-                try output.write(outside: transfer.headers.values(of: Header.Name(name)).first ?? "")
+                try output.write(untrusted: transfer.headers.values(of: Header.Name(name)).first ?? "")
             } else if let name = Self.takeName(after: "%{", from: &rest) {
                 switch name.lowercased() {
                 case "stdout": output = .standard
                 case "stderr": output = .error
                 case "onerror": if transfer.failure == nil { return }
-                case "json": try output.write(outside: JSON.object(values.mapValues(Self.json)).description)
-                case "header_json": try output.write(outside: Self.json(of: transfer.headers).description)
+                case "json": try output.write(untrusted: JSON.object(values.mapValues(Self.json)).description)
+                case "header_json": try output.write(untrusted: Self.json(of: transfer.headers).description)
                 case let known:
                     if let value = values[known] {
-                        try output.write(outside: Self.text(of: value))
+                        try output.write(untrusted: Self.text(of: value))
                     } else {
                         warn("unknown --write-out variable: \(name.quoted)")
                     }
@@ -96,11 +96,11 @@ struct WriteOut {
         return escaped
     }
 
-    private static func values(of transfer: TransferSummary) -> [String: Value] {
+    private static func values(of transfer: TransferSummary) -> [String: Variable] {
         let url = try? RawURL(transfer.effectiveURL)
         let location = (300..<400).contains(transfer.status) ? transfer.headers[.location] : nil
-        func speed(_ size: Int) -> Value { .number(Int(Double(size) / max(transfer.time.seconds, 0.000_001))) }
-        var values: [String: Value] = [
+        func speed(_ size: Int) -> Variable { .number(Int(Double(size) / max(transfer.time.seconds, 0.000_001))) }
+        var values: [String: Variable] = [
             "content_type": .text(transfer.headers[.contentType]),
             "errormsg": .text(transfer.failure?.message),
             "exitcode": .number(Int(transfer.failure?.status.rawValue ?? 0)),
@@ -123,7 +123,7 @@ struct WriteOut {
             "url": .text(transfer.url),
             "url_effective": .text(transfer.effectiveURL),
         ]
-        // The connection is the daemon's, so these are what curl prints when it has made none.
+        // The daemon makes the connection, so these get the values that curl prints when it has made none.
         values["http_connect"] = .status(0)
         for name in ["certs", "ftp_entry_path", "local_ip", "remote_ip"] { values[name] = .text(nil) }
         for step in ["appconnect", "connect", "namelookup", "pretransfer", "redirect"] {
@@ -138,21 +138,18 @@ struct WriteOut {
         return values
     }
 
-    private static func text(of value: Value) -> String {
-        func padded(_ number: Int, to width: Int) -> String {
-            String(repeating: "0", count: max(0, width - String(number).count)) + String(number)
-        }
+    private static func text(of value: Variable) -> String {
         switch value {
         case .text(let text): return text ?? ""
         case .number(let number): return String(number)
-        case .status(let status): return padded(status, to: 3)
+        case .status(let status): return status.padded(3)
         case .time(let time):
             let microseconds = Int(time.seconds * 1_000_000)
-            return "\(microseconds / 1_000_000).\(padded(microseconds % 1_000_000, to: 6))"
+            return "\(microseconds / 1_000_000).\((microseconds % 1_000_000).padded(6))"
         }
     }
 
-    private static func json(_ value: Value) -> JSON {
+    private static func json(_ value: Variable) -> JSON {
         switch value {
         case .text(let text): text.map(JSON.string) ?? .null
         case .number(let number), .status(let number): JSON(number)
@@ -167,6 +164,6 @@ struct WriteOut {
 }
 
 extension Output {
-    /// Writes text that a server may have chosen.
-    fileprivate func write(outside text: String) throws { try write(isTerminal ? text.printable : text) }
+    /// Writes text that may come from a server. On a terminal, control characters are escaped.
+    fileprivate func write(untrusted text: String) throws { try write(isTerminal ? text.printable : text) }
 }

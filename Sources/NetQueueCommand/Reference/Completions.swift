@@ -1,7 +1,39 @@
 import NetQueueArguments
 import NetQueueCore
 
-// Each script first finds the command among the words typed so far, and then offers what its context allows.
+/// The options and operands that may follow a full or partial command name. Each shell's script is built from these.
+struct CompletionContext {
+    static let all: [CompletionContext] = {
+        let families = Command.words(after: []).filter { word in !Command.all.contains { $0.name == word } }
+        let partial = ([[]] + families.map { [$0] }).map { (words: [String]) in
+            CompletionContext(
+                name: words.joined(), options: Option.common, operand: .words(Command.words(after: words)))
+        }
+        return partial
+            + Command.all.map { command in
+                let operand = command.name == "help" ? .words(Command.words(after: [])) : command.operands.completion
+                return CompletionContext(name: command.name, options: command.options, operand: operand)
+            }
+    }()
+
+    /// Empty before any command.
+    let name: String
+    let options: [Option]
+    let operand: Option.Completion
+
+    /// The description that a shell shows beside `word`, if it names a command.
+    func summary(of word: String) -> String {
+        let words = (name.isEmpty || name == "help" ? [] : [name]) + [word]
+        return Command.all.first { $0.words == words }?.summary ?? Command.words(after: words).joined(separator: ", ")
+    }
+}
+
+extension Option {
+    /// The summary's first sentence.
+    var brief: String { String(summary.split(separator: ". ").first ?? "") }
+}
+
+// Each script finds the command name among the words typed so far, and then offers what that context allows.
 
 private let names = CompletionContext.all.map(\.name).filter { !$0.isEmpty }.map(\.shellWord)
 
@@ -141,5 +173,19 @@ enum FishCompletions {
         case .words(let words): rules += words.map { "-a \($0) -d \(context.summary(of: $0).shellWord)" }
         }
         return rules.map { "complete -c netqueue -n \("__netqueue_is \(context.name)".trimmed.shellWord) \($0)" }
+    }
+}
+
+extension Command {
+    static let completions = Command(
+        name: "completions", operands: .one("SHELL", completes: .words(["bash", "zsh", "fish"])),
+        summary: "Print completions for bash, zsh or fish", examples: ["source <(netqueue completions bash)"]
+    ) { arguments in
+        switch arguments.operands.first {
+        case "zsh": try Output.standard.write(ZshCompletions.script)
+        case "fish": try Output.standard.write(FishCompletions.script)
+        default: try Output.standard.write(BashCompletions.script)
+        }
+        return .done
     }
 }

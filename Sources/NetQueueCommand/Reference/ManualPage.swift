@@ -1,7 +1,7 @@
 import NetQueueArguments
 import NetQueueCore
 
-/// A man page being written, in the macros of man(7).
+/// Builds a man page in the roff macros of man(7). `netqueue manual` prints the two that are defined here.
 struct ManualPage {
     private var lines: [String]
 
@@ -26,14 +26,12 @@ struct ManualPage {
         if !commands.isEmpty { lines += [".PP", ".EX"] + commands.map(Self.escaped) + [".EE"] }
     }
 
-    /// Roff would otherwise set hyphens and quotes as typography, which cannot be pasted into a shell.
+    /// Escapes text for roff, which would otherwise print typographic hyphens and quotes that a shell does not accept.
     private static func escaped(_ text: String) -> String {
         let escapes: [Character: String] = ["\\": "\\e", "-": "\\-", "'": "\\(aq", "\"": "\\(dq", "`": "\\(ga"]
         return (text.hasPrefix(".") ? "\\&" : "") + text.map { escapes[$0] ?? String($0) }.joined()
     }
-}
 
-extension ManualPage {
     static var command: ManualPage {
         var page = ManualPage(name: "netqueue", section: 1, summary: "queue, cache and inspect HTTP requests")
         page.section("Synopsis")
@@ -98,5 +96,15 @@ extension ManualPage {
         page.section("See also")
         page.paragraph("netqueue(1), systemctl(1)")
         return page
+    }
+}
+
+extension Command {
+    static let manual = Command(
+        name: "manual", operands: .optional("PROGRAM", completes: .words(["netqueue", "netqueued"])),
+        summary: "Print the man page of netqueue or netqueued, as roff", examples: ["netqueue manual | man -l -"]
+    ) { arguments in
+        try Output.standard.write((arguments.operands == ["netqueued"] ? ManualPage.daemon : .command).text)
+        return .done
     }
 }

@@ -3,74 +3,83 @@ import NetQueueCore
 import NetQueueSystem
 import Synchronization
 
-/// The whole terminal, until ``close()``. Any signal that stops or ends the process hands it back first.
+/// Puts the terminal in full-screen mode for the live view, draws frames, and reads keys on a thread of its own.
+///
+/// The terminal is restored by ``close()``, and by any signal that stops or ends the process.
 @MainActor
 final class Screen {
     enum Event: Sendable {
-        case key(Key)
-        /// The size changed, or another program has had the terminal.
-        case disturbed
+        case key(KeyPress)
+        /// The terminal was resized, or the process was suspended and another program has drawn on it.
+        case needsRedraw
         case closed
     }
 
-    private var shown: [Line] = []
+    private var shown: [TextLine] = []
 
     init(onEvent: @escaping @Sendable (Event) -> Void) throws {
         try systemCall("read the terminal's settings") { tcgetattr(STDIN_FILENO, &Terminal.original) }
         var ends: [Int32] = [-1, -1]
         try systemCall("create a pipe") { pipe(&ends) }
-        Terminal.alarm = ends[1]
-        try startThread(named: "netqueue-keys") { [alarm = ends[0]] in Self.listen(alarm: alarm, onEvent) }
+        Terminal.wakePipe = ends[1]
+        try startThread(named: "netqueue-keys") { [wakePipe = ends[0]] in Self.readEvents(wakePipe: wakePipe, onEvent) }
         Terminal.handleSignals()
-        Terminal.take()
+        Terminal.enterFullScreen()
     }
 
     var size: (columns: Int, rows: Int) { Output.standard.size ?? (80, 24) }
 
-    func close() { Terminal.giveBack() }
+    func close() { Terminal.restore() }
 
     /// Makes the next frame redraw every row.
-    func forget() { shown = [] }
+    func invalidate() { shown = [] }
 
     /// Sends only the rows that changed, which matters over a slow link.
-    func draw(_ frame: [Line]) throws {
+    func draw(_ frame: [TextLine]) throws {
         let output = Output.standard
         let changes = frame.enumerated().filter { $0 >= shown.count || shown[$0] != $1 }
-        try output.write(changes.map { "\u{1B}[\($0 + 1);1H\u{1B}[2K" + $1.rendered(for: output.appearance) }.joined())
+        try output.write(
+            changes.map { "\u{1B}[\($0 + 1);1H\u{1B}[2K" + $1.rendered(for: output.capabilities) }.joined())
         shown = frame
     }
 
-    private nonisolated static func listen(alarm: Int32, _ onEvent: (Event) -> Void) {
+    private nonisolated static func readEvents(wakePipe: Int32, _ onEvent: (Event) -> Void) {
         var buffer = [UInt8](repeating: 0, count: 1024)
         while true {
-            var sources = [STDIN_FILENO, alarm].map { pollfd(fd: $0, events: Int16(POLLIN), revents: 0) }
+            var sources = [STDIN_FILENO, wakePipe].map { pollfd(fd: $0, events: Int16(POLLIN), revents: 0) }
             guard poll(&sources, 2, -1) > 0 else { continue }
-            if sources[1].revents != 0, read(alarm, &buffer, buffer.count) > 0 { onEvent(.disturbed) }
+            if sources[1].revents != 0, read(wakePipe, &buffer, buffer.count) > 0 { onEvent(.needsRedraw) }
             guard sources[0].revents != 0 else { continue }
             let length = read(STDIN_FILENO, &buffer, buffer.count)
-            // A read also fails in the moment between losing the foreground and being stopped.
+            // A read also fails between losing the foreground and being stopped. Only a terminal that is gone closes
+            // the view.
             guard length > 0 || (length < 0 && tcgetpgrp(STDIN_FILENO) > 0) else { return onEvent(.closed) }
-            for key in Key.keys(in: Array(buffer.prefix(max(0, length)))) { onEvent(.key(key)) }
+            for key in KeyPress.keys(in: Array(buffer.prefix(max(0, length)))) { onEvent(.key(key)) }
         }
     }
 }
 
-/// What signal handlers share. It allocates nothing, and its variables are set once, before any handler is installed.
+/// The terminal's modes and the signal handlers that restore them.
+///
+/// Signal handlers call this code, so it allocates nothing. Its variables are set once, before any handler is
+/// installed.
 private enum Terminal {
     nonisolated(unsafe) static var original = termios()
-    nonisolated(unsafe) static var alarm: Int32 = -1
+    /// The write end of a pipe through which signal handlers wake the input thread.
+    nonisolated(unsafe) static var wakePipe: Int32 = -1
     static let wasContinued = Atomic(false)
 
-    /// The alternate screen, without a cursor or wrapping, and keys as they are pressed.
-    static func take() {
+    /// Switches to the alternate screen, hides the cursor, and turns off wrapping, echo and line buffering.
+    static func enterFullScreen() {
         var raw = original
         raw.c_lflag &= ~tcflag_t(ICANON | ECHO)
-        (raw.c_cc.5, raw.c_cc.6) = (0, 1)  // VTIME and VMIN
+        raw.c_cc.5 = 0  // VTIME
+        raw.c_cc.6 = 1  // VMIN
         tcsetattr(STDIN_FILENO, TCSANOW, &raw)
         emit("\u{1B}[?1049h\u{1B}[?25l\u{1B}[?7l")
     }
 
-    static func giveBack() {
+    static func restore() {
         emit("\u{1B}[m\u{1B}[?7h\u{1B}[?25h\u{1B}[?1049l")
         var settings = original
         tcsetattr(STDIN_FILENO, TCSANOW, &settings)
@@ -79,24 +88,58 @@ private enum Terminal {
     static func handleSignals() {
         for fatal in [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGABRT, SIGILL, SIGTRAP, SIGSEGV, SIGBUS] {
             signal(fatal) { number in
-                Terminal.giveBack()
+                Terminal.restore()
                 signal(number, SIG_DFL)
                 raise(number)
             }
         }
         signal(SIGTSTP) { _ in
             Terminal.wasContinued.store(false, ordering: .relaxed)
-            Terminal.giveBack()
-            // Under a script the shell may have the terminal already, and then giving it back is what stops us.
+            Terminal.restore()
+            // Under a script, the shell may own the terminal already. Restoring it then stops the process with SIGTTOU,
+            // and it must not stop a second time.
             if !Terminal.wasContinued.load(ordering: .relaxed) { raise(SIGSTOP) }
-            Terminal.take()
-            Terminal.emit("!", to: Terminal.alarm)
+            Terminal.enterFullScreen()
+            Terminal.emit("!", to: Terminal.wakePipe)
         }
         signal(SIGCONT) { _ in Terminal.wasContinued.store(true, ordering: .relaxed) }
-        signal(SIGWINCH) { _ in Terminal.emit("!", to: Terminal.alarm) }
+        signal(SIGWINCH) { _ in Terminal.emit("!", to: Terminal.wakePipe) }
     }
 
     private static func emit(_ text: StaticString, to descriptor: Int32 = STDOUT_FILENO) {
         _ = write(descriptor, text.utf8Start, text.utf8CodeUnitCount)
     }
+}
+
+/// A key that was pressed at a terminal.
+enum KeyPress: Equatable, Sendable {
+    case character(Character)
+    case up, down, pageUp, pageDown, home, end, enter, tab, escape
+
+    /// Parses the bytes of one read. An unknown escape sequence is dropped whole, so that its letters do not act as
+    /// keys.
+    static func keys(in bytes: [UInt8]) -> [KeyPress] {
+        var keys: [KeyPress] = []
+        var rest = bytes[...]
+        while let byte = rest.popFirst() {
+            switch byte {
+            case 0x1B where rest.first == UInt8(ascii: "[") || rest.first == UInt8(ascii: "O"):
+                // ECMA-48, section 5.4: parameters, and then one final byte.
+                let parameters = rest.dropFirst().prefix { $0 < 0x40 }
+                let sequence = rest.dropFirst().prefix(parameters.count + 1)
+                rest = rest.dropFirst(1 + sequence.count)
+                if let key = sequences[String(decoding: sequence, as: UTF8.self)] { keys.append(key) }
+            case 0x1B: keys.append(.escape)
+            case 10, 13: keys.append(.enter)
+            case 9: keys.append(.tab)
+            case 0x20..<0x7F: keys.append(.character(Character(Unicode.Scalar(byte))))
+            default: break
+            }
+        }
+        return keys
+    }
+
+    private static let sequences: [String: KeyPress] = [
+        "A": .up, "B": .down, "5~": .pageUp, "6~": .pageDown, "H": .home, "1~": .home, "F": .end, "4~": .end,
+    ]
 }

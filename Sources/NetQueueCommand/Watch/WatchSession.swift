@@ -2,7 +2,9 @@ import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
 
-/// Runs the live view. The daemon is asked from tasks of their own, so keys work even while it hangs.
+/// Runs `netqueue status --watch`: it polls the daemon once a second, handles keys and draws frames.
+///
+/// Requests to the daemon run in separate tasks, so keys still work while the daemon hangs.
 @MainActor
 final class WatchSession {
     private static let pageSize = 200
@@ -11,16 +13,17 @@ final class WatchSession {
     private let screen: Screen
     private var state: WatchState
     private var isOpen = true
-    private let looks = AsyncStream.makeStream(of: Void.self, bufferingPolicy: .bufferingNewest(1))
+    /// It buffers only one request, so refreshes that are asked for during a slow one coalesce.
+    private let refreshRequests = AsyncStream.makeStream(of: Void.self, bufferingPolicy: .bufferingNewest(1))
 
     static func run(with daemon: DaemonClient) async throws {
-        guard Output.standard.appearance.isInteractive, Input.isTerminal else {
+        guard Output.standard.capabilities.isInteractive, InputFile.isTerminal else {
             throw InputError("--watch needs a terminal; scripts can follow `netqueue events`")
         }
-        let status = try await daemon.status().value.addressing(socket: daemon.socket)
+        let status = try await daemon.status().value.withSocket(daemon.socket)
         let (events, continuation) = AsyncStream.makeStream(of: Screen.Event.self)
         let screen = try Screen { continuation.yield($0) }
-        await WatchSession(daemon: daemon, screen: screen, status: status).follow(events)
+        await WatchSession(daemon: daemon, screen: screen, status: status).handle(events)
     }
 
     private init(daemon: DaemonClient, screen: Screen, status: StatusView) {
@@ -29,14 +32,14 @@ final class WatchSession {
         state = WatchState(status: status)
     }
 
-    private func follow(_ events: AsyncStream<Screen.Event>) async {
+    private func handle(_ events: AsyncStream<Screen.Event>) async {
         let ticker = Task {
-            repeat { looks.continuation.yield() } while (try? await Task.sleep(for: .seconds(1))) != nil
+            repeat { refreshRequests.continuation.yield() } while (try? await Task.sleep(for: .seconds(1))) != nil
         }
-        let looker = Task { for await _ in looks.stream { await look() } }
+        let refresher = Task { for await _ in refreshRequests.stream { await refresh() } }
         defer {
             ticker.cancel()
-            looker.cancel()
+            refresher.cancel()
             isOpen = false
             screen.close()
         }
@@ -44,53 +47,54 @@ final class WatchSession {
             switch event {
             case .closed:
                 return
-            case .disturbed:
-                screen.forget()
+            case .needsRedraw:
+                screen.invalidate()
             case .key(let key):
                 let effect = state.press(key)
                 if effect == .quit { return }
-                if effect != .none { Task { await carryOut(effect) } }
+                if effect != .none { Task { await perform(effect) } }
             }
             draw()
         }
     }
 
-    private func look() async {
+    private func refresh() async {
         do {
-            try await within(.seconds(5), else: Failure(.noDaemon, "the daemon is not answering")) { [self] in
-                let status = try await daemon.status().value.addressing(socket: daemon.socket)
+            try await withTimeLimit(.seconds(5), else: CommandError(.noDaemon, "the daemon is not answering")) {
+                [self] in
+                let status = try await daemon.status().value.withSocket(daemon.socket)
                 let listing = state.listing
                 var filter = JobFilter()
                 filter.states = WatchState.Listing.scopes[listing.scope].states
                 let page = try await daemon.jobs(filter, limit: Self.pageSize, cursor: listing.cursors.last).value
                 state.update(status: status, at: SystemTime().uptime)
                 state.update(jobs: page, for: listing)
-                try await lookAtOpenedJob()
+                try await refreshOpenedJob()
             }
         } catch {
-            state.outage = Failure(error).message
+            state.outage = CommandError(error).message
         }
         draw()
     }
 
-    private func lookAtOpenedJob() async throws {
+    private func refreshOpenedJob() async throws {
         guard let id = state.opened?.id else { return }
         do {
             let job = try await daemon.job(id).value
             state.update(opened: job)
         } catch let refusal as DaemonRefusal {
-            state.message = Line(refusal.description, .warning)
+            state.message = TextLine(refusal.description, .warning)
         }
     }
 
-    private func carryOut(_ effect: WatchState.Effect) async {
-        let message: Line?
+    private func perform(_ effect: WatchState.Effect) async {
+        let message: TextLine?
         do {
-            message = try await outcome(of: effect)
+            message = try await send(effect)
         } catch {
-            message = Line(Failure(error).message, .bad)
+            message = TextLine(CommandError(error).message, .bad)
         }
-        looks.continuation.yield()
+        refreshRequests.continuation.yield()
         guard let message else { return }
         state.message = message
         draw()
@@ -98,17 +102,17 @@ final class WatchSession {
         if state.message == message { state.message = nil }
     }
 
-    private func outcome(of effect: WatchState.Effect) async throws -> Line? {
+    private func send(_ effect: WatchState.Effect) async throws -> TextLine? {
         switch effect {
         case .none, .quit, .refresh:
             return nil
         case .flush:
-            return Flow.flushed(try await daemon.flush().value)
+            return try await daemon.flush().value.flushMessage
         case .perform(let action, let id):
-            return try await daemon.perform(action, on: id).map { action.outcome(for: $0.value) }
+            return try await daemon.perform(action, on: id).map { action.confirmation(for: $0.value) }
         case .setPaused(let isPaused, let destination, let group):
             let count = try await daemon.setPaused(isPaused, destination: destination, group: group).value
-            return Flow.paused(isPaused, destination: destination, group: group, count)
+            return count.pauseMessage(isPaused: isPaused, destination: destination, group: group)
         }
     }
 
@@ -116,7 +120,7 @@ final class WatchSession {
         guard isOpen else { return }
         let frame = WatchFrame(state: state, columns: screen.size.columns, rows: screen.size.rows)
         if state.scroll > 0 { state.scroll = min(state.scroll, frame.scrollLimit) }
-        // A terminal that has gone also ends the input, which closes the view.
+        // A write error is ignored: if the terminal is gone, its input ends too, and that closes the view.
         try? screen.draw(frame.lines)
     }
 }

@@ -1,14 +1,15 @@
+import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
 
-/// All that the live view knows, and what each key does to it.
+/// The live view's state and its key bindings. It does no I/O: a key returns an ``Effect`` for ``WatchSession`` to run.
 struct WatchState {
-    enum Page {
+    enum Mode {
         case jobs, detail, problems
     }
 
-    /// What a key asks the outside world to do.
+    /// The I/O that a key press asks for.
     enum Effect: Equatable {
         case none, quit, refresh, flush
         case perform(DaemonClient.Action, JobID)
@@ -27,7 +28,7 @@ struct WatchState {
         var cursors: [String] = []
     }
 
-    private static let stride = 10
+    private static let pageStep = 10
 
     private(set) var status: StatusView
     private(set) var trend = Trend()
@@ -35,15 +36,15 @@ struct WatchState {
     private(set) var jobs: [JobView] = []
     private(set) var nextCursor: String?
     private(set) var selection = 0
-    private(set) var page = Page.jobs
-    /// The job on the detail page, which stays there when it leaves the list.
+    private(set) var mode = Mode.jobs
+    /// The job in the detail mode. It stays open even if it leaves the list.
     private(set) var opened: JobView?
-    /// The job whose cancellation awaits a yes.
+    /// The job for which the "Cancel?" prompt is showing.
     private(set) var confirming: JobID?
     var scroll = 0
-    /// Why what is shown is out of date, if it is.
+    /// The error of the last refresh, if it failed.
     var outage: String?
-    var message: Line?
+    var message: TextLine?
 
     init(status: StatusView) { self.status = status }
 
@@ -56,11 +57,12 @@ struct WatchState {
         trend.add(status, at: uptime)
     }
 
-    /// The selection stays on its job for as long as that is listed.
+    /// Takes a new page of jobs, unless the listing has changed since it was requested. The selection follows its job.
     mutating func update(jobs found: JobPage, for listing: Listing) {
         guard listing == self.listing else { return }
         let current = listed?.id
-        (jobs, nextCursor) = (found.jobs, found.next)
+        jobs = found.jobs
+        nextCursor = found.next
         selection = jobs.firstIndex { $0.id == current } ?? max(0, min(selection, jobs.count - 1))
         if jobs.isEmpty { _ = self.listing.cursors.popLast() }
     }
@@ -69,7 +71,7 @@ struct WatchState {
         if job.id == opened?.id { opened = job }
     }
 
-    mutating func press(_ key: Key) -> Effect {
+    mutating func press(_ key: KeyPress) -> Effect {
         message = nil
         if let id = confirming {
             confirming = nil
@@ -79,21 +81,21 @@ struct WatchState {
         case .character("q"): return .quit
         case .up, .character("k"): return move(by: -1)
         case .down, .character("j"): return move(by: 1)
-        case .pageUp: return move(by: -Self.stride)
-        case .pageDown, .character(" "): return move(by: Self.stride)
-        case .home, .character("g"): return page == .jobs ? list(Listing(scope: listing.scope)) : move(by: -scroll)
+        case .pageUp: return move(by: -Self.pageStep)
+        case .pageDown, .character(" "): return move(by: Self.pageStep)
+        case .home, .character("g"): return mode == .jobs ? list(Listing(scope: listing.scope)) : move(by: -scroll)
         case .end, .character("G"): return move(by: 1 << 20)
         case .tab: return list(Listing(scope: (listing.scope + 1) % Listing.scopes.count))
-        case .enter: return turn(to: page == .jobs && selected != nil ? .detail : .jobs)
-        case .character("s"): return turn(to: page == .problems ? .jobs : .problems)
-        case .escape: return turn(to: .jobs)
+        case .enter: return switchMode(to: mode == .jobs && selected != nil ? .detail : .jobs)
+        case .character("s"): return switchMode(to: mode == .problems ? .jobs : .problems)
+        case .escape: return switchMode(to: .jobs)
         case .character("f"): return .flush
         case .character("P"): return .setPaused(!status.paused, destination: nil, group: nil)
-        case .character(let letter): return page == .problems ? .none : act(letter)
+        case .character(let letter): return mode == .problems ? .none : jobEffect(for: letter)
         }
     }
 
-    private mutating func act(_ letter: Character) -> Effect {
+    private mutating func jobEffect(for letter: Character) -> Effect {
         guard let job = selected else { return .none }
         switch letter {
         case "r":
@@ -114,7 +116,7 @@ struct WatchState {
 
     private mutating func move(by step: Int) -> Effect {
         var next = listing
-        if page != .jobs {
+        if mode != .jobs {
             scroll = max(0, scroll + step)
         } else if step > 0, selection == jobs.count - 1, let nextCursor {
             next.cursors.append(nextCursor)
@@ -128,14 +130,55 @@ struct WatchState {
     }
 
     private mutating func list(_ next: Listing, selecting row: Int = 0) -> Effect {
-        if next != listing { (jobs, nextCursor) = ([], nil) }
-        (listing, selection) = (next, row)
-        return turn(to: .jobs)
+        if next != listing {
+            jobs = []
+            nextCursor = nil
+        }
+        listing = next
+        selection = row
+        return switchMode(to: .jobs)
     }
 
-    private mutating func turn(to next: Page) -> Effect {
+    private mutating func switchMode(to next: Mode) -> Effect {
         opened = next == .detail ? listed : nil
-        (page, scroll) = (next, 0)
+        mode = next
+        scroll = 0
         return .refresh
+    }
+}
+
+/// Throughput and backlog over time, sampled from the daemon's status about once a second.
+struct Trend {
+    private static let capacity = 400
+    private static let levels = Array("▁▂▃▄▅▆▇█")
+
+    /// Deliveries a second.
+    private(set) var throughput: [Double] = []
+    private(set) var backlog: [Double] = []
+    private var last: (uptime: Duration, startedAt: Date, delivered: Int)?
+
+    mutating func add(_ status: StatusView, at uptime: Duration) {
+        var rate = 0.0
+        if let last {
+            // Key presses cause extra refreshes. Sampling those would stretch the time axis.
+            guard uptime - last.uptime >= .milliseconds(750) else { return }
+            // The daemon's counters restart from zero when it restarts.
+            let before = last.startedAt == status.startedAt ? last.delivered : 0
+            rate = Double(max(0, status.totals.delivered - before)) / (uptime - last.uptime).seconds
+        }
+        let unfinished = status.jobs.waiting + status.jobs.running + status.jobs.held
+        throughput = throughput.suffix(Self.capacity - 1) + [rate]
+        backlog = backlog.suffix(Self.capacity - 1) + [Double(unfinished)]
+        last = (uptime, status.startedAt, status.totals.delivered)
+    }
+
+    /// A bar chart of the latest values, newest on the right, scaled from zero to their peak. Only zero gets the lowest
+    /// bar.
+    static func sparkline(_ values: [Double], width: Int) -> TextLine {
+        let shown = values.suffix(max(0, width))
+        let step = (shown.max() ?? 0) / Double(levels.count - 1)
+        let bars = shown.map { levels[$0 > 0 ? min(levels.count - 1, Int(($0 / step).rounded(.up))) : 0] }
+        return TextLine(String(repeating: "·", count: max(0, width - bars.count)), .faint)
+            + TextLine(String(bars), .accent)
     }
 }

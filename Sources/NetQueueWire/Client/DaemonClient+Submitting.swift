@@ -22,7 +22,7 @@ package struct Submission: Sendable {
     }
 }
 
-/// The daemon went away with a submission and did not come back, so the job may or may not exist.
+/// The connection was lost during a submission and the daemon did not come back, so the job may or may not exist.
 package struct SubmissionUnconfirmed: Error, CustomStringConvertible {
     /// Submitting again with this key cannot make a second job.
     package let key: String
@@ -34,8 +34,8 @@ package struct SubmissionUnconfirmed: Error, CustomStringConvertible {
 }
 
 extension DaemonClient {
-    /// How long a daemon that has gone in mid-call is given to come back.
-    package static let restartPatience = Duration.seconds(10)
+    /// How long `submit` keeps retrying after it loses the daemon. `waitForEnd` waits six times as long.
+    package static let restartTimeout = Duration.seconds(10)
 
     /// Queues a request. If the reply is lost it submits again with the same key, which cannot make a second job.
     package func submit(_ job: Submission, onProgress: ProgressHandler? = nil) async throws -> Reply<Receipt> {
@@ -59,8 +59,8 @@ extension DaemonClient {
                 return try await receipt(for: request)
             } catch {
                 let isInDoubt = deadline != nil || (error as? DaemonUnreachable)?.mayHaveBeenSent == true
-                guard isInDoubt, Self.isAbsence(error) else { throw error }
-                let end = deadline ?? time.uptime + Self.restartPatience
+                guard isInDoubt, Self.looksLikeRestart(error) else { throw error }
+                let end = deadline ?? time.uptime + Self.restartTimeout
                 guard time.uptime < end, job.body.isReplayable else {
                     throw SubmissionUnconfirmed(key: key, socket: socket)
                 }
@@ -70,9 +70,10 @@ extension DaemonClient {
         }
     }
 
-    /// Returns the job once it has ended, or as it is when `timeout` is over. It outlasts a restart of the daemon.
+    /// Long-polls until the job has ended, or returns it as it is when `timeout` is over. It survives a daemon restart.
     ///
-    /// A daemon that is absent from the start is an error at once, unless it has only just accepted the job.
+    /// If the first request finds no daemon, this throws at once, unless `justSubmitted` says that one was there just
+    /// now.
     package func waitForEnd(
         of id: JobID, timeout: Duration? = nil, justSubmitted: Bool = false, reveal: Bool = false,
         interval: Duration = .seconds(30), onUpdate: (@Sendable (JobView) -> Void)? = nil
@@ -85,21 +86,22 @@ extension DaemonClient {
                 let wait = latest == nil ? nil : min(interval, deadline - time.uptime)
                 let reply = try await job(id, wait: wait, reveal: reveal)
                 if reply.value.state.hasEnded || time.uptime >= deadline { return reply }
-                (latest, missingSince) = (reply, nil)
+                latest = reply
+                missingSince = nil
                 onUpdate?(reply.value)
             } catch {
-                guard Self.isAbsence(error), justSubmitted || latest != nil else { throw error }
+                guard Self.looksLikeRestart(error), justSubmitted || latest != nil else { throw error }
                 if let latest, time.uptime >= deadline { return latest }
                 let since = missingSince ?? time.uptime
-                guard time.uptime < min(deadline, since + Self.restartPatience * 6) else { throw error }
+                guard time.uptime < min(deadline, since + Self.restartTimeout * 6) else { throw error }
                 missingSince = since
                 try await time.sleep(for: .milliseconds(200))
             }
         }
     }
 
-    /// Whether an error is what a restart of the daemon looks like from outside.
-    private static func isAbsence(_ error: any Error) -> Bool {
+    /// Whether the error could come from a daemon that is restarting: no connection, or a 503.
+    private static func looksLikeRestart(_ error: any Error) -> Bool {
         if let error = error as? DaemonUnreachable { return error.cause != .notUnderstood }
         return (error as? DaemonRefusal)?.status == 503
     }

@@ -2,13 +2,15 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
-/// The socket API, as typed calls. They throw ``DaemonRefusal`` or ``DaemonUnreachable``.
+/// A typed client for the daemon's socket API, used by the `netqueue` command and by the library's `RequestQueue`.
+///
+/// Its calls throw ``DaemonRefusal`` or ``DaemonUnreachable``.
 ///
 ///     let daemon = DaemonClient()
 ///     let receipt = try await daemon.submit(Submission(.post, target)).value
 ///     let job = try await daemon.waitForEnd(of: receipt.id).value
 package struct DaemonClient: Sendable {
-    package typealias Query = [(name: String, text: String?)]
+    package typealias QueryItems = [(name: String, text: String?)]
     package typealias ProgressHandler = @Sendable (TransferProgress) -> Void
 
     /// A decoded reply, with the JSON that it came as.
@@ -18,7 +20,7 @@ package struct DaemonClient: Sendable {
     }
 
     package let socket: String
-    let transport: any Transport
+    private let transport: any Transport
     let time: any TimeSource
 
     package init(
@@ -29,13 +31,176 @@ package struct DaemonClient: Sendable {
         self.time = time
     }
 
-    func request(_ method: HTTPMethod, _ path: String, _ query: Query = []) -> RawRequest {
+    // MARK: Jobs
+
+    /// An operator's change to a job. The raw value is the name of both the command and the route.
+    package enum Action: String, Sendable {
+        case retry, cancel, hold, release, remove
+    }
+
+    /// With `wait`, returns as soon as the job has ended or that time is up.
+    package func job(_ id: JobID, wait: Duration? = nil, reveal: Bool = false) async throws -> Reply<JobView> {
+        var request = request(.get, "/v1/jobs/\(id)", [("wait", wait?.exactText), ("reveal", reveal ? "true" : nil)])
+        request.transfer.timeout += wait ?? .zero
+        return try await call(request)
+    }
+
+    package func jobs(
+        _ filter: JobFilter, limit: Int = 100, cursor: String? = nil, reveal: Bool = false
+    ) async throws -> Reply<JobPage> {
+        let paging: QueryItems = [("limit", String(limit)), ("cursor", cursor), ("reveal", reveal ? "true" : nil)]
+        return try await call(request(.get, "/v1/jobs", filter.query + paging))
+    }
+
+    package func requestBody(of id: JobID) async throws -> RawBody {
+        try await send(request(.get, "/v1/jobs/\(id)/request")).body
+    }
+
+    /// The job's last response: its body and `Content-Type`, with its status in `Netqueue-Status`.
+    package func response(of id: JobID) async throws -> RawResponse {
+        try await send(request(.get, "/v1/jobs/\(id)/response"))
+    }
+
+    /// Returns the job as it now is, or nil if it was removed.
+    @discardableResult
+    package func perform(_ action: Action, on id: JobID, with edit: RetryBody? = nil) async throws -> Reply<JobView>? {
+        let request = try request(for: action, under: "/v1/jobs/\(id)", query: [], edit: edit)
+        guard action == .remove else { return try await call(request) }
+        _ = try await send(request)
+        return nil
+    }
+
+    /// An empty filter means every job.
+    package func perform(
+        _ action: Action, onAll filter: JobFilter, with edit: RetryBody? = nil
+    ) async throws -> Reply<ChangeCount> {
+        try await call(request(for: action, under: "/v1/jobs", query: filter.queryOrAll, edit: edit).withoutTimeout)
+    }
+
+    /// Jobs as JSON Lines. An empty filter means the unfinished and the failed.
+    package func export(_ filter: JobFilter) async throws -> RawBody {
+        try await send(request(.get, "/v1/export", filter.query)).body
+    }
+
+    package func importJobs(_ file: RawBody, onProgress: ProgressHandler? = nil) async throws -> Reply<ImportCount> {
+        var request = request(.post, "/v1/import").withoutTimeout
+        request.headers[.contentType] = "application/x-ndjson"
+        request.body = file
+        request.transfer.onProgress = onProgress
+        return try await call(request)
+    }
+
+    private func request(for action: Action, under path: String, query: QueryItems, edit: RetryBody?) throws
+        -> RawRequest
+    {
+        let plain = action == .remove ? request(.delete, path, query) : request(.post, "\(path)/\(action)", query)
+        return try edit.map { try plain.withJSONBody($0) } ?? plain
+    }
+
+    // MARK: Status and control
+
+    package func status() async throws -> Reply<StatusView> { try await call(request(.get, "/v1/status")) }
+    package func doctor() async throws -> Reply<DoctorReport> {
+        try await call(request(.get, "/v1/doctor").withoutTimeout)
+    }
+
+    @discardableResult
+    package func flush() async throws -> Reply<ChangeCount> {
+        try await call(request(.post, "/v1/flush").withoutTimeout)
+    }
+
+    /// Pauses or resumes one destination, or all if `destination` is nil.
+    @discardableResult
+    package func setPaused(_ isPaused: Bool, destination: String?, group: String?) async throws -> Reply<ChangeCount> {
+        let query: QueryItems = [("destination", destination), ("group", group)]
+        return try await call(request(.post, isPaused ? "/v1/pause" : "/v1/resume", query))
+    }
+
+    /// Subscribes to events. It returns once the daemon has subscribed, so no later event is missed.
+    package func events() async throws -> EventStream {
+        let response = try await send(request(.get, "/v1/events").withoutTimeout)
+        return EventStream(client: self, chunks: response.body.makeAsyncIterator())
+    }
+
+    /// Reads server-sent events. The daemon writes each event's data on a single line, so no other field is parsed.
+    package struct EventStream: Sendable {
+        fileprivate let client: DaemonClient
+        fileprivate var chunks: RawBody.AsyncIterator
+        fileprivate var buffer = Data()
+
+        /// The next event, or nil when the daemon ends the stream.
+        package mutating func next() async throws -> Reply<EventView>? {
+            while true {
+                if let end = buffer.firstIndex(of: UInt8(ascii: "\n")) {
+                    let line = buffer[..<end]
+                    buffer = buffer[end...].dropFirst()
+                    if line.starts(with: "data:".utf8) { return try client.decode(Data(line.dropFirst(5).trimmed)) }
+                } else if let chunk = try await chunks.next() {
+                    buffer = Data(buffer) + chunk
+                } else {
+                    return nil
+                }
+            }
+        }
+    }
+
+    // MARK: Cache
+
+    /// The server's response, whatever its status. Only the daemon's own errors are thrown.
+    ///
+    /// Its body throws ``ResponseInterrupted`` if the server stops sending, and ``DaemonUnreachable`` if the daemon does.
+    package func fetch(
+        _ target: JobTarget, method: HTTPMethod = .get, headers: Headers, credential: String?, offline: Bool
+    ) async throws -> RawResponse {
+        // No timeout here: the daemon's own timeouts bound the wait for the server, and may be set higher than ours.
+        var request = request(method, "/v1/fetch/\(target)").withoutTimeout
+        request.headers = headers
+        request.headers.append(FetchFraming.requestHeader)
+        if let credential { request.headers[JobOption.credential.header] = credential }
+        if offline { request.headers["Netqueue-Offline"] = "true" }
+        let response = try await transport.send(request)
+        guard !response.headers.contains("Netqueue-Error") else { throw try await DaemonRefusal(response) }
+        return FetchFraming.decode(response, malformed: DaemonUnreachable(socket: socket, cause: .notUnderstood))
+    }
+
+    package func cacheEntries(cursor: String?) async throws -> Reply<CachePage> {
+        try await call(request(.get, "/v1/cache", [("limit", "1000"), ("cursor", cursor)]))
+    }
+
+    /// Drops one target from the cache, or everything if `target` is nil.
+    package func clearCache(_ target: JobTarget?) async throws -> Reply<ChangeCount> {
+        try await call(request(.delete, target.map { "/v1/cache/\($0)" } ?? "/v1/cache").withoutTimeout)
+    }
+
+    // MARK: Credentials
+
+    package func credentials() async throws -> Reply<CredentialList> {
+        try await call(request(.get, "/v1/credentials"))
+    }
+
+    package func setCredential(_ name: String, to body: CredentialBody) async throws -> Reply<CredentialView> {
+        try await call(request(.put, path(ofCredential: name)).withJSONBody(body))
+    }
+
+    package func removeCredential(_ name: String) async throws {
+        _ = try await send(request(.delete, path(ofCredential: name)))
+    }
+
+    package func cookies(ofCredential name: String) async throws -> Reply<CookieList> {
+        try await call(request(.get, path(ofCredential: name) + "/cookies"))
+    }
+
+    private func path(ofCredential name: String) -> String { "/v1/credentials/" + name.utf8.percentEncoded() }
+
+    // MARK: Requests and replies
+
+    func request(_ method: HTTPMethod, _ path: String, _ query: QueryItems = []) -> RawRequest {
         let pairs = query.compactMap { name, text in text.map { "\(name)=\($0.utf8.percentEncoded())" } }
         let target = pairs.isEmpty ? path : path + "?" + pairs.joined(separator: "&")
         return RawRequest(method, RawURL(origin: Origin(isSecure: false, host: "netqueue"), target: target))
     }
 
-    /// Returns the response only if it is a success.
+    /// Sends a request, and throws ``DaemonRefusal`` unless the status is 2xx.
     func send(_ request: RawRequest) async throws -> RawResponse {
         let response = try await transport.send(request)
         guard response.isSuccess else { throw try await DaemonRefusal(response) }
@@ -55,17 +220,22 @@ package struct DaemonClient: Sendable {
 }
 
 extension RawRequest {
-    func carrying(_ value: some Encodable) throws -> RawRequest {
+    fileprivate func withJSONBody(_ value: some Encodable) throws -> RawRequest {
         var request = self
         request.headers[.contentType] = "application/json"
         request.body = RawBody(try WireCoding.encode(value))
         return request
     }
 
-    /// For a call whose answer takes as long as the backlog is large, or comes only when something happens.
-    var withoutTimeout: RawRequest {
+    /// For a call whose duration grows with the backlog, or that waits for something to happen.
+    fileprivate var withoutTimeout: RawRequest {
         var request = self
         request.transfer.timeout = .longest
         return request
     }
+}
+
+extension JobFilter {
+    fileprivate var query: DaemonClient.QueryItems { settings.map { ($0.name, $0.text) } }
+    fileprivate var queryOrAll: DaemonClient.QueryItems { isEmpty ? [("all", "true")] : query }
 }

@@ -2,16 +2,17 @@ import FoundationEssentials
 import NetQueueCore
 import Synchronization
 
-/// The body of a server's response broke off on its way to the daemon, which is itself well.
-package struct ResponseBrokeOff: Error {
+/// The server stopped sending a response's body. The connection to the daemon is intact.
+package struct ResponseInterrupted: Error {
     package let cause: String
 }
 
-/// Lets the reply to a fetch say why its body ends early.
+/// A framing of the reply to `/v1/fetch` that can say why a body ends early. The daemon encodes it and the client
+/// decodes it.
 ///
-/// HTTP can only hang up, which a daemon that dies does too. So a client that sends `TE: netqueue-frames` gets a
-/// streamed body as frames: a byte for the kind, a 32-bit big-endian length, and that many bytes. `TE` is hop-by-hop,
-/// so a daemon that does not know the coding drops it and answers as usual.
+/// Plain HTTP can only close the connection, which looks the same as a daemon that died. So a client that sends `TE:
+/// netqueue-frames` gets a streamed body as frames: a byte for the kind, a 32-bit big-endian length, and that many
+/// bytes. `TE` is hop-by-hop, so a daemon that does not know the coding drops it and answers as usual.
 package enum FetchFraming {
     fileprivate enum Kind: UInt8 {
         case data
@@ -19,28 +20,29 @@ package enum FetchFraming {
         case failure
     }
 
-    static let offer = Header("TE", "netqueue-frames")
+    static let requestHeader = Header("TE", "netqueue-frames")
     /// Marks a framed reply. Its value is the length of the body, or `unknown`.
-    private static let mark: Header.Name = "Netqueue-Framed"
+    private static let responseHeader: Header.Name = "Netqueue-Framed"
 
     /// The daemon's side: frames a streamed body, if the request's headers ask for that.
     package static func encode(_ response: RawResponse, answering method: HTTPMethod, _ headers: Headers) -> RawResponse
     {
         var response = response
-        response.headers[mark] = nil
+        response.headers[responseHeader] = nil
         let hasBody = method != .head && response.status != 204 && response.status != 304
-        guard hasBody, response.body.data == nil, headers.values(of: offer.name).contains(offer.value) else {
+        guard hasBody, response.body.data == nil, headers.values(of: requestHeader.name).contains(requestHeader.value)
+        else {
             return response
         }
-        response.headers[mark] = response.body.length.map(String.init) ?? "unknown"
+        response.headers[responseHeader] = response.body.length.map(String.init) ?? "unknown"
         response.body = RawBody(stream: FrameWriter(response.body))
         return response
     }
 
-    /// The client's side: the response as it was before framing. Its body throws ``ResponseBrokeOff``.
+    /// The client's side: the response as it was before framing. Its body throws ``ResponseInterrupted``.
     static func decode(_ response: RawResponse, malformed: DaemonUnreachable) -> RawResponse {
         var response = response
-        guard let declared = exchange(&response.headers[mark], with: nil) else { return response }
+        guard let declared = exchange(&response.headers[responseHeader], with: nil) else { return response }
         let length = Int(digits: declared.utf8)
         if let length {
             response.headers[.transferEncoding] = nil
@@ -104,7 +106,7 @@ private final class FrameReader: BodyStream {
         guard let kind = buffer.first.flatMap(FetchFraming.Kind.init) else { throw malformed }
         guard buffer.count >= end else { return nil }
         let content = buffer.prefix(end).dropFirst(Self.headSize)
-        if kind == .failure { throw ResponseBrokeOff(cause: String(decoding: content, as: UTF8.self)) }
+        if kind == .failure { throw ResponseInterrupted(cause: String(decoding: content, as: UTF8.self)) }
         // A copy, since a slice would keep all the bytes before it alive.
         buffer = buffer.dropFirst(end).withUnsafeBytes { Data($0) }
         return content

@@ -3,6 +3,33 @@ import Glibc
 import NetQueueCore
 import NetQueueSystem
 
+/// Finds the daemon's socket when the caller names none.
+package enum DaemonSocket {
+    package static let system = "/run/netqueue/netqueue.sock"
+
+    /// `$NETQUEUE_SOCKET`, else the user's socket, else the system's.
+    ///
+    /// A socket file is chosen even if nothing listens on it, so that jobs do not go to another queue while a daemon is
+    /// down.
+    package static func find(
+        environment: [String: String] = ProcessInfo.processInfo.environment,
+        user: UInt32 = geteuid(),
+        exists: (String) -> Bool = Files.exists
+    ) -> String {
+        if let named = environment["NETQUEUE_SOCKET"], !named.isEmpty { return named }
+
+        // The XDG Base Directory Specification says to ignore relative paths.
+        func folder(_ variable: String) -> String? { environment[variable].flatMap { $0.hasPrefix("/") ? $0 : nil } }
+        let runtime = [folder("XDG_RUNTIME_DIR"), "/run/user/\(user)"].compactMap { $0 }
+        let state = folder("XDG_STATE_HOME") ?? folder("HOME").map { $0 + "/.local/state" }
+        let own = (runtime + [state].compactMap { $0 }).map { $0 + "/netqueue/netqueue.sock" }
+
+        if let found = own.first(where: exists) { return found }
+        if user == 0 || exists(Files.folder(of: system)) { return system }
+        return own[runtime.firstIndex(where: exists) ?? own.count - 1]
+    }
+}
+
 /// One non-blocking connection to a Unix socket, used by one task at a time and closed when it is dropped.
 ///
 /// Unsafe pointers appear here only as the buffers of system calls.
@@ -88,7 +115,7 @@ final class SocketConnection: Sendable {
                 loop.execute { self.watch(for: events, on: loop, resuming: continuation) }
             }
         } onCancel: {
-            // This makes the socket ready, so cancellation needs no path of its own to the continuation.
+            // Shutting down makes the socket ready, which resumes the continuation in the usual way.
             shutdown(descriptor, Int32(SHUT_RDWR))
         }
         try Task.checkCancellation()
@@ -100,7 +127,7 @@ final class SocketConnection: Sendable {
         resuming continuation: CheckedContinuation<EventLoop.Events, any Error>
     ) {
         do {
-            // Only the socket's handler holds the timer, so unwatching the socket ends both.
+            // Only the socket's handler retains the timer, so unwatching the socket also cancels the timer.
             let timer = try LoopTimer(on: loop) {
                 loop.unwatch(self.descriptor)
                 continuation.resume(throwing: self.failure(.timedOut))

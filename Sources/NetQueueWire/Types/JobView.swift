@@ -8,7 +8,7 @@ package struct JobView: Codable, Sendable {
         /// Name and value pairs. Only a single job's view has them.
         package var headers: [[String]]?
         package var size: Int?
-        /// Whether the stored body stops at the limit.
+        /// Whether only the start of the body was stored, because it passed the size limit or arrived too slowly.
         package var truncated: Bool?
 
         package init(status: Int) {
@@ -30,7 +30,7 @@ package struct JobView: Codable, Sendable {
     package var state: JobState
     @Nullable package var reason: Word<EndReason>?
     package var method: String
-    /// Where it goes now. If its upstream is no longer configured, this is `target`.
+    /// The URL that the next attempt would use. If its upstream is no longer configured, this is `target`.
     package var url: String
     /// As it was submitted: a URL, or `NAME:/path`.
     package var target: String
@@ -65,6 +65,7 @@ package struct JobView: Codable, Sendable {
     }
 }
 
+/// The reply to `GET /v1/jobs`.
 package struct JobPage: Codable, Sendable {
     package var jobs: [JobView]
     /// The cursor of the next page.
@@ -72,5 +73,50 @@ package struct JobPage: Codable, Sendable {
 
     package init(jobs: [JobView]) {
         self.jobs = jobs
+    }
+}
+
+/// The reply to `/v1/send`.
+package struct Receipt: Codable, Sendable {
+    package var id: JobID
+    package var state: JobState
+
+    package init(id: JobID, state: JobState) {
+        self.id = id
+        self.state = state
+    }
+}
+
+/// The optional body of a retry.
+package struct RetryBody: Codable, Sendable {
+    /// A new target. One without a path moves each job to that origin or upstream and keeps its path.
+    package var url: String?
+    /// Name and value pairs, which replace the headers of those names. A name alone removes its header.
+    package var headers: [[String]]?
+    package var credential: String?
+    /// Whether each job gets a fresh idempotency key.
+    package var newKey: Bool?
+
+    package init() {}
+}
+
+/// The reply to a bulk change: how many jobs, pauses or cache entries it affected.
+package struct ChangeCount: Codable, Sendable {
+    package var changed: Int
+
+    package init(changed: Int) {
+        self.changed = changed
+    }
+}
+
+/// The reply to `/v1/import`.
+package struct ImportCount: Codable, Sendable {
+    package var imported: Int
+    /// Jobs whose keys were already known.
+    package var skipped: Int
+
+    package init(imported: Int, skipped: Int) {
+        self.imported = imported
+        self.skipped = skipped
     }
 }

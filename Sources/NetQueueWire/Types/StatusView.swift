@@ -28,11 +28,11 @@ package struct StatusView: Codable, Sendable {
         /// When the oldest of them was accepted.
         @Nullable package var oldestAt: Date?
         @Nullable package var nextTryAt: Date?
-        /// Deliveries a second, lately.
+        /// The recent number of deliveries a second.
         package var rate = 0.0
         /// How long the backlog would take at that rate.
         @Nullable package var drainSeconds: Double?
-        /// What was last seen, if it is not online.
+        /// The last error, if the destination is not online.
         @Nullable package var error: String?
 
         package init(origin: String, state: DestinationState) {
@@ -94,7 +94,7 @@ package struct StatusView: Codable, Sendable {
         package var attempts = 0
         package var delivered = 0
         package var failed = 0
-        /// Jobs that were refused for want of room. Release 0.1.0's daemon does not count them.
+        /// Jobs that were refused because the queue or the disk was full. Release 0.1.0's daemon does not count them.
         package var refused: Int?
 
         package init() {}
@@ -107,14 +107,14 @@ package struct StatusView: Codable, Sendable {
     package var totals = Totals()
     /// Whether all destinations are paused.
     package var paused = false
-    /// Those with unfinished jobs or a pause, worst first, up to `destinationLimit`.
+    /// The destinations that have unfinished jobs or are paused, worst first, up to `destinationLimit`.
     package var destinations: [Destination] = []
     package var destinationCount = 0
     package var destinationLimit = 50
     package var problems: [Problem] = []
     package var storage: Storage
     package var cache = Cache()
-    /// Those that share the queue, on the postgres backend.
+    /// The daemons that share the queue, on the postgres backend.
     package var daemons: [QueueDaemon]?
 
     package init(version: String, now: Date, startedAt: Date, storage: Storage) {
@@ -122,5 +122,55 @@ package struct StatusView: Codable, Sendable {
         self.now = now
         self.startedAt = startedAt
         self.storage = storage
+    }
+}
+
+/// The reply to `/v1/doctor`.
+package struct DoctorReport: Codable, Sendable {
+    package struct Check: Codable, Sendable {
+        package var name: String
+        package var ok: Bool
+        package var detail: String
+        /// What to do, in a sentence that ends with `command` if there is one.
+        @Nullable package var cure: String?
+        /// A shell command to paste.
+        @Nullable package var command: String?
+
+        package static func passed(_ name: String, _ detail: String) -> Self {
+            Self(name: name, ok: true, detail: detail)
+        }
+
+        package static func failed(_ name: String, _ detail: String, cure: String, command: String? = nil) -> Self {
+            Self(
+                name: name, ok: false, detail: detail, cure: cure + (command.map { ": " + $0 } ?? ""), command: command)
+        }
+    }
+
+    package var checks: [Check]
+
+    package init(checks: [Check]) {
+        self.checks = checks
+    }
+}
+
+/// The data of one server-sent event from `/v1/events`. It names an origin, never a path or a query.
+package struct EventView: Codable, Sendable {
+    /// "job" or "destination", which is also the event's name; or "gap" if a slow reader missed some.
+    package var type: String
+    package var at: Date
+    package var id: JobID?
+    /// A job's state or a destination's.
+    package var state: String?
+    package var reason: Word<EndReason>?
+    package var origin: String?
+    package var group: String?
+    package var lane: String?
+    package var attempts: Int?
+    package var status: Int?
+    package var error: String?
+
+    package init(type: String, at: Date) {
+        self.type = type
+        self.at = at
     }
 }

@@ -35,3 +35,16 @@ extension KeyedDecodingContainer {
         Nullable(wrappedValue: try decodeIfPresent(Value.self, forKey: key))
     }
 }
+
+/// An enum's raw value that decodes even if it is unknown, so that an app built today can read a later daemon's
+/// replies.
+package struct Word<Known: RawRepresentable<String>>: Codable, Hashable, Sendable {
+    package let rawValue: String
+
+    package init(_ known: Known) { rawValue = known.rawValue }
+    package init(from decoder: any Decoder) throws { rawValue = try String(from: decoder) }
+    package func encode(to encoder: any Encoder) throws { try rawValue.encode(to: encoder) }
+
+    /// Nil for a value that this release does not know.
+    package var known: Known? { Known(rawValue: rawValue) }
+}

@@ -29,7 +29,7 @@ import Testing
         let long = String(repeating: "東京 station", count: 20)
         let lines =
             StatusSummary(status: sampleStatus(text: long), width: width).lines
-            + JobList.grid([sampleJob(1, text: long)], now: now).lines(width: width)
+            + JobList.table([sampleJob(1, text: long)], now: now).lines(width: width)
         #expect(lines.filter { $0.width > width }.map(\.text) == [])
     }
 
@@ -38,13 +38,13 @@ import Testing
         event.error = hostile
         let views = [
             StatusSummary(status: sampleStatus(text: hostile), width: 200).lines,
-            JobList.grid([sampleJob(1, text: hostile)], now: now).lines(width: nil),
+            JobList.table([sampleJob(1, text: hostile)], now: now).lines(width: nil),
             JobDetail(job: sampleJob(1, text: hostile), now: now, width: 200).lines,
             DoctorReport(checks: [.failed(hostile, hostile, cure: hostile, command: hostile)]).lines(width: 200),
             [event.line],
         ]
         for view in views {
-            let text = view.map { $0.rendered(for: Appearance()) }.joined()
+            let text = view.map { $0.rendered(for: OutputCapabilities()) }.joined()
             #expect(text.contains("\\x1b]0;owned") && !text.unicodeScalars.contains { $0.isControl })
         }
     }
@@ -59,8 +59,8 @@ import Testing
     }
 
     @Test func aTightListKeepsTheEndOfEachPath() {
-        let row = JobList.grid([sampleJob(42)], now: now).lines(width: 72).last?.text
+        let row = JobList.table([sampleJob(42)], now: now).lines(width: 72).last?.text
         #expect(row?.hasSuffix("POST shop.example/api/sales/42") == true)
-        #expect(Line("POST shop.example/api/sales/42").elided(to: 20).text == "POST shop.e…sales/42")
+        #expect(TextLine("POST shop.example/api/sales/42").elided(to: 20).text == "POST shop.e…sales/42")
     }
 }

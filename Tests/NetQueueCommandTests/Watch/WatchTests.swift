@@ -14,7 +14,8 @@ private func watching(_ jobs: [JobView], next: String? = nil) -> WatchState {
 
 @Suite struct WatchTests {
     @Test func anUnknownSequenceActsAsNoKey() {
-        #expect(Key.keys(in: Array("\u{1B}[A\u{1B}OP\u{1B}[?1;2cq\u{1B}".utf8)) == [.up, .character("q"), .escape])
+        #expect(
+            KeyPress.keys(in: Array("\u{1B}[A\u{1B}OP\u{1B}[?1;2cq\u{1B}".utf8)) == [.up, .character("q"), .escape])
     }
 
     @Test func theSelectionFollowsItsJob() {
@@ -47,7 +48,8 @@ private func watching(_ jobs: [JobView], next: String? = nil) -> WatchState {
     }
 
     @Test func throughputSurvivesARestart() {
-        var (trend, status) = (Trend(), sampleStatus())
+        var trend = Trend()
+        var status = sampleStatus()
         for (second, delivered) in [(0, 100), (2, 120), (3, 4)] {
             if delivered < status.totals.delivered { status.startedAt = now }
             status.totals.delivered = delivered
@@ -60,7 +62,7 @@ private func watching(_ jobs: [JobView], next: String? = nil) -> WatchState {
     @Test(arguments: [(80, 24), (200, 50), (150, 5), (20, 8), (1, 1)])
     func everyPageFillsTheScreenExactly(columns: Int, rows: Int) {
         var state = watching((1...60).map { sampleJob($0, text: "東京" + hostile) })
-        for key in [Key.end, .enter, .end, .character("s"), .tab] {
+        for key in [KeyPress.end, .enter, .end, .character("s"), .tab] {
             _ = state.press(key)
             let lines = WatchFrame(state: state, columns: columns, rows: rows).lines
             #expect(lines.count == rows && lines.allSatisfy { $0.width <= columns })

@@ -1,0 +1,96 @@
+/// A table with headings whose columns are aligned, and shrunk or dropped to fit the terminal. Every listing uses it.
+struct TextTable {
+    struct Column {
+        let title: String
+        var isNumeric = false
+        /// The narrowest that the column may become. Nil if it is never truncated.
+        var shrinksTo: Int?
+        /// If truncating is not enough, columns are dropped, the highest number first. Zero is never dropped.
+        var dropOrder = 0
+        /// If any URL in the column is too wide, all lose their schemes, and those still too wide are shortened in the
+        /// middle.
+        var holdsURLs = false
+    }
+
+    private static let gap = 2
+
+    let columns: [Column]
+    var rows: [[TextLine]]
+
+    /// The heading and the rows. Empty columns are left out. If `width` is nil, nothing is truncated.
+    func lines(width: Int?) -> [TextLine] {
+        if rows.isEmpty { return [] }
+        let widths = widths(fitting: width ?? .max)
+        let tight = widths.filter { index, width in
+            columns[index].holdsURLs && rows.contains { $0[index].width > width }
+        }
+        return ([columns.map { TextLine($0.title, .faint) }] + rows).map { row in
+            let cells = widths.map { index, width in
+                let isTight = tight.contains { $0.index == index }
+                let cell = isTight ? row[index].withoutScheme.elided(to: width) : row[index].truncated(to: width)
+                return (cell: cell, room: width - cell.width, isNumeric: columns[index].isNumeric)
+            }
+            // Padding is written only when a cell follows it, so that no line ends in spaces.
+            var line: TextLine = ""
+            var padding = 0
+            for (cell, room, isNumeric) in cells {
+                if isNumeric { padding += room }
+                if !cell.isEmpty {
+                    line += .spaces(padding) + cell
+                    padding = 0
+                }
+                padding += Self.gap + (isNumeric ? 0 : room)
+            }
+            return line.truncated(to: width ?? .max)
+        }
+    }
+
+    private func widths(fitting limit: Int) -> [(index: Int, width: Int)] {
+        var shown = columns.indices.compactMap { index -> (index: Int, width: Int)? in
+            let widest = rows.map { $0[index].width }.max() ?? 0
+            return widest == 0 ? nil : (index, max(widest, columns[index].title.columns))
+        }
+        func minimum(_ column: (index: Int, width: Int)) -> Int {
+            min(column.width, columns[column.index].shrinksTo ?? .max)
+        }
+        func total(_ widths: [Int]) -> Int { widths.reduce(-Self.gap) { $0 + $1 + Self.gap } }
+
+        while total(shown.map(minimum)) > limit,
+            let spare = shown.map(\.index).max(by: { columns[$0].dropOrder < columns[$1].dropOrder }),
+            columns[spare].dropOrder > 0
+        {
+            shown.removeAll { $0.index == spare }
+        }
+        while total(shown.map(\.width)) > limit,
+            let loosest = shown.indices.filter({ shown[$0].width > minimum(shown[$0]) })
+                .max(by: { shown[$0].width - minimum(shown[$0]) < shown[$1].width - minimum(shown[$1]) })
+        {
+            shown[loosest].width -= 1
+        }
+        return shown
+    }
+}
+
+/// Prints a table page by page, so that it is never held whole. A terminal gets the heading again only if it changes.
+struct PagedTable {
+    private let width = Output.standard.size?.columns
+    private var heading: TextLine?
+
+    var isEmpty: Bool { heading == nil }
+
+    mutating func lines(of page: TextTable) -> [TextLine] {
+        let lines = page.lines(width: width)
+        defer { heading = lines.first ?? heading }
+        // A script that skips the first line must find only rows after it.
+        return heading == nil || (width != nil && heading != lines.first) ? lines : Array(lines.dropFirst())
+    }
+}
+
+/// Labels on the left and their values on the right. A label without values is left out.
+func labelled(_ entries: [(label: String, values: [TextLine])], labelWidth: Int) -> [TextLine] {
+    entries.flatMap { label, values in
+        values.enumerated().map { index, value in
+            (index == 0 ? TextLine(label, .faint) : "").padded(to: labelWidth) + value
+        }
+    }
+}

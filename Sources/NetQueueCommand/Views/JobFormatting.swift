@@ -1,0 +1,150 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueJobs
+import NetQueueWire
+
+/// The table of `netqueue list` and of the live view, with one row for each job.
+enum JobList {
+    static func table(_ jobs: [JobView], now: Date) -> TextTable {
+        TextTable(
+            columns: [
+                .init(title: "ID"), .init(title: "STATE"), .init(title: "AGE", isNumeric: true, dropOrder: 2),
+                .init(title: "TRIES", isNumeric: true, dropOrder: 4), .init(title: "RESULT", dropOrder: 1),
+                .init(title: "LANE", shrinksTo: 8, dropOrder: 3),
+                .init(title: "REQUEST", shrinksTo: 30, holdsURLs: true),
+            ],
+            rows: jobs.map { job in
+                [
+                    TextLine(job.id.description), job.state.label, TextLine(age(of: job, now: now)), "\(job.attempts)",
+                    result(of: job, now: now), TextLine(job.lane ?? ""), "\(job.method) \(job.target)",
+                ]
+            })
+    }
+
+    /// The age in its largest unit only, such as "3h", so that the cell is one word.
+    private static func age(of job: JobView, now: Date) -> String {
+        String(job.createdAt.elapsed(until: now).prefix { $0 != " " })
+    }
+
+    private static func result(of job: JobView, now: Date) -> TextLine {
+        let next = job.state == .waiting ? job.nextAttemptAt.flatMap { $0 > now ? $0.due(at: now) : nil } : nil
+        let status = job.response?.status ?? job.history.last?.status
+        let words = [status.map(String.init), job.reason?.rawValue, next]
+        return TextLine(words.compactMap { $0 }.joined(separator: " "))
+    }
+}
+
+/// The text of `netqueue show`, and of the live view's pane for the selected job.
+struct JobDetail {
+    private static let labelWidth = 12
+
+    let job: JobView
+    let now: Date
+    let width: Int
+
+    var lines: [TextLine] {
+        let sections = [request, timeline, response].map { labelled($0, labelWidth: Self.labelWidth) }
+        return ([[job.headline] + (job.note?.lines(width: width) ?? [])] + sections).paragraphs
+    }
+
+    /// A summary of a few lines, for the small pane.
+    var brief: [TextLine] {
+        let lane: [TextLine] = job.lane.map { ["lane \($0)"] } ?? []
+        let first = ([job.headline, TextLine(job.attempts.pluralized("attempt"))] + lane).joined(
+            by: TextLine(" · ", .faint))
+        let note = job.note?.lines(width: width) ?? []
+        return [first, "\(job.method) \(job.url)"] + note + job.history.suffix(1).flatMap(attempt)
+    }
+
+    private var request: [(label: String, values: [TextLine])] {
+        let options: [TextLine] = job.options.sorted { $0.key < $1.key }.map {
+            $1 == "true" ? TextLine($0) : "\($0) \($1)"
+        }
+        return [
+            ("Request", wrapped("\(job.method) \(job.url)")),
+            ("Target", job.target == job.url ? [] : wrapped(job.target)),
+            ("Headers", headers(job.headers)),
+            ("Body", job.bodySize == 0 ? [] : [TextLine(job.bodySize.asByteSize)]),
+            ("Key", wrapped(job.key)), ("Lane", wrapped(job.lane)), ("Group", wrapped(job.group)),
+            ("Credential", wrapped(job.credential)),
+            ("Options", options.flowed(width: width - Self.labelWidth)),
+        ]
+    }
+
+    private var timeline: [(label: String, values: [TextLine])] {
+        var attempts = job.history.map(attempt)
+        let unlisted = job.attempts - job.history.count
+        if unlisted > 0, !attempts.isEmpty {
+            attempts.insert([TextLine("and \(unlisted.grouped) more", .faint)], at: 1)
+        }
+        return [
+            ("Accepted", [job.createdAt.described(at: now)]),
+            ("Attempts", attempts.isEmpty ? ["none"] : Array(attempts.joined())),
+            ("Next try", job.nextAttemptAt.map { [$0.described(at: now)] } ?? []),
+            ("Ended", job.endedAt.map { [$0.described(at: now)] } ?? []),
+        ]
+    }
+
+    private var response: [(label: String, values: [TextLine])] {
+        guard let response = job.response else { return [] }
+        let size = (response.size ?? 0).asByteSize + (response.truncated == true ? ", cut short" : "")
+        let body: [TextLine] =
+            (response.size ?? 0) > 0 ? ["\(size); see \("netqueue response \(job.id)", .accent)"] : []
+        return [
+            ("Response", [TextLine(String(response.status))]), ("Headers", headers(response.headers)), ("Body", body),
+        ]
+    }
+
+    private func attempt(_ attempt: JobView.Attempt) -> [TextLine] {
+        let time = attempt.at.described(at: now)
+        let outcome = [attempt.status.map(String.init), attempt.error].compactMap { $0 }.joined(separator: " ")
+        let whole: TextLine = "\(time)  \(outcome)"
+        if Self.labelWidth + whole.width <= width { return [whole] }
+        return [time] + outcome.lines(width: width - Self.labelWidth - 2).indented(by: 2)
+    }
+
+    private func headers(_ pairs: [[String]]?) -> [TextLine] {
+        (pairs ?? []).flatMap { wrapped($0.joined(separator: ": ")) }
+    }
+
+    /// Wraps a value. One with a long URL or token is left for the terminal to wrap, so that it can be searched and
+    /// copied.
+    private func wrapped(_ text: String?) -> [TextLine] {
+        guard let text else { return [] }
+        let room = width - Self.labelWidth
+        let hasLongWord = text.split(separator: " ").contains { $0.columns > room }
+        return hasLongWord || text.columns <= room ? [TextLine(text)] : text.lines(width: room)
+    }
+}
+
+extension JobView {
+    /// As "k3f9x2m7qa1d5 failed (rejected)".
+    var headline: TextLine { "\(id.description, .strong) \(state.label)\(reason.map { " (\($0.rawValue))" } ?? "")" }
+}
+
+/// The curl command that `netqueue show --curl` prints, which sends the same request as the job.
+struct JobAsCurl {
+    /// A larger body is piped in from the daemon.
+    static let inlineLimit = 16 << 10
+
+    let job: JobView
+    /// The body, if it is within the limit.
+    let body: Data?
+    /// The socket that was named on the command line, if one was.
+    let socket: String?
+
+    var isMasked: Bool { job.url.contains(Header.mask) || headers.contains { $0.value == Header.mask } }
+
+    var text: String {
+        let bodyCommand = "netqueue \(socket.map { "--socket \($0.shellWord) " } ?? "")show --body \(job.id)"
+        let source: CurlCommand.Body =
+            body == nil && job.bodySize > 0 ? .input(from: bodyCommand) : .bytes(body ?? Data())
+        return CurlCommand(HTTPMethod(rawValue: job.method), job.url, headers: headers, body: source).text(
+            wrapped: true)
+    }
+
+    private var headers: [Header] {
+        (job.headers ?? []).map { Header(Header.Name($0.first ?? ""), $0.dropFirst().joined()) }
+            .filter { $0.name != .idempotencyKey } + [Header(.idempotencyKey, job.key)]
+    }
+}
