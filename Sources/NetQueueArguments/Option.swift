@@ -30,4 +30,6 @@ package struct Option: Hashable, Sendable {
     package var spellings: [String] { (letter.map { ["-\($0)"] } ?? []) + [flag] }
     /// For example "-H, --header LINE".
     package var synopsis: String { spellings.joined(separator: ", ") + (value.map { " " + $0 } ?? "") }
+    /// The summary's first sentence.
+    package var shortSummary: String { String(summary.split(separator: ". ").first ?? "") }
 }

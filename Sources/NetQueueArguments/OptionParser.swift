@@ -20,16 +20,19 @@ package struct OptionParser {
         case negated(Option)
     }
 
+    /// Returns the switch that an otherwise unknown long name turns off, as `no-silent` turns off `--silent`.
+    package typealias Negation = (_ name: String, _ options: [Option]) -> Option?
+
     /// The options that are accepted. A caller may change them between words, as it does after a subcommand's name.
     package var options: [Option]
-    /// Returns the switch that an otherwise unknown long name turns off, as `no-silent` turns off `--silent`.
-    package var negatedOption: (_ name: String) -> Option? = { _ in nil }
     /// The words that have not been read yet.
     package private(set) var rest: ArraySlice<Data>
+    private let negation: Negation?
     private var acceptsOptions = true
 
-    package init(_ words: [Data], options: [Option]) {
+    package init(_ words: [Data], options: [Option], negation: Negation? = nil) {
         rest = words[...]
+        self.negation = negation
         self.options = options
     }
 
@@ -52,7 +55,7 @@ package struct OptionParser {
         let name = String(decoding: spelled, as: UTF8.self)
         let attached = spelled.count < word.count ? word.dropFirst(spelled.count + 1) : nil
         if let option = options.first(where: { $0.name == name }) { return try token(for: option, attached: attached) }
-        guard attached == nil, let option = negatedOption(name) else { throw .unknown(spelling: "--" + name) }
+        guard attached == nil, let option = negation?(name, options) else { throw .unknown(spelling: "--" + name) }
         return .negated(option)
     }
 

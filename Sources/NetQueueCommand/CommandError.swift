@@ -1,5 +1,4 @@
 import Glibc
-import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueSystem
@@ -28,15 +27,14 @@ enum ExitStatus: Int32, CaseIterable {
     }
 }
 
-/// An error as the user sees it: a message, an optional hint and an exit status. Every other error is converted to
-/// this.
+/// An error as the user sees it: a message, a hint on what to do, and an exit status. All errors are converted to it.
 struct CommandError: Error, Equatable {
     let status: ExitStatus
+    /// Empty if the command has printed the cause already.
     let message: String
-    /// What to do next.
     var hint: String?
 
-    init(_ status: ExitStatus, _ message: String, hint: String? = nil) {
+    init(_ status: ExitStatus, _ message: String = "", hint: String? = nil) {
         self.status = status
         self.message = message
         self.hint = hint
@@ -47,7 +45,7 @@ struct CommandError: Error, Equatable {
         case let failure as CommandError:
             self = failure
         case is OutputClosed:
-            self.init(.done, "")
+            self.init(.done)
         case let error as UsageError:
             self.init(.usage, error.message, hint: "See `netqueue help\(error.command.map { " " + $0 } ?? "")`.")
         case let error as InputError:
@@ -63,6 +61,14 @@ struct CommandError: Error, Equatable {
         default:
             self.init(.failed, String(describing: error))
         }
+    }
+
+    /// An error after the job is stored. It names the job, so that a script does not submit it a second time.
+    init(_ error: any Error, afterQueueing id: JobID) {
+        let cause = CommandError(error)
+        self.init(
+            cause.status == .noDaemon ? .noDaemon : .failed, "job \(id) is queued, but \(cause.message)",
+            hint: "Do not send it again. See `netqueue show \(id)`.")
     }
 
     static func resubmitHint(key: String) -> String {
@@ -117,6 +123,7 @@ extension JobID {
     }
 }
 
+/// What the headers that the daemon adds to a response mean for a command.
 extension RawResponse {
     /// Whether the daemon kept only the start of this response to a job.
     var isTruncated: Bool { headers.contains("Netqueue-Truncated") }
@@ -129,19 +136,12 @@ extension RawResponse {
             .failed, "\(subject) was cut \(place) \(kept.asByteSize), so none of it was written",
             hint: "`netqueue response \(id) --partial` prints what was kept.")
     }
-}
 
-extension JobView {
-    /// The error for a command that waited for this job. Nil if the job was delivered.
-    var failure: CommandError? {
-        let why = (reason.map { " (\($0.rawValue))" } ?? "") + (note.map { ": \($0)" } ?? "")
-        return switch state {
-        case .delivered: nil
-        case .failed: CommandError(.failed, "job \(id) failed\(why)", hint: "See `netqueue show \(id)`.")
-        case .cancelled: CommandError(.failed, "job \(id) was cancelled\(why)")
-        case .waiting, .running, .held:
-            CommandError(
-                .tryLater, "job \(id) is still \(state)\(why)", hint: "It stays queued. See `netqueue wait \(id)`.")
-        }
+    /// A warning if the daemon's `Cache-Status` entry, the last, has a negative ttl (RFC 9211, section 2.4).
+    var staleWarning: String? {
+        let parameters = headers["Cache-Status"]?.fields(separatedBy: ",").last?.fields(separatedBy: ";").map(\.trimmed)
+        guard parameters?.contains(where: { $0.hasPrefix("ttl=-") }) == true else { return nil }
+        let age = headers["Age"].flatMap { Int(digits: $0.utf8) }.map { ", \(Duration.seconds($0).roughText) old" }
+        return "this is a stale copy from the cache\(age ?? "")"
     }
 }

@@ -1,6 +1,5 @@
 import FoundationEssentials
 import Glibc
-import NetQueueCore
 
 /// The entry point of `netqueue`: it parses the command line, runs the command and reports any error.
 package enum CommandLineTool {
@@ -11,20 +10,12 @@ package enum CommandLineTool {
     package static func run() async -> Int32 {
         signal(SIGPIPE, SIG_IGN)
         do {
-            return try await perform(CommandLineParser.parse(rawArguments)).rawValue
+            let (command, arguments) = try CommandLineParser.parse(rawArguments)
+            try await command.run(arguments)
+            return ExitStatus.done.rawValue
         } catch {
             return CommandError(error).report().rawValue
         }
-    }
-
-    @MainActor
-    private static func perform(_ invocation: CommandLineParser.Invocation) async throws -> ExitStatus {
-        switch invocation {
-        case .run(let command, let arguments): return try await command.run(arguments)
-        case .help(let words): try Output.standard.print(Help.page(for: words, width: Output.standard.width))
-        case .version: try Output.standard.print("netqueue \(netqueueVersion)")
-        }
-        return .done
     }
 
     /// The arguments as bytes. `CommandLine.arguments` would replace bytes that are not UTF-8, which a body may hold.

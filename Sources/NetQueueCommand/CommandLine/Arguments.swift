@@ -90,14 +90,12 @@ struct Arguments: Sendable {
         }
     }
 
-    /// Prints each element of one of a reply's lists as JSON on a line of its own.
-    func printLines<Value>(of list: String, in reply: DaemonClient.Reply<Value>) throws {
-        for element in try JSON(parsing: reply.json)[list].array ?? [] {
-            try Output.standard.write(json: element.encoded())
-        }
-    }
-
     func jobID() throws -> JobID { try JobID(operand: operands.first ?? "") }
+
+    func credentialName() throws -> String {
+        guard let name = operands.first, !name.isEmpty else { throw InputError("the credential's name is empty") }
+        return name
+    }
 
     func filter() throws -> JobFilter {
         var filter = JobFilter()

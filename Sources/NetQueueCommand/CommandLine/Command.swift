@@ -29,7 +29,8 @@ struct Command: Sendable {
     var details: [String] = []
     var groups: [OptionGroup] = []
     var examples: [String] = []
-    let run: @MainActor (Arguments) async throws -> ExitStatus
+    /// Returning means exit status 0. Any other status is thrown, as a ``CommandError``.
+    let run: @MainActor (Arguments) async throws -> Void
 
     var words: [String] { name.split(separator: " ").map(String.init) }
     var ownOptions: [Option] { groups.flatMap(\.options) }

@@ -12,13 +12,6 @@ struct UsageError: Error, Equatable {
 /// Parses the command line of `netqueue`. It finds the command in ``Command/all``, collects the options and operands
 /// that ``OptionParser`` reads, expands the files of -K, and suggests a correction for each mistake.
 struct CommandLineParser {
-    enum Invocation {
-        case run(Command, Arguments)
-        /// Help for the commands whose names start with these words.
-        case help([String])
-        case version
-    }
-
     private static let configDepthLimit = 5
 
     /// The words of the command's name that have been read so far.
@@ -27,31 +20,28 @@ struct CommandLineParser {
     private var options = Option.common
     private var arguments = Arguments()
 
-    static func parse(_ line: [Data]) throws(UsageError) -> Invocation {
+    static func parse(_ line: [Data]) throws(UsageError) -> (Command, Arguments) {
         var parser = CommandLineParser()
         return try parser.read(line)
     }
 
-    private var takesCurlOptions: Bool { options.contains(.config) }
-
-    private mutating func read(_ line: [Data]) throws(UsageError) -> Invocation {
-        var parser = OptionParser(line, options: options)
+    private mutating func read(_ line: [Data]) throws(UsageError) -> (Command, Arguments) {
+        var parser = OptionParser(line, options: options, negation: Self.negatedOption)
         while true {
             parser.options = options
-            parser.negatedOption = negatedOption
             let tokens: [OptionParser.Token]?
             do { tokens = try parser.next() } catch { throw explain(error) }
             guard let tokens else { break }
             for token in tokens { try add(token, configDepth: 0) }
-            if arguments.has(.help) { return .help(words) }
-            if arguments.has(.version) { return .version }
+            if arguments.has(.help) { return (.help, Arguments(operands: words)) }
+            if arguments.has(.version) { return (.version, Arguments()) }
         }
         guard let command else {
-            if words.isEmpty { return .help([]) }
+            if words.isEmpty { return (.help, Arguments()) }
             throw failure("\(words[0]) needs one of: \(Command.words(after: words).joined(separator: ", "))")
         }
         try check(command)
-        return .run(command, arguments)
+        return (command, arguments)
     }
 
     /// `configDepth` is the number of nested -K files that the token comes from.
@@ -83,8 +73,8 @@ struct CommandLineParser {
     }
 
     /// As with curl, `--no-silent` undoes `--silent`, and `--buffer` undoes `--no-buffer`.
-    private func negatedOption(_ name: String) -> Option? {
-        guard takesCurlOptions, Option.advice(inPlaceOf: "--" + name) == nil else { return nil }
+    private static func negatedOption(_ name: String, among options: [Option]) -> Option? {
+        guard options.contains(.config), Option.advice(inPlaceOf: "--" + name) == nil else { return nil }
         return options.first { $0.value == nil && (name == "no-" + $0.name || $0.name == "no-" + name) }
     }
 
@@ -96,14 +86,13 @@ struct CommandLineParser {
         for (number, text) in lines {
             do {
                 guard let line = try CurlConfigLine(text) else { continue }
-                var parser = OptionParser(line.value.map { [Data($0.utf8)] } ?? [], options: options)
-                parser.negatedOption = negatedOption
+                let value = line.value.map { [Data($0.utf8)] } ?? []
+                var parser = OptionParser(value, options: options, negation: Self.negatedOption)
                 for token in try parser.read(option: Data(line.option.utf8)) { try add(token, configDepth: depth + 1) }
                 guard parser.rest.isEmpty else { throw failure("this option takes no value") }
             } catch {
-                let usage = (error as? OptionError).map(explain) ?? error as? UsageError
-                throw failure(
-                    "\(path == "-" ? "standard input" : path), line \(number): \(usage?.message ?? "\(error)")")
+                let cause = ((error as? OptionError).map(explain) ?? error as? UsageError)?.message ?? "\(error)"
+                throw failure("\(path == "-" ? "standard input" : path), line \(number): \(cause)")
             }
         }
     }
@@ -117,16 +106,12 @@ struct CommandLineParser {
             let wanted = allowed.upperBound == 0 ? "no arguments" : "only \(command.operands.synopsis)"
             throw failure("\(command.name) takes \(wanted), but got \(count.counting("argument"))")
         }
-        if case .words(let choices) = command.operands.completion, let word = arguments.operands.first {
-            try check(word, isAmong: choices, for: command.name)
-        }
-        if case .words(let choices) = Option.format.completion, let word = arguments[.format] {
-            try check(word, isAmong: choices, for: Option.format.flag)
-        }
+        try check(arguments.operands.first, isAmong: command.operands.completion, for: command.name)
+        try check(arguments[.format], isAmong: Option.format.completion, for: Option.format.flag)
     }
 
-    private func check(_ word: String, isAmong choices: [String], for subject: String) throws(UsageError) {
-        if choices.contains(word) { return }
+    private func check(_ word: String?, isAmong completion: Option.Completion, for subject: String) throws(UsageError) {
+        guard case .words(let choices) = completion, let word, !choices.contains(word) else { return }
         throw failure("\(subject) takes one of \(choices.joined(separator: ", ")), not \(word.quoted)")
     }
 
@@ -139,7 +124,7 @@ struct CommandLineParser {
     }
 
     private func unknown(_ spelling: String) -> UsageError {
-        if takesCurlOptions, let advice = Option.advice(inPlaceOf: spelling) {
+        if options.contains(.config), let advice = Option.advice(inPlaceOf: spelling) {
             return failure("curl's \(spelling) is not an option here; \(advice)")
         }
         if command == nil, Command.all.contains(where: { $0.ownOptions.contains { $0.spellings.contains(spelling) } }) {

@@ -11,17 +11,13 @@ extension Option {
     ]
 
     /// Accepted and ignored, so that existing curl command lines keep working.
-    static let ignored: [Option] = retrying + connecting + redundant
-
-    private static let retrying = [
+    static let ignored: [Option] = [
         Option("retry", value: "N", "The daemon retries a job; see --max-attempts"),
         Option("retry-delay", value: "SECONDS", "See backoff_min in netqueue.toml"),
         Option("retry-max-time", value: "SECONDS", "See --expire"),
         Option("retry-all-errors", "See --retry-on"),
         Option("retry-connrefused", "A job waits for a server that is down"),
-    ]
 
-    private static let connecting = [
         Option("connect-timeout", value: "SECONDS", "See connect_timeout in netqueue.toml"),
         Option("speed-time", short: "y", value: "SECONDS", "See timeout in netqueue.toml"),
         Option("speed-limit", short: "Y", value: "N", "See timeout in netqueue.toml"),
@@ -45,9 +41,7 @@ extension Option {
         Option("no-sessionid", tuning),
         Option("tcp-nodelay", tuning),
         Option("tcp-fastopen", tuning),
-    ]
 
-    private static let redundant = [
         Option("show-error", short: "S", "Errors are always shown"),
         Option("progress-bar", short: "#", "Progress is always a bar"),
         Option("no-buffer", short: "N", "Output is never buffered"),

@@ -123,6 +123,9 @@ extension Option {
         "output", short: "o", value: "FILE", completes: .file, "Write to this file what would go to standard output")
     static let include = Option("include", short: "i", "Print the status line and headers before the body")
     static let offline = Option("offline", "Answer from the cache alone, stale if need be")
+    static let follow = Option("location", short: "L", "Follow redirects. No secret goes to another origin")
+    static let maxRedirects = Option("max-redirs", value: "N", "Follow at most this many; by default 10")
+    static let redirectProtocols = Option("proto-redir", value: "LIST", "As --proto, for redirects")
 
     static let remoteName = Option("remote-name", short: "O", "As -o, with the last part of the target's path")
     static let outputFolder = Option("output-dir", value: "FOLDER", completes: .file, "Where -o and -O put the file")

@@ -8,18 +8,13 @@ extension Command {
         details: ["With --json, each entry is one line."]
     ) { arguments in
         var cursor: String?
-        var table = PagedTable()
+        var listing = PagedListing(isJSON: arguments.wantsJSON)
         repeat {
             let page = try await arguments.daemon.cacheEntries(cursor: cursor)
-            if arguments.wantsJSON {
-                try arguments.printLines(of: "entries", in: page)
-            } else {
-                try Output.standard.print(table.lines(of: page.value.table(now: Date())))
-            }
+            try listing.print(page, key: "entries") { $0.table(now: Date()) }
             cursor = page.value.next
         } while cursor != nil
-        if table.isEmpty, !arguments.wantsJSON { Output.error.note("The cache is empty.") }
-        return .done
+        listing.noteIfEmpty("The cache is empty.")
     }
 
     static let cacheClear = Command(
@@ -27,7 +22,6 @@ extension Command {
     ) { arguments in
         let reply = try await arguments.daemon.clearCache(arguments.operands.first.map { try CurlTarget($0).target })
         try arguments.print(reply) { ["Dropped \($0.changed.pluralized("cached response"))."] }
-        return .done
     }
 }
 
@@ -45,8 +39,7 @@ extension CachePage {
                     entry.fresh ? TextLine("fresh", .good) : TextLine("stale", .warning),
                     entry.usableOffline ? TextLine("usable") : TextLine("no", .bad), TextLine(String(entry.status)),
                     TextLine(entry.size.asByteSize), TextLine(entry.storedAt.elapsed(until: now)),
-                    TextLine(entry.identity ?? ""),
-                    TextLine(entry.url),
+                    TextLine(entry.identity ?? ""), TextLine(entry.url),
                 ]
             })
     }

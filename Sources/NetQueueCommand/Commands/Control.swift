@@ -44,7 +44,6 @@ extension Command {
                 try await arguments.daemon.perform(action, onAll: filter, with: edit)
             }
             try arguments.print(count) { ["\(action.pastTense) \($0.changed.pluralized("job"))."] }
-            return .done
         }
     }
 
@@ -52,7 +51,7 @@ extension Command {
     @MainActor
     private static func changeEach(
         _ action: DaemonClient.Action, edit: RetryBody?, _ arguments: Arguments
-    ) async throws -> ExitStatus {
+    ) async throws {
         var status = ExitStatus.done
         for operand in arguments.operands {
             do {
@@ -70,7 +69,7 @@ extension Command {
                 status = CommandError(error).report()
             }
         }
-        return status
+        if status != .done { throw CommandError(status) }
     }
 
     static let flush = Command(
@@ -78,7 +77,6 @@ extension Command {
         details: ["A server's Retry-After and a job's own delay still hold."]
     ) { arguments in
         try arguments.print(await arguments.daemon.flush()) { [$0.flushMessage] }
-        return .done
     }
 
     static let pause = pauseCommand(
@@ -98,7 +96,6 @@ extension Command {
             guard destination != nil || group == nil else { throw InputError("--group needs a destination") }
             let reply = try await arguments.daemon.setPaused(isPaused, destination: destination, group: group)
             try arguments.print(reply) { [$0.pauseMessage(isPaused: isPaused, destination: destination, group: group)] }
-            return .done
         }
     }
 }

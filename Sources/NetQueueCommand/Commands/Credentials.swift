@@ -1,7 +1,6 @@
 import FoundationEssentials
 import NetQueueArguments
 import NetQueueCore
-import NetQueueJobs
 import NetQueueWire
 
 extension Command {
@@ -22,7 +21,6 @@ extension Command {
         let name = try arguments.credentialName()
         let reply = try await arguments.daemon.setCredential(name, to: CredentialBody(arguments))
         try arguments.print(reply) { ["Set the credential \($0.name) for \($0.origins.joined(separator: ", "))."] }
-        return .done
     }
 
     static let credentialList = Command(
@@ -31,7 +29,6 @@ extension Command {
         let reply = try await arguments.daemon.credentials()
         try arguments.print(reply) { $0.lines(now: Date(), width: Output.standard.size?.columns) }
         if reply.value.credentials.isEmpty, !arguments.wantsJSON { Output.error.note("No credentials.") }
-        return .done
     }
 
     static let credentialCookies = Command(
@@ -40,7 +37,6 @@ extension Command {
         let reply = try await arguments.daemon.cookies(ofCredential: arguments.credentialName())
         try arguments.print(reply) { $0.lines(now: Date(), width: Output.standard.size?.columns) }
         if reply.value.cookies.isEmpty, !arguments.wantsJSON { Output.error.note("No cookies.") }
-        return .done
     }
 
     static let credentialRemove = Command(
@@ -50,14 +46,6 @@ extension Command {
         let name = try arguments.credentialName()
         try await arguments.daemon.removeCredential(name)
         if !arguments.wantsJSON { try Output.standard.print("Removed the credential \(name).") }
-        return .done
-    }
-}
-
-extension Arguments {
-    fileprivate func credentialName() throws -> String {
-        guard let name = operands.first, !name.isEmpty else { throw InputError("the credential's name is empty") }
-        return name
     }
 }
 

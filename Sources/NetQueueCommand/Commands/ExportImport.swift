@@ -20,7 +20,6 @@ extension Command {
         try await Output.writing(to: arguments[.saveTo], isPrivate: true) {
             try await $0.write(body: jobs, meter: ProgressMeter("Exporting"))
         }
-        return .done
     }
 
     static let importFile = Command(
@@ -42,6 +41,5 @@ extension Command {
             let skipped = count.skipped == 0 ? "" : "; skipped \(count.skipped.grouped) already known"
             return ["Imported \(count.imported.pluralized("job"))\(skipped)."]
         }
-        return .done
     }
 }

@@ -1,14 +1,7 @@
-import FoundationEssentials
 import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
-
-extension Option {
-    fileprivate static let follow = Option("location", short: "L", "Follow redirects. No secret goes to another origin")
-    fileprivate static let maxRedirects = Option("max-redirs", value: "N", "Follow at most this many; by default 10")
-    fileprivate static let redirectProtocols = Option("proto-redir", value: "LIST", "As --proto, for redirects")
-}
 
 extension Command {
     static let fetch = Command(
@@ -39,7 +32,7 @@ extension Command {
         }
         let output = try CurlOutput(arguments, for: request.job)
         for warning in request.warnings { warn(warning) }
-        return try await output.withWriteOut {
+        try await output.withWriteOut {
             try await withTimeLimit(limit, else: CommandError(.tryLater, "the time of --max-time is up")) {
                 let (response, server) = try await finalResponse(
                     to: request.job, redirectLimit: redirectLimit, output, arguments)
@@ -82,7 +75,7 @@ extension Command {
                 if !showsStatus { warn("the server answered \(status), a redirect; -L follows it") }
                 return (response, request.target.base)
             }
-            guard output.redirects < redirectLimit else {
+            guard output.summary.redirects < redirectLimit else {
                 throw CommandError(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
             }
             try request.redirect(to: location)
@@ -95,8 +88,7 @@ extension Command {
 }
 
 extension Submission {
-    /// Points the request at a redirect's location. Another origin gets no credential and no header that could be
-    /// secret.
+    /// Follows a redirect. Another origin gets neither the credential nor any header that could hold a secret.
     mutating func redirect(to location: String) throws {
         let next: RawURL
         do {
@@ -113,16 +105,5 @@ extension Submission {
             options.credential = nil
         }
         target = JobTarget(next)
-    }
-}
-
-extension RawResponse {
-    /// A warning if the response is stale: the last `Cache-Status` entry, the daemon's, has a negative ttl (RFC 9211,
-    /// 2.4).
-    var staleWarning: String? {
-        let parameters = headers["Cache-Status"]?.fields(separatedBy: ",").last?.fields(separatedBy: ";").map(\.trimmed)
-        guard parameters?.contains(where: { $0.hasPrefix("ttl=-") }) == true else { return nil }
-        let age = headers["Age"].flatMap { Int(digits: $0.utf8) }.map { ", \(Duration.seconds($0).roughText) old" }
-        return "this is a stale copy from the cache\(age ?? "")"
     }
 }

@@ -19,8 +19,7 @@ extension Command {
             guard !arguments.has(.check), !arguments.wantsJSON else {
                 throw InputError("--watch does not go with --check or --json; scripts can follow `netqueue events`")
             }
-            try await WatchSession.run(with: arguments.daemon)
-            return .done
+            return try await WatchSession.run(with: arguments.daemon)
         }
         let reply = try await arguments.daemon.status()
         try await ignoringClosedOutput {
@@ -30,7 +29,7 @@ extension Command {
                 return StatusSummary(status: status, width: output.width, foldsCommands: output.isTerminal).lines
             }
         }
-        return arguments.has(.check) && !reply.value.problems.isEmpty ? .failed : .done
+        if arguments.has(.check), !reply.value.problems.isEmpty { throw CommandError(.failed) }
     }
 
     static let doctor = Command(
@@ -65,7 +64,7 @@ extension Command {
                 ? output.write(json: WireCoding.encode(report))
                 : output.print(report.lines(width: output.width, socket: daemon.socket))
         }
-        return status
+        if status != .done { throw CommandError(status) }
     }
 
     static let events = Command(
@@ -113,15 +112,12 @@ extension DoctorReport {
         let rows = checks.flatMap { check -> [TextLine] in
             let mark = check.ok ? TextLine("ok", .good) : TextLine("FAIL", .bad)
             let start = (mark.padded(to: 6) + TextLine(check.name).truncated(to: nameWidth)).padded(to: indent)
-            var cure = Cure(check.cure ?? "", command: check.command)
-            if let socket { cure = cure.withSocket(socket) }
+            let cure = Cure(check.cure ?? "", command: check.command, socket: socket)
             let command = cure.commandLines(width: .max).indented(by: 2)
             let text = [check.detail, cure.advice].flatMap { $0.lines(width: width - indent) } + command
             return [start + (text.first ?? "")] + Array(text.dropFirst()).indented(by: indent)
         }
         let failures = checks.count { !$0.ok }
-        return rows + [
-            "", failures == 0 ? "All is well." : TextLine("\(failures.pluralized("check")) failed.", .strong),
-        ]
+        return rows + ["", failures == 0 ? "All is well." : "\(failures.pluralized("check") + " failed.", .strong)"]
     }
 }

@@ -14,20 +14,15 @@ extension Command {
         var remaining = try arguments.number(.limit) ?? .max
         guard remaining > 0 else { throw InputError("--limit must be at least 1") }
         var cursor: String?
-        var table = PagedTable()
+        var listing = PagedListing(isJSON: arguments.wantsJSON)
         while remaining > 0 {
             let page = try await arguments.daemon.jobs(
                 filter, limit: min(remaining, 1000), cursor: cursor, reveal: arguments.has(.reveal))
-            if arguments.wantsJSON {
-                try arguments.printLines(of: "jobs", in: page)
-            } else {
-                try Output.standard.print(table.lines(of: JobList.table(page.value.jobs, now: Date())))
-            }
+            try listing.print(page, key: "jobs") { JobList.table($0.jobs, now: Date()) }
             cursor = page.value.next
             remaining = cursor == nil ? 0 : remaining - page.value.jobs.count
         }
-        if table.isEmpty, !arguments.wantsJSON { Output.error.note(filter.isEmpty ? "No jobs." : "No jobs match.") }
-        return .done
+        listing.noteIfEmpty(filter.isEmpty ? "No jobs." : "No jobs match.")
     }
 
     static let show = Command(
@@ -38,8 +33,8 @@ extension Command {
     ) { arguments in
         let id = try arguments.jobID()
         if arguments.has(.body) {
-            try await Output.standard.write(body: arguments.daemon.requestBody(of: id), meter: ProgressMeter("Reading"))
-            return .done
+            let body = try await arguments.daemon.requestBody(of: id)
+            return try await Output.standard.write(body: body, meter: ProgressMeter("Reading"))
         }
         let reply = try await arguments.daemon.job(id, reveal: arguments.has(.reveal))
         if arguments.has(.curl) {
@@ -47,7 +42,6 @@ extension Command {
         } else {
             try arguments.print(reply) { JobDetail(job: $0, now: Date(), width: Output.standard.width).lines }
         }
-        return .done
     }
 
     static let response = Command(
@@ -68,7 +62,6 @@ extension Command {
         try await Output.writing(to: arguments[.saveTo]) {
             try await $0.write(body: response.body, meter: ProgressMeter("Reading"))
         }
-        return .done
     }
 
     static let wait = Command(
@@ -83,7 +76,6 @@ extension Command {
             try arguments.print(reply) { $0.state == .delivered ? [$0.headline] : [] }
         }
         if let failure = reply.value.failure { throw failure }
-        return .done
     }
 
     @MainActor

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
@@ -38,7 +37,7 @@ extension Command {
         if output.needsResponse, !arguments.has(.wait), !arguments.has(.silent) {
             warn("without --wait there is no response for -i, -D or -w to show")
         }
-        return try await output.withWriteOut {
+        try await output.withWriteOut {
             let receipt = try await submit(request.job, arguments)
             let id = receipt.value.id
             var failure: CommandError?
@@ -103,15 +102,5 @@ extension Command {
             try await output.print(response, hasFailed: state == .failed)
         }
         return nil
-    }
-}
-
-extension CommandError {
-    /// An error after the job is stored. It names the job, so that a script does not submit it a second time.
-    fileprivate init(_ error: any Error, afterQueueing id: JobID) {
-        let cause = CommandError(error)
-        self.init(
-            cause.status == .noDaemon ? .noDaemon : .failed, "job \(id) is queued, but \(cause.message)",
-            hint: "Do not send it again. See `netqueue show \(id)`.")
     }
 }

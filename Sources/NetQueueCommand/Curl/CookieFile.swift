@@ -1,8 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 
-/// The cookies from the files of curl's -b, in Netscape's format or as response headers. They are read once, when
-/// queueing.
+/// The cookies in the files of curl's -b: Netscape's format, or response headers. They are read once, when queueing.
 struct CookieFile {
     private struct Entry {
         var name: String

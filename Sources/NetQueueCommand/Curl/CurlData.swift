@@ -68,8 +68,7 @@ enum CurlData {
 
 /// Concatenates bytes and files into a request body that has a known length and can be replayed, in bounded memory.
 ///
-/// A large file is read in place. Other data past `memoryLimit`, such as a pipe's, is spooled to an unlinked temporary
-/// file.
+/// A large file is read in place. Other data past `memoryLimit`, such as a pipe's, is spooled to an unlinked file.
 struct BodyBuilder {
     static let memoryLimit = 1 << 20
 

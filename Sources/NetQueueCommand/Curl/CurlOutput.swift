@@ -9,11 +9,11 @@ import NetQueueWire
 final class CurlOutput {
     /// The file of -o or -O. Nil for standard output.
     let path: String?
+    private(set) var summary: TransferSummary
 
     private let arguments: Arguments
     private let writeOut: WriteOut?
     private let start = ContinuousClock.now
-    private var summary: TransferSummary
     /// The status line and headers of each response so far, as they are printed.
     private var heads: [Data] = []
 
@@ -32,9 +32,6 @@ final class CurlOutput {
         trace(request)
     }
 
-    /// How many redirects have been followed.
-    var redirects: Int { summary.redirects }
-
     /// Whether an option was given that needs a response to print.
     var needsResponse: Bool {
         [.include, .dumpHeader].contains(where: arguments.has) || writeOut?.needsResponse == true
@@ -44,7 +41,7 @@ final class CurlOutput {
     var discardsBody: Bool { arguments.has(.head) || path == "/dev/null" }
 
     /// Runs the transfer, and then prints the text of -w whether it succeeded or not.
-    func withWriteOut(_ transfer: @MainActor () async throws -> Void) async throws -> ExitStatus {
+    func withWriteOut(_ transfer: @MainActor () async throws -> Void) async throws {
         do {
             try await transfer()
         } catch  where !(error is OutputClosed) {
@@ -57,7 +54,6 @@ final class CurlOutput {
             throw failure
         }
         try writeOut?.print(summary)
-        return .done
     }
 
     /// Records a response's status and headers. Call it for each redirect, and before ``print(_:hasFailed:)``.
@@ -94,8 +90,7 @@ final class CurlOutput {
         let isHeadOnly = arguments.has(.head)
         let isRefused = hasFailed && arguments.last(of: [.fail, .failWithBody]) == .fail
         if isRefused, !isHeadOnly || path != nil { return }
-        // A 304 means that the caller's copy is current. That copy is usually the output file, so it is not
-        // overwritten.
+        // A 304 means that the caller's copy is current. That is usually the output file, so it is left alone.
         if response.status == 304, !isHeadOnly, !arguments.has(.include) { return }
         let body = isHeadOnly ? RawBody.empty : try await decodedBody(of: response)
         try await Output.writing(to: path) { output in

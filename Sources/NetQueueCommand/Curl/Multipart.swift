@@ -132,8 +132,7 @@ struct FormField: Equatable {
 
 /// Builds the multipart body (RFC 7578) for -F, laid out as curl lays it out.
 ///
-/// Boundaries are derived from the job's key, so repeating a command gives the same body and the daemon deduplicates
-/// it.
+/// Boundaries derive from the job's key, so a repeated command gives the same body and the daemon deduplicates it.
 struct Multipart {
     private static let typesByExtension = [
         "gif": "image/gif", "jpg": "image/jpeg", "jpeg": "image/jpeg", "png": "image/png", "svg": "image/svg+xml",

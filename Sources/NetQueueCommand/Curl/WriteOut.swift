@@ -1,6 +1,4 @@
-import FoundationEssentials
 import NetQueueCore
-import NetQueueJobs
 
 /// The facts about a request and its response that -w can print. ``CurlOutput`` fills them in.
 struct TransferSummary {
@@ -161,9 +159,4 @@ struct WriteOut {
         let byName = Dictionary(grouping: headers) { $0.name.rawValue.lowercased() }
         return .object(byName.mapValues { .array($0.map { .string($0.value) }) })
     }
-}
-
-extension Output {
-    /// Writes text that may come from a server. On a terminal, control characters are escaped.
-    fileprivate func write(untrusted text: String) throws { try write(isTerminal ? text.printable : text) }
 }

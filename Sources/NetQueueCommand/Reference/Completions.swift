@@ -28,11 +28,6 @@ struct CompletionContext {
     }
 }
 
-extension Option {
-    /// The summary's first sentence.
-    var brief: String { String(summary.split(separator: ". ").first ?? "") }
-}
-
 // Each script finds the command name among the words typed so far, and then offers what that context allows.
 
 private let names = CompletionContext.all.map(\.name).filter { !$0.isEmpty }.map(\.shellWord)
@@ -117,7 +112,7 @@ enum ZshCompletions {
             option.spellings.map { spelling in
                 let value = option.value.map { ":\(escaped($0)):\(action(option.completion))" } ?? ""
                 let joining = option.value == nil ? "" : spelling == option.flag ? "=" : "+"
-                return "*\(spelling)\(joining)[\(escaped(option.brief))]\(value)"
+                return "*\(spelling)\(joining)[\(escaped(option.shortSummary))]\(value)"
             }
         }
         let specifications = (options + ["*:argument:\(action(context.operand))"]).map(\.shellWord)
@@ -165,7 +160,7 @@ enum FishCompletions {
                 case .words(let words): " -x -a " + words.joined(separator: " ").shellWord
                 }
             let letter = option.letter.map { "-s \(String($0).shellWord) " } ?? ""
-            return "\(letter)-l \(option.name)\(value) -d \(option.brief.shellWord)"
+            return "\(letter)-l \(option.name)\(value) -d \(option.shortSummary.shellWord)"
         }
         switch context.operand {
         case .nothing: break
@@ -186,6 +181,5 @@ extension Command {
         case "fish": try Output.standard.write(FishCompletions.script)
         default: try Output.standard.write(BashCompletions.script)
         }
-        return .done
     }
 }

@@ -48,6 +48,11 @@ enum Help {
 }
 
 extension Command {
+    /// What --version runs. It is not in ``sections``, so it cannot be named as a command.
+    static let version = Command(name: "version", summary: Option.version.summary) { _ in
+        try Output.standard.print("netqueue \(netqueueVersion)")
+    }
+
     static let help: Command = Command(
         name: "help", operands: Operands(synopsis: "[COMMAND]", count: 0...2), summary: "Show help for a command"
     ) { arguments in
@@ -56,6 +61,5 @@ extension Command {
             throw InputError("unknown command \(name.quoted); did you mean \(name.closest(in: all.map(\.name)))?")
         }
         try Output.standard.print(Help.page(for: arguments.operands, width: Output.standard.width))
-        return .done
     }
 }

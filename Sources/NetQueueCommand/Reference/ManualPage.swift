@@ -105,6 +105,5 @@ extension Command {
         summary: "Print the man page of netqueue or netqueued, as roff", examples: ["netqueue manual | man -l -"]
     ) { arguments in
         try Output.standard.write((arguments.operands == ["netqueued"] ? ManualPage.daemon : .command).text)
-        return .done
     }
 }

@@ -6,8 +6,7 @@ import NetQueueSystem
 /// The reader closed the pipe (EPIPE), as `head` does when it has read enough.
 struct OutputClosed: Error {}
 
-/// Where a command writes: standard output, standard error or a file. Writes block, so a slow reader gives
-/// backpressure.
+/// Standard output, standard error or a file. Writes block, so a slow reader applies backpressure to the command.
 struct Output: Sendable {
     static let standard = Output(descriptor: STDOUT_FILENO, name: "standard output")
     static let error = Output(descriptor: STDERR_FILENO, name: "standard error")
@@ -34,8 +33,7 @@ struct Output: Sendable {
         let replacement = try ReplacementFile(for: path, isPrivate: isPrivate)
         try await work(Output(descriptor: replacement.file.descriptor, name: path))
         try replacement.commit()
-        // A file system without modes, such as FAT, gets only a warning, because it is still useful for moving an
-        // export.
+        // Only a warning, because a file system without modes, such as FAT, is still useful for moving an export.
         var status = stat()
         if isPrivate, stat(path, &status) == 0, status.st_mode & S_IFMT == S_IFREG, status.st_mode & 0o077 != 0 {
             warn("cannot make \(path) private; others may read it")
@@ -104,6 +102,9 @@ struct Output: Sendable {
         }
         if let rest = sanitizer?.finish() { try write(rest) }
     }
+
+    /// Writes text that may come from a server. On a terminal, control characters are escaped.
+    func write(untrusted text: String) throws { try write(isTerminal ? text.printable : text) }
 
     /// Writes one JSON value and a newline.
     func write(json: Data) throws {

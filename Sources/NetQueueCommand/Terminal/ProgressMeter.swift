@@ -1,8 +1,7 @@
 import NetQueueCore
 import Synchronization
 
-/// A progress line on standard error. It appears only on a terminal, and only after `initialDelay`, so fast work shows
-/// none.
+/// A progress line on standard error. It appears only on a terminal, and only for work that outlasts `initialDelay`.
 final class ProgressMeter: Sendable {
     private static let initialDelay = Duration.milliseconds(300)
     private static let interval = Duration.milliseconds(100)

@@ -2,8 +2,7 @@ import CWidth
 import Glibc
 import NetQueueCore
 
-/// `wcwidth` reads the calling thread's locale. With a locale object of our own, widths do not depend on the user's LANG.
-/// It is never changed or freed, so any thread may use it.
+/// An immutable locale object for `wcwidth`, which would otherwise depend on the user's LANG.
 private nonisolated(unsafe) let utf8Locale = newlocale(LC_CTYPE_MASK, "C.UTF-8", nil)
 
 extension Unicode.Scalar {

@@ -71,6 +71,19 @@ struct TextLine: Equatable, Sendable, ExpressibleByStringInterpolation, StringIn
         return truncated(to: columns - end.columns) + TextLine(end, style)
     }
 
+    /// The line wrapped at the right edge, even within a word, as a terminal would wrap it.
+    func folded(to columns: Int) -> [TextLine] {
+        guard width > columns else { return [self] }
+        var rest = text[...]
+        var lines: [TextLine] = []
+        while !rest.isEmpty {
+            let piece = rest.prefix(max(1, rest.prefix(columns: columns).count))
+            lines.append(TextLine(String(piece)))
+            rest = rest[piece.endIndex...]
+        }
+        return lines
+    }
+
     /// The line without its first "http://" or "https://".
     var withoutScheme: TextLine {
         var line = self
@@ -95,6 +108,11 @@ struct TextLine: Equatable, Sendable, ExpressibleByStringInterpolation, StringIn
 extension [TextLine] {
     func joined(by separator: TextLine) -> TextLine { dropFirst().reduce(first ?? "") { $0 + separator + $1 } }
     func indented(by columns: Int) -> [TextLine] { map { $0.isEmpty ? $0 : .spaces(columns) + $0 } }
+
+    /// The lines, truncated or padded with blank ones to exactly `count`.
+    func resized(to count: Int) -> [TextLine] {
+        Array(prefix(Swift.max(0, count))) + [TextLine](repeating: "", count: Swift.max(0, count - self.count))
+    }
 
     /// The items separated by dots, wrapped to `width`.
     func flowed(width: Int) -> [TextLine] {

@@ -1,3 +1,6 @@
+import NetQueueCore
+import NetQueueWire
+
 /// A table with headings whose columns are aligned, and shrunk or dropped to fit the terminal. Every listing uses it.
 struct TextTable {
     struct Column {
@@ -7,8 +10,7 @@ struct TextTable {
         var shrinksTo: Int?
         /// If truncating is not enough, columns are dropped, the highest number first. Zero is never dropped.
         var dropOrder = 0
-        /// If any URL in the column is too wide, all lose their schemes, and those still too wide are shortened in the
-        /// middle.
+        /// If a URL is too wide, all lose their schemes and are then shortened in the middle.
         var holdsURLs = false
     }
 
@@ -71,19 +73,28 @@ struct TextTable {
     }
 }
 
-/// Prints a table page by page, so that it is never held whole. A terminal gets the heading again only if it changes.
-struct PagedTable {
-    private let width = Output.standard.size?.columns
-    private var heading: TextLine?
+/// Prints a listing page by page, as a table or as JSON Lines, so that it is never held whole.
+struct PagedListing {
+    let isJSON: Bool
+    let width = Output.standard.size?.columns
+    var heading: TextLine?
 
-    var isEmpty: Bool { heading == nil }
-
-    mutating func lines(of page: TextTable) -> [TextLine] {
-        let lines = page.lines(width: width)
-        defer { heading = lines.first ?? heading }
-        // A script that skips the first line must find only rows after it.
-        return heading == nil || (width != nil && heading != lines.first) ? lines : Array(lines.dropFirst())
+    /// `key` names the reply's array, whose elements become the JSON Lines.
+    mutating func print<Page>(_ page: DaemonClient.Reply<Page>, key: String, table: (Page) -> TextTable) throws {
+        guard !isJSON else {
+            for item in try JSON(parsing: page.json)[key].array ?? [] {
+                try Output.standard.write(json: item.encoded())
+            }
+            return
+        }
+        let lines = table(page.value).lines(width: width)
+        // Only a terminal gets a changed heading again: a script that skips line 1 expects only rows after it.
+        let showsHeading = heading == nil || (width != nil && heading != lines.first)
+        heading = lines.first ?? heading
+        try Output.standard.print(showsHeading ? lines : Array(lines.dropFirst()))
     }
+
+    func noteIfEmpty(_ notice: TextLine) { if !isJSON, heading == nil { Output.error.note(notice) } }
 }
 
 /// Labels on the left and their values on the right. A label without values is left out.

@@ -107,19 +107,13 @@ struct JobDetail {
         (pairs ?? []).flatMap { wrapped($0.joined(separator: ": ")) }
     }
 
-    /// Wraps a value. One with a long URL or token is left for the terminal to wrap, so that it can be searched and
-    /// copied.
+    /// A value with a long URL or token is not wrapped, so that it can be searched for and copied.
     private func wrapped(_ text: String?) -> [TextLine] {
         guard let text else { return [] }
         let room = width - Self.labelWidth
         let hasLongWord = text.split(separator: " ").contains { $0.columns > room }
         return hasLongWord || text.columns <= room ? [TextLine(text)] : text.lines(width: room)
     }
-}
-
-extension JobView {
-    /// As "k3f9x2m7qa1d5 failed (rejected)".
-    var headline: TextLine { "\(id.description, .strong) \(state.label)\(reason.map { " (\($0.rawValue))" } ?? "")" }
 }
 
 /// The curl command that `netqueue show --curl` prints, which sends the same request as the job.
@@ -146,5 +140,23 @@ struct JobAsCurl {
     private var headers: [Header] {
         (job.headers ?? []).map { Header(Header.Name($0.first ?? ""), $0.dropFirst().joined()) }
             .filter { $0.name != .idempotencyKey } + [Header(.idempotencyKey, job.key)]
+    }
+}
+
+extension JobView {
+    /// As "k3f9x2m7qa1d5 failed (rejected)".
+    var headline: TextLine { "\(id.description, .strong) \(state.label)\(reason.map { " (\($0.rawValue))" } ?? "")" }
+
+    /// The error for a command that waited for this job. Nil if the job was delivered.
+    var failure: CommandError? {
+        let why = (reason.map { " (\($0.rawValue))" } ?? "") + (note.map { ": \($0)" } ?? "")
+        return switch state {
+        case .delivered: nil
+        case .failed: CommandError(.failed, "job \(id) failed\(why)", hint: "See `netqueue show \(id)`.")
+        case .cancelled: CommandError(.failed, "job \(id) was cancelled\(why)")
+        case .waiting, .running, .held:
+            CommandError(
+                .tryLater, "job \(id) is still \(state)\(why)", hint: "It stays queued. See `netqueue wait \(id)`.")
+        }
     }
 }

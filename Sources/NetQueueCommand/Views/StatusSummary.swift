@@ -3,8 +3,7 @@ import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
 
-/// The text of `netqueue status` and of the live view's summary: job counts, destinations, and each problem with its
-/// cure.
+/// The text of `netqueue status`, also used by the live view: counts, destinations, and problems with their cures.
 struct StatusSummary {
     private static let labelWidth = 9
     /// From this width, the SIZE column is shown too.
@@ -47,9 +46,7 @@ struct StatusSummary {
         let storage = status.storage
         let cache = status.cache
         let room = width - Self.labelWidth
-        var stored: [TextLine] = [
-            TextLine(storage.backend), "\(storage.size.asByteSize) of \(storage.maxSize.asByteSize)",
-        ]
+        var stored: [TextLine] = ["\(storage.backend)", "\(storage.size.asByteSize) of \(storage.maxSize.asByteSize)"]
         if let free = storage.diskFree { stored.append("\(free.asByteSize) free on disk") }
         if storage.transient { stored.append(TextLine("lost when the daemon stops", .warning)) }
         let cached = [cache.entries.pluralized("response"), "\(cache.size.asByteSize) of \(cache.maxSize.asByteSize)"]
@@ -101,8 +98,7 @@ extension StatusView.Problem {
         return [bullet + (text.first ?? "")] + Array(text.dropFirst()).indented(by: 2) + pasteable.indented(by: 4)
     }
 
-    /// How many jobs wait and for how long, for a lane or a credential. For a destination, the table shows that
-    /// already.
+    /// How many jobs wait and for how long. Empty for a destination, whose row in the table shows that already.
     private func impact(now: Date) -> String {
         let facts = [jobs.map { $0.pluralized("job") }, since.map { "for " + $0.elapsed(until: now) }].compactMap { $0 }
         return facts.isEmpty || (lane == nil && credential == nil) ? "" : " (\(facts.joined(separator: ", ")))"
@@ -111,27 +107,18 @@ extension StatusView.Problem {
 
 /// The advice for a problem in `status` or `doctor`, split into its text and the shell command that may end it.
 struct Cure {
-    private(set) var advice: String
+    let advice: String
     private(set) var command: String?
 
-    init(_ text: String, command: String?) {
-        guard let command, text.hasSuffix(command) else {
-            advice = text
+    /// The command gets a --socket for `socket`, if a plain `netqueue` would reach a different daemon.
+    init(_ text: String, command: String?, socket: String? = nil) {
+        self.command = command.flatMap { text.hasSuffix($0) ? $0 : nil }
+        advice = String(text.dropLast(self.command?.count ?? 0))
+        let program = "netqueue "
+        guard let plain = self.command, plain.hasPrefix(program), let socket, socket != DaemonSocket.find() else {
             return
         }
-        advice = String(text.dropLast(command.count))
-        self.command = command
-    }
-
-    var text: String { advice + (command ?? "") }
-
-    /// Adds --socket to the command, if a plain `netqueue` would reach a different daemon.
-    func withSocket(_ socket: String) -> Cure {
-        let program = "netqueue "
-        guard let command, command.hasPrefix(program), socket != DaemonSocket.find() else { return self }
-        var cure = self
-        cure.command = "\(program)--socket \(socket.shellWord) \(command.dropFirst(program.count))"
-        return cure
+        self.command = "\(program)--socket \(socket.shellWord) \(plain.dropFirst(program.count))"
     }
 
     /// The command on lines of its own, wrapped with backslashes so that it can be pasted.
@@ -144,8 +131,8 @@ extension StatusView {
     func withSocket(_ socket: String) -> StatusView {
         var status = self
         for (index, problem) in problems.enumerated() {
-            let cure = Cure(problem.cure, command: problem.command).withSocket(socket)
-            status.problems[index].cure = cure.text
+            let cure = Cure(problem.cure, command: problem.command, socket: socket)
+            status.problems[index].cure = cure.advice + (cure.command ?? "")
             status.problems[index].command = cure.command
         }
         return status

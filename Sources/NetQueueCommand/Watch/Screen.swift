@@ -27,8 +27,6 @@ final class Screen {
         Terminal.enterFullScreen()
     }
 
-    var size: (columns: Int, rows: Int) { Output.standard.size ?? (80, 24) }
-
     func close() { Terminal.restore() }
 
     /// Makes the next frame redraw every row.
@@ -51,18 +49,15 @@ final class Screen {
             if sources[1].revents != 0, read(wakePipe, &buffer, buffer.count) > 0 { onEvent(.needsRedraw) }
             guard sources[0].revents != 0 else { continue }
             let length = read(STDIN_FILENO, &buffer, buffer.count)
-            // A read also fails between losing the foreground and being stopped. Only a terminal that is gone closes
-            // the view.
+            // A read also fails between losing the foreground and being stopped, which must not close the view.
             guard length > 0 || (length < 0 && tcgetpgrp(STDIN_FILENO) > 0) else { return onEvent(.closed) }
             for key in KeyPress.keys(in: Array(buffer.prefix(max(0, length)))) { onEvent(.key(key)) }
         }
     }
 }
 
-/// The terminal's modes and the signal handlers that restore them.
-///
-/// Signal handlers call this code, so it allocates nothing. Its variables are set once, before any handler is
-/// installed.
+/// Sets and restores the terminal's modes. Signal handlers call it, so it allocates nothing, and its variables are set
+/// once, before any handler is installed.
 private enum Terminal {
     nonisolated(unsafe) static var original = termios()
     /// The write end of a pipe through which signal handlers wake the input thread.
@@ -96,8 +91,7 @@ private enum Terminal {
         signal(SIGTSTP) { _ in
             Terminal.wasContinued.store(false, ordering: .relaxed)
             Terminal.restore()
-            // Under a script, the shell may own the terminal already. Restoring it then stops the process with SIGTTOU,
-            // and it must not stop a second time.
+            // Under a script the shell may own the terminal already. Then restoring it has stopped the process.
             if !Terminal.wasContinued.load(ordering: .relaxed) { raise(SIGSTOP) }
             Terminal.enterFullScreen()
             Terminal.emit("!", to: Terminal.wakePipe)
@@ -116,8 +110,7 @@ enum KeyPress: Equatable, Sendable {
     case character(Character)
     case up, down, pageUp, pageDown, home, end, enter, tab, escape
 
-    /// Parses the bytes of one read. An unknown escape sequence is dropped whole, so that its letters do not act as
-    /// keys.
+    /// Parses one read's bytes. An unknown escape sequence is dropped whole, so its letters do not act as keys.
     static func keys(in bytes: [UInt8]) -> [KeyPress] {
         var keys: [KeyPress] = []
         var rest = bytes[...]

@@ -71,8 +71,7 @@ struct WatchFrame {
             let more = number == limit && all.count > limit ? TextLine("  +\(all.count - limit) more", .strong) : ""
             let cause = problem.bullet + TextLine(problem.cause)
             let room = columns - more.width
-            // The command is shown only if all of it fits, because a truncated one could be pasted and do something
-            // else.
+            // The command is shown only if all of it fits, because a truncated one is unsafe to paste.
             let whole: TextLine = "\(cause)  \(problem.command ?? "", .accent)"
             return (whole.width <= room ? whole : cause.truncated(to: room)) + more
         }
@@ -120,27 +119,5 @@ struct WatchFrame {
         var hints = keys.map { key, meaning -> TextLine in "\(key, .strong) \(meaning, .faint)" }
         while hints.count > 1, hints.joined(by: "  ").width > columns { hints.removeLast() }
         return hints.joined(by: "  ")
-    }
-}
-
-extension [TextLine] {
-    /// The lines, truncated or padded with blank ones to exactly `count`.
-    fileprivate func resized(to count: Int) -> [TextLine] {
-        Array(prefix(Swift.max(0, count))) + [TextLine](repeating: "", count: Swift.max(0, count - self.count))
-    }
-}
-
-extension TextLine {
-    /// The line wrapped at the right edge, even within a word, as a terminal would wrap it.
-    fileprivate func folded(to columns: Int) -> [TextLine] {
-        guard width > columns else { return [self] }
-        var rest = text[...]
-        var lines: [TextLine] = []
-        while !rest.isEmpty {
-            let piece = rest.prefix(max(1, rest.prefix(columns: columns).count))
-            lines.append(TextLine(String(piece)))
-            rest = rest[piece.endIndex...]
-        }
-        return lines
     }
 }

@@ -87,10 +87,21 @@ final class WatchSession {
         }
     }
 
+    /// Sends a key's request to the daemon, and shows the result in the footer for four seconds.
     private func perform(_ effect: WatchState.Effect) async {
-        let message: TextLine?
+        var message: TextLine?
         do {
-            message = try await send(effect)
+            switch effect {
+            case .none, .quit, .refresh:
+                break
+            case .flush:
+                message = try await daemon.flush().value.flushMessage
+            case .perform(let action, let id):
+                message = try await daemon.perform(action, on: id).map { action.confirmation(for: $0.value) }
+            case .setPaused(let isPaused, let destination, let group):
+                let count = try await daemon.setPaused(isPaused, destination: destination, group: group).value
+                message = count.pauseMessage(isPaused: isPaused, destination: destination, group: group)
+            }
         } catch {
             message = TextLine(CommandError(error).message, .bad)
         }
@@ -102,23 +113,10 @@ final class WatchSession {
         if state.message == message { state.message = nil }
     }
 
-    private func send(_ effect: WatchState.Effect) async throws -> TextLine? {
-        switch effect {
-        case .none, .quit, .refresh:
-            return nil
-        case .flush:
-            return try await daemon.flush().value.flushMessage
-        case .perform(let action, let id):
-            return try await daemon.perform(action, on: id).map { action.confirmation(for: $0.value) }
-        case .setPaused(let isPaused, let destination, let group):
-            let count = try await daemon.setPaused(isPaused, destination: destination, group: group).value
-            return count.pauseMessage(isPaused: isPaused, destination: destination, group: group)
-        }
-    }
-
     private func draw() {
         guard isOpen else { return }
-        let frame = WatchFrame(state: state, columns: screen.size.columns, rows: screen.size.rows)
+        let size = Output.standard.size ?? (80, 24)
+        let frame = WatchFrame(state: state, columns: size.columns, rows: size.rows)
         if state.scroll > 0 { state.scroll = min(state.scroll, frame.scrollLimit) }
         // A write error is ignored: if the terminal is gone, its input ends too, and that closes the view.
         try? screen.draw(frame.lines)

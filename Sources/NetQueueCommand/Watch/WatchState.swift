@@ -172,8 +172,7 @@ struct Trend {
         last = (uptime, status.startedAt, status.totals.delivered)
     }
 
-    /// A bar chart of the latest values, newest on the right, scaled from zero to their peak. Only zero gets the lowest
-    /// bar.
+    /// A bar chart of the latest values, newest on the right, scaled to their peak. Only zero gets the lowest bar.
     static func sparkline(_ values: [Double], width: Int) -> TextLine {
         let shown = values.suffix(max(0, width))
         let step = (shown.max() ?? 0) / Double(levels.count - 1)

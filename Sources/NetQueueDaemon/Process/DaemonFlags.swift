@@ -54,42 +54,31 @@ extension DaemonFlags {
         ]
         self.init()
         var parser = OptionParser(arguments.map { Data($0.utf8) }, options: Array(paths.keys) + Self.actions.keys)
-        while [.run, .checkConfiguration].contains(action), let tokens = try Self.nextTokens(from: &parser) {
+        while [.run, .checkConfiguration].contains(action), let word = parser.rest.first {
+            let text = String(decoding: word, as: UTF8.self)
+            guard let tokens = try? parser.next() else { throw Self.mistake(in: text, among: parser.options) }
             for token in tokens {
-                if case .operand(let word) = token {
-                    let text = String(decoding: word, as: UTF8.self)
+                guard case .option(let option, let value) = token else {
                     throw InputError("unexpected argument \(text.quoted); see netqueued --help")
                 }
-                guard case .option(let option, let value) = token else { continue }
-                if let path = paths[option] {
-                    // In `--config --check-config` the path was forgotten, so the second flag is not taken for one.
-                    guard !value.isEmpty, !value.starts(with: "--".utf8) else { throw Self.missingPath(after: option) }
-                    self[keyPath: path] = String(decoding: value, as: UTF8.self)
-                }
                 action = Self.actions[option] ?? action
+                guard let path = paths[option] else { continue }
+                // In `--config --check-config` the path was forgotten, so the second flag is not taken for one.
+                if value.isEmpty || value.starts(with: "--".utf8) {
+                    throw Self.mistake(in: text, among: parser.options)
+                }
+                self[keyPath: path] = String(decoding: value, as: UTF8.self)
             }
         }
     }
 
-    private static func nextTokens(from parser: inout OptionParser) throws(InputError) -> [OptionParser.Token]? {
-        let word = parser.rest.first ?? Data()
-        do {
-            return try parser.next()
-        } catch {
-            switch error {
-            case .missingValue(let option): throw missingPath(after: option)
-            case .unexpectedValue(let option): throw InputError("\(option.flag) takes no value")
-            case .unknown:
-                // The whole name is quoted: with only one short option, `-statedir` is a typo and not a row of letters.
-                let name = String(decoding: word.prefix { $0 != UInt8(ascii: "=") }, as: UTF8.self)
-                let nearest = name.nearest(in: parser.options.flatMap(\.spellings).sorted()) ?? "--help"
-                guard name != nearest else { throw InputError("\(name) takes no value") }
-                throw InputError("unknown option \(name.quoted); did you mean \(nearest)?")
-            }
+    /// Explains a refused option by its whole name, because here `-statedir` is a typo and not a row of short options.
+    private static func mistake(in word: String, among options: [Option]) -> InputError {
+        let name = word.cut(at: "=")?.before ?? word
+        guard let option = options.first(where: { $0.spellings.contains(name) }) else {
+            let nearest = name.nearest(in: options.flatMap(\.spellings).sorted()) ?? "--help"
+            return InputError("unknown option \(name.quoted); did you mean \(nearest)?")
         }
-    }
-
-    private static func missingPath(after option: Option) -> InputError {
-        InputError("\(option.flag) needs a path after it")
+        return InputError(option.value == nil ? "\(name) takes no value" : "\(name) needs a path after it")
     }
 }

@@ -72,8 +72,7 @@ extension DaemonClient {
 
     /// Long-polls until the job has ended, or returns it as it is when `timeout` is over. It survives a daemon restart.
     ///
-    /// If the first request finds no daemon, this throws at once, unless `justSubmitted` says that one was there just
-    /// now.
+    /// If the first request finds no daemon, this throws at once, unless `justSubmitted` is set.
     package func waitForEnd(
         of id: JobID, timeout: Duration? = nil, justSubmitted: Bool = false, reveal: Bool = false,
         interval: Duration = .seconds(30), onUpdate: (@Sendable (JobView) -> Void)? = nil

@@ -11,17 +11,13 @@ package struct DaemonRefusal: Error, Equatable, CustomStringConvertible {
     /// The problem's `detail`, or else its `title`.
     package let description: String
 
-    package init(status: Int, _ description: String) {
-        self.status = status
-        self.description = description
-    }
-
     init(_ response: RawResponse) async throws {
         let json = response.headers.first { $0.name == Self.header }.map { RawBody($0.valueBytes) } ?? response.body
         let problem = (try? JSON(parsing: await json.collect(upTo: 1 << 20))) ?? .null
         try Task.checkCancellation()
         let reason = problem["detail"].string ?? problem["title"].string
-        self.init(status: response.status, reason ?? "the daemon answered with status \(response.status)")
+        status = response.status
+        description = reason ?? "the daemon answered with status \(response.status)"
     }
 }
 

@@ -7,10 +7,9 @@ package struct ResponseInterrupted: Error {
     package let cause: String
 }
 
-/// A framing of the reply to `/v1/fetch` that can say why a body ends early. The daemon encodes it and the client
-/// decodes it.
+/// Frames the reply to `/v1/fetch`, so that the daemon can tell the client why a body ends early.
 ///
-/// Plain HTTP can only close the connection, which looks the same as a daemon that died. So a client that sends `TE:
+/// Plain HTTP can only close the connection, which looks like a daemon that died. So a client that sends `TE:
 /// netqueue-frames` gets a streamed body as frames: a byte for the kind, a 32-bit big-endian length, and that many
 /// bytes. `TE` is hop-by-hop, so a daemon that does not know the coding drops it and answers as usual.
 package enum FetchFraming {

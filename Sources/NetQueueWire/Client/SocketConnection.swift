@@ -9,8 +9,7 @@ package enum DaemonSocket {
 
     /// `$NETQUEUE_SOCKET`, else the user's socket, else the system's.
     ///
-    /// A socket file is chosen even if nothing listens on it, so that jobs do not go to another queue while a daemon is
-    /// down.
+    /// A socket file counts even if nothing listens on it, so that jobs do not go to another queue during a restart.
     package static func find(
         environment: [String: String] = ProcessInfo.processInfo.environment,
         user: UInt32 = geteuid(),

@@ -2,25 +2,20 @@ import FoundationEssentials
 import NetQueueCore
 import Synchronization
 
-/// The transport of ``DaemonClient``: HTTP/1.1 over a Unix socket, one connection a request. It throws
-/// ``DaemonUnreachable``.
+/// HTTP/1.1 over a Unix socket for ``DaemonClient``, one connection a request. It throws ``DaemonUnreachable``.
 ///
-/// It does not use libcurl, because loading that and its TLS libraries takes longer than all the rest of `netqueue
-/// send`.
-package struct SocketTransport: Transport {
-    package let path: String
+/// libcurl is not used, because loading it and its TLS libraries takes longer than the rest of `netqueue send`.
+struct SocketTransport: Transport {
+    let path: String
 
-    package init(path: String) { self.path = path }
-
-    package func send(_ request: RawRequest) async throws -> RawResponse {
+    func send(_ request: RawRequest) async throws -> RawResponse {
         try request.validate()
         let connection = try await SocketConnection(to: path, options: request.transfer)
         let progress = try await upload(request, on: connection)
         return try await ResponseReader(connection, answering: request, after: progress).response()
     }
 
-    /// Writes the request. It stops early if the daemon stops reading, because the daemon's error is then ready to be
-    /// read.
+    /// Writes the request. It stops if the daemon stops reading, because the daemon's error is then ready to be read.
     private func upload(_ request: RawRequest, on connection: SocketConnection) async throws -> TransferProgress {
         var progress = TransferProgress()
         progress.totalToSend = request.body.length

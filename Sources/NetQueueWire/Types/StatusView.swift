@@ -84,8 +84,6 @@ package struct StatusView: Codable, Sendable {
         package var entries = 0
         package var size = 0
         package var maxSize = 0
-
-        package init() {}
     }
 
     /// Counts since the daemon started, from which a watcher derives throughput.
@@ -96,8 +94,6 @@ package struct StatusView: Codable, Sendable {
         package var failed = 0
         /// Jobs that were refused because the queue or the disk was full. Release 0.1.0's daemon does not count them.
         package var refused: Int?
-
-        package init() {}
     }
 
     package var version: String

@@ -36,8 +36,7 @@ extension KeyedDecodingContainer {
     }
 }
 
-/// An enum's raw value that decodes even if it is unknown, so that an app built today can read a later daemon's
-/// replies.
+/// An enum's raw value that decodes even if it is unknown, so that today's apps can read a later daemon's replies.
 package struct Word<Known: RawRepresentable<String>>: Codable, Hashable, Sendable {
     package let rawValue: String
 

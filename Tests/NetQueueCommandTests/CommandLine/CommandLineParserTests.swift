@@ -3,13 +3,13 @@ import Testing
 
 @testable import NetQueueCommand
 
-private func parse(_ line: String) throws(UsageError) -> CommandLineParser.Invocation {
+private func parse(_ line: String) throws(UsageError) -> (Command, Arguments) {
     try CommandLineParser.parse(line.split(separator: " ").map { Data($0.utf8) })
 }
 
 /// The command, its options and its operands, in one spelling.
 private func normalized(_ line: String) throws -> String {
-    guard case .run(let command, let arguments) = try parse(line) else { return "not run" }
+    let (command, arguments) = try parse(line)
     let options = arguments.given.map { "\($0.option.name)=\(String(decoding: $0.value, as: UTF8.self))" }
     return ([command.name] + options + arguments.operands).joined(separator: " ")
 }
@@ -24,6 +24,8 @@ private func normalized(_ line: String) throws -> String {
         ("send --json {} u", "send json={} u"),
         ("import -- -f", "import -f"),
         ("import -", "import -"),
+        ("cache list -h --nonsense", "help cache list"),
+        ("send -V", "version"),
         ("send -sf --no-silent --url u", "send fail= u"),
     ])
     func readsAsCurlDoes(line: String, meaning: String) throws { #expect(try normalized(line) == meaning) }
