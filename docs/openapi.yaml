@@ -118,6 +118,7 @@ paths:
         "400": {$ref: "#/components/responses/BadInput"}
         "409":
           description: The key is known, with other content.
+          headers: &problemHeader {Netqueue-Problem: {$ref: "#/components/headers/Problem"}}
           content: &problem {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "507": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refusal"}
@@ -194,7 +195,7 @@ paths:
               description: The server's status.
               schema: {$ref: "#/components/schemas/HTTPStatus"}
             Netqueue-Truncated:
-              description: The body was cut at 16 MiB.
+              description: The body was cut, because it was over 16 MiB or arrived too slowly.
               schema: {type: string, const: "true"}
           content: {"*/*": {}}
         "400": {$ref: "#/components/responses/BadInput"}
@@ -450,6 +451,13 @@ paths:
             Netqueue-Pending:
               description: How many of a gateway's queued writes name the same path.
               schema: {type: integer, minimum: 1}
+            Netqueue-Framed:
+              description: |
+                The length of the body before framing, or `unknown`. It is sent only if the request has
+                `TE: netqueue-frames` and the body is streamed. The body is then a series of frames: one byte for the
+                kind, a 32-bit big-endian length, and that many bytes. Kind 0 is data. Kind 1 is the last frame, and
+                says in text why the body ends early.
+              schema: {type: string, pattern: "^([0-9]+|unknown)$"}
           content: {"*/*": {}}
         "400":
           description: A bad target, option or credential.
@@ -457,6 +465,7 @@ paths:
             Netqueue-Error:
               description: Marks the daemon's own errors. Without it, the response is the server's.
               schema: {type: string, const: "true"}
+            Netqueue-Problem: {$ref: "#/components/headers/Problem"}
           content: &eitherBody
             application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}
             "*/*": {}
@@ -603,6 +612,11 @@ components:
       description: Do not mask query values and header values.
       schema: {type: boolean, default: false}
 
+  headers:
+    Problem:
+      description: The error's JSON, which is otherwise the body. Only the reply to a HEAD has it.
+      schema: {type: string, contentMediaType: application/problem+json}
+
   requestBodies:
     Job:
       description: Anything, up to 4 GiB.
@@ -621,10 +635,16 @@ components:
     Credential:
       description: The credential, without its secret.
       content: {application/json: {schema: {$ref: "#/components/schemas/Credential"}}}
-    BadInput: {description: "A bad or unknown parameter, header or body. Nothing was changed.", content: *problem}
+    BadInput:
+      description: "A bad or unknown parameter, header or body. Nothing was changed."
+      headers: *problemHeader
+      content: *problem
     NotFound: {description: There is nothing by that id or name., content: *problem}
     Gone: {description: "The body is no longer kept, or is damaged.", content: *problem}
-    Full: {description: "The disk is full, or `max_size` or `max_backlog` is reached.", content: *problem}
+    Full:
+      description: "The disk is full, or `max_size` or `max_backlog` is reached."
+      headers: *problemHeader
+      content: *problem
     Refusal:
       description: |
         What any route may answer:
@@ -638,6 +658,7 @@ components:
         | 507 | A change does not fit on the disk |
 
         What is not valid HTTP, or has a head over 64 KiB, is refused in HTML.
+      headers: *problemHeader
       content: *problem
 
   schemas:
@@ -731,7 +752,7 @@ components:
             status: {$ref: "#/components/schemas/HTTPStatus"}
             headers: {$ref: "#/components/schemas/Headers"}
             size: {$ref: "#/components/schemas/Count"}
-            truncated: {type: boolean, description: Whether the body was cut at 16 MiB.}
+            truncated: {type: boolean, description: "Whether the body was cut, at 16 MiB or for arriving too slowly."}
         history:
           description: The first attempt and the latest 19, oldest first.
           type: array
