@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueCore
 import NetQueueWire
 
 extension Command {
@@ -7,25 +8,39 @@ extension Command {
         details: ["With --json, each entry is one line."]
     ) { arguments in
         var cursor: String?
-        var table = PagedGrid(width: Output.standard.size?.columns)
+        var listing = PagedListing(isJSON: arguments.wantsJSON)
         repeat {
             let page = try await arguments.daemon.cacheEntries(cursor: cursor)
-            if arguments.wantsJSON {
-                try arguments.printLines(of: "entries", in: page)
-            } else {
-                try Output.standard.print(table.lines(of: page.value.grid(now: Date())))
-            }
+            try listing.print(page, key: "entries") { $0.table(now: Date()) }
             cursor = page.value.next
         } while cursor != nil
-        if table.isEmpty, !arguments.wantsJSON { Output.error.note("The cache is empty.") }
-        return .done
+        listing.noteIfEmpty("The cache is empty.")
     }
 
     static let cacheClear = Command(
         name: "cache clear", operands: .optional("TARGET"), summary: "Empty the cache, or drop one target from it"
     ) { arguments in
         let reply = try await arguments.daemon.clearCache(arguments.operands.first.map { try CurlTarget($0).target })
-        try arguments.print(reply) { ["Dropped \($0.changed.of("cached response"))."] }
-        return .done
+        try arguments.print(reply) { ["Dropped \($0.changed.pluralized("cached response"))."] }
+    }
+}
+
+extension CachePage {
+    func table(now: Date) -> TextTable {
+        TextTable(
+            columns: [
+                .init(title: "STATE"), .init(title: "OFFLINE"), .init(title: "STATUS", dropOrder: 3),
+                .init(title: "SIZE", isNumeric: true, dropOrder: 2),
+                .init(title: "AGE", isNumeric: true, dropOrder: 1), .init(title: "IDENTITY", shrinksTo: 8),
+                .init(title: "URL", shrinksTo: 28, holdsURLs: true),
+            ],
+            rows: entries.map { entry in
+                [
+                    entry.fresh ? TextLine("fresh", .good) : TextLine("stale", .warning),
+                    entry.usableOffline ? TextLine("usable") : TextLine("no", .bad), TextLine(String(entry.status)),
+                    TextLine(entry.size.asByteSize), TextLine(entry.storedAt.elapsed(until: now)),
+                    TextLine(entry.identity ?? ""), TextLine(entry.url),
+                ]
+            })
     }
 }

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 import NetQueueWire
 
@@ -11,13 +12,15 @@ extension Command {
             encrypted, goes only to its origins, and never comes out again. Jobs that waited for it go on at once.
             """
         ],
-        groups: [OptionGroup([.origin]), OptionGroup("The kind, of which one is needed", Option.credentialKinds)],
+        groups: [
+            OptionGroup(options: [.origin]),
+            OptionGroup(title: "The kind, of which one is needed", options: Option.credentialKinds),
+        ],
         examples: ["netqueue credential set shop --origin https://shop.example --bearer <token"]
     ) { arguments in
         let name = try arguments.credentialName()
         let reply = try await arguments.daemon.setCredential(name, to: CredentialBody(arguments))
         try arguments.print(reply) { ["Set the credential \($0.name) for \($0.origins.joined(separator: ", "))."] }
-        return .done
     }
 
     static let credentialList = Command(
@@ -26,7 +29,6 @@ extension Command {
         let reply = try await arguments.daemon.credentials()
         try arguments.print(reply) { $0.lines(now: Date(), width: Output.standard.size?.columns) }
         if reply.value.credentials.isEmpty, !arguments.wantsJSON { Output.error.note("No credentials.") }
-        return .done
     }
 
     static let credentialCookies = Command(
@@ -35,7 +37,6 @@ extension Command {
         let reply = try await arguments.daemon.cookies(ofCredential: arguments.credentialName())
         try arguments.print(reply) { $0.lines(now: Date(), width: Output.standard.size?.columns) }
         if reply.value.cookies.isEmpty, !arguments.wantsJSON { Output.error.note("No cookies.") }
-        return .done
     }
 
     static let credentialRemove = Command(
@@ -45,27 +46,19 @@ extension Command {
         let name = try arguments.credentialName()
         try await arguments.daemon.removeCredential(name)
         if !arguments.wantsJSON { try Output.standard.print("Removed the credential \(name).") }
-        return .done
-    }
-}
-
-extension Arguments {
-    fileprivate func credentialName() throws -> String {
-        guard let name = operands.first, !name.isEmpty else { throw InputError("the credential's name is empty") }
-        return name
     }
 }
 
 extension CredentialBody {
     fileprivate init(_ arguments: Arguments) throws {
-        func lack(of what: String) -> UsageError {
+        func missing(_ what: String) -> UsageError {
             UsageError(message: "credential set needs \(what)", command: "credential set")
         }
         let kinds = Option.credentialKinds.filter(arguments.has)
         guard let kind = kinds.first, kinds.count == 1 else {
-            throw lack(of: "exactly one of " + Option.credentialKinds.map(\.flag).joined(separator: ", "))
+            throw missing("exactly one of " + Option.credentialKinds.map(\.flag).joined(separator: ", "))
         }
-        guard arguments.has(.origin) else { throw lack(of: "--origin, to say where the secret may go") }
+        guard arguments.has(.origin) else { throw missing("--origin, to say where the secret may go") }
         self.init(
             kind: kind.name.fields(separatedBy: "-").joined(separator: "_"), origins: arguments.all(.origin),
             secret: try Self.readSecret(of: kind))
@@ -73,9 +66,42 @@ extension CredentialBody {
     }
 
     private static func readSecret(of kind: Option) throws -> String {
-        if Input.isTerminal, kind != .oauth2 { return kind == .cookies ? "" : Input.secret(prompt: "Secret: ") }
-        if Input.isTerminal { Output.error.note("Paste the JSON, then press Ctrl-D.") }
-        let text = try Input("-").text()
+        if InputFile.isTerminal, kind != .oauth2 { return kind == .cookies ? "" : InputFile.secret(prompt: "Secret: ") }
+        if InputFile.isTerminal { Output.error.note("Paste the JSON, then press Ctrl-D.") }
+        let text = try InputFile("-").text()
         return text.last == "\n" || text.last == "\r\n" ? String(text.dropLast()) : text
+    }
+}
+
+extension CredentialList {
+    func lines(now: Date, width: Int?) -> [TextLine] {
+        let table = TextTable(
+            columns: [
+                .init(title: "NAME", shrinksTo: 20), .init(title: "KIND"), .init(title: "SET", dropOrder: 1),
+                .init(title: "ORIGINS", shrinksTo: 24),
+            ],
+            rows: credentials.map { credential in
+                [
+                    TextLine(credential.name, credential.problem == nil ? .plain : .bad), TextLine(credential.kind),
+                    TextLine(credential.updatedAt.map { $0.elapsed(until: now) + " ago" } ?? ""),
+                    TextLine(credential.origins.joined(separator: " ")),
+                ]
+            })
+        let problems = credentials.flatMap { credential in
+            credential.problem.map { "\(credential.name): \($0)".lines(width: width ?? .max, .bad) } ?? []
+        }
+        return [table.lines(width: width), problems].paragraphs
+    }
+}
+
+extension CookieList {
+    func lines(now: Date, width: Int?) -> [TextLine] {
+        TextTable(
+            columns: [
+                .init(title: "NAME", shrinksTo: 16), .init(title: "DOMAIN", shrinksTo: 16),
+                .init(title: "PATH", shrinksTo: 8), .init(title: "EXPIRES"),
+            ],
+            rows: cookies.map { [$0.name, $0.domain, $0.path, $0.expiresAt?.due(at: now) ?? ""].map { TextLine($0) } }
+        ).lines(width: width)
     }
 }

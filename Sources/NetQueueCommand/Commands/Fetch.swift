@@ -1,13 +1,7 @@
-import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
-
-extension Option {
-    fileprivate static let follow = Option("location", short: "L", "Follow redirects. No secret goes to another origin")
-    fileprivate static let maxRedirects = Option("max-redirs", value: "N", "Follow at most this many; by default 10")
-    fileprivate static let redirectProtocols = Option("proto-redir", value: "LIST", "As --proto, for redirects")
-}
 
 extension Command {
     static let fetch = Command(
@@ -20,17 +14,17 @@ extension Command {
             """
         ],
         groups: [
-            OptionGroup([.offline, .credential, .follow, .maxRedirects, .redirectProtocols]),
+            OptionGroup(options: [.offline, .credential, .follow, .maxRedirects, .redirectProtocols]),
             OptionGroup(
-                "The request, as with curl (data needs -G)",
-                [.request, .header] + CurlData.options + Option.requestOptions),
-            OptionGroup("The result", Option.resultOptions),
-            OptionGroup("No effect, so that curl's command lines carry over", Option.withoutEffect),
+                title: "The request, as with curl (data needs -G)",
+                options: [.request, .header] + CurlData.options + Option.requestOptions),
+            OptionGroup(title: "The result", options: Option.resultOptions),
+            OptionGroup(title: "No effect, so that curl's command lines carry over", options: Option.ignored),
         ],
         examples: ["netqueue fetch shop:/products", "netqueue fetch --offline -o prices.json shop:/prices"]
     ) { arguments in
         let limit = try arguments.timeLimit()
-        // To curl -1 is no limit. A loop of redirects must still end.
+        // For curl, -1 means no limit. It means 50 here, so that a redirect loop still ends.
         let redirectLimit = try arguments[.maxRedirects] == "-1" ? 50 : arguments.number(.maxRedirects) ?? 10
         let request = try await CurlRequest(arguments)
         guard [.get, .head].contains(request.job.method), request.job.body.length == 0 else {
@@ -38,25 +32,28 @@ extension Command {
         }
         let output = try CurlOutput(arguments, for: request.job)
         for warning in request.warnings { warn(warning) }
-        return try await output.reporting {
-            try await within(limit, else: Failure(.notNow, "the time of --max-time is up")) {
+        try await output.withWriteOut {
+            try await withTimeLimit(limit, else: CommandError(.tryLater, "the time of --max-time is up")) {
                 let (response, server) = try await finalResponse(
                     to: request.job, redirectLimit: redirectLimit, output, arguments)
-                if let remark = response.staleness { warn(remark) }
+                if let warning = response.staleWarning { warn(warning) }
                 do {
-                    try await toleratingClosedOutput {
+                    try await ignoringClosedOutput {
                         try await output.print(response, hasFailed: response.status >= 400)
                     }
-                } catch let error as ResponseBrokeOff {
-                    throw Failure(.notNow, "the response from \(server) broke off: \(error.cause)")
+                } catch let error as ResponseInterrupted {
+                    throw CommandError(.tryLater, "the response from \(server) broke off: \(error.cause)")
                 } catch let error as RequestError {
-                    throw Failure(error.isOutOfReach ? .notNow : .failed, "from \(server), \(error.message)")
+                    throw CommandError(error.isOutOfReach ? .tryLater : .failed, "from \(server), \(error.message)")
                 }
-                guard response.status < 400 else { throw Failure(.failed, "the server answered \(response.status)") }
+                guard response.status < 400 else {
+                    throw CommandError(.failed, "the server answered \(response.status)")
+                }
             }
         }
     }
 
+    /// Fetches, follows redirects if -L is given, and returns the last response with the server that it came from.
     @MainActor
     private static func finalResponse(
         to first: Submission, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments
@@ -78,12 +75,12 @@ extension Command {
                 if !showsStatus { warn("the server answered \(status), a redirect; -L follows it") }
                 return (response, request.target.base)
             }
-            guard output.redirects < redirectLimit else {
-                throw Failure(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
+            guard output.summary.redirects < redirectLimit else {
+                throw CommandError(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
             }
             try request.redirect(to: location)
             for option in [Option.protocols, .redirectProtocols] where !arguments.allows(request.target, by: option) {
-                throw Failure(.failed, "\(option.flag) does not allow the redirect to \(request.target.base)")
+                throw CommandError(.failed, "\(option.flag) does not allow the redirect to \(request.target.base)")
             }
             output.redirected(to: request)
         }
@@ -91,7 +88,7 @@ extension Command {
 }
 
 extension Submission {
-    /// Another origin gets neither the credential nor any header that could hold a secret.
+    /// Follows a redirect. Another origin gets neither the credential nor any header that could hold a secret.
     mutating func redirect(to location: String) throws {
         let next: RawURL
         do {
@@ -101,22 +98,12 @@ extension Submission {
                 next = try RawURL(location)
             }
         } catch {
-            throw Failure(.failed, "cannot follow the server's redirect: \(error)")
+            throw CommandError(.failed, "cannot follow the server's redirect: \(error)")
         }
         if target.base != .origin(next.origin) {
             headers.removeAll { !$0.name.hasPrefix("Accept") && $0.name != .userAgent }
             options.credential = nil
         }
         target = JobTarget(next)
-    }
-}
-
-extension RawResponse {
-    /// Says so if the daemon's entry in `Cache-Status`, the last, has no lifetime left (RFC 9211, section 2.4).
-    var staleness: String? {
-        let parameters = headers["Cache-Status"]?.fields(separatedBy: ",").last?.fields(separatedBy: ";").map(\.trimmed)
-        guard parameters?.contains(where: { $0.hasPrefix("ttl=-") }) == true else { return nil }
-        let age = headers["Age"].flatMap { Int(digits: $0.utf8) }.map { ", \(Duration.seconds($0).roughText) old" }
-        return "this is a stale copy from the cache\(age ?? "")"
     }
 }

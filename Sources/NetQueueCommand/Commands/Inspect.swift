@@ -7,39 +7,34 @@ extension Command {
     static let list = Command(
         name: "list", summary: "List jobs, oldest first",
         details: ["On a terminal, columns are cut to fit. With --json, each job is one line."],
-        groups: [OptionGroup("Filters", Option.filters), OptionGroup([.limit, .reveal])],
+        groups: [.filters, OptionGroup(options: [.limit, .reveal])],
         examples: ["netqueue list --state failed --destination https://shop.example"]
     ) { arguments in
         let filter = try arguments.filter()
         var remaining = try arguments.number(.limit) ?? .max
         guard remaining > 0 else { throw InputError("--limit must be at least 1") }
         var cursor: String?
-        var table = PagedGrid(width: Output.standard.size?.columns)
+        var listing = PagedListing(isJSON: arguments.wantsJSON)
         while remaining > 0 {
             let page = try await arguments.daemon.jobs(
                 filter, limit: min(remaining, 1000), cursor: cursor, reveal: arguments.has(.reveal))
-            if arguments.wantsJSON {
-                try arguments.printLines(of: "jobs", in: page)
-            } else {
-                try Output.standard.print(table.lines(of: JobList.grid(page.value.jobs, now: Date())))
-            }
+            try listing.print(page, key: "jobs") { JobList.table($0.jobs, now: Date()) }
             cursor = page.value.next
             remaining = cursor == nil ? 0 : remaining - page.value.jobs.count
         }
-        if table.isEmpty, !arguments.wantsJSON { Output.error.note(filter.isEmpty ? "No jobs." : "No jobs match.") }
-        return .done
+        listing.noteIfEmpty(filter.isEmpty ? "No jobs." : "No jobs match.")
     }
 
     static let show = Command(
         name: "show", operands: .one("ID"), summary: "Show a job, its request and its attempts",
         details: ["Header values and query values are masked unless you add --reveal."],
-        groups: [OptionGroup([.reveal, .curl, .body])],
+        groups: [OptionGroup(options: [.reveal, .curl, .body])],
         examples: ["netqueue show k3f9x2m7qa1d5 --curl --reveal"]
     ) { arguments in
         let id = try arguments.jobID()
         if arguments.has(.body) {
-            try await Output.standard.write(body: arguments.daemon.requestBody(of: id), meter: Meter("Reading"))
-            return .done
+            let body = try await arguments.daemon.requestBody(of: id)
+            return try await Output.standard.write(body: body, meter: ProgressMeter("Reading"))
         }
         let reply = try await arguments.daemon.job(id, reveal: arguments.has(.reveal))
         if arguments.has(.curl) {
@@ -47,7 +42,6 @@ extension Command {
         } else {
             try arguments.print(reply) { JobDetail(job: $0, now: Date(), width: Output.standard.width).lines }
         }
-        return .done
     }
 
     static let response = Command(
@@ -58,30 +52,30 @@ extension Command {
             response was cut, it prints nothing and exits 1.
             """
         ],
-        groups: [OptionGroup([.saveTo, .partial])]
+        groups: [OptionGroup(options: [.saveTo, .partial])]
     ) { arguments in
         let id = try arguments.jobID()
         let response = try await arguments.daemon.response(of: id)
-        if response.isCut, !arguments.has(.partial) { throw response.cutFailure("the response to job \(id)", of: id) }
-        try await Output.writing(to: arguments[.saveTo]) {
-            try await $0.write(body: response.body, meter: Meter("Reading"))
+        if response.isTruncated, !arguments.has(.partial) {
+            throw response.truncationError("the response to job \(id)", of: id)
         }
-        return .done
+        try await Output.writing(to: arguments[.saveTo]) {
+            try await $0.write(body: response.body, meter: ProgressMeter("Reading"))
+        }
     }
 
     static let wait = Command(
         name: "wait", operands: .one("ID"), summary: "Wait until a job has ended",
         details: ["Exits 0 if it is delivered, and 1 if it failed or was cancelled. It outlasts a daemon's restart."],
-        groups: [OptionGroup([.timeout])],
+        groups: [OptionGroup(options: [.timeout])],
         examples: ["netqueue wait k3f9x2m7qa1d5 --timeout 5m"]
     ) { arguments in
         let timeout = try arguments.duration(.timeout)
         let reply = try await arguments.waitForEnd(of: arguments.jobID(), timeout: timeout)
-        try await toleratingClosedOutput {
+        try await ignoringClosedOutput {
             try arguments.print(reply) { $0.state == .delivered ? [$0.headline] : [] }
         }
         if let failure = reply.value.failure { throw failure }
-        return .done
     }
 
     @MainActor

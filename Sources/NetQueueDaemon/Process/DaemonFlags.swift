@@ -1,6 +1,8 @@
+import FoundationEssentials
+import NetQueueArguments
 import NetQueueCore
 
-/// The daemon's command line.
+/// The parsed command line of `netqueued`: what to do, and the paths that override the defaults.
 struct DaemonFlags: Equatable, Sendable {
     enum Action: Sendable {
         case run
@@ -32,8 +34,9 @@ struct DaemonFlags: Equatable, Sendable {
         SIGHUP reloads the settings. SIGTERM and SIGINT stop it cleanly.
         """
 
-    private static let actions: [String: Action] = [
-        "--check-config": .checkConfiguration, "--help": .showHelp, "-h": .showHelp, "--version": .showVersion,
+    private static let actions: [Option: Action] = [
+        Option("check-config"): .checkConfiguration, Option("help", short: "h"): .showHelp,
+        Option("version"): .showVersion,
     ]
 
     var action = Action.run
@@ -43,30 +46,39 @@ struct DaemonFlags: Equatable, Sendable {
 }
 
 extension DaemonFlags {
-    /// Reads the arguments that follow the program's name.
+    /// Parses the arguments that follow the program's name. Whatever follows `--help` or `--version` is ignored.
     init(_ arguments: some Sequence<String>) throws(InputError) {
-        let paths: [String: WritableKeyPath<Self, String?>] = [
-            "--config": \.configuration, "--state-dir": \.stateFolder, "--socket": \.socket,
+        let paths: [Option: WritableKeyPath<Self, String?>] = [
+            Option("config", value: "FILE"): \.configuration, Option("state-dir", value: "DIR"): \.stateFolder,
+            Option("socket", value: "PATH"): \.socket,
         ]
         self.init()
-        var rest = Array(arguments)[...]
-        while let argument = rest.popFirst() {
-            let (name, attached): (String, String?) = argument.cut(at: "=").map { ($0, $1) } ?? (argument, nil)
-            if let path = paths[name] {
-                guard let value = attached ?? rest.popFirst(), !value.isEmpty, !value.hasPrefix("--") else {
-                    throw InputError("\(name) needs a path after it")
+        var parser = OptionParser(arguments.map { Data($0.utf8) }, options: Array(paths.keys) + Self.actions.keys)
+        while [.run, .checkConfiguration].contains(action), let word = parser.rest.first {
+            let text = String(decoding: word, as: UTF8.self)
+            guard let tokens = try? parser.next() else { throw Self.mistake(in: text, among: parser.options) }
+            for token in tokens {
+                guard case .option(let option, let value) = token else {
+                    throw InputError("unexpected argument \(text.quoted); see netqueued --help")
                 }
-                self[keyPath: path] = value
-            } else if let action = Self.actions[name] {
-                guard attached == nil else { throw InputError("\(name) takes no value") }
-                self.action = action
-                if action != .checkConfiguration { return }
-            } else if name.hasPrefix("-") {
-                let nearest = name.nearest(in: (Array(paths.keys) + Self.actions.keys).sorted()) ?? "--help"
-                throw InputError("unknown option \(name.quoted); did you mean \(nearest)?")
-            } else {
-                throw InputError("unexpected argument \(argument.quoted); see netqueued --help")
+                action = Self.actions[option] ?? action
+                guard let path = paths[option] else { continue }
+                // In `--config --check-config` the path was forgotten, so the second flag is not taken for one.
+                if value.isEmpty || value.starts(with: "--".utf8) {
+                    throw Self.mistake(in: text, among: parser.options)
+                }
+                self[keyPath: path] = String(decoding: value, as: UTF8.self)
             }
         }
+    }
+
+    /// Explains a refused option by its whole name, because here `-statedir` is a typo and not a row of short options.
+    private static func mistake(in word: String, among options: [Option]) -> InputError {
+        let name = word.cut(at: "=")?.before ?? word
+        guard let option = options.first(where: { $0.spellings.contains(name) }) else {
+            let nearest = name.nearest(in: options.flatMap(\.spellings).sorted()) ?? "--help"
+            return InputError("unknown option \(name.quoted); did you mean \(nearest)?")
+        }
+        return InputError(option.value == nil ? "\(name) takes no value" : "\(name) needs a path after it")
     }
 }
