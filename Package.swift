@@ -34,7 +34,7 @@ let package = Package(
         .executable(name: "netqueued", targets: ["NetQueueDaemonMain"]),
     ],
     targets: [
-        // C libraries. Each is wrapped by exactly one module; CLinux and CWidth are only system headers.
+        // C libraries. Each is wrapped by exactly one module; CLinux is only system headers.
         // None names a pkg-config file, which SwiftPM would look for, and warn about, in every app.
         .systemLibrary(name: "CCurl"),
         .systemLibrary(name: "CLinux"),
@@ -45,7 +45,6 @@ let package = Package(
         .systemLibrary(name: "CSodium"),
         .systemLibrary(name: "CSQLite"),
         .systemLibrary(name: "CSystemd"),
-        .systemLibrary(name: "CWidth"),
         .systemLibrary(name: "CZlib"),
         .target(name: "CTOML"),
 
@@ -71,7 +70,7 @@ let package = Package(
                 "NetQueueArguments", "CLinux", "CMicroHTTPD", "CSystemd", "CTOML",
             ]
         ),
-        module("NetQueueCommand", uses: ["NetQueueArguments", "NetQueueWire", "CWidth"]),
+        module("NetQueueCommand", uses: ["NetQueueArguments", "NetQueueWire", "CLinux"]),
         .executableTarget(name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"]),
         .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),
 

@@ -1,4 +1,4 @@
-import CWidth
+internal import CLinux
 import Glibc
 import NetQueueCore
 
