@@ -142,13 +142,11 @@ def test_refused_jobs_are_counted_in_status_logs_and_metrics(new_daemon, origin,
     stays(lambda: not problems(daemon, "full"), seconds=0.1)
 
 
-@pytest.mark.parametrize(("status", "expected"), [(201, ("delivered", None, 1)), (400, ("failed", "rejected", 1))])
-def test_the_status_of_a_head_that_is_too_large_decides(daemon, origin, status, expected):
-    origin.answer(Reply(status, '{"id": 7}', [(f"X-{number}", "x" * 1000) for number in range(300)]))
-    job = daemon.wait(daemon.send(origin.url))
-    assert ending(job) == expected and job["response"]["truncated"]
-    follower = daemon.wait(daemon.send(origin.url + "/{{after/id}}", after=job["id"]))
-    assert follower["reason"] == "dependency" and len(origin.requests) == 1
+def test_no_value_is_taken_from_a_response_that_was_cut(new_daemon, origin):
+    daemon = new_daemon().configure(delivery={"timeout": "1s"}).start()
+    origin.script(Reply(raw=b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\n13"))
+    follower = daemon.wait(daemon.send(origin.url + "/{{after}}", after=daemon.send(origin.url)))
+    assert (follower["reason"], len(origin.requests)) == ("dependency", 1) and "cut short" in follower["note"]
 
 
 def test_http_version_keeps_an_upstream_to_http_1(new_daemon, nginx, origin, certificates):

@@ -131,14 +131,10 @@ struct JobExecutor: Sendable {
         // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
         let isByRule = error.response?.rule != nil
         result.isDestinationAtFault = error.request?.url.origin == origin && error.kind != .local && !isByRule
-        guard let response = error.response, isByRule || error.kind == .portal || error.cause == .headTooLarge else {
-            return result
-        }
+        guard let response = error.response else { return result }
         if isByRule { result.offlineFor = retryAfter(in: response) }
-        // The status of a head that is too large to keep still decides.
-        if error.cause == .headTooLarge { result.outcome = .answered(status: response.status) }
-        if !isByRule {
-            let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: error.kind != .portal)
+        if error.kind == .portal {
+            let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: false)
             result.response = (summary, Payload(headers: response.headers, inlineBody: Data()))
         }
         return result
