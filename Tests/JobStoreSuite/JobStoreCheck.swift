@@ -2,9 +2,9 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
-/// One promise that every `JobStore` keeps. A backend's tests run ``all`` of them, each on an empty place.
+/// One conformance check that every `JobStore` must pass. A backend's tests run ``all`` of them, each on a new store.
 package struct JobStoreCheck: Sendable, CustomStringConvertible {
-    /// Opens the store in one place, as often as asked. A transient store comes back empty.
+    /// Opens the same store each time it is called. A transient store comes back empty.
     package typealias Open = @Sendable () throws -> sending any JobStore
 
     package let description: String

@@ -12,7 +12,8 @@ package struct Rig: Sendable {
     package init(_ open: @escaping JobStoreCheck.Open, _ adjust: (inout QueueSettings) -> Void = { _ in }) async throws
     {
         var settings = QueueSettings()
-        (settings.delivery.retry.backoffMin, settings.delivery.retry.backoffMax) = (.milliseconds(1), .milliseconds(5))
+        settings.delivery.retry.backoffMin = .milliseconds(1)
+        settings.delivery.retry.backoffMax = .milliseconds(5)
         settings.delivery.probeMax = .milliseconds(5)
         adjust(&settings)
         queue = try await JobQueue(store: open, settings: settings) { [server] _, redirects in
@@ -37,7 +38,7 @@ package struct Rig: Sendable {
     }
 
     /// Waits for a job to end, and returns its state and any reason, as "failed rejected".
-    package func fate(of id: JobID) async throws -> String {
+    package func outcome(of id: JobID) async throws -> String {
         let job = try await queue.wait(for: id, timeout: .seconds(60))
         return job.visibleState.rawValue + (job.reason.map { " \($0)" } ?? "")
     }

@@ -1,21 +1,21 @@
 import NetQueueCore
 import NetQueueSystem
 
-/// What a store indexes about a job, all derived from its record. A nil keeps the job out of that index.
+/// The values by which every backend indexes a job, derived from its record. A nil leaves the job out of that index.
 package struct JobColumns: Equatable, Sendable {
-    /// The few jobs that have to be found without knowing anything else about them. The numbers are stored.
+    /// Flags the few jobs that must be found by their condition alone. The raw values are stored.
     package enum Mark: Int, Sendable {
-        /// It has something to settle if its attempt never ends.
+        /// Crash recovery must finish its attempt: it is at most once, or has a pending cancel, hold or expiry.
         case unsettled = 1
-        /// It has its lane's turn, and only an operator can move it.
+        /// It is the head of its lane and is held or failed, so the lane waits for an operator.
         case blockingLane
         case backingOff
     }
 
-    /// What happens to a job with time. The numbers are stored.
+    /// What `timerTime` means: when the job expires, or when it ended. The raw values are stored.
     package enum Timer: Int, Sendable {
         case expires = 1
-        /// It was delivered or cancelled then.
+        /// Delivered or cancelled.
         case finished
         case failed
     }
@@ -23,6 +23,7 @@ package struct JobColumns: Equatable, Sendable {
     package var unfinishedPartition: Partition.ID?
     /// Set while the job waits for nothing but this time.
     package var due: QueueTime?
+    /// The negated priority, so that ascending order puts urgent jobs first.
     package var rank: Int
     package var lane: String?
     package var isBehindInLane: Bool
@@ -54,21 +55,20 @@ package struct JobColumns: Equatable, Sendable {
         } else if job.isBackingOff {
             mark = .backingOff
         }
-        (timer, timerTime) = (job.timer?.kind, job.timer?.time)
-    }
-}
-
-extension QueuedJob {
-    var timer: (kind: JobColumns.Timer, time: QueueTime)? {
-        if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
-        return intent == nil ? expiresAt.map { (.expires, $0) } : nil
+        timer = job.timer?.kind
+        timerTime = job.timer?.time
     }
 }
 
 extension QueuedJob {
     private static let unreadable = HTTPMethod(rawValue: "?")
 
-    /// Stands in for a job whose record cannot be read, so that it can be failed and its lane can move on.
+    var timer: (kind: JobColumns.Timer, time: QueueTime)? {
+        if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
+        return intent == nil ? expiresAt.map { (.expires, $0) } : nil
+    }
+
+    /// Makes a placeholder for a job whose record cannot be read, so that it can be failed and its lane can advance.
     package init(damaged id: JobID, partition: Partition?, state: JobState, size: Int, at now: QueueTime) {
         self.init(
             id: id, partition: partition ?? Partition(base: .upstream("unknown")), method: Self.unreadable, path: "/",

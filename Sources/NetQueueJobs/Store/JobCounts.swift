@@ -1,10 +1,13 @@
-/// Counts of jobs, kept up to date with each change so that nothing ever has to count them.
+/// Job counts and sizes for quotas and status. A store updates them with each change, so no query has to count rows.
 package struct JobCounts: Sendable {
     package struct Total: Equatable, Sendable {
         package var count = 0
         package var size = 0
 
-        package init(count: Int = 0, size: Int = 0) { (self.count, self.size) = (count, size) }
+        package init(count: Int = 0, size: Int = 0) {
+            self.count = count
+            self.size = size
+        }
 
         package static func += (left: inout Self, right: Self) {
             left = Total(count: left.count &+ right.count, size: left.size &+ right.size)
@@ -15,16 +18,17 @@ package struct JobCounts: Sendable {
 
     /// Jobs that are counted together.
     package struct Bucket: Hashable, Sendable {
-        /// 0 for delivered and cancelled jobs, so that servers which are done with take no memory.
+        /// 0 for delivered and cancelled jobs, so that a partition with no other jobs takes no memory.
         package var partition: Partition.ID
         package var state: JobState
-        /// For a failed job, its reason and any status, as "rejected 400"; or "replaced" if it can no longer be
-        /// retried. For one that is being retried, its last
-        /// status, or "0" if there was no response. Otherwise empty.
+        /// For a failed job, its reason and any status, as "rejected 400", or "replaced" if it can no longer be
+        /// retried. For a job that is being retried, its last status, or "0" if there was no response. Otherwise empty.
         package var cause: String
 
         package init(partition: Partition.ID, state: JobState, cause: String) {
-            (self.partition, self.state, self.cause) = (partition, state, cause)
+            self.partition = partition
+            self.state = state
+            self.cause = cause
         }
 
         package init(of job: QueuedJob) {
@@ -45,10 +49,10 @@ package struct JobCounts: Sendable {
     package struct Backlog: Sendable {
         package var partition: Partition
         package var unfinished = Total()
-        var total = 0
+        fileprivate var keptCount = 0
     }
 
-    private struct Place: Hashable {
+    private struct DestinationGroup: Hashable {
         var base: JobTarget.Base
         var group: String?
     }
@@ -59,7 +63,7 @@ package struct JobCounts: Sendable {
     package private(set) var kept = Total()
     /// Delivered and cancelled jobs.
     package private(set) var done = Total()
-    private var unfinishedSizes: [Place: Int] = [:]
+    private var unfinishedSizes: [DestinationGroup: Int] = [:]
 
     package init() {}
 
@@ -69,18 +73,18 @@ package struct JobCounts: Sendable {
         guard bucket.partition != 0 else { return done += change }
         kept += change
         guard var backlog = backlogs[bucket.partition] ?? partition.map({ Backlog(partition: $0) }) else { return }
-        backlog.total &+= change.count
+        backlog.keptCount &+= change.count
         if !bucket.state.hasEnded {
             backlog.unfinished += change
-            let place = Place(base: backlog.partition.base, group: backlog.partition.group)
-            let size = unfinishedSizes[place, default: 0] &+ change.size
-            unfinishedSizes[place] = size == 0 ? nil : size
+            let key = DestinationGroup(base: backlog.partition.base, group: backlog.partition.group)
+            let size = unfinishedSizes[key, default: 0] &+ change.size
+            unfinishedSizes[key] = size == 0 ? nil : size
         }
-        backlogs[bucket.partition] = backlog.total == 0 ? nil : backlog
+        backlogs[bucket.partition] = backlog.keptCount == 0 ? nil : backlog
     }
 
     /// The size of the unfinished jobs for any of `bases` in one group.
     func unfinishedSize(at bases: [JobTarget.Base], group: String?) -> Int {
-        bases.reduce(0) { $0 + unfinishedSizes[Place(base: $1, group: group), default: 0] }
+        bases.reduce(0) { $0 + unfinishedSizes[DestinationGroup(base: $1, group: group), default: 0] }
     }
 }

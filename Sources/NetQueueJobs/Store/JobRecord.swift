@@ -2,8 +2,34 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-// A job's stored form, the same in every store: format 1, with a checksum. Later formats may only append fields.
-// Reading applies no rule of intake, since a later release may have tightened one after the job was accepted.
+// A job's stored record and payloads, encoded the same way by every backend: format 1, with a checksum. Later formats
+// may only append fields. Decoding does not validate options, since a later release may have tightened a limit after
+// the job was accepted.
+
+/// The headers of a request or a response, and its body if that is small, as a store keeps them.
+package struct Payload: Equatable, Sendable {
+    static let format = 1
+
+    /// Includes a checksum of the headers. The body's digest is in the job's record.
+    package var encodedHeaders: Data
+    package var inlineBody: Data
+
+    package init(encodedHeaders: Data, inlineBody: Data) {
+        self.encodedHeaders = encodedHeaders
+        self.inlineBody = inlineBody
+    }
+
+    package init(headers: Headers, inlineBody: Data) {
+        var writer = RecordWriter(version: Self.format)
+        writer.write(headers)
+        self.init(encodedHeaders: writer.checkedData, inlineBody: inlineBody)
+    }
+
+    package func headers() throws -> Headers {
+        var reader = try RecordReader(checked: encodedHeaders, version: Self.format)
+        return try reader.headers()
+    }
+}
 
 extension QueuedJob {
     static let format = 1
@@ -42,7 +68,7 @@ extension QueuedJob {
         return writer.checkedData
     }
 
-    /// Reads a record, or gives nil if it is damaged. One from a newer release throws.
+    /// Decodes a record, or returns nil if it is damaged. A record from a newer release throws.
     package static func unlessDamaged(_ record: Data) throws -> QueuedJob? {
         try RecordError.nilIfDamaged { try QueuedJob(record: record) }
     }
@@ -60,18 +86,23 @@ extension QueuedJob {
         createdAt = Date(milliseconds: try reader.int())
         body = try StoredBody(from: &reader)
         size = try reader.int()
-        (clearedAt, due, notBefore) = (try reader.time(), try reader.time(), try reader.time())
+        clearedAt = try reader.time()
+        due = try reader.time()
+        notBefore = try reader.time()
         expiresAt = try reader.optionalTime()
         endedAt = try reader.optionalTime()
         conflictSince = try reader.optionalTime()
         state = try reader.word(JobState.self)
         reason = try reader.bool() ? try reader.word(EndReason.self) : nil
         note = try reader.optionalString()
-        (attempts, forgivenAttempts) = (try reader.int(), try reader.int())
+        attempts = try reader.int()
+        forgivenAttempts = try reader.int()
         waits = Waits(rawValue: try reader.int())
         let storedIntent = try reader.int()
         intent = storedIntent == 0 ? nil : try Intent(rawValue: storedIntent).orThrow(RecordError.unknownValue)
-        (isSending, mayHaveBeenSeen, isSuperseded) = (try reader.bool(), try reader.bool(), try reader.bool())
+        isSending = try reader.bool()
+        mayHaveBeenSeen = try reader.bool()
+        isSuperseded = try reader.bool()
         history = try reader.list {
             Attempt(at: Date(milliseconds: try $0.int()), status: try $0.optionalInt(), error: try $0.optionalString())
         }

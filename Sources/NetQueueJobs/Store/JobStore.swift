@@ -1,50 +1,53 @@
 import FoundationEssentials
 
-/// Where a queue keeps its jobs. It stores, finds and claims them; what a change means is decided by the `JobStateMachine`.
+/// The storage backend of a queue. It stores, finds and claims jobs; `JobStateMachine` decides what each change means.
 ///
-/// Every call blocks, and all come from one thread. Writes happen only inside ``transaction(_:)``, and see
-/// each other there. No query may cost more because more jobs are stored.
+/// Every call blocks, and all come from one thread. Writes happen only inside ``transaction(_:)``, where reads see
+/// them. No query may get slower as more jobs are stored.
 package protocol JobStore: AnyObject {
     var traits: StoreTraits { get }
 
-    /// Runs a batch of changes, and returns only once they would survive a power cut. If it throws, none of them
-    /// happened, claims included. One that changes nothing writes nothing.
+    /// Runs `changes` atomically, and returns only once the commit is synced to disk. If it throws, everything is
+    /// rolled back, claims included. A transaction that changes nothing writes nothing.
+    ///
+    /// The sync is the WAL's fsync at `COMMIT` in ``SQLiteJobStore/transaction(_:)``, the fsync in `RedoLog.append` for
+    /// ``FileJobStore``, and the server's own at `COMMIT` for `PostgresJobStore`.
     func transaction(_ changes: () throws -> Void) throws
 
     /// A number higher than that of any stored job.
     func nextSequence() throws -> Int
     /// Adds a job if `old` is nil, removes it with its payloads if `new` is nil, and otherwise rewrites it.
     func replace(_ old: QueuedJob?, with new: QueuedJob?) throws
-    /// A job whose record is damaged comes back with what is known of it, and ``QueuedJob/isDamaged``.
+    /// A job whose record is damaged is returned as a placeholder; see ``QueuedJob/isDamaged``.
     func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob]
-    /// Looks at a bounded number of jobs after a sequence number, and returns up to `limit` of those in any of
-    /// `states`, or in any state if that is empty. `last` is where to go on, unless the end was reached.
+    /// Scans a bounded number of jobs after `sequence`, and returns up to `limit` of those in `states` (empty means
+    /// any). `last` is the cursor for the next page, or nil at the end.
     func page(after sequence: Int, states: Set<JobState>, limit: Int) throws -> (jobs: [QueuedJob], last: Int?)
 
     func payload(_ part: JobPart, of job: JobID) throws -> Payload?
     func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws
 
-    /// Picks due jobs that nobody holds, by priority and then by how long they have been due, and holds them.
+    /// Claims due jobs that are not yet claimed, by priority and then by due time.
     func claim(_ request: ClaimRequest) throws -> Claim
-    /// Lets go of a claim. Returns false if it was no longer held, in which case its outcome must be dropped.
+    /// Releases a claim. Returns false if it was already lost, in which case the attempt's outcome must be dropped.
     func release(_ job: JobID) throws -> Bool
 
     func jobCounts() throws -> JobCounts
     /// How many of each partition's waiting jobs are claimed.
     func running() throws -> [Partition.ID: Int]
 
-    /// Small facts that must outlive a restart, such as pauses.
+    /// Reads a small named value that outlives a restart, such as the pauses. Stored names call these "notes".
     func metadata(_ name: String) throws -> Data?
     func setMetadata(_ value: Data?, for name: String) throws
 
     func space() -> StoreSpace
-    /// Does a bounded share of housekeeping outside any transaction, and returns whether more is left.
+    /// Reclaims a bounded amount of disk space, outside any transaction, and returns whether more is left to do.
     func compact() throws -> Bool
-    /// Mends the damage that an error points to, if it can, and returns whether it did. Jobs may be gone afterwards.
+    /// Rebuilds the store if `error` reports corruption, and returns whether it did. Jobs may be lost by then.
     func recover(from error: any Error) throws -> Bool
     /// Whether each of these jobs is in all of the stored indexes that should have it.
     func hasIndexed(_ sequences: [Int]) throws -> Bool
-    /// Records a clean stop and lets go of the store. Nothing is called afterwards.
+    /// Records a clean shutdown and releases the store. Nothing is called afterwards.
     func close() throws
 }
 
@@ -53,7 +56,7 @@ extension JobStore {
     package func hasIndexed(_ sequences: [Int]) throws -> Bool { true }
 }
 
-/// What may be known about a store from any thread.
+/// The properties of a store that can be read from any thread.
 package struct StoreTraits: Sendable {
     /// The backend's name in the configuration.
     package var backend: String
@@ -76,10 +79,10 @@ package struct StoreTraits: Sendable {
     }
 }
 
-/// Damage that cannot be put down to particular jobs.
+/// Damage that may have lost jobs, without showing which ones.
 package struct StoreLoss: Sendable {
     package var cause: String
-    /// Where the damaged files were set aside. The loss is reported for as long as they are there.
+    /// The folder with the damaged files. The loss is reported for as long as they are there.
     package var keptAt: String
 }
 
@@ -87,7 +90,7 @@ package enum StoreSpace: Sendable {
     case ample
     /// Delivered and cancelled jobs should be dropped early.
     case short
-    /// That too, and new jobs are refused: what is left is for recording outcomes.
+    /// As `short`, and new jobs are refused too: the remaining space is needed to record outcomes.
     case full
 }
 
@@ -99,7 +102,7 @@ package enum JobPart: Sendable {
 package enum JobQuery: Sendable {
     case sequence(Int)
     case key(String, keyspace: Int)
-    /// The jobs that occupy a lane: the one whose turn it is, if any, and then the others.
+    /// The jobs that occupy a lane: its head, if it has one, and then those waiting behind it.
     case lane(String)
     /// The unfinished and failed jobs with a replace tag: the newest, and any older one that is still running.
     case tag(String, keyspace: Int)
@@ -122,7 +125,9 @@ package struct ClaimPosition: Comparable, Sendable {
     package var sequence: Int
 
     package init(rank: Int, due: QueueTime, sequence: Int) {
-        (self.rank, self.due, self.sequence) = (rank, due, sequence)
+        self.rank = rank
+        self.due = due
+        self.sequence = sequence
     }
 
     package init(of job: QueuedJob) { self.init(rank: -job.options.priority, due: job.due, sequence: job.id.sequence) }
@@ -138,7 +143,7 @@ package struct ClaimRequest: Sendable {
     /// The partitions whose jobs compete for the same slots.
     package var partitions: [Partition.ID]
     package var limit: Int
-    /// Skips the jobs up to here. Probes take turns this way without writing anything.
+    /// Skips the jobs up to this position, so that probes can rotate through the jobs without any write.
     package var after = ClaimPosition.start
 
     package init(partitions: [Partition.ID], limit: Int) {
@@ -154,4 +159,50 @@ package struct Claim: Sendable {
     package var nextDue: [Partition.ID: QueueTime] = [:]
 
     package init() {}
+}
+
+/// A store that several daemons use at once. Its claims are leases, which a daemon can lose.
+///
+/// ``JobStore/transaction(_:)`` may run its closure again after a conflict with another daemon. A job is
+/// ``QueuedJob/isClaimed`` if any daemon holds it, and ``StoreTraits/peerChanges`` is set.
+package protocol SharedJobStore: JobStore {
+    /// A cheaper sequence number, for a job whose order does not matter. It may be lower than a very recent job's.
+    func unorderedSequence() throws -> Int
+    /// Whether this daemon still holds the lease on a job. In a transaction, it then keeps it until the commit.
+    func holds(_ job: JobID) throws -> Bool
+    /// Tries to lock the expiry sweep for this transaction. False means that another daemon is already sweeping.
+    func tryLockSweep() throws -> Bool
+    /// Releases up to `limit` claims of daemons that are gone, and returns those jobs as they were.
+    func releaseAbandoned(limit: Int) throws -> [QueuedJob]
+    /// When each partition has its next job to claim. A partition that has none is left out.
+    func nextDue(in partitions: [Partition.ID]) throws -> [Partition.ID: QueueTime]
+    func daemons() throws -> [QueueDaemon]
+}
+
+/// One of the daemons that share a queue.
+package struct QueueDaemon: Codable, Sendable {
+    package var host: String
+    package var process: Int
+    package var version: String
+    package var startedAt: Date
+    /// How many jobs it holds.
+    package var running: Int
+    /// Whether it is the one that was asked.
+    package var isSelf: Bool
+
+    package init(host: String, process: Int, version: String, startedAt: Date, running: Int, isSelf: Bool) {
+        self.host = host
+        self.process = process
+        self.version = version
+        self.startedAt = startedAt
+        self.running = running
+        self.isSelf = isSelf
+    }
+}
+
+/// The store cannot be reached for now. A commit that fails this way may have succeeded, so do not blindly retry it.
+package struct StoreUnavailable: Error, CustomStringConvertible {
+    package let description: String
+
+    package init(_ description: String) { self.description = description }
 }

@@ -9,10 +9,10 @@ package struct StoreInUse: Error, CustomStringConvertible {
     package var description: String { "the queue in \(path) is in use by \(owner)" }
 }
 
-/// The folder of a store on disk: the lock that makes this process its one owner, and a reserve of space.
+/// The folder of a SQLite or File store, with the `flock` that makes this process its only owner, and reserved space.
 ///
-/// Recording a delivery needs space too. The reserve is a file that is given up when the disk fills, so that the
-/// backlog can still drain. No job is accepted until it can be taken again.
+/// Recording a delivery needs disk space too. The reserve is a preallocated file that is deleted when the disk fills,
+/// so that the backlog can still drain. No job is accepted until it has been allocated again.
 final class QueueFolder {
     let path: String
     private let lock: FileLock
@@ -30,13 +30,13 @@ final class QueueFolder {
         _ = restoreReserve()
     }
 
-    /// How long SQLite's log may grow. A checkpoint can add that much to the database, and the reserve must cover it.
+    /// The most bytes in the store's log. A checkpoint can add that much to the data, and the reserve must cover it.
     var logLimit: Int { reserveSize / 2 }
 
     private var reservePath: String { path + "/reserve" }
 
-    /// Frees the reserve, and empties the log so that its space can be used again.
-    func spendReserve(checkpointing database: SQLiteConnection? = nil) throws {
+    /// Deletes the reserve, and checkpoints the database's WAL so that its space can be reused.
+    func releaseReserve(checkpointing database: SQLiteConnection? = nil) throws {
         hasReserve = false
         try Files.remove(reservePath)
         do {
@@ -46,7 +46,7 @@ final class QueueFolder {
         }
     }
 
-    /// Takes the reserve again if there is room for it and for some jobs, and returns whether it is held.
+    /// Allocates the reserve again if there is room for it and for some jobs, and returns whether it is held.
     func restoreReserve() -> Bool {
         if hasReserve { return true }
         guard let space = try? Files.space(at: path), space.total == 0 || space.free >= reserveSize * 5 / 4 else {

@@ -2,7 +2,8 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// What a store with one owner carries from run to run: its clock's anchor, and whether it was closed cleanly.
+/// The state that a SQLite or File store keeps between runs, as one metadata value: the anchor of the queue's clock,
+/// and whether the last shutdown was clean.
 struct StoreSession {
     static let metadataKey = "session"
     private static let format = 1
@@ -10,15 +11,15 @@ struct StoreSession {
     let clock: QueueClock
     private(set) var recoveredAt: QueueTime?
     private var isClean = false
-    private var renewedAt = QueueTime.distantPast
+    private var savedAt = QueueTime.distantPast
 
-    init(resuming note: Data?, time: any TimeSource) throws {
-        guard let note,
-            var reader = try RecordError.nilIfDamaged({ try RecordReader(checked: note, version: Self.format) })
+    init(resuming stored: Data?, time: any TimeSource) throws {
+        guard let stored,
+            var reader = try RecordError.nilIfDamaged({ try RecordReader(checked: stored, version: Self.format) })
         else {
-            // The timeline starts at the wall clock, so a lost anchor puts it back close to where it was.
+            // Queue time starts at the wall clock's, so after a lost anchor it resumes close to where it was.
             clock = QueueClock(time, startingAt: QueueTime(microseconds: time.now.milliseconds * 1000))
-            recoveredAt = note == nil ? nil : clock.now
+            recoveredAt = stored == nil ? nil : clock.now
             return
         }
         clock = QueueClock(time, resuming: try QueueClock.Anchor(from: &reader))
@@ -26,11 +27,11 @@ struct StoreSession {
         recoveredAt = try reader.bool() ? earlierRecovery : clock.now
     }
 
-    /// The note to write with the current transaction, if the stored one is out of date.
-    mutating func renewal() -> Data? {
-        guard clock.now >= renewedAt + QueueClock.Anchor.lifetime else { return nil }
+    /// The value to write in the current transaction, or nil if the stored one is recent enough.
+    mutating func recordIfStale() -> Data? {
+        guard clock.now >= savedAt + QueueClock.Anchor.lifetime else { return nil }
         let anchor = clock.anchor
-        renewedAt = anchor.time
+        savedAt = anchor.time
         var writer = RecordWriter(version: Self.format)
         anchor.write(to: &writer)
         writer.write(optional: recoveredAt?.microseconds)
@@ -38,11 +39,11 @@ struct StoreSession {
         return writer.checkedData
     }
 
-    /// A claim whose outcome could not be recorded is as good as a crash.
+    /// Marks the shutdown as clean, unless claims remain: an outcome that was not recorded counts as a crash.
     mutating func end(leavingClaims: Bool) {
         isClean = !leavingClaims
-        renewSoon()
+        markStale()
     }
 
-    mutating func renewSoon() { renewedAt = .distantPast }
+    mutating func markStale() { savedAt = .distantPast }
 }

@@ -1,5 +1,7 @@
+import FoundationEssentials
 import JobStoreSuite
 import NetQueueJobs
+import NetQueueSystem
 import TestSupport
 import Testing
 
@@ -9,7 +11,21 @@ import Testing
         try await check.run { try SQLiteJobStore(folder: folder.path) }
     }
 
-    @Test(arguments: JobStoreCheck.all) func memory(_ check: JobStoreCheck) async throws {
-        try await check.run { try SQLiteJobStore.inMemory() }
+    @Suite struct FileJobStoreTests {
+        @Test(arguments: JobStoreCheck.all) func file(_ check: JobStoreCheck) async throws {
+            let folder = try TemporaryFolder()
+            try await check.run { try FileJobStore(folder: folder.path) }
+        }
+
+        @Test(arguments: JobStoreCheck.all) func memory(_ check: JobStoreCheck) async throws {
+            try await check.run { try SQLiteJobStore.inMemory() }
+        }
+    }
+
+    @Test func aNewerFormatIsRefusedUnchanged() throws {
+        let folder = try TemporaryFolder()
+        try Files.replace(folder["format"], with: RecordWriter(version: 2).checkedData)
+        #expect(throws: NewerFormatError.self) { try FileJobStore(folder: folder.path) }
+        #expect(try Files.names(in: folder.path) == ["format"])
     }
 }

@@ -56,7 +56,7 @@ import Testing
         let second = try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) }
         try await eventually { try Files.names(in: folder["spool"]) == kept }
         try await second.resume()
-        #expect(try await second.fate(of: id) == "delivered")
+        #expect(try await second.outcome(of: id) == "delivered")
         try await eventually { try Files.names(in: folder["spool"]).isEmpty }
         try await second.queue.stop(grace: .zero)
     }

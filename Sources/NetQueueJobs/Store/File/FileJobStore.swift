@@ -2,29 +2,29 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// Jobs in plain files, one for each. They are the truth: the index is built from them at each start, in memory.
+/// The `file` backend: one plain file for each job, indexed by an in-memory SQLite store that is rebuilt at each start.
 ///
 ///     format        the layout's version
 ///     jobs/ID.job   a job with its small bodies; see JobFile
-///     notes/        pauses and the like
+///     notes/        metadata, such as pauses
 ///     spool/        large bodies
-///     log-…         the latest changes; see LoggedFiles
-///     damaged/      copies of what could not be read
+///     log-…         the latest commits; RedoLog.append is where each is synced
+///     damaged/      copies of unreadable files; see Quarantine
 package final class FileJobStore: JobStore {
     private static let jobLimit = 100_000
-    /// A job's file takes whole blocks, and so may the folder's entry for it.
-    private static let roomPerJob = 8 << 10
+    /// The disk space assumed for a job: its file takes whole blocks, and its directory entry may take another.
+    private static let bytesPerJob = 8 << 10
 
     package private(set) var traits: StoreTraits
 
     private var opened: LoggedFiles?
-    /// Has every job's record and the claims, and no payloads.
+    /// Holds every job's record and the claims, but no payloads.
     private let index: SQLiteJobStore
     private var session: StoreSession
     private var lastSequence = 0
     /// What the current transaction has changed. Nil is a removal.
     private var stagedJobs: [JobID: JobFile?] = [:]
-    private var stagedNotes: [String: Data?] = [:]
+    private var stagedMetadata: [String: Data?] = [:]
     private var stagedSize = 0
 
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
@@ -33,38 +33,46 @@ package final class FileJobStore: JobStore {
         opened = files
         session = try StoreSession(resuming: try files.metadata(StoreSession.metadataKey), time: time)
         traits = StoreTraits(backend: "file", clock: session.clock, spool: try FileSpool(folder: path + "/spool"))
-        (traits.folder, traits.jobLimit, traits.recoveredAt) = (path, Self.jobLimit, session.recoveredAt)
+        traits.folder = path
+        traits.jobLimit = Self.jobLimit
+        traits.recoveredAt = session.recoveredAt
         index = try SQLiteJobStore.index(session: session, spool: traits.spool)
 
-        var survey = DamageReport()
+        var damage = DamageReport()
         try index.transaction {
             try files.forEachJob(at: session.clock.now) { job in
                 try index.replace(nil, with: job)
-                survey.add(job)
+                damage.add(job)
                 lastSequence = job.id.sequence
                 LongWork.advance()
             }
         }
         traits.loss = try Quarantine(in: path).loss()
         try index.reportProgress(true)
-        try retryingOnFullDisk { try transaction(renewingSession: true) { try JobStateMachine(store: self).repair(survey) } }
+        try retryingOnFullDisk {
+            try transaction(savingSession: true) { try JobStateMachine(store: self).repair(damage) }
+        }
         try index.reportProgress(false)
     }
 
     private var files: LoggedFiles { get throws { try opened.orThrow(QueueError.stopped) } }
 
-    package func transaction(_ changes: () throws -> Void) throws { try transaction(renewingSession: false, changes) }
+    package func transaction(_ changes: () throws -> Void) throws { try transaction(savingSession: false, changes) }
 
-    private func transaction(renewingSession: Bool, _ changes: () throws -> Void) throws {
+    private func transaction(savingSession: Bool, _ changes: () throws -> Void) throws {
         let files = try files
-        defer { (stagedJobs, stagedNotes, stagedSize) = ([:], [:], 0) }
+        defer {
+            stagedJobs = [:]
+            stagedMetadata = [:]
+            stagedSize = 0
+        }
         try index.transaction {
             try changes()
-            guard renewingSession || !stagedJobs.isEmpty || !stagedNotes.isEmpty else { return }
-            var renewed = session
-            if let note = renewed.renewal() { setMetadata(note, for: StoreSession.metadataKey) }
-            try files.commit(jobs: stagedJobs, notes: stagedNotes)
-            session = renewed
+            guard savingSession || !stagedJobs.isEmpty || !stagedMetadata.isEmpty else { return }
+            var updated = session
+            if let record = updated.recordIfStale() { setMetadata(record, for: StoreSession.metadataKey) }
+            try files.commit(jobs: stagedJobs, metadata: stagedMetadata)
+            session = updated
         }
     }
 
@@ -117,17 +125,17 @@ package final class FileJobStore: JobStore {
     package func running() -> [Partition.ID: Int] { index.running() }
 
     package func metadata(_ name: String) throws -> Data? {
-        if let staged = stagedNotes[name] { return staged }
+        if let staged = stagedMetadata[name] { return staged }
         return try files.metadata(name)
     }
 
-    package func setMetadata(_ value: Data?, for name: String) { stagedNotes.updateValue(value, forKey: name) }
+    package func setMetadata(_ value: Data?, for name: String) { stagedMetadata.updateValue(value, forKey: name) }
 
-    /// A job is refused unless its file will fit too, since the log cannot be emptied until it does.
+    /// Reports `full` unless the staged files will fit as well as the log, which cannot be truncated until they do.
     package func space() -> StoreSpace {
         guard let folder = opened?.folder, folder.restoreReserve() else { return .full }
         guard let disk = try? Files.space(at: folder.path), disk.total > 0 else { return .ample }
-        let needed = 2 * (stagedSize + StoredBody.inlineLimit) + (stagedJobs.count + 1) * Self.roomPerJob
+        let needed = 2 * (stagedSize + StoredBody.inlineLimit) + (stagedJobs.count + 1) * Self.bytesPerJob
         return disk.free < needed ? .full : .ample
     }
 
@@ -137,7 +145,7 @@ package final class FileJobStore: JobStore {
         defer { opened = nil }
         session.end(leavingClaims: !index.running().isEmpty)
         try retryingOnFullDisk {
-            try transaction(renewingSession: true) {}
+            try transaction(savingSession: true) {}
             try files.checkpoint()
         }
         try index.close()
@@ -158,7 +166,7 @@ package final class FileJobStore: JobStore {
         do {
             try work()
         } catch  where error.meansDiskFull {
-            try files.folder.spendReserve()
+            try files.folder.releaseReserve()
             try work()
         }
     }

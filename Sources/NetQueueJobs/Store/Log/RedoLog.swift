@@ -5,22 +5,22 @@ import NetQueueSystem
 /// The new contents of some files, by path within a store. Nil removes the file.
 typealias FileChanges = [String: Data?]
 
-/// A log of changes to files, with one frame for each transaction: `marker | length | checked record`.
+/// The write-ahead log of ``LoggedFiles``, with one frame for each transaction: `marker | length | checked record`.
 ///
-/// The marker is random and is part of the log's name. So frames can be found again after a bad spot, and no
-/// request's body can pass for one.
+/// The marker is random, and is kept in the log's file name. It lets a reader find the next frame after damage, and no
+/// request body can imitate it.
 final class RedoLog {
     struct Contents {
         /// The last version of each file.
         var changes: FileChanges = [:]
-        /// Whether a bad frame has good ones after it. One at the very end was cut off, and never acknowledged.
+        /// Whether good frames follow a bad one. A bad last frame is only a torn write, which was never acknowledged.
         var hasGap = false
     }
 
     private static let format = 1
     private static let prefix = "log-"
     private static let markerSize = 16
-    /// Space that is kept allocated past the last frame, so that removals can be logged on a disk that is quite full.
+    /// Space kept allocated after the last frame, so that removals can still be logged on a full disk.
     private static let headroom = 64 << 10
 
     private let file: File
@@ -52,19 +52,20 @@ final class RedoLog {
                 continue
             }
             if position > size { contents.hasGap = true }
-            for (path, image) in changes { contents.changes.updateValue(image, forKey: path) }
-            (position, size) = (end, end)
+            contents.changes.merge(changes) { $1 }
+            position = end
+            size = end
         }
         return contents
     }
 
-    /// Returns once the changes would survive a power cut.
+    /// Appends one frame and fsyncs it. This is where a commit of ``FileJobStore`` becomes durable.
     func append(_ changes: FileChanges, mayUseHeadroom: Bool) throws {
         var writer = RecordWriter(version: Self.format)
         writer.write(changes) { writer, change in
             writer.write(change.key)
             writer.write(change.value != nil)
-            if let image = change.value { writer.write(image) }
+            if let contents = change.value { writer.write(contents) }
         }
         let record = writer.checkedData
         let frame = marker + Data(length: record.count) + record
@@ -82,7 +83,7 @@ final class RedoLog {
         }
     }
 
-    func empty() throws {
+    func truncate() throws {
         try systemCall("empty \(path)") { ftruncate(file.descriptor, 0) }
         size = 0
         try file.sync()

@@ -3,15 +3,15 @@ import Glibc
 import NetQueueCore
 import NetQueueSystem
 
-/// Replaces a damaged database with a new one that holds whatever could be read from it.
+/// Rebuilds the damaged database of a ``SQLiteJobStore`` from whatever can still be read, at startup or while running.
 ///
-/// The damaged files are kept, untouched, under `damaged/`. Reading is done on a copy. Only records and payloads
-/// are carried over, each under its own checksum; indexes and counts are built anew. A crash at any point leaves
-/// either the old database, to be salvaged again, or the new one.
+/// The damaged files are kept unchanged under `damaged/`, and a copy is read. Records and payloads, which have their
+/// own checksums, and metadata are carried over; indexes and counts are rebuilt. A crash at any point leaves either the
+/// old database, to be recovered again, or the new one.
 struct DatabaseRecovery {
     let folder: QueueFolder
     let time: any TimeSource
-    /// Jobs that are running, and so are known better than the database knows them.
+    /// The running jobs. Their versions in memory take the place of the stored ones.
     var claimed: [Int: QueuedJob] = [:]
 
     private var path: String { JobDatabase.path(in: folder) }
@@ -19,7 +19,7 @@ struct DatabaseRecovery {
     private var draftPath: String { path + ".new" }
     private var finishedPath: String { path + ".salvaged" }
 
-    /// What the latest salvage found, for as long as an operator keeps its files.
+    /// The report of the latest recovery, until an operator removes its files.
     static func loss(in folder: String) throws -> StoreLoss? {
         let kept = folder + "/damaged"
         guard Files.exists(kept), let latest = try Files.names(in: kept).max() else { return nil }
@@ -28,12 +28,12 @@ struct DatabaseRecovery {
             cause: report.map { String(decoding: $0, as: UTF8.self).trimmed } ?? "jobs may be lost", keptAt: kept)
     }
 
-    /// No connection to the database may be open.
+    /// Rebuilds the database and swaps it in. No connection to it may be open.
     func run(because cause: String) throws {
-        try folder.spendReserve()
+        try folder.releaseReserve()
         try removeWorkingFiles()
         defer {
-            // After a failure, as for want of space, the copies must not keep the disk full.
+            // After a failure, such as a full disk, the working copies must not keep using space.
             try? removeWorkingFiles()
             _ = folder.restoreReserve()
         }
@@ -42,13 +42,13 @@ struct DatabaseRecovery {
             "the job database was set aside, since \(cause). \(saved.counting("job")) could be read from it"
             + (unreadable > 0 ? "; \(unreadable) more could not" : "")
             + ", and other jobs, and any pauses, may be lost\n"
-        try setAside(report: report)
+        try quarantine(report: report)
         try Files.move(draftPath, to: finishedPath)
         try Files.syncFolder(folder.path)
         try finish()
     }
 
-    /// Puts a finished database in its place, if there is one.
+    /// Renames a completely rebuilt database (`jobs.db.salvaged`) into place, if there is one.
     func finish() throws {
         guard Files.exists(finishedPath) else { return }
         try Files.remove(path + "-wal")
@@ -63,8 +63,9 @@ struct DatabaseRecovery {
         }
     }
 
-    /// Large bodies are linked too: those whose jobs were lost would otherwise be removed as orphans.
-    private func setAside(report: String) throws {
+    /// Hard-links the damaged files into `damaged/`. Spooled bodies too, or those of lost jobs would be removed as
+    /// orphans.
+    private func quarantine(report: String) throws {
         let kept = "\(folder.path)/damaged/\(RFC3339.format(time.now).filter { $0 != ":" })-\(Entropy.bytes(2).hex)"
         try Files.createFolder(kept)
         for name in ["jobs.db", "jobs.db-wal"] where Files.exists("\(folder.path)/\(name)") {
@@ -80,7 +81,7 @@ struct DatabaseRecovery {
         try Files.replace(kept + "/report.txt", with: Data(report.utf8))
     }
 
-    /// Copies the database, and puts right what is the same in every one: its header and its definitions.
+    /// Opens a copy of the database, after restoring what is the same in every one: the header and the schema.
     private func openCopy() throws -> SQLiteConnection {
         if Files.exists(path) { try Files.copy(path, to: copyPath) } else { try Files.replace(copyPath, with: Data()) }
         if let log = try Files.read(path + "-wal") {
@@ -101,7 +102,7 @@ struct DatabaseRecovery {
         let copy = try SQLiteConnection(path: copyPath)
         copy.skipCheckpointOnClose()
         copy.reportProgress(true)
-        try pastDamage {
+        try nilIfCorrupt {
             try copy.execute(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON; PRAGMA cell_size_check = ON")
             // The log may hold a later format than the file's header does.
@@ -117,7 +118,7 @@ struct DatabaseRecovery {
         return copy
     }
 
-    /// Rebuilding a later release's store would drop what this one does not know. A format beyond two bytes is damage.
+    /// Rebuilding a newer release's store would drop data that this one does not know. A format over 65535 is damage.
     private func refuseIfNewer(format: Int) throws {
         let supported = JobSchema.migrations.count
         guard format > supported, format < 1 << 16 else { return }
@@ -125,39 +126,45 @@ struct DatabaseRecovery {
     }
 
     private func rebuild(from copy: SQLiteConnection) throws -> (saved: Int, unreadable: Int) {
-        let notes =
-            try pastDamage { try copy.statement("SELECT name, value FROM notes").all { ($0.string(0), $0.data(1)) } }
+        let metadata =
+            try nilIfCorrupt { try copy.statement("SELECT name, value FROM notes").all { ($0.string(0), $0.data(1)) } }
             ?? []
-        // Without its note the session counts as a crash, which is the safe guess.
-        let session = try StoreSession(resuming: notes.first { $0.0 == StoreSession.metadataKey }?.1 ?? Data(), time: time)
+        // If its metadata is lost, the last session counts as a crash, which is the safe assumption.
+        let session = try StoreSession(
+            resuming: metadata.first { $0.0 == StoreSession.metadataKey }?.1 ?? Data(), time: time)
         let draft = try JobDatabase.connect(to: draftPath, logLimit: folder.logLimit)
         draft.reportProgress(true)
         let store = try SQLiteJobStore.draft(in: draft, session: session)
-        var (survey, saved, unreadable) = (DamageReport(), 0, 0)
-        var missing = claimed
-        var reader = RowReader(copy, at: session.clock.now)
-        while case let jobs = try reader.next(), case let batch = jobs.isEmpty ? Array(missing.values) : jobs,
+        var damage = DamageReport()
+        var saved = 0
+        var unreadable = 0
+        var claimedToCopy = claimed
+        var reader = DamagedRowReader(database: copy, now: session.clock.now)
+        while case let jobs = try reader.next(), case let batch = jobs.isEmpty ? Array(claimedToCopy.values) : jobs,
             !batch.isEmpty
         {
             try store.transaction {
                 for found in batch {
-                    var job = missing.removeValue(forKey: found.id.sequence) ?? found
+                    var job = claimedToCopy.removeValue(forKey: found.id.sequence) ?? found
                     job.isClaimed = false
                     try store.replace(nil, with: job)
                     for part in [JobPart.request, .response] {
-                        if let payload = try pastDamage({ try JobSchema.payload(part, of: job.id, in: copy) }) ?? nil {
+                        if let payload = try nilIfCorrupt({ try JobSchema.payload(part, of: job.id, in: copy) }) ?? nil
+                        {
                             try store.setPayload(payload, part, of: job.id)
                         }
                     }
-                    if claimed[job.id.sequence] == nil { survey.add(job) }
+                    if claimed[job.id.sequence] == nil { damage.add(job) }
                     if job.isDamaged { unreadable += 1 } else { saved += 1 }
                     LongWork.advance()
                 }
             }
         }
         try store.transaction {
-            for (name, value) in notes where name != StoreSession.metadataKey { try store.setMetadata(value, for: name) }
-            try JobStateMachine(store: store).repair(survey)
+            for (name, value) in metadata where name != StoreSession.metadataKey {
+                try store.setMetadata(value, for: name)
+            }
+            try JobStateMachine(store: store).repair(damage)
         }
         try store.close()
         return (saved, unreadable)
@@ -165,47 +172,47 @@ struct DatabaseRecovery {
 }
 
 /// Reads the jobs of a damaged database in order, stepping over the pages that SQLite refuses.
-struct RowReader {
-    /// How many row numbers past the last sign of a job are tried before giving up.
-    private static let patience = 20000
+private struct DamagedRowReader {
+    /// How many row ids are tried one by one, with no hint of another job, before giving up.
+    private static let maxBlindSteps = 20000
 
-    private let database: SQLiteConnection
-    private let now: QueueTime
-    private var position = 0
+    let database: SQLiteConnection
+    let now: QueueTime
+    var position = 0
 
-    init(_ database: SQLiteConnection, at now: QueueTime) { (self.database, self.now) = (database, now) }
-
-    /// Some more jobs, or none at the end.
+    /// The next batch of jobs, which is empty at the end.
     mutating func next() throws -> [QueuedJob] {
         // With ">", SQLite would look at the row before, and so fail again for the first row after a bad page.
-        let sql = "SELECT \(JobSchema.remnantColumns), record FROM jobs WHERE sequence >= ? ORDER BY sequence LIMIT 500"
+        let sql =
+            "SELECT \(JobSchema.placeholderColumns), record FROM jobs WHERE sequence >= ? ORDER BY sequence LIMIT 500"
         var jobs: [QueuedJob] = []
         var blindSteps = 0
-        while blindSteps < Self.patience {
+        while blindSteps < Self.maxBlindSteps {
             LongWork.advance()
             let isClean =
-                try pastDamage { try database.statement(sql).bind(position + 1).scan { try read($0, into: &jobs) } }
+                try nilIfCorrupt { try database.statement(sql).bind(position + 1).scan { try read($0, into: &jobs) } }
                 != nil
             if isClean || !jobs.isEmpty { break }
             // Each job has a request, so that table says where the next one would be.
-            let hint = try pastDamage {
+            let hint = try nilIfCorrupt {
                 try database.statement("SELECT min(sequence) FROM requests WHERE sequence > ?").bind(position + 1)
                     .first { $0.optionalInt(0) }
             }
             if let next = hint?.flatMap(\.self), (position + 2..<1 << 60).contains(next) {
                 position = next - 1
             } else {
-                (position, blindSteps) = (position + 1, blindSteps + 1)
+                position += 1
+                blindSteps += 1
             }
         }
         return jobs
     }
 
-    /// A record says which job it is, so one under a damaged row number is still read.
+    /// Uses the sequence number in the record, so that a job with a damaged row id is still read.
     private mutating func read(_ row: SQLiteStatement.Row, into jobs: inout [QueuedJob]) throws -> Bool {
         let job =
-            try QueuedJob.unlessDamaged(row.data(JobSchema.remnantCount))
-            ?? JobSchema.remnant(in: row, at: now) { _ in nil }
+            try QueuedJob.unlessDamaged(row.data(JobSchema.placeholderColumnCount))
+            ?? JobSchema.placeholder(in: row, at: now) { _ in nil }
         // A row that is damaged throughout may have any number, and following it could skip all the rest.
         guard (position + 1..<1 << 60).contains(job.id.sequence), !job.isDamaged || hasRequest(job.id) else {
             return true
@@ -218,9 +225,9 @@ struct RowReader {
     private func hasRequest(_ id: JobID) -> Bool { (try? JobSchema.payload(.request, of: id, in: database)) != nil }
 }
 
-/// Runs a read of a damaged database, and gives nil if it meets the damage. A full or failing disk still throws.
+/// Runs a read of a damaged database, and returns nil if SQLite rejects it. A full or failing disk still throws.
 @discardableResult
-func pastDamage<Value>(_ read: () throws -> Value) throws -> Value? {
+private func nilIfCorrupt<Value>(_ read: () throws -> Value) throws -> Value? {
     do {
         return try read()
     } catch let error as SQLiteError where !error.isDiskFull && !error.isSystemFault {

@@ -2,22 +2,22 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// Opens the database of a store on disk, and finds out whether it can be trusted.
+/// Opens and configures the database file of a ``SQLiteJobStore``, and checks it for damage.
 enum JobDatabase {
     static let pageSize = 4096
-    /// A database up to this size is checked whole at each start. In a larger one, that would delay the start, so
-    /// damage is dealt with when it is met.
-    private static let checkedWholeUpTo = 32 << 20
+    /// A database up to this size gets a full integrity check at each start. For a larger one that would delay the
+    /// start, so damage is handled when a query meets it.
+    private static let fullCheckLimit = 32 << 20
 
     /// The magic string, the page size, WAL mode and the payload fractions (sqlite.org/fileformat.html, section 1.3).
     static let fixedHeader = Array("SQLite format 3\0".utf8) + [UInt8(pageSize >> 8), 0, 2, 2, 0, 64, 32, 32]
 
     static func path(in folder: QueueFolder) -> String { folder.path + "/jobs.db" }
 
-    /// Opens the database, after salvaging it if it is damaged.
+    /// Opens the database, first rebuilding it with ``DatabaseRecovery`` if it is damaged.
     static func open(in folder: QueueFolder, time: any TimeSource) throws -> SQLiteConnection {
-        let salvage = DatabaseRecovery(folder: folder, time: time)
-        try salvage.finish()
+        let recovery = DatabaseRecovery(folder: folder, time: time)
+        try recovery.finish()
         do {
             try verifyHeader(in: folder)
             if let log = try Files.read(path(in: folder) + "-wal"),
@@ -31,18 +31,19 @@ enum JobDatabase {
             try verify(database)
             return database
         } catch let error as SQLiteError where error.isCorrupt {
-            try salvage.run(because: error.message)
+            try recovery.run(because: error.message)
             return try connect(to: path(in: folder), logLimit: folder.logLimit)
         }
     }
 
+    /// Connects and migrates. `synchronous = FULL` makes every `COMMIT` fsync the WAL.
     static func connect(to path: String, logLimit: Int) throws -> SQLiteConnection {
         let database = try SQLiteConnection(path: path, gatheringWrites: true)
         // A store that turns out to be damaged, or too new, must be left exactly as it was.
         database.skipCheckpointOnClose()
         database.reportProgress(true)
         defer { database.reportProgress(false) }
-        // Exclusive locking keeps the log's index in memory, which saves system calls on every commit.
+        // Exclusive locking keeps the WAL index in memory, which saves system calls on every commit.
         try database.execute("PRAGMA locking_mode = EXCLUSIVE")
         let version = try database.formatVersion(supported: JobSchema.migrations.count)
         try verifySchema(of: database, version: version)
@@ -58,7 +59,7 @@ enum JobDatabase {
         return database
     }
 
-    /// The rows of `sqlite_schema`, less their page numbers.
+    /// The rows of `sqlite_schema`, without their page numbers.
     static func schema(of database: SQLiteConnection) throws -> [[String]] {
         try database.statement("SELECT type, name, tbl_name, sql FROM sqlite_schema ORDER BY rowid")
             .all { row in (0..<4).map(row.string) }
@@ -70,20 +71,20 @@ enum JobDatabase {
         return try schema(of: model)
     }
 
-    /// SQLite takes an empty file for a new database, and reports some damage to a header as other faults.
+    /// SQLite treats an empty file as a new database, and reports some header damage as unrelated errors.
     private static func verifyHeader(in folder: QueueFolder) throws {
         let path = path(in: folder)
-        // The spool's folder is made once the first database is complete.
+        // The spool folder is created after the first database, so without it this is a new store.
         guard Files.exists(folder.path + "/spool") else { return }
         let header = Files.exists(path) ? [UInt8](try File(path).read(at: 0, count: 100)) : []
         guard header.count == 100 else { throw SQLiteError.corrupt(path, "its file is missing or empty") }
-        // No release will count its formats beyond two bytes.
+        // Bytes 44 to 47 are the schema format. Bytes 60 to 63 are `user_version`, which never needs its top two.
         guard header[47] <= 4, header[44..<47].allSatisfy({ $0 == 0 }), header[60] == 0, header[61] == 0,
             header.starts(with: fixedHeader)
         else { throw SQLiteError.corrupt(path, "its header is damaged") }
     }
 
-    /// A changed letter in a definition can still be valid SQL. Tables that tools have added do no harm.
+    /// Compares the schema as text, since a damaged definition can still be valid SQL. Extra tables are allowed.
     private static func verifySchema(of database: SQLiteConnection, version: Int) throws {
         let found = try schema(of: database)
         guard version == 0 ? found.isEmpty : try expectedSchema(version: version).allSatisfy(found.contains) else {
@@ -92,17 +93,18 @@ enum JobDatabase {
     }
 
     private static func verify(_ database: SQLiteConnection) throws {
-        func answer(_ sql: String) throws -> String? { try database.statement(sql).first { $0.string(0) } }
-        guard try answer("PRAGMA page_count").flatMap({ Int($0) }) ?? 0 <= checkedWholeUpTo / pageSize else {
+        func firstValue(_ sql: String) throws -> String? { try database.statement(sql).first { $0.string(0) } }
+        guard try firstValue("PRAGMA page_count").flatMap({ Int($0) }) ?? 0 <= fullCheckLimit / pageSize else {
             // What every start reads must at least be readable.
             return try database.execute("SELECT * FROM tallies; SELECT * FROM notes; SELECT max(sequence) FROM jobs")
         }
-        guard try answer("PRAGMA integrity_check(1)") == "ok" else {
+        guard try firstValue("PRAGMA integrity_check(1)") == "ok" else {
             throw SQLiteError.corrupt(database.path, "it fails SQLite's integrity check")
         }
         let counted = "SELECT bucket, state, cause, count(*), total(size) FROM jobs GROUP BY 1, 2, 3"
         let stored = "SELECT bucket, state, cause, count, size FROM tallies"
-        guard try answer("\(counted) EXCEPT \(stored)") == nil, try answer("\(stored) EXCEPT \(counted)") == nil else {
+        guard try firstValue("\(counted) EXCEPT \(stored)") == nil, try firstValue("\(stored) EXCEPT \(counted)") == nil
+        else {
             throw SQLiteError.corrupt(database.path, "its counts do not match its jobs")
         }
         try refuseNewerRecords(in: database)

@@ -2,10 +2,13 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// The tables of a SQLite job store, and the SQL that finds jobs in them.
+/// The tables of a ``SQLiteJobStore``, and the SQL that finds jobs in them.
+///
+/// Some stored names differ from the code's: `tallies` holds ``JobCounts`` and `notes` holds metadata. The `bucket`
+/// column is `JobCounts.Bucket.partition`. `scope` is a ``Partition``: its id in `jobs`, and its record in `tallies`.
 enum JobSchema {
-    /// Format 1. A job's `record` is the truth; the other columns are derived from it, for the indexes and so that a
-    /// damaged record can still be accounted for. Each index is partial: a job is only in those that it needs.
+    /// Format 1. A job's `record` is authoritative. The other columns are derived from it, for the indexes and to
+    /// identify a job whose record is damaged. The indexes are partial, so a job is only in those that it needs.
     static let migrations = [
         """
         CREATE TABLE jobs (
@@ -44,7 +47,7 @@ enum JobSchema {
         ) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
         """
 
-    /// Leaves the key's columns alone, and with them their index.
+    /// Does not set the key's columns, which saves rewriting their index.
     static let update: StaticString = """
         UPDATE jobs SET
             bucket = ?, state = ?, cause = ?, size = ?, scope = ?, rank = ?, due = ?, lane = ?, behind = ?, tag = ?,
@@ -70,11 +73,13 @@ enum JobSchema {
         ).bind(job.sequence).first { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
     }
 
-    /// The columns that still say something about a job whose record is damaged.
-    static let remnantColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
-    static let remnantCount: Int32 = 10
+    /// The columns from which a placeholder is built for a job whose record is damaged.
+    static let placeholderColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
+    static let placeholderColumnCount: Int32 = 10
 
-    static func remnant(in row: SQLiteStatement.Row, at now: QueueTime, partition: (Partition.ID) -> Partition?) -> QueuedJob {
+    static func placeholder(in row: SQLiteStatement.Row, at now: QueueTime, partition: (Partition.ID) -> Partition?)
+        -> QueuedJob
+    {
         var job = QueuedJob(
             damaged: JobID(sequence: row.int(0), nonce: row.int(1)), partition: partition(row.int(2)),
             state: JobState(rawValue: row.string(3)) ?? .waiting, size: min(max(0, row.int(4)), Limits.requestBody * 2),
@@ -86,7 +91,8 @@ enum JobSchema {
         return job
     }
 
-    /// A statement that yields each job's sequence and record, bound up to its last parameter: the limit.
+    /// The statement that selects a query's sequence numbers and records. The caller binds the last parameter, the
+    /// limit.
     static func select(_ query: JobQuery, in database: SQLiteConnection) throws -> SQLiteStatement {
         func jobs(_ clauses: StaticString) throws -> SQLiteStatement {
             try database.statement(at: clauses) { "SELECT sequence, record FROM jobs WHERE \(clauses) LIMIT ? + 0" }
@@ -109,5 +115,91 @@ enum JobSchema {
             try jobs("timer = ? AND (timer_time, sequence) > (?, ?) ORDER BY timer_time, sequence")
                 .bind(timer.rawValue).bind(after.time.microseconds).bind(after.sequence)
         }
+    }
+
+    /// The columns of each index. The first is the one that is null for a job that the index leaves out.
+    private static let indexColumns = [
+        "jobs_by_key": ["key", "keyspace"], "jobs_unfinished": ["scope"], "jobs_due": ["due", "scope", "rank"],
+        "jobs_by_lane": ["lane", "behind"], "jobs_by_tag": ["tag", "keyspace"], "jobs_by_parent": ["parent"],
+        "jobs_by_label": ["label"], "jobs_marked": ["mark"], "jobs_timed": ["timer", "timer_time"],
+        "jobs_starting": ["starts_at"],
+    ]
+
+    private static let missingFromIndex: String = {
+        let tests = indexColumns.map { name, columns in
+            let same = (columns + ["sequence"]).map { "\($0) = job.\($0)" }.joined(separator: " AND ")
+            return "job.\(columns[0]) IS NOT NULL AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY \(name) WHERE \(same))"
+        }
+        return "SELECT 1 FROM jobs AS job WHERE job.sequence = ? AND (\(tests.joined(separator: " OR ")))"
+    }()
+
+    /// Whether a job is in every index that should have it, or is no longer stored. This checks one job at a time
+    /// because SQLite's `integrity_check` reads the whole file at once, which would block new jobs.
+    static func isFullyIndexed(_ sequence: Int, in database: SQLiteConnection) throws -> Bool {
+        try database.statement(missingFromIndex).bind(sequence).first { _ in false } ?? true
+    }
+}
+
+/// Picks the jobs for a claim, reading only the `jobs_due` index.
+///
+/// Within one priority the index is ordered by time, so the scan skips to the next priority at the first job that is
+/// not due. Its cost depends on the limit and the number of claims, not on how many jobs wait.
+struct DueJobFinder {
+    private let statement: SQLiteStatement
+    private let now: QueueTime
+    private let isClaimed: (Int) -> Bool
+
+    init(in database: SQLiteConnection, at now: QueueTime, isClaimed: @escaping (Int) -> Bool) throws {
+        statement = try database.statement(
+            at: """
+                SELECT rank, due, sequence FROM jobs INDEXED BY jobs_due
+                WHERE scope = ? AND due IS NOT NULL AND (rank, due) >= (?, ?) ORDER BY rank, due, sequence
+                """)
+        self.now = now
+        self.isClaimed = isClaimed
+    }
+
+    func pick(_ request: ClaimRequest) throws -> (sequences: [Int], nextDue: [Partition.ID: QueueTime]) {
+        var nextDue: [Partition.ID: QueueTime] = [:]
+        var candidates: [(position: ClaimPosition, partition: Partition.ID)] = []
+        for partition in request.partitions {
+            // One more than the limit shows whether any are unpicked.
+            var found = try search(partition, after: request.after, limit: request.limit + 1)
+            if request.after != .start {
+                if found.due.isEmpty { found = try search(partition, after: .start, limit: request.limit + 1) }
+                if !found.due.isEmpty { found.next = now }
+            }
+            candidates += found.due.map { ($0, partition) }
+            nextDue[partition] = found.next
+        }
+        if request.partitions.count > 1 { candidates.sort { $0.position < $1.position } }
+        for unpicked in candidates.dropFirst(request.limit) { nextDue[unpicked.partition] = now }
+        return (candidates.prefix(request.limit).map(\.position.sequence), nextDue)
+    }
+
+    private func search(_ partition: Partition.ID, after: ClaimPosition, limit: Int) throws -> (
+        due: [ClaimPosition], next: QueueTime?
+    ) {
+        var due: [ClaimPosition] = []
+        var next: QueueTime?
+        var start: ClaimPosition? = after
+        while let from = start {
+            start = nil
+            try statement.bind(partition).bind(from.rank).bind(from.due.microseconds).scan { row in
+                let position = ClaimPosition(
+                    rank: row.int(0), due: QueueTime(microseconds: row.int(1)), sequence: row.int(2))
+                guard position > after, !isClaimed(position.sequence) else { return true }
+                guard position.due <= now else {
+                    next = min(next ?? .distantFuture, position.due)
+                    if position.rank < .max {
+                        start = ClaimPosition(rank: position.rank + 1, due: .distantPast, sequence: 0)
+                    }
+                    return false
+                }
+                due.append(position)
+                return due.count < limit
+            }
+        }
+        return (due, next)
     }
 }

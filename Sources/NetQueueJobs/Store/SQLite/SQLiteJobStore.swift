@@ -2,21 +2,25 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// Jobs in SQLite: on disk, or in memory for a transient queue.
+/// The default backend: jobs in a SQLite database on disk, or in memory for a transient queue.
 ///
-/// One process owns the store, so claims live in memory. After a crash an unfinished job is simply still waiting.
+/// One process owns the store, so claims are kept only in memory. After a crash a claimed job is simply still waiting.
 package final class SQLiteJobStore: JobStore {
+    /// The memory that a transient store lets delivered and cancelled jobs take before it drops them early.
+    private static let transientHistoryLimit = 256 << 20
+
     package private(set) var traits: StoreTraits
 
+    /// Nil once the store is closed. `disk` is nil unless the store owns a folder.
     private var open: (database: SQLiteConnection, disk: QueueFolder?)?
     private var session: StoreSession
     private var counts: StoredJobCounts
-    /// The claimed jobs, as they are now.
+    /// The current version of each claimed job, by sequence number.
     private var claims: [Int: QueuedJob] = [:]
     private var lastSequence: Int
     private var hasChanges = false
-    /// A salvage copies the whole database, so one that failed is not tried again at once.
-    private var nextSalvage = QueueTime.distantPast
+    /// The earliest time for another recovery. Each copies the whole database, so a failed one is not retried at once.
+    private var nextRecovery = QueueTime.distantPast
 
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
     package convenience init(folder path: String, time: any TimeSource = SystemTime()) throws {
@@ -31,7 +35,7 @@ package final class SQLiteJobStore: JobStore {
         try SQLiteJobStore(memoryDatabase(), backend: "transient", disk: nil, spool: MemorySpool(), time: time)
     }
 
-    /// Makes an index in memory for a store that keeps its jobs elsewhere.
+    /// Makes the in-memory index of a ``FileJobStore``.
     static func index(session: StoreSession, spool: any Spool) throws -> SQLiteJobStore {
         try draft(in: memoryDatabase(), session: session, spool: spool)
     }
@@ -42,7 +46,7 @@ package final class SQLiteJobStore: JobStore {
         return database
     }
 
-    /// Makes a store in a database that some other store will use.
+    /// Makes a store without a folder of its own, such as the one that ``DatabaseRecovery`` fills.
     static func draft(in database: SQLiteConnection, session: StoreSession, spool: any Spool = MemorySpool()) throws
         -> SQLiteJobStore
     {
@@ -50,16 +54,14 @@ package final class SQLiteJobStore: JobStore {
             database, backend: "draft", disk: nil, spool: spool, time: session.clock.source, session: session)
     }
 
-    /// The memory that a transient store lets delivered and cancelled jobs take before it drops them early.
-    private static let transientHistoryLimit = 256 << 20
-
     private init(
         _ database: SQLiteConnection, backend: String, disk: QueueFolder?, spool: any Spool, time: any TimeSource,
         session given: StoreSession? = nil
     ) throws {
         try database.migrate(JobSchema.migrations)
         open = (database, disk)
-        session = try given ?? StoreSession(resuming: try Self.metadata(StoreSession.metadataKey, in: database), time: time)
+        session =
+            try given ?? StoreSession(resuming: try Self.metadata(StoreSession.metadataKey, in: database), time: time)
         counts = try StoredJobCounts(in: database)
         lastSequence = try database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
 
@@ -76,28 +78,29 @@ package final class SQLiteJobStore: JobStore {
         }
     }
 
-    private var database: SQLiteConnection {
-        get throws {
-            guard let open else { throw QueueError.stopped }
-            return open.database
-        }
-    }
+    private var database: SQLiteConnection { get throws { try open.orThrow(QueueError.stopped).database } }
 
+    /// The commit is synced by the `COMMIT` that ends `database.transaction`: ``JobDatabase/connect(to:logLimit:)``
+    /// sets `synchronous = FULL`, so SQLite fsyncs its WAL before that returns.
     package func transaction(_ changes: () throws -> Void) throws {
         let database = try database
-        let (claimsBefore, sessionBefore) = (claims, session)
+        let claimsBefore = claims
+        let sessionBefore = session
         hasChanges = false
         do {
             try database.transaction {
                 try changes()
                 try counts.write(to: database)
-                if hasChanges, let note = session.renewal() { try setMetadata(note, for: StoreSession.metadataKey) }
+                if hasChanges, let record = session.recordIfStale() {
+                    try setMetadata(record, for: StoreSession.metadataKey)
+                }
             }
             counts.commit()
         } catch {
-            (claims, session) = (claimsBefore, sessionBefore)
+            claims = claimsBefore
+            session = sessionBefore
             counts.rollBack()
-            if error.meansDiskFull { try open?.disk?.spendReserve(checkpointing: database) }
+            if error.meansDiskFull { try open?.disk?.releaseReserve(checkpointing: database) }
             throw error
         }
     }
@@ -127,7 +130,8 @@ package final class SQLiteJobStore: JobStore {
             try setPayload(nil, .request, of: old.id)
             try setPayload(nil, .response, of: old.id)
         }
-        let (before, after) = (old?.spooledNames ?? [], new?.spooledNames ?? [])
+        let before = old?.spooledNames ?? []
+        let after = new?.spooledNames ?? []
         for name in before where !after.contains(name) {
             try database.statement("DELETE FROM spooled WHERE name = ?").bind(name).run()
         }
@@ -144,15 +148,17 @@ package final class SQLiteJobStore: JobStore {
 
     package func page(after sequence: Int, states: Set<JobState>, limit: Int) throws -> (jobs: [QueuedJob], last: Int?)
     {
-        var (rows, seen, last) = ([(Int, Data)](), 0, Int?.none)
+        var rows: [(Int, Data)] = []
+        var scanned = 0
+        var last: Int?
         try database.statement("SELECT sequence, state, record FROM jobs WHERE sequence > ? ORDER BY sequence")
             .bind(sequence).scan { row in
-                seen += 1
+                scanned += 1
                 if states.isEmpty || JobState(rawValue: row.string(1)).map(states.contains) ?? true {
                     rows.append((row.int(0), row.data(2)))
                 }
-                // Passing a job over is far cheaper than decoding it.
-                if rows.count >= limit || seen >= limit * 32 { last = row.int(0) }
+                // Skipping a row is far cheaper than decoding it, so more may be scanned than returned.
+                if rows.count >= limit || scanned >= limit * 32 { last = row.int(0) }
                 return last == nil
             }
         return (try rows.compactMap(decode), last)
@@ -175,7 +181,7 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func claim(_ request: ClaimRequest) throws -> Claim {
-        let picked = try DueJobs(in: database, at: traits.clock.now) { self.claims[$0] != nil }.pick(request)
+        let picked = try DueJobFinder(in: database, at: traits.clock.now) { self.claims[$0] != nil }.pick(request)
         var claim = Claim()
         claim.nextDue = picked.nextDue
         for sequence in picked.sequences {
@@ -193,7 +199,9 @@ package final class SQLiteJobStore: JobStore {
 
     package func jobCounts() -> JobCounts { counts.current }
 
-    package func running() -> [Partition.ID: Int] { claims.values.reduce(into: [:]) { $0[$1.partition.id, default: 0] += 1 } }
+    package func running() -> [Partition.ID: Int] {
+        claims.values.reduce(into: [:]) { $0[$1.partition.id, default: 0] += 1 }
+    }
 
     package func metadata(_ name: String) throws -> Data? { try Self.metadata(name, in: database) }
 
@@ -232,25 +240,26 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func recover(from error: any Error) throws -> Bool {
-        guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk, traits.clock.now >= nextSalvage
+        guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk,
+            traits.clock.now >= nextRecovery
         else { return false }
         open = nil
-        let salvage = DatabaseRecovery(folder: disk, time: traits.clock.source, claimed: claims)
-        let result = Result { try salvage.run(because: error.message) }
+        let recovery = DatabaseRecovery(folder: disk, time: traits.clock.source, claimed: claims)
+        let result = Result { try recovery.run(because: error.message) }
         // Once a new database is complete the old one must take no more jobs, even if that leaves the store closed.
-        try salvage.finish()
+        try recovery.finish()
         open = (try JobDatabase.connect(to: JobDatabase.path(in: disk), logLimit: disk.logLimit), disk)
-        if case .failure = result { nextSalvage = traits.clock.now + .seconds(60) }
+        if case .failure = result { nextRecovery = traits.clock.now + .seconds(60) }
         counts = try StoredJobCounts(in: database)
         try result.get()
         traits.loss = try DatabaseRecovery.loss(in: disk.path)
-        session.renewSoon()
+        session.markStale()
         try saveSession()
         return true
     }
 
     package func hasIndexed(_ sequences: [Int]) throws -> Bool {
-        try sequences.allSatisfy { try IndexCheck.finds($0, in: database) }
+        try sequences.allSatisfy { try JobSchema.isFullyIndexed($0, in: database) }
     }
 
     /// Sets whether the store's statements report to ``LongWork``.
@@ -265,7 +274,9 @@ package final class SQLiteJobStore: JobStore {
     private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
         if let claimed = claims[sequence] { return claimed }
         if let job = try QueuedJob.unlessDamaged(record), job.id.sequence == sequence { return job }
-        return try database.statement("SELECT \(JobSchema.remnantColumns) FROM jobs WHERE sequence = ?").bind(sequence)
-            .first { JobSchema.remnant(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.partition } }
+        return try database.statement("SELECT \(JobSchema.placeholderColumns) FROM jobs WHERE sequence = ?").bind(
+            sequence
+        )
+        .first { JobSchema.placeholder(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.partition } }
     }
 }

@@ -1,7 +1,7 @@
 import FoundationEssentials
 import NetQueueSystem
 
-/// A store's ``JobCounts``, mirrored in a table that each transaction brings up to date.
+/// The ``JobCounts`` of a ``SQLiteJobStore``, in memory and in the `tallies` table, which each transaction updates.
 struct StoredJobCounts {
     private(set) var current = JobCounts()
     private var uncommitted: [JobCounts.Bucket: (change: JobCounts.Total, partition: Partition)] = [:]
@@ -9,7 +9,7 @@ struct StoredJobCounts {
     init(in database: SQLiteConnection) throws {
         try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
             guard let bucket = Self.bucket(in: row) else { return true }
-            // The jobs of a partition that cannot be read here still carry it in their own records.
+            // If the stored partition is damaged, take it from the record of one of its jobs.
             let partition =
                 try RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
                 ?? Self.partition(of: bucket.partition, in: database)
@@ -64,7 +64,9 @@ struct StoredJobCounts {
     }
 
     private static func bucket(in row: SQLiteStatement.Row) -> JobCounts.Bucket? {
-        JobState(rawValue: row.string(1)).map { JobCounts.Bucket(partition: row.int(0), state: $0, cause: row.string(2)) }
+        JobState(rawValue: row.string(1)).map {
+            JobCounts.Bucket(partition: row.int(0), state: $0, cause: row.string(2))
+        }
     }
 
     private static func partition(of id: Partition.ID, in database: SQLiteConnection) throws -> Partition? {

@@ -4,14 +4,14 @@ import NetQueueCore
 import NetQueueSystem
 import Synchronization
 
-/// A folder with one file for each large body, holding exactly its bytes.
+/// The spool of the SQLite and File stores: a folder with one file for each large body, holding exactly its bytes.
 final class FileSpool: Spool {
     private let folder: String
-    /// Starts the names of this run's files, which may be in use before any job refers to them.
+    /// The prefix of this run's file names. Those are never orphans, since a file is written before its job is stored.
     private let runPrefix = Entropy.bytes(4).hex
-    /// Syncing and removing large files is slow, and must not hold up reading and writing.
-    private let slowWork: BlockingExecutor
-    /// The modification time at which each of some files was last found intact, so that probes need not hash it again.
+    /// Runs fsync and unlink, which are slow for large files, so that they do not delay reads and writes.
+    private let syncExecutor: BlockingExecutor
+    /// Each file's modification time when its digest was last verified, so that probes need not hash it again.
     private let verified = Mutex<[String: Int]>([:])
     /// The files from earlier runs that have not been looked at yet. Nil until they are listed.
     private let possibleOrphans = Mutex<[String]?>(nil)
@@ -19,7 +19,7 @@ final class FileSpool: Spool {
     init(folder: String) throws {
         try Files.createFolder(folder)
         self.folder = folder
-        slowWork = try BlockingExecutor(name: "netqueue-spool")
+        syncExecutor = try BlockingExecutor(name: "netqueue-spool")
     }
 
     func create() async throws -> any SpoolWriter {
@@ -41,7 +41,7 @@ final class FileSpool: Spool {
         }.orThrow(RecordError.damaged)
 
         let checked = RawBody(length: body.size) {
-            CheckedStream(file, body) { self.verified.withLock { $0[name] = nil } }
+            VerifyingStream(file, body) { self.verified.withLock { $0[name] = nil } }
         }
         if verified.withLock({ $0[name] }) != modified {
             for try await _ in checked { try Task.checkCancellation() }
@@ -52,7 +52,7 @@ final class FileSpool: Spool {
 
     func remove(_ names: [String]) {
         verified.withLock { for name in names { $0[name] = nil } }
-        slowWork.execute { for name in names { unlink(self.path(name)) } }
+        syncExecutor.execute { for name in names { unlink(self.path(name)) } }
     }
 
     func removeOrphans(isInUse: (String) throws -> Bool) throws -> Bool {
@@ -81,7 +81,7 @@ final class FileSpool: Spool {
         func append(_ data: Data) async throws { try await BlockingExecutor.files().run { try file.write(data) } }
 
         func finish() async throws {
-            try await spool.slowWork.run {
+            try await spool.syncExecutor.run {
                 try file.sync()
                 try Files.syncFolder(spool.folder)
                 spool.remember(name, intactAt: try file.modificationTime())
@@ -90,8 +90,8 @@ final class FileSpool: Spool {
     }
 }
 
-/// Reads and checks a spooled file, away from the event loop.
-private final class CheckedStream: BodyStream {
+/// Reads a spooled file off the event loop, verifying its digest on the way.
+private final class VerifyingStream: BodyStream {
     private static let chunkSize = 256 << 10
 
     private let file: File
@@ -99,7 +99,8 @@ private final class CheckedStream: BodyStream {
     private let onDamage: @Sendable () -> Void
 
     init(_ file: File, _ expected: StoredBody, onDamage: @escaping @Sendable () -> Void) {
-        (self.file, self.onDamage) = (file, onDamage)
+        self.file = file
+        self.onDamage = onDamage
         check = Mutex(BodyCheck(of: expected))
     }
 

@@ -54,13 +54,13 @@ extension QueuedJob {
     }
 }
 
-/// Keeps the bodies that are too large to store with their jobs.
+/// Storage for the bodies that are too large to keep with their jobs. Each backend has one, in ``StoreTraits``.
 package protocol Spool: Sendable {
     /// Starts a new body.
     func create() async throws -> any SpoolWriter
     /// The body, which can be read any number of times. Throws `RecordError.damaged` unless it is there and intact.
     func open(_ name: String, expecting body: StoredBody) async throws -> RawBody
-    /// Removes bodies, in the background. One that is left behind is an orphan.
+    /// Removes bodies in the background. ``removeOrphans(isInUse:)`` later removes any that a crash leaves behind.
     func remove(_ names: [String])
     /// Removes some of the bodies that an earlier run left without a job, and returns whether more may be left.
     /// It blocks, and is called on the store's thread.
@@ -70,15 +70,14 @@ package protocol Spool: Sendable {
 package protocol SpoolWriter: Sendable {
     var name: String { get }
     func append(_ data: Data) async throws
-    /// Returns once the body would survive a power cut.
+    /// Returns once the body is synced to disk. A job may refer to it only after that.
     func finish() async throws
 }
 
 extension Spool {
-    /// Takes in a body, in bounded memory: inline if it is small, and otherwise spooled.
+    /// Stores a body, in bounded memory: inline if it is small, and otherwise in the spool.
     ///
-    /// Reading stops after `limit` bytes, or with `cutsAtTimeout` when the transfer times out. If there was more,
-    /// `isTruncated` says so.
+    /// Reading stops after `limit` bytes or, with `cutsAtTimeout`, when the transfer times out. Both set `isTruncated`.
     package func store(_ body: RawBody, limit: Int, cutsAtTimeout: Bool = false) async throws -> (
         body: StoredBody, inline: Data, isTruncated: Bool
     ) {
@@ -86,7 +85,9 @@ extension Spool {
             return (StoredBody(inline: data), data, false)
         }
         let digest = Digest.Builder()
-        var (buffer, size, isTruncated) = (Data(), 0, false)
+        var buffer = Data()
+        var size = 0
+        var isTruncated = false
         var writer: (any SpoolWriter)?
         var chunks = body.makeAsyncIterator()
         func nextChunk() async throws -> Data? {
@@ -114,9 +115,8 @@ extension Spool {
             guard let writer else { return (StoredBody(inline: buffer), buffer, isTruncated) }
             try await writer.append(buffer)
             try await writer.finish()
-            return (
-                StoredBody(size: size, digest: digest.finish(), place: .spooled(name: writer.name)), Data(), isTruncated
-            )
+            let stored = StoredBody(size: size, digest: digest.finish(), place: .spooled(name: writer.name))
+            return (stored, Data(), isTruncated)
         } catch {
             if let writer { remove([writer.name]) }
             throw error
@@ -141,15 +141,18 @@ extension Spool {
     }
 }
 
-/// Follows the reading of a spooled body, and refuses its last chunk if it does not match its digest. So a body that
-/// went bad after it was checked still never arrives whole.
+/// Hashes a spooled body as it is read, and rejects the last chunk if the digest differs. So a body that was damaged
+/// after it was verified never reaches the server whole.
 package struct BodyCheck {
     /// The offsets that are still to come.
     package private(set) var unread: Range<Int>
     private let expected: Digest
     private let digest = Digest.Builder()
 
-    package init(of body: StoredBody) { (unread, expected) = (0..<max(0, body.size), body.digest) }
+    package init(of body: StoredBody) {
+        unread = 0..<max(0, body.size)
+        expected = body.digest
+    }
 
     /// Takes the next chunk, and returns whether it may be passed on.
     package mutating func passes(_ chunk: Data) -> Bool {

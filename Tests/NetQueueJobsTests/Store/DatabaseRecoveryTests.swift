@@ -9,7 +9,7 @@ import Testing
 @testable import NetQueueJobs
 
 /// Scenario D2 on SQLite: whichever stored byte is flipped, what is intact is sent and any loss is reported.
-@Suite struct DamageTests {
+@Suite struct DatabaseRecoveryTests {
     private static let jobCount = 60
     /// `NETQUEUE_FLIPS` tries more places.
     private static let flips = ProcessInfo.processInfo.environment["NETQUEUE_FLIPS"].flatMap { Int($0) } ?? 24
@@ -142,7 +142,7 @@ import Testing
         #expect(missing == Self.jobCount && loss != nil)
     }
 
-    @Test func damageThatIsMetWhileRunningIsSalvagedInPlace() async throws {
+    @Test func damageThatIsMetWhileRunningIsRecoveredInPlace() async throws {
         try await fill(crashing: false)
         let store = try SQLiteJobStore(folder: folder.path)
         let running = try #require(try store.jobs(.lane("till"), limit: 1).first)

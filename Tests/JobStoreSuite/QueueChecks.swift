@@ -10,7 +10,11 @@ extension JobStoreCheck {
         .onQueue("a known key gives the same job, and other content is refused") { rig in
             let id = try await rig.send("/a", body: "1") { $0.key = "k" }
             try expect(await rig.send("/a", body: "1") { $0.key = "k" }, id)
-            try expect(await rig.send("/a", body: "1") { ($0.key, $0.group) = ("k", "other") } == id, false)
+            try expect(
+                await rig.send("/a", body: "1") {
+                    $0.key = "k"
+                    $0.group = "other"
+                } == id, false)
             try expect(
                 await refusal { try await rig.send("/a", body: "2") { $0.key = "k" } }.contains("different body"), true)
         },
@@ -19,7 +23,7 @@ extension JobStoreCheck {
             var last: [JobID] = []
             for path in ["/a", "/b", "/c"] { last = [try await rig.send(path) { $0.lane = "till" }] }
             try await rig.resume()
-            try expect(await rig.fate(of: last[0]), "delivered")
+            try expect(await rig.outcome(of: last[0]), "delivered")
             try expect(rig.arrivals, ["/a", "/a", "/a", "/b", "/c"])
         },
         .onQueue("a retried job gets its old place in its lane") { rig in
@@ -28,25 +32,28 @@ extension JobStoreCheck {
             let second = try await rig.send("/b") { $0.lane = "till" }
             try await rig.queue.perform(.hold, on: second)
             try await rig.resume()
-            try expect(await rig.fate(of: first), "failed rejected")
+            try expect(await rig.outcome(of: first), "failed rejected")
             _ = try await rig.queue.set(paused: true, nil)
             rig.server.answer { _ in RawResponse(status: 200) }
             try await rig.queue.perform(.release, on: second)
             try await rig.queue.perform(.retry(), on: first)
             try await rig.resume()
-            try expect(await rig.fate(of: second), "delivered")
+            try expect(await rig.outcome(of: second), "delivered")
             try expect(rig.arrivals, ["/a", "/a", "/b"])
         },
         .onQueue("a failed strict job blocks its lane until it is cancelled") { rig in
             rig.server.answer { RawResponse(status: $0.url.target == "/a" ? 400 : 200) }
-            let first = try await rig.send("/a") { ($0.lane, $0.isStrict) = ("till", true) }
+            let first = try await rig.send("/a") {
+                $0.lane = "till"
+                $0.isStrict = true
+            }
             let second = try await rig.send("/b") { $0.lane = "till" }
             try await rig.resume()
-            try expect(await rig.fate(of: first), "failed rejected")
+            try expect(await rig.outcome(of: first), "failed rejected")
             try expect(await rig.queue.snapshot().laneBlockers.map(\.id), [first])
             try expect(await rig.queue.job(second).waits, .lane)
             try await rig.queue.perform(.cancel, on: first)
-            try expect(await rig.fate(of: second), "delivered")
+            try expect(await rig.outcome(of: second), "delivered")
         },
         .onQueue("a running job that is replaced is not retried, and its successor waits for it") { rig in
             let (gate, open) = AsyncStream<Void>.makeStream()
@@ -61,8 +68,9 @@ extension JobStoreCheck {
             let new = try await rig.send("/new") { $0.replace = "t" }
             try expect(await rig.queue.job(new).waits, .predecessor)
             open.finish()
-            try expect(await [rig.fate(of: old), rig.fate(of: skipped)], ["cancelled replaced", "cancelled replaced"])
-            try expect(await rig.fate(of: new), "delivered")
+            try expect(
+                await [rig.outcome(of: old), rig.outcome(of: skipped)], ["cancelled replaced", "cancelled replaced"])
+            try expect(await rig.outcome(of: new), "delivered")
             try expect(rig.arrivals, ["/old", "/new"])
         },
         .onQueue("dependents fail with their parent, are revived with it, and get its values") { rig in
@@ -71,11 +79,11 @@ extension JobStoreCheck {
             let child = try await rig.send("/{{after/id}}") { $0.after = parent }
             let grandchild = try await rig.send("/{{after/missing}}") { $0.after = child }
             try await rig.resume()
-            try expect(await rig.fate(of: grandchild), "failed dependency")
+            try expect(await rig.outcome(of: grandchild), "failed dependency")
             rig.server.answer { _ in RawResponse(status: 200, text: #"{"id":1337}"#) }
             try await rig.queue.perform(.retry(), on: parent)
-            try expect(await rig.fate(of: child), "delivered")
-            try expect(await rig.fate(of: grandchild), "failed dependency")
+            try expect(await rig.outcome(of: child), "delivered")
+            try expect(await rig.outcome(of: grandchild), "failed dependency")
             try expect(rig.arrivals, ["/new", "/new", "/1337"])
         },
         .onQueue("one refusal in a batch does not touch the others") { rig in
@@ -89,7 +97,7 @@ extension JobStoreCheck {
         .onQueue("a job expires while it waits, and a delivered one is pruned with its key") {
             $0.keepDelivered = .milliseconds(1)
         } _: { rig in
-            try expect(await rig.fate(of: rig.send("/late") { $0.expire = .milliseconds(1) }), "failed expired")
+            try expect(await rig.outcome(of: rig.send("/late") { $0.expire = .milliseconds(1) }), "failed expired")
             let id = try await rig.send("/a") { $0.key = "k" }
             try await rig.resume()
             try await eventually { try await rig.queue.jobs(.sequence(id.sequence), limit: 1).isEmpty }
