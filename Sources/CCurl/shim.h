@@ -63,7 +63,7 @@ static inline void nq_multi_set_callbacks(
 // Swift does not import a macro that is made of other macros.
 static inline CURLcode nq_global_init(void) { return curl_global_init(CURL_GLOBAL_DEFAULT); }
 
-// Reads from a transfer's TLS session, if OpenSSL has it. The function is that of the OpenSSL which libcurl loaded.
+// Reads from a transfer's TLS session, if it uses OpenSSL. dlsym finds SSL_read in the copy that libcurl loaded.
 static inline long nq_read_tls(CURL *easy, void *bytes, int count) {
     struct curl_tlssessioninfo *session = NULL;
     curl_easy_getinfo(easy, CURLINFO_TLS_SSL_PTR, &session);
@@ -89,12 +89,14 @@ static inline struct nq_tcp_info nq_get_tcp_info(int socket) {
 // Whether neither end has closed or reset the connection.
 static inline bool nq_is_connected(int socket) { return nq_get_tcp_info(socket).state == TCP_ESTABLISHED; }
 
+// The bytes in the socket's send queue that the peer has not acknowledged.
 static inline long nq_unacknowledged_bytes(int socket) {
     int count = 0;
     ioctl(socket, SIOCOUTQ, &count);
     return count;
 }
 
+// All the bytes written to the socket so far, acknowledged or not.
 static inline long nq_written_bytes(int socket) {
     return (long)nq_get_tcp_info(socket).bytes_acked + nq_unacknowledged_bytes(socket);
 }

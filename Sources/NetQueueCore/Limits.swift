@@ -1,11 +1,11 @@
-/// The limits that the documentation promises. Past one, the refusal names it and nothing is stored.
+/// The documented limits. Input over one is refused with an error that names it, and nothing is stored.
 package enum Limits {
     package static let requestBody = 4 << 30
     package static let target = 8 << 10
     package static let headers = 32 << 10
     /// A key, lane, group or tag.
     package static let name = 255
-    /// Beyond this a job's response is cut and marked.
+    /// A job's response is truncated to this size, and marked as truncated.
     package static let storedResponse = 16 << 20
     package static let responseInMemory = 64 << 20
     package static let jsonNesting = 256

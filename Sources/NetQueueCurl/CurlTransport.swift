@@ -1,3 +1,4 @@
+internal import CCurl
 import NetQueueCore
 import NetQueueSystem
 
@@ -13,7 +14,7 @@ public struct CurlTransport: Transport {
     /// Sends one request and returns once the response's headers have arrived.
     public func send(_ request: RawRequest) async throws -> RawResponse {
         try Task.checkCancellation()
-        let transfer = try Transfer(request)
+        let transfer = try CurlTransfer(request)
         return try await transfer.wait { transfer.start(resuming: $0) }
     }
 
@@ -22,6 +23,21 @@ public struct CurlTransport: Transport {
     /// Transfers under way carry on.
     package static func networkDidChange() {
         // Without a loop nothing was ever sent, so there is nothing to drop.
-        try? EventLoop.shared().execute { ConnectionPool.retireCurrent() }
+        guard let loop = try? EventLoop.shared() else { return }
+        loop.execute { ConnectionPool.retireCurrent(on: loop) }
     }
+}
+
+/// The features and quirks of the libcurl that is loaded, which may be newer than the headers used in the build.
+enum CurlLibrary {
+    /// As in `LIBCURL_VERSION_NUM`: 0x075801 is 7.88.1.
+    static let version = curl_version_info(CURLVERSION_FIRST).pointee.version_num
+    /// Whether it can turn a host name beyond ASCII into its IDNA form.
+    static let supportsIDN = curl_version_info(CURLVERSION_FIRST).pointee.features & CURL_VERSION_IDN != 0
+
+    /// Whether it checks every idle connection for a hang-up before reusing it. 8.23 trusts one that it saw lately.
+    static var checksEveryReusedConnection: Bool { version < 0x081100 }
+    /// Whether only `REFUSED_STREAM` makes it retry on an open connection without reporting an error. Early releases
+    /// of version 8 do so after other resets too.
+    static var isSilentRetryARefusal: Bool { !(0x080000..<0x080500).contains(version) }
 }

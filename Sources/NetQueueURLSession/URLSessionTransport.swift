@@ -1,6 +1,7 @@
 import Foundation
 import FoundationNetworking
 import NetQueueCore
+import Synchronization
 
 /// Sends requests with `URLSession`, for apps that already rely on its configuration or its `URLProtocol`s.
 ///
@@ -72,7 +73,7 @@ extension RawResponse {
         self.init(status: head.statusCode, headers: headers, body: RawBody(body))
     }
 
-    /// Parts the lines that URLSession joined with commas. A comma in a date is not followed by "name=".
+    /// Splits the `Set-Cookie` lines that URLSession joined with commas. A comma in a date is not followed by "name=".
     private static func cookies(in joined: String) -> [String] {
         joined.fields(separatedBy: ",").reduce(into: []) { lines, piece in
             if piece.cut(at: "=")?.before.trimmed.isToken != true, let last = lines.popLast() {
@@ -97,5 +98,91 @@ extension RequestError {
             default: (.connectionLost, "URLSession failed with code \(error.code.rawValue)")
             }
         self.init(kind, message, request: request, mayHaveBeenSent: kind != .offline && kind != .untrusted)
+    }
+}
+
+/// Collects each task's response, and leaves redirects and authentication to the client.
+private final class SessionDelegate: NSObject, URLSessionDataDelegate, Sendable {
+    typealias Reply = (head: HTTPURLResponse, body: Data)
+
+    private struct TaskState {
+        let continuation: CheckedContinuation<Reply, any Error>
+        let onProgress: (@Sendable (TransferProgress) -> Void)?
+        var progress = TransferProgress()
+        var body = Data()
+    }
+
+    private let states = Mutex<[Int: TaskState]>([:])
+
+    func run(_ task: URLSessionTask, onProgress: (@Sendable (TransferProgress) -> Void)?) async throws -> Reply {
+        try await withTaskCancellationHandler {
+            try await withCheckedThrowingContinuation { continuation in
+                states.withLock {
+                    $0[task.taskIdentifier] = TaskState(continuation: continuation, onProgress: onProgress)
+                }
+                if Task.isCancelled { finish(task, error: CancellationError()) } else { task.resume() }
+            }
+        } onCancel: {
+            finish(task, error: CancellationError())
+            task.cancel()
+        }
+    }
+
+    func urlSession(_ session: URLSession, dataTask: URLSessionDataTask, didReceive data: Data) {
+        let expected = dataTask.response?.expectedContentLength ?? -1
+        updateProgress(dataTask) { state in
+            state.body.append(data)
+            state.progress.received += data.count
+            state.progress.totalToReceive = expected < 0 ? nil : Int(expected)
+        }
+    }
+
+    func urlSession(
+        _ session: URLSession, task: URLSessionTask, didSendBodyData bytesSent: Int64, totalBytesSent: Int64,
+        totalBytesExpectedToSend: Int64
+    ) {
+        updateProgress(task) { state in
+            state.progress.sent = Int(totalBytesSent)
+            state.progress.totalToSend = totalBytesExpectedToSend < 0 ? nil : Int(totalBytesExpectedToSend)
+        }
+    }
+
+    func urlSession(
+        _ session: URLSession, task: URLSessionTask, willPerformHTTPRedirection response: HTTPURLResponse,
+        newRequest request: URLRequest, completionHandler: @escaping @Sendable (URLRequest?) -> Void
+    ) {
+        completionHandler(nil)
+    }
+
+    /// URLSession would wait for a credential. The 401 is the response, and the client decides what follows.
+    func urlSession(
+        _ session: URLSession, task: URLSessionTask, didReceive challenge: URLAuthenticationChallenge,
+        completionHandler: @escaping @Sendable (URLSession.AuthChallengeDisposition, URLCredential?) -> Void
+    ) {
+        finish(task, error: nil)
+        completionHandler(.cancelAuthenticationChallenge, nil)
+    }
+
+    func urlSession(_ session: URLSession, task: URLSessionTask, didCompleteWithError error: (any Error)?) {
+        finish(task, error: error)
+    }
+
+    private func updateProgress(_ task: URLSessionTask, _ change: (inout TaskState) -> Void) {
+        let update = states.withLock { states in
+            guard var state = states.removeValue(forKey: task.taskIdentifier) else { return TaskState?.none }
+            change(&state)
+            states[task.taskIdentifier] = state
+            return state
+        }
+        if let update { update.onProgress?(update.progress) }
+    }
+
+    private func finish(_ task: URLSessionTask, error: (any Error)?) {
+        guard let state = states.withLock({ $0.removeValue(forKey: task.taskIdentifier) }) else { return }
+        if error == nil, let head = task.response as? HTTPURLResponse {
+            state.continuation.resume(returning: (head, state.body))
+        } else {
+            state.continuation.resume(throwing: error ?? URLError(.badServerResponse))
+        }
     }
 }

@@ -91,7 +91,8 @@ import Testing
         var policy = RetryPolicy()
         let retryable = (100..<510).filter { policy.classify(status: $0) == .retryable }
         #expect(retryable == [408, 425, 429, 500, 502, 503, 504, 506, 507, 508, 509])
-        (policy.retryOn, policy.successOn) = ([202], [503])
+        policy.retryOn = [202]
+        policy.successOn = [503]
         #expect([202, 503, 511].map { policy.classify(status: $0) } == [.retryable, .success, .final])
     }
 

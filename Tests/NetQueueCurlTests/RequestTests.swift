@@ -46,7 +46,8 @@ import Testing
     }
 
     @Test(arguments: [6, nil]) func streamedBodyIsFramedByWhatIsKnown(length: Int?) async throws {
-        _ = try await send(.post, server.url(), body: RawBody(stream: Pieces(["abc", "", "def"]), length: length))
+        _ = try await send(
+            .post, server.url(), body: RawBody(stream: ScriptedBody(["abc", "", "def"]), length: length))
         let seen = try #require(server.requests.first)
         #expect(seen.text == "abcdef")
         #expect(seen.lines.dropFirst(2) == [length == nil ? "Transfer-Encoding: chunked" : "Content-Length: 6"])
@@ -54,7 +55,7 @@ import Testing
 
     @Test(arguments: [(nil, true), (6, true), (7, false), (5, false), (3, false)] as [(Int?, Bool)])
     func faultySourceNeverMakesACompleteRequest(length: Int?, fails: Bool) async throws {
-        let body = RawBody(stream: Pieces(["abc", "def"], thenFails: fails), length: length)
+        let body = RawBody(stream: ScriptedBody(["abc", "def"], thenFails: fails), length: length)
         let error = try await failure { try await send(.post, server.url(), body: body) }
         #expect(error.kind == .local)
         try await eventually { server.connectionCount == 1 && server.openConnectionCount == 0 }
@@ -62,7 +63,7 @@ import Testing
     }
 
     @Test func waitingForTheSourceIsNotATimeout() async throws {
-        let body = RawBody(stream: Pieces(["late"], delay: .milliseconds(2500)))
+        let body = RawBody(stream: ScriptedBody(["late"], delay: .milliseconds(2500)))
         #expect(try await send(.post, server.url(), body: body) { $0.timeout = .seconds(2) }.status == 200)
     }
 

@@ -113,7 +113,7 @@ import Testing
         try await eventually { server.openConnectionCount == 0 }
     }
 
-    @Test func brakeHoldsTheBodyUntilItIsReleased() async throws {
+    @Test func pausingHoldsTheBodyUntilResumed() async throws {
         let brake = TransferBrake()
         let server = try LoopbackServer {
             brake.set(on: true)
@@ -126,7 +126,7 @@ import Testing
         #expect(try await response.text() == "held")
     }
 
-    @Test func brakeStillWorksAfterAnEarlierHopEnds() async throws {
+    @Test func pausingStillWorksAfterAnEarlierHopEnds() async throws {
         let brake = TransferBrake()
         let server = try LoopbackServer { request, connection in
             guard request.target == "/next" else { return _ = connection.write(Self.chunkedHead) }

@@ -24,7 +24,7 @@ extension RawResponse {
 }
 
 /// A body that yields the given pieces, and then ends or fails.
-final class Pieces: BodyStream {
+final class ScriptedBody: BodyStream {
     private let pieces: Mutex<[String]>
     private let fails: Bool
     private let delay: Duration

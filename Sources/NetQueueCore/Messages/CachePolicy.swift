@@ -19,3 +19,23 @@ public struct CachePolicy: Hashable, Sendable {
     /// Neither read nor store. A successful write still invalidates what it changed.
     public static let bypass = Self(kind: .bypass)
 }
+
+/// The cache settings that apply to one request, taken from its upstream's configuration.
+package struct CacheRules: Hashable, Sendable {
+    package static let defaultIdentityHeaders: [Header.Name] = ["X-API-Key"]
+
+    /// Whether to act as a shared cache, which serves several users (RFC 9111, section 1).
+    package var isShared = false
+    /// The headers besides `Authorization` and `Cookie` that tell one caller from another.
+    package var identityHeaders = defaultIdentityHeaders
+    /// Whether `identity` alone identifies the caller, so that cached responses outlive a change in those headers.
+    package var trustsIdentityName = false
+    /// Store the response, and serve it when the server is unreachable, whatever its `Cache-Control` says.
+    package var keepsForOffline = false
+    /// Whether a probe has shown that no captive portal is in the way, so that any redirect is the server's own.
+    package var isProbed = false
+    /// The origins that the server is known to redirect to. Such a redirect is not mistaken for a captive portal's.
+    package var redirectOrigins: [Origin] = []
+
+    package init() {}
+}

@@ -21,7 +21,7 @@ public struct Header: Hashable, Sendable {
 
     /// Copies a value out of a C library's buffer.
     package init(_ name: Name, bytes: UnsafeRawBufferPointer) {
-        // Decoding replaces what is not UTF-8, so it changes the bytes exactly when they are not.
+        // Decoding replaces invalid UTF-8, so the text differs from the bytes exactly when they are invalid.
         let text = String(decoding: bytes, as: UTF8.self)
         self.name = name
         isLatin1 = !bytes.allSatisfy { $0 < 0x80 } && !text.utf8.elementsEqual(bytes)
@@ -34,7 +34,8 @@ public struct Header: Hashable, Sendable {
         self = header
     }
 
-    /// The same for each line of a response. From another module the generic form runs unspecialised, and slowly.
+    /// Reads "Name: value" from a C buffer. The generic form is not specialised across modules, so it is too slow to
+    /// run for every line of every response.
     package init?(line: UnsafeRawBufferPointer) {
         guard let colon = line.firstIndex(of: UInt8(ascii: ":")) else { return nil }
         let name = String(decoding: UnsafeRawBufferPointer(rebasing: line[..<colon]), as: UTF8.self)
@@ -42,7 +43,7 @@ public struct Header: Hashable, Sendable {
         self.init(Name(name), bytes: UnsafeRawBufferPointer(rebasing: value.trimmed))
     }
 
-    /// The value as text, if that is also its bytes.
+    /// The value, or nil if it was read as Latin-1, so that its UTF-8 is not what goes on the wire.
     var utf8Value: String? { isLatin1 ? nil : value }
 
     /// The value as it goes on the wire.
@@ -58,11 +59,94 @@ public struct Header: Hashable, Sendable {
         if isLatin1 { bytes.append(contentsOf: valueBytes) } else { value.withBytes { bytes.append(contentsOf: $0) } }
     }
 
-    /// Throws unless the header can be sent as one line (RFC 9110, section 5.5). The value is never quoted.
+    /// Throws unless the header can be sent as one line (RFC 9110, section 5.5). The error omits the value, which may
+    /// be a secret.
     package func validate() throws(InputError) {
         guard name.rawValue.isToken else { throw InputError("\(name.rawValue.quoted) is not a valid header name") }
         guard value.allBytes({ $0 != 0 && $0 != 10 && $0 != 13 }) else {
             throw InputError("the header \(name) has a line break (CR or LF) or a NUL in its value")
         }
     }
+}
+
+extension Header {
+    /// A header's name. It keeps its case, and ignores case when compared.
+    public struct Name: Hashable, Sendable, ExpressibleByStringLiteral, CustomStringConvertible {
+        /// The name as it goes on the wire.
+        public let rawValue: String
+        /// The FNV-1a hash of the lower-case name. Most comparisons need only this, and never read the string.
+        private let fingerprint: UInt32
+
+        /// Makes a name from text.
+        public init(_ name: String) {
+            rawValue = name
+            fingerprint = name.withBytes {
+                $0.reduce(2_166_136_261) { ($0 ^ UInt32($1.asciiLowercased)) &* 16_777_619 }
+            }
+        }
+
+        /// Makes a name from a literal.
+        public init(stringLiteral name: String) { self.init(name) }
+
+        /// The name as it goes on the wire.
+        public var description: String { rawValue }
+
+        /// Compares two names, ignoring case.
+        public static func == (left: Self, right: Self) -> Bool {
+            left.fingerprint == right.fingerprint
+                && (left.rawValue == right.rawValue || left.rawValue.equalsIgnoringCase(right.rawValue))
+        }
+
+        /// Hashes the name, ignoring case.
+        public func hash(into hasher: inout Hasher) { hasher.combine(fingerprint) }
+
+        package func hasPrefix(_ prefix: String) -> Bool {
+            rawValue.utf8.starts(with: prefix.utf8) { $0.asciiLowercased == $1.asciiLowercased }
+        }
+    }
+}
+
+extension Header.Name {
+    /// `Accept`.
+    public static let accept: Self = "Accept"
+    /// `Accept-Encoding`.
+    public static let acceptEncoding: Self = "Accept-Encoding"
+    /// `Accept-Language`.
+    public static let acceptLanguage: Self = "Accept-Language"
+    /// `Authorization`.
+    public static let authorization: Self = "Authorization"
+    /// `Cache-Control`.
+    public static let cacheControl: Self = "Cache-Control"
+    /// `Content-Encoding`.
+    public static let contentEncoding: Self = "Content-Encoding"
+    /// `Content-Length`.
+    public static let contentLength: Self = "Content-Length"
+    /// `Content-Type`.
+    public static let contentType: Self = "Content-Type"
+    /// `Cookie`.
+    public static let cookie: Self = "Cookie"
+    /// `ETag`.
+    public static let eTag: Self = "ETag"
+    /// `Idempotency-Key`.
+    public static let idempotencyKey: Self = "Idempotency-Key"
+    /// `Location`.
+    public static let location: Self = "Location"
+    /// `Retry-After`.
+    public static let retryAfter: Self = "Retry-After"
+    /// `Set-Cookie`.
+    public static let setCookie: Self = "Set-Cookie"
+    /// `User-Agent`.
+    public static let userAgent: Self = "User-Agent"
+
+    package static let connection: Self = "Connection"
+    package static let date: Self = "Date"
+    package static let expect: Self = "Expect"
+    package static let host: Self = "Host"
+    package static let transferEncoding: Self = "Transfer-Encoding"
+
+    /// Headers that describe one connection, not the message (RFC 9110, section 7.6.1).
+    package static let hopByHop: [Self] = [
+        connection, transferEncoding, "Keep-Alive", "Proxy-Authenticate", "Proxy-Authentication-Info",
+        "Proxy-Authorization", "Proxy-Connection", "TE", "Trailer", "Upgrade",
+    ]
 }

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueSystem
 
 /// Header lines in their original order, repeats included.
 public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleByDictionaryLiteral {
@@ -45,11 +46,32 @@ public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleBy
     /// Removes the lines that match.
     public mutating func removeAll(where matches: (Header) -> Bool) { lines.removeAll(where: matches) }
 
-    /// Removes what belongs to one connection, including the headers that `Connection` names.
+    /// Removes the hop-by-hop headers, including those that `Connection` names.
     package mutating func removeHopByHop() {
         guard lines.contains(where: { Header.Name.hopByHop.contains($0.name) }) else { return }
         let named = self[.connection]?.utf8.split(separator: UInt8(ascii: ",")) ?? []
         let names = Header.Name.hopByHop + named.map { Header.Name(String(decoding: $0.trimmed, as: UTF8.self)) }
         lines.removeAll { names.contains($0.name) }
+    }
+}
+
+// The stored form of headers, in the queue and the cache: a count, and then each name with its value's exact bytes.
+extension RecordWriter {
+    package mutating func write(_ headers: Headers) {
+        write(headers.count)
+        for header in headers {
+            write(header.name.rawValue)
+            if let text = header.utf8Value { write(text) } else { write(header.valueBytes) }
+        }
+    }
+}
+
+extension RecordReader {
+    package mutating func headers() throws -> Headers {
+        Headers(
+            try list { reader in
+                let name = Header.Name(try reader.string())
+                return try reader.bytes().withUnsafeBytes { Header(name, bytes: $0) }
+            })
     }
 }

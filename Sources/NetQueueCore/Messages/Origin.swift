@@ -66,6 +66,6 @@ public struct Origin: Hashable, Sendable, CustomStringConvertible {
 }
 
 extension [Origin] {
-    /// Whether a secret that is bound to these may go to `origin`. The https form of one of them may have it too.
+    /// Whether a secret that is bound to these origins may be sent to `origin`: one of them, or its https form.
     package func covers(_ origin: Origin) -> Bool { contains { $0.covers(origin) } }
 }

@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueSystem
+import Synchronization
 
 /// A source of bytes that is read once, at the reader's pace. Dropping it abandons whatever produces them.
 public protocol BodyStream: Sendable {
@@ -89,5 +90,63 @@ public struct RawBody: Sendable, AsyncSequence {
                 return try await next()
             }
         }
+    }
+}
+
+/// Streams several bodies, one after the other.
+package final class JoinedStream: BodyStream {
+    /// In reverse order, so that the body being read is last.
+    private let unread: Mutex<[RawBody.AsyncIterator]>
+
+    package init(_ pieces: [RawBody]) { unread = Mutex(pieces.reversed().map { $0.makeAsyncIterator() }) }
+
+    package func read() async throws -> Data? {
+        while var piece = unread.withLock({ $0.popLast() }) {
+            guard let chunk = try await piece.next() else { continue }
+            unread.withLock { [piece] in $0.append(piece) }
+            return chunk
+        }
+        return nil
+    }
+}
+
+extension BlockingExecutor {
+    private static let forFiles = Mutex<BlockingExecutor?>(nil)
+
+    /// The shared thread that reads and writes the files of bodies. Do not fsync on it, which would delay every body.
+    package static func files() throws -> BlockingExecutor {
+        try forFiles.withLock { instance in
+            let executor = try instance ?? BlockingExecutor(name: "netqueue-files")
+            instance = executor
+            return executor
+        }
+    }
+}
+
+/// Streams a range of a file, reading off the event loop.
+private final class FileStream: BodyStream {
+    private static let chunkSize = 256 << 10
+
+    private let file: File
+    private let unread: Mutex<Range<Int>>
+
+    init(_ file: File, range: Range<Int>) {
+        self.file = file
+        unread = Mutex(range)
+    }
+
+    func read() async throws -> Data? {
+        let range = unread.withLock { unread in
+            defer { unread = unread.dropFirst(Self.chunkSize) }
+            return unread.prefix(Self.chunkSize)
+        }
+        if range.isEmpty { return nil }
+        let chunk = try await BlockingExecutor.files().run {
+            try self.file.read(at: range.lowerBound, count: range.count)
+        }
+        guard chunk.count == range.count else {
+            throw InputError("\(file.path) became shorter while it was being read")
+        }
+        return chunk
     }
 }

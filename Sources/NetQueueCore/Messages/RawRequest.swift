@@ -14,13 +14,12 @@ public struct RawRequest: Sendable {
     public var cachePolicy = CachePolicy.standard
 
     package var cacheRules = CacheRules()
-    /// The named credential or cookie jar that the request is made with.
     package var identity: Identity?
-    /// The headers from before a cookie jar added its own, if one did. Identities are told apart by these.
+    /// The headers as they were before a cookie jar added its own, if one did. They identify the caller.
     package var callerHeaders: Headers?
-    /// Moves a response's cookies into the request's jar. A step that may not pass a response on calls it first.
+    /// Saves a response's cookies to the request's jar. A step that might not return the response calls this first.
     package var keepCookies: (@Sendable (inout RawResponse) async throws -> Void)?
-    /// What the server's answers mean, where their statuses alone would mislead.
+    /// Rules that classify the server's responses, where the status alone would mislead.
     package var answerRules: [AnswerRule] = []
     /// Set for a request that would be sent again after a captive portal has answered it.
     package var portalCheck: PortalCheck?
@@ -35,10 +34,55 @@ public struct RawRequest: Sendable {
         self.body = body
     }
 
-    /// Throws unless every part can go on the wire as exactly that part.
+    /// Throws unless the method, target and headers are valid, so that none can inject anything into the request.
     package func validate() throws(InputError) {
         guard method.rawValue.isToken else { throw InputError("\(method.rawValue.quoted) is not a valid method") }
         try RawURL.validate(target: url.target)
         for header in headers { try header.validate() }
+    }
+}
+
+/// A request's method. Any token is allowed, and case matters (RFC 9110, section 9.1).
+public struct HTTPMethod: RawRepresentable, Hashable, Sendable, Codable, CustomStringConvertible {
+    /// The method as it goes on the wire.
+    public let rawValue: String
+
+    /// Makes a method that has no constant here, such as `PROPFIND`.
+    public init(rawValue: String) { self.rawValue = rawValue }
+
+    /// `GET`.
+    public static let get = Self(rawValue: "GET")
+    /// `HEAD`.
+    public static let head = Self(rawValue: "HEAD")
+    /// `POST`.
+    public static let post = Self(rawValue: "POST")
+    /// `PUT`.
+    public static let put = Self(rawValue: "PUT")
+    /// `PATCH`.
+    public static let patch = Self(rawValue: "PATCH")
+    /// `DELETE`.
+    public static let delete = Self(rawValue: "DELETE")
+    /// `OPTIONS`.
+    public static let options = Self(rawValue: "OPTIONS")
+
+    /// The method as it goes on the wire.
+    public var description: String { rawValue }
+
+    /// Whether the method only reads (RFC 9110, section 9.2.1).
+    package var isSafe: Bool { self == .get || self == .head || self == .options || rawValue == "TRACE" }
+
+    /// Whether sending it twice has the effect of sending it once (RFC 9110, section 9.2.2).
+    package var isIdempotent: Bool { isSafe || self == .put || self == .delete }
+}
+
+/// The credential or cookie jar that a request is made with. It holds the name, never the secret.
+package struct Identity: Hashable, Sendable {
+    package var name: String
+    /// Distinguishes a credential from a removed one that had the same name. Nil matches whichever exists now.
+    package var incarnation: String?
+
+    package init(name: String, incarnation: String? = nil) {
+        self.name = name
+        self.incarnation = incarnation
     }
 }

@@ -30,7 +30,7 @@ public struct RawResponse: Sendable {
     package var redirectedTo: RawURL?
     /// The 1xx responses that came first, other than 100.
     package var interim: [(status: Int, headers: Headers)] = []
-    /// Set on a 401 that only a new secret for the request's identity can mend.
+    /// Set on a 401 that only a new secret for the request's identity can fix.
     package var needsLogin = false
     /// The first of the request's answer rules that matches.
     package var rule: AnswerRule?

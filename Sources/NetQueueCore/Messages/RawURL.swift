@@ -48,7 +48,7 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
 
     /// Resolves a reference, such as a `Location` header, against this URL (RFC 3986, section 5.2).
     package func resolving(_ reference: String) throws -> RawURL {
-        // Servers do send raw spaces and UTF-8, and browsers repair them.
+        // Servers send unescaped spaces and UTF-8. Percent-encode them, as browsers do.
         let bare = reference.utf8.trimmed.prefix { $0 != UInt8(ascii: "#") }
         let reference = bare.percentEncoded { $0 > 0x20 && $0 < 0x7F }
         var url = self

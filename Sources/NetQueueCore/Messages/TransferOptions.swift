@@ -1,3 +1,5 @@
+import Synchronization
+
 /// How a transport should carry one request.
 public struct TransferOptions: Sendable {
     /// How long DNS, connecting and the TLS handshake may take together.
@@ -24,11 +26,11 @@ public struct TransferOptions: Sendable {
     public package(set) var connectsOnly = false
     /// Speak HTTP/1.1 even to a server that offers HTTP/2.
     package var forcesHTTP1 = false
-    /// Cut a response's body that has outlasted `timeout` at under 1 KiB/s. It is for responses that nobody waits for.
+    /// Abort a response whose body averages under 1 KiB/s for a whole `timeout`. For responses that nobody waits for.
     package var cutsSlowResponse = false
-    /// Whether a caller has taken the response over and is reading it, which lifts `cutsSlowResponse`.
+    /// Whether a caller has since started to read the response, which turns `cutsSlowResponse` off.
     package var isReadByCaller: (@Sendable () -> Bool)?
-    /// Lets the caller hold a transfer still, and let it go on.
+    /// Lets the caller pause and resume the transfer.
     package var brake: TransferBrake?
 
     /// Makes the default options.
@@ -48,4 +50,31 @@ public struct TransferProgress: Hashable, Sendable {
 
     /// Makes the progress of a transfer that has not begun.
     public init() {}
+}
+
+/// Pauses every transfer that shares it, for as long as it is on. A `Call` pauses and resumes its requests with one.
+package final class TransferBrake: Sendable {
+    private let state = Mutex<(isOn: Bool, paused: [ObjectIdentifier: @Sendable () -> Void])>((false, [:]))
+
+    package init() {}
+
+    package var isOn: Bool { state.withLock { $0.isOn } }
+
+    package func set(on isOn: Bool) {
+        let released = state.withLock { state in
+            state.isOn = isOn
+            if isOn { return [@Sendable () -> Void]() }
+            defer { state.paused = [:] }
+            return Array(state.paused.values)
+        }
+        for resume in released { resume() }
+    }
+
+    /// Returns whether the transfer must pause. If so, `resume` is called once, on any thread, when this is turned off.
+    package func pauses(_ transfer: ObjectIdentifier, onResume resume: @escaping @Sendable () -> Void) -> Bool {
+        state.withLock { state in
+            if state.isOn { state.paused[transfer] = resume }
+            return state.isOn
+        }
+    }
 }

@@ -18,13 +18,16 @@ package struct RequestExecutor: Transport {
         transport: any Transport
     ) {
         let steps = middleware + [retry, redirects, decompression, cookies, cache, auth].compactMap { $0 }
-        entry = steps.reversed().reduce(Interpreting(transport: transport)) { Link(step: $1, next: $0) }
+        entry = steps.reversed().reduce(ResponseClassifier(transport: transport)) {
+            MiddlewareChain(step: $1, next: $0)
+        }
     }
 
     package func send(_ request: RawRequest) async throws -> RawResponse { try await entry.send(request) }
 }
 
-private struct Link: Transport {
+/// One step together with the rest of the pipeline, which is the `next` of the step before it.
+private struct MiddlewareChain: Transport {
     let step: any Middleware
     let next: any Transport
 
@@ -32,19 +35,20 @@ private struct Link: Transport {
 }
 
 /// Runs a request's portal check and answer rules, if it has any.
-private struct Interpreting: Transport {
+private struct ResponseClassifier: Transport {
     let transport: any Transport
 
     func send(_ request: RawRequest) async throws -> RawResponse {
-        let checked = Checked(transport: transport)
-        let next: any Transport = request.answerRules.isEmpty ? checked : Link(step: AnswerRuleStep(), next: checked)
+        let validating = ValidatingTransport(transport: transport)
+        let next: any Transport =
+            request.answerRules.isEmpty ? validating : MiddlewareChain(step: AnswerRuleStep(), next: validating)
         guard let portalCheck = request.portalCheck else { return try await next.send(request) }
         return try await portalCheck.send(request, next: next)
     }
 }
 
-/// Validates last of all, so that no step can smuggle a line break onto the wire, whatever the transport.
-private struct Checked: Transport {
+/// Validates a request after every step, so that none can inject a line break, whatever the transport.
+private struct ValidatingTransport: Transport {
     let transport: any Transport
 
     func send(_ request: RawRequest) async throws -> RawResponse {
@@ -55,4 +59,27 @@ private struct Checked: Transport {
         }
         return try await transport.send(request)
     }
+}
+
+/// Something that turns a request into a response: a network stack, or the rest of a pipeline.
+public protocol Transport: Sendable {
+    /// Sends one request and returns once the response's headers have arrived.
+    ///
+    /// A network stack follows no redirects, keeps no cookies and decodes no content. It throws ``RequestError``,
+    /// with a truthful `mayHaveBeenSent`, or `CancellationError`. It refuses ``TransferOptions`` that it cannot honour.
+    func send(_ request: RawRequest) async throws -> RawResponse
+}
+
+/// A step that sees each request on its way out, and its response on the way back.
+///
+///     struct Stamp: Middleware {
+///         func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+///             var request = request
+///             request.headers["X-Till"] = "7"
+///             return try await next.send(request)
+///         }
+///     }
+public protocol Middleware: Sendable {
+    /// Produces the response, usually by passing the request to `next`.
+    func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse
 }

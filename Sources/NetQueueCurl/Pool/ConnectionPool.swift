@@ -2,11 +2,12 @@ internal import CCurl
 import NetQueueCore
 import NetQueueSystem
 
-/// A libcurl multi handle, with its connections and DNS cache, driven by the event loop and used only there.
+/// A libcurl multi handle, with its connections and DNS cache, driven by the event loop. Every ``CurlTransfer`` runs in
+/// the current pool, which lends it an ``EasyHandle`` and tells it of libcurl's result or a missed deadline.
 ///
-/// Unchecked because the compiler cannot see that.
+/// Unchecked because it is confined to the event loop, as its entry points check.
 final class ConnectionPool: @unchecked Sendable {
-    private static let mostIdle = 256
+    private static let maxIdle = 256
     private static let isCurlReady = {
         nq_use_utf8_on_this_thread()
         return nq_global_init() == CURLE_OK
@@ -19,41 +20,44 @@ final class ConnectionPool: @unchecked Sendable {
 
     private let multi: UnsafeMutableRawPointer
     private let loop: EventLoop
-    private let alarm: DeadlineTimer
-    private var transfers: Set<Transfer> = []
+    private let timer: DeadlineTimer
+    private var transfers: Set<CurlTransfer> = []
     private var busyHandles: [UnsafeMutableRawPointer: EasyHandle] = [:]
     private var idleHandles: [EasyHandle] = []
-    /// Transfers that received something during the current call into libcurl.
-    private var transfersWithNews: [Transfer] = []
-    private var curlDeadline = Tick.never
+    /// The transfers that received something during the current call into libcurl.
+    private var pendingDeliveries: [CurlTransfer] = []
+    /// When libcurl's timer callback asked to be called next. `curlHasWork` is set if it asked for at once.
+    private var curlDeadline = MonotonicTime.never
     private var curlHasWork = false
     private var isRetired = false
-    private var isSettlingSoon = false
+    private var isProcessingScheduled = false
 
     static func current(on loop: EventLoop) throws -> ConnectionPool {
+        loop.preconditionIsCurrent()
         let pool = try shared ?? ConnectionPool(loop: loop)
         shared = pool
         return pool
     }
 
     /// Gives later transfers a new pool. The old one closes when its last transfer ends.
-    static func retireCurrent() {
+    static func retireCurrent(on loop: EventLoop) {
+        loop.preconditionIsCurrent()
         guard let pool = shared else { return }
         shared = nil
         pool.isRetired = true
-        pool.settle()
+        pool.processPending()
     }
 
     private init(loop: EventLoop) throws {
-        alarm = try DeadlineTimer(on: loop)
+        timer = try DeadlineTimer(on: loop)
         sockets = try SocketWatcher(loop: loop)
         guard Self.isCurlReady, let multi = curl_multi_init() else { throw InputError("libcurl could not start") }
         self.multi = multi
         self.loop = loop
         lookups = HostLookups(multi: multi)
-        nq_multi_set_long(multi, CURLMOPT_MAXCONNECTS, Self.mostIdle)
-        // One transfer at a time on an HTTP/2 connection: on a shared one, libcurl 7 lets a slow reader stall the
-        // rest, and a link that has gone silent is never left while any stream still waits on it.
+        nq_multi_set_long(multi, CURLMOPT_MAXCONNECTS, Self.maxIdle)
+        // No HTTP/2 multiplexing. On a shared connection libcurl 7 lets a slow reader stall the other streams, and
+        // never drops a dead connection while any stream still waits on it.
         nq_multi_set_long(multi, CURLMOPT_PIPELINING, Int(CURLPIPE_NOTHING))
         nq_multi_set_callbacks(
             multi, Unmanaged.passUnretained(self).toOpaque(),
@@ -66,21 +70,21 @@ final class ConnectionPool: @unchecked Sendable {
                 owningPool(context)?.curlDeadline = delay > 0 ? .now + delay : .never
                 return 0
             })
-        // These keep the pool alive until it closes.
-        alarm.onRing = { self.checkDeadlines() }
+        // These closures retain the pool on purpose, until ``close()`` clears them.
+        timer.onFire = { self.checkDeadlines() }
         sockets.onReady = { descriptor, readiness in
-            self.drive(descriptor, readiness)
-            self.settleSoon()
+            self.socketAction(descriptor, readiness)
+            self.processPendingSoon()
         }
     }
 
-    func admit(_ transfer: Transfer) { transfers.insert(transfer) }
-    func dismiss(_ transfer: Transfer) { transfers.remove(transfer) }
-    func noteNews(for transfer: Transfer) { transfersWithNews.append(transfer) }
-    func checkDeadlines(by deadline: Tick) { alarm.ring(by: deadline) }
+    func register(_ transfer: CurlTransfer) { transfers.insert(transfer) }
+    func unregister(_ transfer: CurlTransfer) { transfers.remove(transfer) }
+    func scheduleDelivery(for transfer: CurlTransfer) { pendingDeliveries.append(transfer) }
+    func checkDeadlines(by deadline: MonotonicTime) { timer.fire(by: deadline) }
 
-    /// Hands a transfer to libcurl, which starts on it at the next ``settle()``.
-    func attach(_ transfer: Transfer) -> EasyHandle? {
+    /// Hands a transfer to libcurl, which starts on it at the next ``processPending()``.
+    func attach(_ transfer: CurlTransfer) -> EasyHandle? {
         let idle = idleHandles.lastIndex { $0.settings == transfer.settings }.map { idleHandles.remove(at: $0) }
         guard let handle = idle ?? EasyHandle(settings: transfer.settings, sockets: sockets) else { return nil }
         handle.prepare(for: transfer.request, framing: transfer.framing, isTraced: transfer.needsTrace)
@@ -91,13 +95,13 @@ final class ConnectionPool: @unchecked Sendable {
         return handle
     }
 
-    /// Takes a handle back. One that failed or sent twice keeps state that would spoil its next transfer.
+    /// Takes a handle back. One that failed or sent twice is not reusable: its state would affect the next transfer.
     func detach(_ handle: EasyHandle, isReusable: Bool) {
         handle.transfer = nil
         curl_multi_remove_handle(multi, handle.pointer)
         busyHandles[handle.pointer] = nil
         guard isReusable else { return }
-        if idleHandles.count == Self.mostIdle { idleHandles.removeFirst() }
+        if idleHandles.count == Self.maxIdle { idleHandles.removeFirst() }
         idleHandles.append(handle)
     }
 
@@ -106,27 +110,31 @@ final class ConnectionPool: @unchecked Sendable {
         sockets.shutDownIdleConnections(to: peer, sparing: Set(transfers.lazy.map(\.attempt.localPort)))
     }
 
-    /// Lets libcurl do what is due, and passes on the results. Never call this from one of libcurl's callbacks.
-    func settle() {
-        if curlHasWork { drive(CURL_SOCKET_TIMEOUT, 0) }
+    /// Runs libcurl's due work, and passes results to the transfers. Never call this from one of libcurl's callbacks.
+    func processPending() {
+        loop.preconditionIsCurrent()
+        if curlHasWork { socketAction(CURL_SOCKET_TIMEOUT, 0) }
         collectFinished()
-        while let transfer = transfersWithNews.popLast() { transfer.deliver() }
+        while let transfer = pendingDeliveries.popLast() { transfer.deliver() }
         if isRetired, transfers.isEmpty, lookups.isIdle { return close() }
-        // Work that is still due waits for the next turn, so that one busy transfer cannot hold the loop.
-        alarm.ring(by: curlHasWork ? .now : curlDeadline)
+        // Work that is still due waits for the loop's next iteration, so that one busy transfer cannot starve the loop.
+        timer.fire(by: curlHasWork ? .now : curlDeadline)
     }
 
-    /// Settles once for all the sockets that were ready together, so that their callers' thread is woken once.
-    private func settleSoon() {
-        guard !exchange(&isSettlingSoon, with: true) else { return }
+    /// Coalesces the processing for all sockets that were ready together, so that their callers' thread is woken once.
+    private func processPendingSoon() {
+        guard !exchange(&isProcessingScheduled, with: true) else { return }
         loop.execute {
-            self.isSettlingSoon = false
-            if self.sockets.onReady != nil { self.settle() }
+            self.isProcessingScheduled = false
+            if self.sockets.onReady != nil { self.processPending() }
         }
     }
 
-    private func drive(_ descriptor: Int32, _ readiness: Int32) {
-        if descriptor == CURL_SOCKET_TIMEOUT { (curlHasWork, curlDeadline) = (false, .never) }
+    private func socketAction(_ descriptor: Int32, _ readiness: Int32) {
+        if descriptor == CURL_SOCKET_TIMEOUT {
+            curlHasWork = false
+            curlDeadline = .never
+        }
         var running: Int32 = 0
         curl_multi_socket_action(multi, descriptor, readiness, &running)
     }
@@ -145,12 +153,12 @@ final class ConnectionPool: @unchecked Sendable {
     }
 
     private func checkDeadlines() {
-        drive(CURL_SOCKET_TIMEOUT, 0)
+        socketAction(CURL_SOCKET_TIMEOUT, 0)
         collectFinished()
-        let now = Tick.now
+        let now = MonotonicTime.now
         for transfer in transfers.filter({ $0.deadline <= now }) { transfer.timeOut() }
-        alarm.ring(by: transfers.lazy.map(\.deadline).min() ?? .never)
-        settle()
+        timer.fire(by: transfers.lazy.map(\.deadline).min() ?? .never)
+        processPending()
     }
 
     private func close() {
@@ -158,10 +166,28 @@ final class ConnectionPool: @unchecked Sendable {
         idleHandles.removeAll()
         curl_multi_cleanup(multi)
         sockets.onReady = nil
-        alarm.onRing = nil
+        timer.onFire = nil
     }
 }
 
 private func owningPool(_ context: UnsafeMutableRawPointer?) -> ConnectionPool? {
     context.map { Unmanaged<ConnectionPool>.fromOpaque($0).takeUnretainedValue() }
+}
+
+/// The servers that have answered HTTP/2 with `HTTP_1_1_REQUIRED`. When there are too many, the oldest is forgotten.
+struct HTTP1Origins {
+    private static let maxCount = 1024
+    /// Confined to the loop's thread. It outlives a pool, since a change of network does not change the servers.
+    nonisolated(unsafe) static var shared = HTTP1Origins()
+
+    private var members: Set<Origin> = []
+    private var oldestFirst: [Origin] = []
+
+    func contains(_ origin: Origin) -> Bool { members.contains(origin) }
+
+    mutating func insert(_ origin: Origin) {
+        guard members.insert(origin).inserted else { return }
+        oldestFirst.append(origin)
+        if oldestFirst.count > Self.maxCount { members.remove(oldestFirst.removeFirst()) }
+    }
 }

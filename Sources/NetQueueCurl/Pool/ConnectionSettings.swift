@@ -2,9 +2,11 @@ internal import CCurl
 import Glibc
 import NetQueueCore
 
-/// The options that a handle is given once. It then serves only requests that want the same.
+/// The libcurl options that are set once on an ``EasyHandle``, which is then reused only for requests with equal
+/// settings.
 struct ConnectionSettings: Equatable {
-    /// The default minute would outlive a captive portal's false answers, or a server's move.
+    /// libcurl's default of a minute would keep a captive portal's false answers, or a moved server's address, too
+    /// long.
     static let dnsCacheSeconds = 10
     private static let environmentNamesProxy = ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]
         .contains { (name: String) in getenv(name) != nil }
@@ -33,7 +35,7 @@ struct ConnectionSettings: Equatable {
 
     var isDirect: Bool { proxy?.isEmpty == true }
 
-    /// Sets what decides which name is looked up.
+    /// Sets the options that a DNS lookup needs too, including the proxy, which decides which name is looked up.
     func applyRoute(to easy: UnsafeMutableRawPointer) {
         nq_set_long(easy, CURLOPT_NOSIGNAL, 1)
         nq_set_string(easy, CURLOPT_PROTOCOLS_STR, "http,https")
@@ -63,13 +65,14 @@ struct ConnectionSettings: Equatable {
 
     private func applyTLS(to easy: UnsafeMutableRawPointer) {
         if let caFile {
-            // The folder of authorities, the cached store and the native store would each add to the file's.
+            // Trust only this file. The CA folder, the cached store and the native store would each add authorities.
             nq_set_long(easy, CURLOPT_SSL_OPTIONS, 0)
             nq_set_string(easy, CURLOPT_CAINFO, caFile)
             nq_set_string(easy, CURLOPT_CAPATH, nil)
             nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 0)
         } else if let bundle = nq_get_string(easy, CURLINFO_CAINFO), access(bundle, R_OK) == 0 {
-            // Parsing the system's bundle stalls the loop, and libcurl keeps the result only if no folder is set too.
+            // Parsing the system's CA bundle blocks the loop, and libcurl caches the result only if no CA folder is
+            // set.
             nq_set_string(easy, CURLOPT_CAPATH, nil)
             nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 300)
         }
@@ -78,4 +81,27 @@ struct ConnectionSettings: Equatable {
         // Otherwise OpenSSL would ask the terminal for an encrypted key's password.
         nq_set_string(easy, CURLOPT_KEYPASSWD, "")
     }
+}
+
+/// Where a proxy is, without the user and password that its URL may hold.
+struct ProxyAddress: CustomStringConvertible {
+    /// Nil if the URL is not valid.
+    let origin: Origin?
+    /// False for SOCKS, which passes bytes on without reading them.
+    let speaksHTTP: Bool
+
+    /// Reads a URL as libcurl does, where the scheme is optional and the default port is 1080. Nil for no proxy.
+    init?(_ url: String?) {
+        guard let url, !url.isEmpty else { return nil }
+        let parts = url.cut(at: ":").flatMap { $0.after.hasPrefix("//") ? $0 : nil }
+        let scheme = parts?.before.lowercased() ?? "http"
+        let rest = parts.map { String($0.after.dropFirst(2)) } ?? url
+        // A password may hold any character, so everything up to the last "@" goes.
+        let authority = rest.fields(separatedBy: "@").last?.fields(separatedBy: "/").first ?? ""
+        let hasPort = authority.fields(separatedBy: "]").last?.contains(":") == true
+        origin = try? Origin("http://" + authority + (hasPort ? "" : scheme == "https" ? ":443" : ":1080"))
+        speaksHTTP = !scheme.hasPrefix("socks")
+    }
+
+    var description: String { origin.map { "the proxy \($0.host):\($0.port)" } ?? "the proxy" }
 }

@@ -1,15 +1,16 @@
 internal import CCurl
+import FoundationEssentials
 import NetQueueCore
 
 /// A libcurl easy handle, which carries one transfer after another and passes its callbacks to the current one.
 final class EasyHandle {
     let pointer: UnsafeMutableRawPointer
     let settings: ConnectionSettings
-    var transfer: Transfer?
+    var transfer: CurlTransfer?
 
     private let errorText: UnsafeMutablePointer<CChar>
-    private let buffer = RequestBuffer()
-    // What libcurl already has, and so need not be told again.
+    private let buffer = HeaderListBuffer()
+    // The values last set on the handle, so that unchanged options are not set again.
     private var origin: Origin?
     private var method: HTTPMethod?
 
@@ -21,7 +22,7 @@ final class EasyHandle {
         self.settings = settings
         settings.apply(to: pointer)
         nq_set_pointer(pointer, CURLOPT_ERRORBUFFER, errorText)
-        sockets.observeClosing(by: pointer)
+        sockets.installCloseCallback(by: pointer)
         installCallbacks()
     }
 
@@ -30,10 +31,10 @@ final class EasyHandle {
         errorText.deallocate()
     }
 
-    /// libcurl's own account of the last failure. For some codes it quotes a URL.
+    /// libcurl's error text for the last failure. For some codes it quotes a URL.
     var errorDetail: String { String(cString: errorText) }
 
-    func prepare(for request: RawRequest, framing: Framing, isTraced: Bool) {
+    func prepare(for request: RawRequest, framing: RequestFraming, isTraced: Bool) {
         nq_set_long(pointer, CURLOPT_VERBOSE, isTraced ? 1 : 0)
         setTarget(request.url)
         if method != request.method {
@@ -104,7 +105,8 @@ final class EasyHandle {
             currentTransfer(context)?.receiveBody(.init(start: bytes, count: count)) ?? 0
         }
         nq_set_debug_callback(pointer, CURLOPT_DEBUGFUNCTION) { easy, type, bytes, count, context in
-            // libcurl lends this callback to a handle of its own that closes connections, and may outlive this one.
+            // libcurl copies this callback to an internal handle that closes connections, and which may outlive
+            // `context`. That handle has no private pointer.
             guard let easy, nq_get_string(easy, CURLINFO_PRIVATE) != nil else { return 0 }
             currentTransfer(context)?.receiveTrace(.init(start: bytes, count: count), of: type)
             return 0
@@ -116,6 +118,96 @@ final class EasyHandle {
     }
 }
 
-private func currentTransfer(_ context: UnsafeMutableRawPointer?) -> Transfer? {
+private func currentTransfer(_ context: UnsafeMutableRawPointer?) -> CurlTransfer? {
     context.flatMap { Unmanaged<EasyHandle>.fromOpaque($0).takeUnretainedValue().transfer }
+}
+
+/// How a request's body goes on the wire.
+enum RequestFraming {
+    /// No body, and no header that announces one.
+    case none
+    /// A small body, sent in the same write as the headers.
+    case inline(Data)
+    /// A body that is read as it is sent, in chunks if its length is unknown.
+    case streamed(length: Int?)
+
+    private static let maxInlineSize = 16 << 10
+
+    var isStreamed: Bool { if case .streamed = self { true } else { false } }
+
+    init(of request: RawRequest) {
+        let method = request.method
+        if method == .head {
+            self = .none
+        } else if request.body.length == 0 {
+            // RFC 9110, section 8.6: a length of 0 is sent only where the method expects content.
+            self = method == .post || method == .put || method == .patch ? .inline(Data()) : .none
+        } else if let data = request.body.data, data.count <= Self.maxInlineSize {
+            self = .inline(data)
+        } else {
+            self = .streamed(length: request.body.length)
+        }
+    }
+}
+
+/// A request's header list and small body, at a fixed address while libcurl points into it.
+///
+/// It is reused for the next request, whereas `curl_slist_append` would allocate twice for every line.
+private final class HeaderListBuffer {
+    private var text: [UInt8] = []
+    private var lineStarts: [Int] = []
+    private var memory = UnsafeMutableRawBufferPointer(start: nil, count: 0)
+
+    deinit { memory.deallocate() }
+
+    /// The pointers are valid until the next call.
+    func fill(headers: Headers, framing: RequestFraming) -> (headers: UnsafeRawPointer?, body: UnsafeRawPointer?) {
+        text.removeAll(keepingCapacity: true)
+        lineStarts.removeAll(keepingCapacity: true)
+        for header in headers where !Self.isFraming(header.name) { append(header) }
+        if !headers.contains(.accept) { suppress("Accept:") }
+        if !headers.contains(.contentType) { suppress("Content-Type:") }
+        suppress("Expect:")
+        suppress("Proxy-Connection:")
+        let bodyStart = text.count
+        if case .inline(let data) = framing { data.withUnsafeBytes { text.append(contentsOf: $0) } }
+
+        let listSize = lineStarts.count * MemoryLayout<curl_slist>.stride
+        if memory.count < listSize + text.count {
+            memory.deallocate()
+            memory = .allocate(byteCount: listSize + text.count + 256, alignment: MemoryLayout<curl_slist>.alignment)
+        }
+        guard let start = memory.baseAddress else { return (nil, nil) }
+        let list = start.bindMemory(to: curl_slist.self, capacity: lineStarts.count)
+        let strings = (start + listSize).bindMemory(to: CChar.self, capacity: text.count)
+        UnsafeMutableRawPointer(strings).copyMemory(from: text, byteCount: text.count)
+        for (index, offset) in lineStarts.enumerated() {
+            list[index] = curl_slist(
+                data: strings + offset, next: index + 1 < lineStarts.count ? list + index + 1 : nil)
+        }
+        return (UnsafeRawPointer(list), UnsafeRawPointer(strings + bodyStart))
+    }
+
+    private static func isFraming(_ name: Header.Name) -> Bool {
+        name == .contentLength || name == .transferEncoding || name == .expect
+    }
+
+    private func append(_ header: Header) {
+        lineStarts.append(text.count)
+        if header.value.allBytes(\.isWhitespace) {
+            // libcurl's spelling of an empty header.
+            text.append(contentsOf: header.name.rawValue.utf8)
+            text.append(UInt8(ascii: ";"))
+        } else {
+            header.appendLine(to: &text)
+        }
+        text.append(0)
+    }
+
+    /// A name with nothing after its colon keeps libcurl from adding that header itself.
+    private func suppress(_ line: StaticString) {
+        lineStarts.append(text.count)
+        line.withUTF8Buffer { text.append(contentsOf: $0) }
+        text.append(0)
+    }
 }

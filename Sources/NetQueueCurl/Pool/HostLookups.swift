@@ -1,47 +1,48 @@
 internal import CCurl
 import NetQueueCore
 
-/// Fills libcurl's DNS cache, with one lookup at a time for each server and a bound on them all.
+/// Fills libcurl's DNS cache for a ``ConnectionPool``, with one lookup at a time for each server and a limit on the
+/// total.
 ///
-/// Left to itself, libcurl starts a thread for each transfer's lookup and abandons it when the transfer times out, so
-/// a silent resolver piles up threads. Here a lookup is a handle of its own, which never connects and outlasts the
-/// transfers that wait for it.
+/// By default libcurl starts a thread for each transfer's lookup and abandons it when the transfer times out, so an
+/// unresponsive resolver piles up threads. Here each lookup has its own easy handle, which never connects and outlives
+/// the transfers that wait for it.
 final class HostLookups {
     private struct Key: Hashable {
         let origin: Origin
         let proxy: String?
     }
 
-    private static let mostUnderWay = 256
+    private static let maxInFlight = 256
 
     private let multi: UnsafeMutableRawPointer
-    private var underWay: [UnsafeMutableRawPointer: Key] = [:]
+    private var inFlight: [UnsafeMutableRawPointer: Key] = [:]
     private var queued: [(key: Key, settings: ConnectionSettings)] = []
-    private var waiting: [Key: Set<Transfer>] = [:]
+    private var waiting: [Key: Set<CurlTransfer>] = [:]
 
     init(multi: UnsafeMutableRawPointer) { self.multi = multi }
 
-    var isIdle: Bool { underWay.isEmpty }
+    var isIdle: Bool { inFlight.isEmpty }
 
-    func add(_ transfer: Transfer) {
+    func add(_ transfer: CurlTransfer) {
         let key = key(of: transfer)
         if waiting[key] == nil { queued.append((key, transfer.settings)) }
         waiting[key, default: []].insert(transfer)
         startQueued()
     }
 
-    func remove(_ transfer: Transfer) { waiting[key(of: transfer)]?.remove(transfer) }
+    func remove(_ transfer: CurlTransfer) { waiting[key(of: transfer)]?.remove(transfer) }
 
     /// Ends a lookup whose handle is done, and returns the transfers that waited for it.
-    func finish(_ easy: UnsafeMutableRawPointer) -> Set<Transfer> {
-        guard let key = underWay.removeValue(forKey: easy) else { return [] }
+    func finish(_ easy: UnsafeMutableRawPointer) -> Set<CurlTransfer> {
+        guard let key = inFlight.removeValue(forKey: easy) else { return [] }
         curl_multi_remove_handle(multi, easy)
         curl_easy_cleanup(easy)
         defer { startQueued() }
         return waiting.removeValue(forKey: key) ?? []
     }
 
-    private func key(of transfer: Transfer) -> Key {
+    private func key(of transfer: CurlTransfer) -> Key {
         Key(origin: transfer.request.url.origin, proxy: transfer.settings.proxy)
     }
 
@@ -57,7 +58,7 @@ final class HostLookups {
     }
 
     private func startQueued() {
-        while underWay.count < Self.mostUnderWay, !queued.isEmpty {
+        while inFlight.count < Self.maxInFlight, !queued.isEmpty {
             let (key, settings) = queued.removeFirst()
             guard waiting[key]?.isEmpty == false, let easy = curl_easy_init() else {
                 waiting[key] = nil
@@ -68,7 +69,7 @@ final class HostLookups {
             nq_set_long(easy, CURLOPT_FRESH_CONNECT, 1)
             nq_set_open_callback(easy, CURLOPT_OPENSOCKETFUNCTION) { _, _, _ in CURL_SOCKET_BAD }
             Self.ignoreCache(on: easy)
-            underWay[easy] = key
+            inFlight[easy] = key
             curl_multi_add_handle(multi, easy)
         }
     }

@@ -3,10 +3,10 @@ import Glibc
 import NetQueueCore
 import NetQueueSystem
 
-/// Opens libcurl's sockets, and keeps the loop watching those that it waits on.
+/// Opens and closes the sockets of a ``ConnectionPool``, and has the event loop watch those that libcurl waits on.
 ///
-/// libcurl stops and starts watching a connection around every request. That would cost two system calls, so a
-/// connection stays watched while it is idle, until it closes or stirs.
+/// libcurl stops and starts watching a connection around every request. That would cost two system calls, so an idle
+/// connection stays in epoll until it closes or has an event.
 final class SocketWatcher {
     private struct Connection {
         /// The server or the proxy at the other end.
@@ -25,16 +25,16 @@ final class SocketWatcher {
     var onReady: ((Int32, Int32) -> Void)?
 
     private let loop: EventLoop
-    /// Only the sockets opened here are seen to close. libcurl has others, for its DNS lookups.
+    /// The sockets opened here. libcurl's others, for DNS lookups, are not tracked, since it closes them unannounced.
     private var connections: [Int32: Connection] = [:]
-    /// Connections that libcurl wants to write to, though it has nothing that it may write.
+    /// Connections that libcurl asks to write to but writes nothing on. They are not watched for writing meanwhile.
     private var stalled: Set<Int32> = []
     private let stallTimer: DeadlineTimer
 
     init(loop: EventLoop) throws {
         self.loop = loop
         stallTimer = try DeadlineTimer(on: loop)
-        stallTimer.onRing = { [weak self] in
+        stallTimer.onFire = { [weak self] in
             for descriptor in self?.stalled ?? [] { self?.endStall(of: descriptor) }
         }
     }
@@ -45,19 +45,20 @@ final class SocketWatcher {
         let family = Int32(sa_family_t(truncatingIfNeeded: address.family))
         let descriptor = socket(family, address.socktype | Int32(SOCK_CLOEXEC.rawValue), address.protocol)
         guard descriptor >= 0 else { return CURL_SOCKET_BAD }
-        // Megabytes queued in the kernel would make a slow upload look finished, and then stalled.
-        var mostUnsent: Int32 = 128 << 10
-        setsockopt(descriptor, Int32(IPPROTO_TCP), TCP_NOTSENT_LOWAT, &mostUnsent, socklen_t(MemoryLayout<Int32>.size))
+        // Limit the kernel's unsent bytes. Megabytes queued there would make a slow upload look finished, then stalled.
+        var maxUnsent: Int32 = 128 << 10
+        setsockopt(descriptor, Int32(IPPROTO_TCP), TCP_NOTSENT_LOWAT, &maxUnsent, socklen_t(MemoryLayout<Int32>.size))
         connections[descriptor] = Connection(peer: peer)
         return descriptor
     }
 
-    /// The connection that has this port at our end, which is all that libcurl says of the one that a transfer uses.
+    /// Finds a connection by its local port, which is all that libcurl reveals about the one that a transfer uses.
     func descriptor(to peer: Origin, localPort: Int32) -> Int32? {
         descriptors(to: peer).first { self.localPort(of: $0) == localPort }
     }
 
-    /// libcurl cannot be told to drop some of its connections, but each is checked for a hang-up before it is reused.
+    /// libcurl has no call to drop chosen connections, so this shuts them down, and libcurl sees that before it reuses
+    /// one.
     func shutDownIdleConnections(to peer: Origin, sparing busyPorts: Set<Int32>) {
         for descriptor in descriptors(to: peer) where !busyPorts.contains(localPort(of: descriptor)) {
             guard let connection = connections[descriptor], connection.isIdle || connection.watched.isEmpty else {
@@ -67,8 +68,8 @@ final class SocketWatcher {
         }
     }
 
-    /// Has the connections that a handle opens closed through this watcher, which must outlive them.
-    func observeClosing(by easy: UnsafeMutableRawPointer) {
+    /// Makes a handle close its connections through this watcher, which must outlive them.
+    func installCloseCallback(by easy: UnsafeMutableRawPointer) {
         nq_set_pointer(easy, CURLOPT_CLOSESOCKETDATA, Unmanaged.passUnretained(self).toOpaque())
         nq_set_close_callback(easy, CURLOPT_CLOSESOCKETFUNCTION) { context, descriptor in
             if let context { Unmanaged<SocketWatcher>.fromOpaque(context).takeUnretainedValue().forget(descriptor) }
@@ -124,8 +125,8 @@ final class SocketWatcher {
         if !canRead { stallIfNothingWasWritten(to: descriptor) }
     }
 
-    /// libcurl 7.88 asks to write while it waits for an HTTP/2 window, which would spin. The window opens by something
-    /// that is read, so only that is watched for. The timer covers a read that libcurl makes unprompted.
+    /// libcurl 7.88 asks to write while it waits for an HTTP/2 window, which would spin. Only incoming data opens the
+    /// window, so watch only for reads. The timer covers a read that libcurl makes without an event.
     private func stallIfNothingWasWritten(to descriptor: Int32) {
         guard let connection = connections[descriptor], connection.peer.isSecure, !connection.isIdle,
             connection.watched.contains(.writable)
@@ -136,7 +137,7 @@ final class SocketWatcher {
         guard times >= 2 else { return }
         stalled.insert(descriptor)
         watch(descriptor, for: connection.watched.subtracting(.writable))
-        stallTimer.ring(by: .now + Self.stallMilliseconds)
+        stallTimer.fire(by: .now + Self.stallMilliseconds)
     }
 
     private func endStall(of descriptor: Int32) {

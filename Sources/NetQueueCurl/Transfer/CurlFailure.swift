@@ -2,24 +2,24 @@ internal import CCurl
 import Glibc
 import NetQueueCore
 
-/// What libcurl knows about a transfer that failed.
+/// libcurl's report of a failed transfer, translated to the kind and message of a `RequestError`.
 struct CurlFailure {
     /// `CURLE_TOO_LARGE`, which older headers lack.
     private static let tooLargeCode: UInt32 = 100
 
     var code: CURLcode
-    /// libcurl's own account. It can quote a URL or a proxy's password, so it is used only for codes where it cannot.
+    /// libcurl's error text. It can quote a URL or a proxy's password, so it is shown only for codes where it cannot.
     var detail = ""
     var systemError: Int32 = 0
     /// The status of a proxy's answer to CONNECT, or 0.
     var proxyStatus = 0
 
-    /// Whether libcurl refused a response's head for its size. Before 8.6 a long line is a lack of memory.
+    /// Whether libcurl refused a response's head for its size. Before 8.6 it reports a long line as out of memory.
     var isHeadTooLarge: Bool {
         code == CURLE_OUT_OF_MEMORY || code.rawValue == Self.tooLargeCode || detail.hasPrefix("Too large response")
     }
 
-    /// Whether a failure to connect came before the proxy had made a way to the server.
+    /// Whether a failure to connect is the proxy's, because it came before the tunnel to the server was open.
     func isFault(of proxy: ProxyAddress) -> Bool {
         if proxy.speaksHTTP { return !(200..<300).contains(proxyStatus) }
         return ![CURLE_SSL_CONNECT_ERROR, CURLE_PEER_FAILED_VERIFICATION, CURLE_SSL_ISSUER_ERROR].contains(code)

@@ -1,11 +1,12 @@
 import NetQueueCore
 
-/// What libcurl tells only its debug callback: TLS alerts, the fate of an HTTP/2 stream, and the proxy it chose.
+/// Parses what libcurl reports only to its debug callback: TLS alerts, how an HTTP/2 stream ended, and the proxy it
+/// chose. ``CurlTransfer`` gets its proof that a server did not act from here.
 ///
 /// The wording is no part of libcurl's interface, so `make test-libraries` checks it against several versions. A line
 /// that is not recognised proves nothing, and leaves the request as one that the server may have acted on.
 struct CurlTrace {
-    /// A line that matters.
+    /// The lines of libcurl's debug text that are recognised.
     enum Line: Equatable {
         case proxyFromEnvironment(String)
         case certificateRequested
@@ -23,6 +24,7 @@ struct CurlTrace {
         case closedWithoutNotify
     }
 
+    private static let refusedStreamCode = 7
     private static let http1RequiredCode = 13
     private static let handshakeFailure: UInt8 = 40
     /// The alerts that object to a certificate (RFC 8446, section 6.2).
@@ -45,8 +47,8 @@ struct CurlTrace {
     /// Whether the server has asked for HTTP/1.1, for this request or for those after it.
     var asksForHTTP1: Bool { isDowngraded || goAway?.code == Self.http1RequiredCode }
 
-    /// The server's objection to the client's certificate, if it made one.
-    var certificateObjection: String? {
+    /// Why the server rejected the client's certificate, if it did.
+    var certificateRejection: String? {
         guard wasCertificateRequested, let alert else { return nil }
         // TLS 1.2 has no alert of its own for a missing certificate (RFC 5246, section 7.4.6).
         return alert == Self.handshakeFailure ? "handshake failure" : Self.certificateAlerts[alert]
@@ -54,14 +56,14 @@ struct CurlTrace {
 
     /// The proof, if there is any, that the server did not act.
     var refusal: SendHistory.Refusal? {
-        if certificateObjection != nil { return .clientCertificate }
+        if certificateRejection != nil { return .clientCertificate }
         if let goAway, goAway.lastStream < stream ?? 1 { return asksForHTTP1 ? .http1Required : .goAwayBelowStream }
         if isStreamRefused { return .streamRefused }
         // libcurl also downgrades after a GOAWAY that covers the stream, which the server may have acted on.
         return isDowngraded && goAway == nil ? .http1Required : nil
     }
 
-    mutating func note(_ line: Line) {
+    mutating func record(_ line: Line) {
         switch line {
         case .certificateRequested: wasCertificateRequested = true
         case .alertReceived: isAlertNext = true
@@ -76,12 +78,12 @@ struct CurlTrace {
     }
 
     /// Takes a message of the TLS protocol. An alert is a level and a description.
-    mutating func note(tlsMessage bytes: UnsafeRawBufferPointer) {
+    mutating func record(tlsMessage bytes: UnsafeRawBufferPointer) {
         if exchange(&isAlertNext, with: false), bytes.count == 2, alert == nil { alert = bytes[1] }
     }
 
     /// Takes HTTP/2 frames that libcurl did not get to read. Bytes that are not whole frames are ignored.
-    mutating func note(unreadFrames bytes: [UInt8]) {
+    mutating func record(unreadFrames bytes: [UInt8]) {
         func number(_ field: ArraySlice<UInt8>) -> Int { field.reduce(0) { $0 << 8 | Int($1) } }
         var found = self
         var rest = bytes[...]
@@ -90,14 +92,15 @@ struct CurlTrace {
             let payload = rest.dropFirst(9).prefix(number(rest.prefix(3)))
             let isOurs = number(rest.dropFirst(5).prefix(4)) == stream
             switch rest[rest.startIndex + 3] {
-            case 1 where isOurs:
+            case 1 where isOurs:  // HEADERS
                 // The server had begun to answer.
                 return
-            case 3 where isOurs:
-                if number(payload) == 7 { found.note(.streamRefused) }
-                if number(payload) == Self.http1RequiredCode { found.note(.downgraded) }
-            case 7 where payload.count >= 8:
-                found.note(.goAway(lastStream: number(payload.prefix(4)), code: number(payload.dropFirst(4).prefix(4))))
+            case 3 where isOurs:  // RST_STREAM
+                if number(payload) == Self.refusedStreamCode { found.record(.streamRefused) }
+                if number(payload) == Self.http1RequiredCode { found.record(.downgraded) }
+            case 7 where payload.count >= 8:  // GOAWAY
+                found.record(
+                    .goAway(lastStream: number(payload.prefix(4)), code: number(payload.dropFirst(4).prefix(4))))
             default:
                 break
             }
@@ -108,7 +111,7 @@ struct CurlTrace {
 }
 
 extension CurlTrace.Line {
-    /// Lines are known by how they begin, since others quote what a server or a request says.
+    /// Matches only at the start of a line, since other lines quote text that a server or a request controls.
     init?(_ text: UnsafeRawBufferPointer) {
         func begins(_ start: StaticString, after skipped: Int = 0) -> Bool {
             start.withUTF8Buffer { text.dropFirst(skipped).starts(with: $0) }

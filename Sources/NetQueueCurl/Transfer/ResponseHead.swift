@@ -4,7 +4,7 @@ import NetQueueCore
 ///
 /// Those include any 1xx responses before it, and the trailers after its body.
 struct ResponseHead {
-    static let largest = 256 << 10
+    static let maxSize = 256 << 10
 
     private(set) var status = 0
     private(set) var lines: [Header] = []
@@ -13,10 +13,10 @@ struct ResponseHead {
     private var size = 0
     private var interimSize = 0
 
-    var isTooLarge: Bool { size > Self.largest }
+    var isTooLarge: Bool { size > Self.maxSize }
     var hasBegun: Bool { size > 0 }
     /// Whether 1xx responses, and not the answer's own headers, have taken most of the room.
-    var isMostlyInterim: Bool { status < 200 && interimSize > Self.largest / 2 }
+    var isMostlyInterim: Bool { status < 200 && interimSize > Self.maxSize / 2 }
     var isChunked: Bool { lines.contains { $0.name == .transferEncoding } }
 
     /// The length of the body, if the headers settle it (RFC 9112, section 6.3).

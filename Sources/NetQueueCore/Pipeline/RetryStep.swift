@@ -18,7 +18,7 @@ package struct RetryStep: Middleware {
     package func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         var request = request
         var number = 1
-        var wasSeenBefore = false
+        var earlierAttemptWasSent = false
         while true {
             let outcome = try await attempt(request, next: next)
             if case .success(let response) = outcome, response.status < 400 { return response }
@@ -26,11 +26,11 @@ package struct RetryStep: Middleware {
             let advice = try await advice(on: failed)
             guard let wait = advice.wait else {
                 guard var error = failed.error else { return try outcome.get() }
-                error.mayHaveBeenSent = error.mayHaveBeenSent || wasSeenBefore
+                error.mayHaveBeenSent = error.mayHaveBeenSent || earlierAttemptWasSent
                 throw error
             }
             try await clock.sleep(for: min(max(wait, .zero), RetryPolicy.longestRetryAfter))
-            wasSeenBefore = wasSeenBefore || failed.mayHaveBeenSent
+            earlierAttemptWasSent = earlierAttemptWasSent || failed.mayHaveBeenSent
             request = advice.request ?? request
             number += 1
         }
@@ -61,7 +61,7 @@ package struct RetryStep: Middleware {
 }
 
 extension RetryPolicy {
-    /// What to do when no retrier has an opinion.
+    /// The built-in rules, which apply when no retrier gives advice.
     func advice(on failed: FailedAttempt, now: Date, jitter: Double) -> RetryAdvice {
         guard failed.isSafeToRepeat, failed.request.cachePolicy != .offline else { return .stop }
         let backoff = backoff(afterAttempt: failed.number, jitter: jitter)
@@ -71,8 +71,53 @@ extension RetryPolicy {
         case .success(let response):
             let asked = Self.retryAfter(in: response.headers, now: now)
             guard classify(status: response.status, hasRetryAfter: asked != nil) == .retryable else { return .stop }
-            // Coming back early is not allowed, and the caller did not agree to wait longer than `backoffMax`.
+            // Never retry before `Retry-After`. If that is longer than `backoffMax`, the caller's limit, give up.
             return asked ?? .zero > backoffMax ? .stop : .retry(after: max(asked ?? .zero, backoff))
         }
+    }
+}
+
+/// Decides whether a failed request is tried again, and can change it first.
+///
+/// It is asked only while attempts remain, and never where a repeat could do a write twice.
+public protocol Retrier: Sendable {
+    /// Returns what to do, or nil to leave that to the next retrier and, last, to the built-in rules.
+    func advice(on attempt: FailedAttempt) async throws -> RetryAdvice?
+}
+
+/// An attempt that ended with an error, or with a status of 400 or more.
+public struct FailedAttempt: Sendable {
+    /// Which attempt this was, counting from 1.
+    public let number: Int
+    /// What was sent.
+    public let request: RawRequest
+    let outcome: Result<RawResponse, RequestError>
+
+    /// The response, if there was a complete one.
+    public var response: RawResponse? { if case .success(let response) = outcome { response } else { nil } }
+    /// The error, if there was no complete response.
+    public var error: RequestError? { if case .failure(let error) = outcome { error } else { nil } }
+
+    var mayHaveBeenSent: Bool { error?.mayHaveBeenSent ?? true }
+
+    /// Whether the server answered, and declined to act.
+    var wasRefused: Bool { response?.evidence.mayHaveActed == false }
+
+    var isSafeToRepeat: Bool {
+        !mayHaveBeenSent || request.method.isIdempotent || request.headers.contains(.idempotencyKey)
+    }
+}
+
+/// What follows a failed attempt.
+public struct RetryAdvice: Sendable {
+    let wait: Duration?
+    let request: RawRequest?
+
+    /// Give the failure to the caller.
+    public static let stop = Self(wait: nil, request: nil)
+
+    /// Try again, with a changed request if one is given.
+    public static func retry(after wait: Duration = .zero, with request: RawRequest? = nil) -> Self {
+        Self(wait: wait, request: request)
     }
 }

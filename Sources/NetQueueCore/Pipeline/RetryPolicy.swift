@@ -1,6 +1,6 @@
 import FoundationEssentials
 
-/// Which answers deserve another attempt, and how long to wait first. The client and the queue share it.
+/// Which statuses are retried, and the backoff between attempts. The client and the queue share it.
 package struct RetryPolicy: Sendable, Equatable {
     /// What a status code says about trying again.
     package enum StatusClass: Sendable {
@@ -9,7 +9,7 @@ package struct RetryPolicy: Sendable, Equatable {
         case final
     }
 
-    /// The longest that a server can ask anyone to wait.
+    /// The upper bound on a `Retry-After`.
     package static let longestRetryAfter = Duration.seconds(86400)
 
     package var maxAttempts = 40
@@ -40,7 +40,7 @@ package struct RetryPolicy: Sendable, Equatable {
         Self.backoff(afterAttempt: attempt, from: backoffMin, to: backoffMax, jitter: jitter)
     }
 
-    /// A wait that doubles with each attempt and stays within its bounds. `jitter`, from 0 to 1, spreads it out.
+    /// Exponential backoff within the bounds. `jitter`, from 0 to 1, picks a point in the range for this attempt.
     package static func backoff(afterAttempt attempt: Int, from least: Duration, to most: Duration, jitter: Double)
         -> Duration
     {

@@ -43,13 +43,13 @@ public struct RequestError: Error, CustomStringConvertible {
         public static let undelivered = Self(description: "undelivered")
     }
 
-    /// A cause that has a cure or a consequence of its own, which the kind alone does not tell.
+    /// A more specific cause than the kind, for failures that the queue or the gateway handles differently.
     package enum Cause: Sendable {
         /// The server refused the client's certificate, or the lack of one.
         case clientCertificate
         /// The proxy is out of reach, or refused to carry the request.
         case proxy
-        /// The response outlasted its timeout at a trickle, and was cut.
+        /// The response was aborted for being too slow; see `TransferOptions.cutsSlowResponse`.
         case tooSlow
         /// The server answered, with a head that is over the limit.
         case headTooLarge
@@ -67,7 +67,6 @@ public struct RequestError: Error, CustomStringConvertible {
     public var mayHaveBeenSent: Bool
     /// The cause, in a few words.
     public var message: String
-    /// The cause, if it is one that the queue or the gateway treats apart.
     package var cause: Cause?
 
     /// Makes an error, as a transport or middleware does.
@@ -81,6 +80,13 @@ public struct RequestError: Error, CustomStringConvertible {
     /// The method, the server and the cause.
     public var description: String { request.map { "\($0.method) \($0.url.origin): \(message)" } ?? message }
 
-    /// Whether no complete answer could be had from the server.
+    /// Whether the server was unreachable, or its response never arrived complete.
     package var isOutOfReach: Bool { [.offline, .untrusted, .portal, .timedOut, .connectionLost].contains(kind) }
+}
+
+/// Invalid input, such as a URL, an option or a file. The message says what is wrong, and holds no secret.
+package struct InputError: Error, Equatable, CustomStringConvertible {
+    package let description: String
+
+    package init(_ description: String) { self.description = description }
 }

@@ -1,9 +1,9 @@
-/// Which redirects are followed, and what each hop may carry. One that is not followed is returned as the response.
-package enum RedirectPolicy: Sendable, Equatable {
+/// The step that follows redirects, and decides what each hop may carry. One that is not followed is the response.
+package enum RedirectPolicy: Middleware, Equatable {
     /// As a browser does: anywhere, and a 301, 302 or 303 turns a POST into a GET.
     case browsing
-    /// Only where the request itself goes on, method and body, to a server that it was meant for.
-    /// A status in `stoppingAt` has a meaning of its own to the caller, and is not followed.
+    /// For queued jobs: only redirects that keep the method and body, to the same server or one of `otherOrigins`. A
+    /// status in `stoppingAt` has a meaning of its own to the caller, and is not followed.
     case delivering(otherOrigins: [Origin], stoppingAt: [Int] = [])
 
     package static let maximumHops = 10
@@ -37,13 +37,6 @@ package enum RedirectPolicy: Sendable, Equatable {
         return next.body.isReplayable ? next : nil
     }
 
-    /// A list of what may go, not of what may not: an API key can have any name.
-    private static func mayCrossOrigins(_ name: Header.Name) -> Bool {
-        name.hasPrefix("Content-") || name.hasPrefix("Accept") || name == .idempotencyKey
-    }
-}
-
-extension RedirectPolicy: Middleware {
     package func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         var current = request
         for hops in 0...Self.maximumHops {
@@ -64,6 +57,11 @@ extension RedirectPolicy: Middleware {
         }
         throw RequestError(
             .tooManyRedirects, "more than \(Self.maximumHops) redirects", request: request, mayHaveBeenSent: true)
+    }
+
+    /// An allowlist and not a denylist, because an API key can be in a header of any name.
+    private static func mayCrossOrigins(_ name: Header.Name) -> Bool {
+        name.hasPrefix("Content-") || name.hasPrefix("Accept") || name == .idempotencyKey
     }
 }
 
