@@ -120,7 +120,7 @@ import Testing
                 frozen.setMetadata(Data([2]), for: "winner")
             }
         }
-        #expect(try other.note("winner") == Data([1]))
+        #expect(try other.metadata("winner") == Data([1]))
     }
 
     @Test func aConnectionThatEndedWhileIdleCostsNoJob() throws {
