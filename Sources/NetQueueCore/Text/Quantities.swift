@@ -9,17 +9,17 @@ extension Duration {
     package static let longest = Duration.seconds(36500 * 86400)
 
     /// Reads "250ms", "1.5 h" or "1h30m", in any case. Only zero may go without a unit.
-    package init(parsing text: String) throws(InputError) {
+    package init(parsing text: String, limit: Duration = .longest) throws(InputError) {
         guard let total = sum(of: text, units: Self.units) else {
             throw InputError("\(text.quoted) is not a duration; write a number and ms, s, m, h or d, as in 30s")
         }
-        guard total <= Double(Self.longest.milliseconds) else {
-            throw InputError("\(text.quoted) is longer than the limit of \(Self.longest.exactText)")
+        guard total <= Double(limit.milliseconds) else {
+            throw InputError("\(text.quoted) is longer than the limit of \(limit.exactText)")
         }
         self = .milliseconds(Int(total.rounded()))
     }
 
-    /// The duration in a form that ``init(parsing:)`` reads back exactly, such as "90s".
+    /// The duration in a form that ``init(parsing:limit:)`` reads back exactly, such as "90s".
     package var exactText: String {
         let total = Swift.max(0, milliseconds)
         guard total > 0, let unit = Self.units.first(where: { total % $0.milliseconds == 0 }) else { return "0s" }

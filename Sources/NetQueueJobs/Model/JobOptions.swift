@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueSystem
 
 /// One job option, by the names that it has on the command line, on the socket and in an import file.
 ///
@@ -32,8 +33,19 @@ package enum JobOption: String, CaseIterable, Sendable {
     /// Its name in an import file, such as `max_attempts`.
     package var field: String { rawValue.fields(separatedBy: "-").joined(separator: "_") }
 
-    /// Whether its value is "true" or "false", so that the command line gives none.
-    package var isSwitch: Bool { self == .strict || self == .atMostOnce || self == .publicOnly }
+    /// The kinds of value, which decide how the command line and an import file write one.
+    package enum ValueType {
+        case text, flag, number, statuses
+    }
+
+    package var valueType: ValueType {
+        switch self {
+        case .key, .lane, .group, .replace, .after, .delay, .at, .expire, .credential, .label, .userInfo: .text
+        case .strict, .atMostOnce, .publicOnly: .flag
+        case .priority, .maxAttempts: .number
+        case .retryOn, .successOn: .statuses
+        }
+    }
 }
 
 /// What a caller can ask of the queue for one job. Each option also has a text form; see ``JobOption``.
@@ -74,7 +86,7 @@ package struct JobOptions: Equatable, Sendable {
                 throw InputError("\(header.name.rawValue.quoted) is not a job option; did you mean \(nearest)?")
             }
             let earlier = seen.updateValue(header.value, forKey: option)
-            guard earlier == nil || earlier == header.value || option == .retryOn || option == .successOn else {
+            guard earlier == nil || earlier == header.value || option.valueType == .statuses else {
                 throw InputError("\(option.header) is given twice, with different values")
             }
             try set(option, to: header.value, named: option.header.rawValue)
@@ -92,31 +104,42 @@ package struct JobOptions: Equatable, Sendable {
 
     /// Sets an option from text. A list of statuses grows. An error calls the option `name`.
     package mutating func set(_ option: JobOption, to text: String, named name: @autoclosure () -> String) throws {
-        do throws(InputError) {
-            switch option {
-            case .key: key = try Self.name(text)
-            case .lane: lane = try Self.name(text)
-            case .group: group = try Self.name(text)
-            case .replace: replace = try Self.name(text)
-            case .credential: credential = try Self.name(text)
-            case .label: label = try Self.name(text, limit: Limits.target + Limits.name * 2)
-            case .userInfo: userInfo = try Self.name(text, limit: Limits.headers)
-            case .strict: isStrict = try Self.flag(text)
-            case .atMostOnce: atMostOnce = try Self.flag(text)
-            case .publicOnly: publicOnly = try Self.flag(text)
-            case .delay: delay = try Duration(parsing: text)
-            case .expire: expire = try Duration(parsing: text)
-            case .at: at = try RFC3339.parse(text)
-            case .priority: priority = try Self.number(text, in: -1_000_000...1_000_000)
-            case .maxAttempts: maxAttempts = try Self.number(text, in: 1...1_000_000)
-            case .retryOn: retryOn += try Self.statuses(text)
-            case .successOn: successOn += try Self.statuses(text)
-            case .after:
-                guard let id = JobID(text) else { throw InputError("\(text.quoted) is not a job id") }
-                after = id
-            }
+        do {
+            try set(option, to: text, using: ValueParser(checksLimits: true))
         } catch {
             throw InputError("\(name()): \(error)")
+        }
+    }
+
+    /// Sets an option from a stored job. No limit applies, since it may have been tightened after the job was accepted.
+    mutating func restore(_ option: JobOption, from text: String) throws {
+        do {
+            try set(option, to: text, using: ValueParser(checksLimits: false))
+        } catch {
+            throw RecordError.unknownValue
+        }
+    }
+
+    private mutating func set(_ option: JobOption, to text: String, using parser: ValueParser) throws {
+        switch option {
+        case .key: key = try parser.name(text)
+        case .lane: lane = try parser.name(text)
+        case .group: group = try parser.name(text)
+        case .replace: replace = try parser.name(text)
+        case .credential: credential = try parser.name(text)
+        case .label: label = try parser.name(text, limit: Limits.target + Limits.name * 2)
+        case .userInfo: userInfo = try parser.name(text, limit: Limits.headers)
+        case .strict: isStrict = try Self.flag(text)
+        case .atMostOnce: atMostOnce = try Self.flag(text)
+        case .publicOnly: publicOnly = try Self.flag(text)
+        case .delay: delay = try parser.duration(text)
+        case .expire: expire = try parser.duration(text)
+        case .at: at = try RFC3339.parse(text)
+        case .priority: priority = try parser.number(text, in: -1_000_000...1_000_000)
+        case .maxAttempts: maxAttempts = try parser.number(text, in: 1...1_000_000)
+        case .retryOn: retryOn += try parser.statuses(text)
+        case .successOn: successOn += try parser.statuses(text)
+        case .after: after = try JobID(text).orThrow(InputError("\(text.quoted) is not a job id"))
         }
     }
 
@@ -163,7 +186,21 @@ package struct JobOptions: Equatable, Sendable {
         throw InputError("the job would expire after \(expire.roughText), before it is due; give it a longer expire")
     }
 
-    private static func name(_ text: String, limit: Int = Limits.name) throws(InputError) -> String {
+    package static func flag(_ text: String) throws(InputError) -> Bool {
+        guard let flag = Bool(text.lowercased()) else { throw InputError("\(text.quoted) is not true or false") }
+        return flag
+    }
+}
+
+/// Reads the text forms of options' values.
+private struct ValueParser {
+    /// The longest stored duration. Beyond it, sums of microseconds would overflow.
+    private static let longestStored = Duration.milliseconds(1 << 50)
+
+    let checksLimits: Bool
+
+    func name(_ text: String, limit: Int = Limits.name) throws -> String {
+        guard checksLimits else { return text }
         guard text.utf8.count <= limit else { throw InputError("it is longer than the limit of \(limit) bytes") }
         guard !text.utf8.contains(where: { $0 < 0x20 || $0 == 0x7F }) else {
             throw InputError("it has a line break (CR or LF) or another control character")
@@ -173,19 +210,18 @@ package struct JobOptions: Equatable, Sendable {
         return text.trimmed
     }
 
-    package static func flag(_ text: String) throws(InputError) -> Bool {
-        guard let flag = Bool(text.lowercased()) else { throw InputError("\(text.quoted) is not true or false") }
-        return flag
+    func duration(_ text: String) throws -> Duration {
+        try Duration(parsing: text, limit: checksLimits ? .longest : Self.longestStored)
     }
 
-    private static func number(_ text: String, in range: ClosedRange<Int>) throws(InputError) -> Int {
-        guard let number = Int(text.trimmed), range.contains(number) else {
+    func number(_ text: String, in range: ClosedRange<Int>) throws -> Int {
+        guard let number = Int32(text.trimmed).map(Int.init), range.contains(number) || !checksLimits else {
             throw InputError("\(text.quoted) is not a whole number from \(range.lowerBound) to \(range.upperBound)")
         }
         return number
     }
 
-    private static func statuses(_ text: String) throws(InputError) -> [Int] {
-        try text.fields(separatedBy: ",").map { field throws(InputError) in try number(field, in: 200...599) }
+    func statuses(_ text: String) throws -> [Int] {
+        try text.fields(separatedBy: ",").map { try number($0, in: 200...599) }
     }
 }

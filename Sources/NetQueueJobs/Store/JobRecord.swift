@@ -112,41 +112,6 @@ extension QueuedJob {
     }
 }
 
-extension JobOptions {
-    /// Sets an option from the text that ``text(of:)`` gave for it, whatever the limits are now.
-    fileprivate mutating func restore(_ option: JobOption, from text: String) throws {
-        func known<Value>(_ value: Value?) throws -> Value { try value.orThrow(RecordError.unknownValue) }
-        func number(_ digits: String) throws -> Int { Int(try known(Int32(digits))) }
-        func duration() throws -> Duration {
-            let digits = text.prefix(while: \.isNumber)
-            let unit = try known(try? Duration(parsing: "1" + text.dropFirst(digits.count)))
-            // Beyond this, sums of microseconds would overflow.
-            let count = try known(Int(digits).flatMap { $0 < (1 << 50) / max(1, unit.milliseconds) ? $0 : nil })
-            return unit * count
-        }
-        switch option {
-        case .key: key = text
-        case .lane: lane = text
-        case .group: group = text
-        case .replace: replace = text
-        case .credential: credential = text
-        case .label: label = text
-        case .userInfo: userInfo = text
-        case .strict: isStrict = try known(Bool(text))
-        case .atMostOnce: atMostOnce = try known(Bool(text))
-        case .publicOnly: publicOnly = try known(Bool(text))
-        case .delay: delay = try duration()
-        case .expire: expire = try duration()
-        case .at: at = try known(try? RFC3339.parse(text))
-        case .priority: priority = try number(text)
-        case .maxAttempts: maxAttempts = try number(text)
-        case .retryOn: retryOn = try text.fields(separatedBy: ",").map(number)
-        case .successOn: successOn = try text.fields(separatedBy: ",").map(number)
-        case .after: after = try known(JobID(text))
-        }
-    }
-}
-
 extension RecordReader {
     fileprivate mutating func word<Word: RawRepresentable<String>>(_: Word.Type) throws -> Word {
         guard let word = Word(rawValue: try string()) else { throw RecordError.unknownValue }
