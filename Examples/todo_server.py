@@ -8,7 +8,8 @@ from pathlib import Path
 from threading import Lock
 from urllib.parse import parse_qs
 
-PORT, FILE = int(sys.argv[1]), Path(sys.argv[2])
+PORT = int(sys.argv[1])
+FILE = Path(sys.argv[2])
 # "answers" has the answer to each Idempotency-Key, so that a repeated edit is made once.
 state = json.loads(FILE.read_text()) if FILE.exists() else {"todos": [], "answers": {}, "sessions": []}
 lock = Lock()

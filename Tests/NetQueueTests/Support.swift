@@ -89,7 +89,7 @@ final class Recorder<Item: Sendable>: Sendable {
     }
 }
 
-final class Chunks: BodyStream {
+final class ChunkStream: BodyStream {
     private let unread: Mutex<ArraySlice<Data>>
     private let ending: RequestError?
 

@@ -1,6 +1,6 @@
 import NetQueue
 
-// What the app knows about the server.
+// The server's models and endpoints.
 
 struct Todo: Codable, Sendable {
     let id: Int

@@ -20,9 +20,9 @@ struct TodoList {
     }
 
     /// Once this returns the edit is on disk, and goes out with whatever login is current then.
-    func make(_ edit: Edit) async throws { try await queue.enqueue(edit, using: client) }
+    func enqueue(_ edit: Edit) async throws { try await queue.enqueue(edit, using: client) }
 
-    /// Delivers what can be, and returns the list as it will be once the rest has arrived too.
+    /// Tries to deliver the queued edits, and returns the list with those that are still pending applied to it.
     func lines() async throws -> [String] {
         try await queue.drain(timeout: .seconds(2))
         let pending = try await queue.pending(Edit.self, using: client)

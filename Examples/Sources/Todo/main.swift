@@ -19,10 +19,10 @@ do {
     case ("list", 0):
         break
     case ("add", 1):
-        try await list.make(.add(title: arguments[2]))
+        try await list.enqueue(.add(title: arguments[2]))
     case ("rename", 2):
         guard let id = Int(arguments[2]) else { fail(usage, status: 2) }
-        try await list.make(.rename(id: id, title: arguments[3]))
+        try await list.enqueue(.rename(id: id, title: arguments[3]))
     default:
         fail(usage, status: 2)
     }

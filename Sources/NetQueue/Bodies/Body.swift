@@ -5,15 +5,15 @@ import Synchronization
 
 /// A request's body. It sets `Content-Type`, unless the same block or a nearer one has that header.
 public struct Body: RequestPart {
-    /// What is known only once all of a request's parts are in.
-    struct Context: Sendable {
+    /// What a body's encoding depends on. It is known only after all of the request's parts have been applied.
+    struct EncodingContext: Sendable {
         let coding: Coding
         let headers: Headers
     }
 
-    let encode: @Sendable (Context) async throws -> (content: RawBody, type: MediaType)
-    /// The file that is the whole body, if one is.
-    private(set) var filePath: String?
+    /// Set if the whole body is one file, for the file name of a form field and for cURL commands.
+    var filePath: String?
+    let encode: @Sendable (EncodingContext) async throws -> (content: RawBody, type: MediaType)
 
     /// The body as a part.
     public var parts: Parts {
@@ -36,7 +36,7 @@ public struct Body: RequestPart {
 
     /// A JSON object whose members may differ in type, as in `["title": title, "done": true]`.
     public static func json(_ members: [String: any Encodable & Sendable]) -> Body {
-        Body { (RawBody(try $0.coding.json.encode(members.mapValues(Member.init))), .json) }
+        Body { (RawBody(try $0.coding.json.encode(members.mapValues(AnyEncodable.init))), .json) }
     }
 
     /// A value in the format of the request's ``Coding``.
@@ -52,16 +52,14 @@ public struct Body: RequestPart {
 
     /// A file, which is read as it is sent and never held in memory.
     public static func file(_ path: String, type: MediaType = .binary) -> Body {
-        var body = Body { _ in (try await RawBody(contentsOf: path), type) }
-        body.filePath = path
-        return body
+        Body(filePath: path) { _ in (try await RawBody(contentsOf: path), type) }
     }
 
     /// Bytes that are produced as they are sent. They can be read once, so the request is never retried.
     public static func stream(_ stream: some BodyStream, length: Int? = nil, type: MediaType = .binary) -> Body {
-        let stream = WatchedStream(stream)
+        let stream = SingleUseStream(stream)
         return Body { _ in
-            // What is left of it would go out as if it were the whole.
+            // A second send would transmit only the unread remainder, as if it were the whole body.
             guard !stream.wasRead else { throw InputError("the body's stream has already been read; make a new one") }
             guard (0...Limits.requestBody).contains(length ?? 0) else {
                 throw InputError("a stream's length must be from 0 to \(Limits.requestBody.asByteSize)")
@@ -71,23 +69,18 @@ public struct Body: RequestPart {
     }
 }
 
-extension Body {
-    init(encode: @escaping @Sendable (Context) async throws -> (content: RawBody, type: MediaType)) {
-        self.init(encode: encode, filePath: nil)
-    }
-}
-
-private struct Member: Encodable {
+private struct AnyEncodable: Encodable {
     let value: any Encodable
 
     func encode(to encoder: any Encoder) throws {
-        // Through a container, so that the coder's strategies for dates and data apply.
+        // Encoding through a container makes the coder's strategies for dates and data apply.
         var container = encoder.singleValueContainer()
         try container.encode(value)
     }
 }
 
-private final class WatchedStream: BodyStream {
+/// Records whether a stream has been read, so that sending it twice can be refused.
+private final class SingleUseStream: BodyStream {
     private let source: any BodyStream
     private let hasBegun = Atomic(false)
 
@@ -104,13 +97,45 @@ private final class WatchedStream: BodyStream {
 extension RawBody {
     fileprivate init(contentsOf path: String) async throws {
         self = try await BlockingExecutor.files().run {
-            // Opening a pipe would otherwise wait for its writer.
+            // Without O_NONBLOCK, opening a FIFO would block until it has a writer.
             let file = try File(path, flags: O_RDONLY | O_NONBLOCK)
             var status = stat()
             try systemCall("inspect \(path)") { fstat(file.descriptor, &status) }
             guard status.st_mode & S_IFMT == S_IFREG else { throw InputError("\(path.quoted) is not a regular file") }
-            // Files under /proc claim to be empty.
+            // Files under /proc report a size of 0, so such a file is read to its end instead.
             return status.st_size > 0 ? RawBody(file: file, range: 0..<status.st_size) : RawBody(try file.readToEnd())
         }
     }
+}
+
+/// The type of a body, such as `application/json`.
+public struct MediaType: RawRepresentable, Hashable, Sendable, ExpressibleByStringLiteral {
+    /// The type as it stands in a header.
+    public let rawValue: String
+
+    /// Makes a type that has no constant here.
+    public init(rawValue: String) { self.rawValue = rawValue }
+    /// Makes a type from a literal.
+    public init(stringLiteral text: String) { rawValue = text }
+
+    /// `application/json`.
+    public static let json: Self = "application/json"
+    /// `application/x-www-form-urlencoded`.
+    public static let form: Self = "application/x-www-form-urlencoded"
+    /// `application/octet-stream`.
+    public static let binary: Self = "application/octet-stream"
+    /// `application/xml`.
+    public static let xml: Self = "application/xml"
+    /// `application/pdf`.
+    public static let pdf: Self = "application/pdf"
+    /// `text/plain`, in UTF-8.
+    public static let text: Self = "text/plain; charset=utf-8"
+    /// `text/html`, in UTF-8.
+    public static let html: Self = "text/html; charset=utf-8"
+    /// `text/csv`, in UTF-8.
+    public static let csv: Self = "text/csv; charset=utf-8"
+    /// `image/jpeg`.
+    public static let jpeg: Self = "image/jpeg"
+    /// `image/png`.
+    public static let png: Self = "image/png"
 }

@@ -8,14 +8,14 @@ public struct FormPart: Sendable {
     private let name: String
     private let body: Body
     private let filename: String?
-    private let statesType: Bool
+    private let hasContentType: Bool
 
     /// Makes a field of plain text.
     public init(_ name: String, _ text: String) {
         self.name = name
         body = .text(text)
         filename = nil
-        statesType = false
+        hasContentType = false
     }
 
     /// Makes a field of any body. A file goes under its own name unless `filename` gives another.
@@ -23,19 +23,19 @@ public struct FormPart: Sendable {
         self.name = name
         self.body = body
         self.filename = filename ?? body.filePath?.fields(separatedBy: "/").last
-        statesType = true
+        hasContentType = true
     }
 
-    fileprivate func pieces(boundary: String, context: Body.Context) async throws -> [RawBody] {
-        let (content, type) = try await body.encode(Body.Context(coding: context.coding, headers: Headers()))
+    fileprivate func pieces(boundary: String, context: Body.EncodingContext) async throws -> [RawBody] {
+        let (content, type) = try await body.encode(Body.EncodingContext(coding: context.coding, headers: Headers()))
         try Header.contentType(type).validate()
-        // Whoever can guess a request's key knows its boundary, and could add fields of their own.
+        // The boundary derives from the idempotency key, so someone who guesses the key could inject fields.
         guard content.data?.firstRange(of: Data(boundary.utf8)) == nil else {
             throw InputError("the form field \(name.quoted) holds the form's boundary")
         }
         var head = "--\(boundary)\r\nContent-Disposition: form-data; name=\(Self.quote(name))"
         if let filename { head += "; filename=\(Self.quote(filename))" }
-        if statesType { head += "\r\nContent-Type: \(type.rawValue)" }
+        if hasContentType { head += "\r\nContent-Type: \(type.rawValue)" }
         return [RawBody(Data((head + "\r\n\r\n").utf8)), content, RawBody(Data("\r\n".utf8))]
     }
 
@@ -52,7 +52,7 @@ extension Body {
     /// A multipart form. Its files and streams are read as they are sent.
     public static func multipart(_ fields: [FormPart]) -> Body {
         Body { context in
-            // One key must always give the same bytes, or its repeat would be refused as other content.
+            // The boundary derives from the idempotency key: a repeat with that key is refused unless its bytes match.
             let seed = context.headers[.idempotencyKey].map { Digest(of: Data($0.utf8)).data } ?? Entropy.bytes(16)
             let boundary = "netqueue-" + seed.hex
             var pieces: [RawBody] = []

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueSystem
 
 extension Client {
     /// Writes a response's body to a file as it arrives, and returns the response with the number of bytes.
@@ -13,28 +14,52 @@ extension Client {
         let prepared = try PreparedRequest(endpoint, over: settings)
         let request = try await prepared.raw()
         return try await traced(request, settings: prepared.settings) { settings in
-            let draft = try await DraftFile(for: path)
+            let file = try await DownloadFile(for: path)
             do {
                 var response = try await settings.pipeline.makeExecutor(streaming: true).send(request)
                 guard settings.checks.expects(response.status) else {
                     let whole = try await response.collect(upTo: settings.pipeline.bodyLimit, answering: request)
                     throw settings.checks.refusal(of: whole, coding: settings.coding)
                 }
-                var done = TransferProgress()
-                done.totalToReceive = response.body.length
+                var transferred = TransferProgress()
+                transferred.totalToReceive = response.body.length
                 for try await chunk in response.body {
                     try Task.checkCancellation()
-                    try await draft.append(chunk)
-                    done.received += chunk.count
-                    progress?(done)
+                    try await file.append(chunk)
+                    transferred.received += chunk.count
+                    progress?(transferred)
                 }
-                try await draft.commit()
+                try await file.commit()
                 response.body = .empty
-                return Response(value: done.received, url: response.redirectedTo ?? request.url, raw: response)
+                return Response(value: transferred.received, url: response.redirectedTo ?? request.url, raw: response)
             } catch {
-                await draft.discard()
+                await file.discard()
                 throw error
             }
         }
     }
+}
+
+/// Wraps the blocking `ReplacementFile` for a download. The file gets its real name only at `commit`.
+private actor DownloadFile {
+    /// A dedicated thread, because the fsync of a large file would block the thread that all file bodies share.
+    private let executor: BlockingExecutor
+    private var replacement: ReplacementFile?
+
+    nonisolated var unownedExecutor: UnownedSerialExecutor { executor.asUnownedSerialExecutor() }
+
+    init(for destination: String) async throws {
+        executor = try BlockingExecutor(name: "netqueue-save")
+        do {
+            replacement = try await executor.run { try ReplacementFile(for: destination) }
+        } catch let error as SystemError {
+            throw RequestError(.local, error.description)
+        }
+    }
+
+    func append(_ data: Data) throws { try replacement?.file.write(data) }
+
+    func commit() throws { try replacement.take()?.commit() }
+
+    func discard() { replacement = nil }
 }

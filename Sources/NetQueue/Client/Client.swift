@@ -1,7 +1,8 @@
 import FoundationEssentials
+import NetQueueSystem
 import Synchronization
 
-/// Talks to one service.
+/// Sends requests to one service, with settings that they all share.
 ///
 ///     let client = try Client("https://shop.example/api") {
 ///         Header("X-App", "till/1.0")
@@ -11,7 +12,7 @@ import Synchronization
 ///
 /// Clients are cheap to make, safe to share between tasks, and need no closing. All share one pool of connections.
 public struct Client: Sendable {
-    private(set) var settings = Settings()
+    private(set) var settings = RequestSettings()
     let givenName: String?
     let observers: Observers
 
@@ -31,8 +32,19 @@ public struct Client: Sendable {
         settings.endLayer()
     }
 
-    /// What queued jobs call this client: the name it was given, or else its base URL.
+    /// The name by which queued jobs refer to this client: the name it was given, or else its base URL.
     public var name: String { givenName ?? settings.base.map { $0.origin.description + $0.path } ?? "default" }
+
+    /// `name` in the form that lanes, identities and errors use. These reach logs, so a base URL's path, which may
+    /// hold a secret, is replaced by its hash. So is a name that is too long or not printable.
+    var jobName: String {
+        let digest = Digest(of: Data(name.utf8))
+        if givenName == nil, let base = settings.base, base.origin.host.utf8.count < 200 {
+            return base.origin.description + (base.path == "/" ? "" : "#\(digest.description.prefix(16))")
+        }
+        let fits = (1...Limits.name).contains(name.utf8.count) && name == name.printable.trimmed
+        return fits ? name : "client-\(digest)"
+    }
 
     /// A copy with more parts, which win over its own. It shares the cache, cookies and observers.
     public func with(@RequestBuilder _ parts: () throws -> Parts) throws -> Client { try with(parts()) }
@@ -43,7 +55,7 @@ public struct Client: Sendable {
             try parts.apply(to: &copy.settings)
             copy.settings.executor = copy.settings.executor ?? copy.settings.pipeline.makeExecutor()
         } catch {
-            throw RequestError.unsendable(because: error)
+            throw RequestError.buildFailure(error)
         }
         return copy
     }
@@ -65,9 +77,9 @@ public struct Client: Sendable {
         }
     }
 
-    /// Runs an exchange, completes its error and tells the observers, if there are any.
+    /// Runs `exchange`, adds the request to any error, and reports a `Trace` to the observers, if there are any.
     func traced<Value>(
-        _ request: RawRequest, settings: Settings, _ exchange: (Settings) async throws -> Response<Value>
+        _ request: RawRequest, settings: RequestSettings, _ exchange: (RequestSettings) async throws -> Response<Value>
     ) async throws -> Response<Value> {
         let listeners = settings.observers + observers.all
         let start = listeners.isEmpty ? .zero : settings.pipeline.clock.uptime
@@ -84,14 +96,12 @@ public struct Client: Sendable {
             report(response.raw, nil)
             return response
         } catch {
-            let error = RequestError.completing(error, request: request)
+            let error = RequestError.addingContext(error, request: request)
             report((error as? RequestError)?.response, error)
             throw error
         }
     }
-}
 
-extension Client {
     private static let processWide = Mutex(Client(name: nil))
     @TaskLocal private static var scoped: Client?
 

@@ -28,3 +28,51 @@ extension RawRequest {
         ).text(wrapped: false)
     }
 }
+
+extension Data {
+    /// Masks the JSON, multipart or form fields whose names suggest a secret. A body without any is unchanged.
+    fileprivate func maskingFields(type: String?) -> Data {
+        if let json = try? JSON(parsing: self) {
+            let masked = json.maskingFields
+            return masked == json ? self : masked.encoded()
+        }
+        if let boundary = type?.parameter("boundary") { return maskingParts(boundary: boundary) }
+        guard type?.lowercased().hasPrefix(MediaType.form.rawValue) == true,
+            let form = String(validating: self, as: UTF8.self)
+        else { return self }
+        let fields = form.fields(separatedBy: "&").map { field in
+            field.cut(at: "=").flatMap { $0.before.suggestsSecret ? "\($0.before)=\(Header.mask)" : nil } ?? field
+        }
+        return Data(fields.joined(separator: "&").utf8)
+    }
+
+    private func maskingParts(boundary: String) -> Data {
+        let delimiter = Array("\r\n--\(boundary)".utf8)
+        let parts = Array(self).split(separator: delimiter, omittingEmptySubsequences: false).map { part in
+            guard let gap = part.firstRange(of: Array("\r\n\r\n".utf8)),
+                String(decoding: part[..<gap.lowerBound], as: UTF8.self).parameter("name")?.suggestsSecret == true
+            else { return Array(part) }
+            return part[..<gap.upperBound] + Array(Header.mask.utf8)
+        }
+        return Data(parts.joined(separator: delimiter))
+    }
+}
+
+extension JSON {
+    fileprivate var maskingFields: JSON {
+        if let array { return .array(array.map(\.maskingFields)) }
+        guard var members = object else { return self }
+        for (name, value) in members {
+            members[name] = name.suggestsSecret ? .string(Header.mask) : value.maskingFields
+        }
+        return .object(members)
+    }
+}
+
+extension String {
+    fileprivate var suggestsSecret: Bool {
+        let name = lowercased()
+        return ["passw", "passphrase", "secret", "token", "credential", "authorization"].contains { name.contains($0) }
+            || name.hasSuffix("key") || ["pass", "pwd", "pin", "otp", "cvv", "cvc"].contains(name)
+    }
+}

@@ -1,8 +1,10 @@
 import FoundationEssentials
+import Glibc
+import Synchronization
 
 /// The record of one request, from its start to its result, retries and redirects included.
 ///
-/// Its fields hold everything. Its text hides query values and all but the harmless headers, unless asked.
+/// Its properties are not redacted. Its text hides query values and all but the harmless headers, unless asked.
 public struct Trace: Sendable, CustomStringConvertible {
     private static let shownBytes = 4096
 
@@ -46,7 +48,55 @@ public struct Trace: Sendable, CustomStringConvertible {
     private static func describe(_ error: any Error, revealingSecrets: Bool) -> String {
         if error is CancellationError { return "cancelled" }
         guard let error = error as? RequestError else { return "\(error)" }
-        // Where there was a response, the message can quote its body.
+        // The message of an error that has a response can quote the body, so only the kind is shown.
         return error.response == nil || revealingSecrets ? error.message : error.kind.description
+    }
+}
+
+extension Client {
+    /// A handler's registration. It lasts until it is cancelled, whether or not it is kept.
+    public struct Subscription: Sendable {
+        fileprivate let observers: Observers
+        fileprivate let id: Int
+
+        /// Stops calling the handler for later requests.
+        public func cancel() { observers.remove(id) }
+    }
+
+    /// Calls `handler` as each request of this client, or of a copy of it, ends. It must return quickly.
+    @discardableResult
+    public func observe(_ handler: @escaping @Sendable (Trace) -> Void) -> Subscription {
+        Subscription(observers: observers, id: observers.add(handler))
+    }
+}
+
+/// The handlers given to `Client.observe`. It is a class so that copies of a client share them.
+final class Observers: Sendable {
+    typealias Observer = @Sendable (Trace) -> Void
+
+    private let state = Mutex<(lastID: Int, handlers: [(id: Int, handler: Observer)])>((0, []))
+
+    var all: [Observer] { state.withLock { $0.handlers }.map(\.handler) }
+
+    func add(_ handler: @escaping Observer) -> Int {
+        state.withLock { state in
+            state.lastID += 1
+            state.handlers.append((state.lastID, handler))
+            return state.lastID
+        }
+    }
+
+    func remove(_ id: Int) { state.withLock { $0.handlers.removeAll { $0.id == id } } }
+}
+
+/// Logs each request as it ends, with secrets hidden unless asked.
+public struct TrafficLog: RequestPart {
+    /// The settings that this part applies.
+    public let parts: Parts
+
+    /// Writes each ``Trace/report(revealingSecrets:)`` to `sink`, or else to standard error.
+    public init(revealingSecrets: Bool = false, to sink: (@Sendable (String) -> Void)? = nil) {
+        let sink = sink ?? { text in _ = write(STDERR_FILENO, text + "\n", text.utf8.count + 1) }
+        parts = .change { $0.observers.append { sink($0.report(revealingSecrets: revealingSecrets)) } }
     }
 }

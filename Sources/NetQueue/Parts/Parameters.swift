@@ -20,37 +20,37 @@ public struct Parameters: RequestPart {
         public static let json = Self(name: "json")
     }
 
-    struct Entry: Sendable {
+    struct PlacedValue: Sendable {
         let value: any Encodable & Sendable
         let placement: Placement
     }
 
-    /// What this part stands for.
+    /// The settings that this part applies.
     public let parts: Parts
 
     /// Adds values, which are encoded with the request's ``Coding``. In a query they are sorted by name.
     public init(_ values: [String: any Encodable & Sendable], as placement: Placement = .automatic) {
         parts = .change { settings in
             for (name, value) in values.sorted(by: { $0.key < $1.key }) {
-                settings.parameters.add(Entry(value: value, placement: placement), named: name)
+                settings.parameters.add(PlacedValue(value: value, placement: placement), named: name)
             }
             if placement == .form || placement == .json { settings.headers.add(nil, named: .contentType) }
         }
     }
 }
 
-extension Settings {
+extension RequestSettings {
     /// Turns the parameters into query items and a body.
     mutating func placeParameters(for method: HTTPMethod) throws {
         guard !parameters.entries.isEmpty else { return }
         let hasForm = parameters.entries.contains { $0.value.placement == .form }
-        let usual: Parameters.Placement =
+        let automatic: Parameters.Placement =
             method.isSafe || method == .delete || body != nil ? .query : hasForm ? .form : .json
         var fields: [(String, String)] = []
         var members: [String: JSON] = [:]
         for (name, entry) in parameters.entries {
             let value = try JSON(parsing: coding.json.encode(entry.value))
-            switch entry.placement == .automatic ? usual : entry.placement {
+            switch entry.placement == .automatic ? automatic : entry.placement {
             case .json: members[name] = value
             case .form: fields += value.fields(named: name)
             default: for (name, text) in value.fields(named: name) { query.add(text, named: name) }

@@ -11,15 +11,15 @@
 ///         }
 ///     }
 public protocol RequestPart: Sendable {
-    /// What this part stands for.
+    /// The settings that this part applies.
     @RequestBuilder var parts: Parts { get }
 }
 
 /// Any number of parts, in order.
 public struct Parts: RequestPart {
-    typealias Change = @Sendable (inout Settings) throws -> Void
+    typealias SettingsChange = @Sendable (inout RequestSettings) throws -> Void
 
-    fileprivate var changes: [Change] = []
+    fileprivate var changes: [SettingsChange] = []
 
     /// No parts.
     public init() {}
@@ -33,16 +33,14 @@ public struct Parts: RequestPart {
         }
     }
 
-    static func change(_ change: @escaping Change) -> Parts {
-        var parts = Parts()
-        parts.changes = [change]
-        return parts
-    }
+    private init(changes: [SettingsChange]) { self.changes = changes }
+
+    static func change(_ change: @escaping SettingsChange) -> Parts { Parts(changes: [change]) }
 
     /// These parts.
     public var parts: Parts { return self }
 
-    /// These parts, followed by others that win over them.
+    /// These parts, followed by `nearer` in a new layer, so that it overrides them.
     func overridden(by nearer: Parts) -> Parts {
         if changes.isEmpty { return nearer }
         if nearer.changes.isEmpty { return self }
@@ -51,7 +49,7 @@ public struct Parts: RequestPart {
         return parts
     }
 
-    func apply(to settings: inout Settings) throws {
+    func apply(to settings: inout RequestSettings) throws {
         for change in changes { try change(&settings) }
         settings.endLayer()
     }
@@ -71,7 +69,7 @@ public enum RequestBuilder {
     /// Takes the second branch.
     public static func buildEither(second parts: Parts) -> Parts { parts }
 
-    /// Takes the rounds of a `for`.
+    /// Takes the iterations of a `for`.
     public static func buildArray(_ rounds: [Parts]) -> Parts {
         rounds.reduce(into: Parts()) { $0.changes += $1.changes }
     }

@@ -1,10 +1,10 @@
 import NetQueueWire
 import Synchronization
 
-/// Jobs that `netqueued` keeps and sends.
+/// The backend of `RequestQueue.daemon`: it calls the socket API of `netqueued`, which stores and sends the jobs.
 final class DaemonBackend: QueueBackend {
     private let daemon: DaemonClient
-    /// Other programs use the daemon too. The jobs of these clients are this one's.
+    /// Listings are limited to the jobs of these clients, because other programs use the daemon too.
     private let clientNames: Mutex<Set<String>>
 
     init(_ daemon: DaemonClient, clients: [Client]) {
@@ -14,21 +14,21 @@ final class DaemonBackend: QueueBackend {
 
     func register(_ client: Client) { _ = clientNames.withLock { $0.insert(client.jobName) } }
 
-    func submit(_ job: Submission, settings: Settings, client: Client) async throws -> JobID {
-        let route = settings.pipeline.route
-        guard route.middleware.isEmpty, route.transport is CurlTransport else {
+    func submit(_ job: Submission, settings: RequestSettings, client: Client) async throws -> JobID {
+        let steps = settings.pipeline.steps
+        guard steps.middleware.isEmpty, steps.transport is CurlTransport else {
             throw InputError("the daemon cannot run a client's middleware or transport; use an embedded queue")
         }
-        guard route.answerRules.isEmpty else {
+        guard steps.answerRules.isEmpty else {
             throw InputError("the daemon cannot use a client's answer rules; put them in its configuration")
         }
         var job = job
         if job.options.credential == nil {
-            guard route.auth == nil else {
+            guard steps.auth == nil else {
                 throw InputError(
                     "the daemon cannot use a client's Credential; name one of its own in QueueOptions(credential:)")
             }
-            if let jar = route.cookies {
+            if let jar = steps.cookies {
                 job.headers = try await jar.addingCookies(to: job.headers, for: RawURL(job.target.description))
             }
         }
@@ -51,7 +51,7 @@ final class DaemonBackend: QueueBackend {
 
     func jobs(_ filter: JobFilter, limit: Int) async throws -> [JobStatus] {
         var found: [JobStatus] = []
-        for label in filter.label.map({ [$0] }) ?? clientNames.withLock({ $0.map { JobTag.label(client: $0) } }) {
+        for label in filter.label.map({ [$0] }) ?? clientNames.withLock({ $0.map { JobMetadata.label(client: $0) } }) {
             var filter = filter
             filter.label = label
             var cursor: String?
@@ -70,7 +70,7 @@ final class DaemonBackend: QueueBackend {
         if stalled.isEmpty { return false }
         var filter = JobFilter()
         filter.states = RequestQueue.unfinished
-        // The oldest usually settles it, and saves listing a backlog that is on its way.
+        // The oldest job is checked first. It usually gives the answer, which avoids listing a large backlog.
         for limit in [1, .max] {
             let jobs = try await jobs(filter, limit: limit)
             guard jobs.allSatisfy({ stalled[$0.url.origin.description] != nil }) else { return false }
@@ -97,6 +97,6 @@ extension JobStatus {
 }
 
 extension StatusView.Destination {
-    /// A state that only a later daemon knows may pass by itself, and so is waited out.
+    /// An unknown state, from a newer daemon, may be temporary, so it does not count as stalled.
     fileprivate var isStalled: Bool { running == 0 && state.known?.isStalled(hasNextTry: nextTryAt != nil) == true }
 }

@@ -1,3 +1,5 @@
+import FoundationEssentials
+
 /// An endpoint that is stored with its job, so that the app can find it, and its typed result, after a restart.
 ///
 ///     struct RenameTodo: DurableEndpoint { … }
@@ -19,11 +21,41 @@ extension DurableEndpoint {
 public struct Queued<Operation: DurableEndpoint>: Sendable, Identifiable {
     /// The endpoint as it was queued.
     public let endpoint: Operation
-    /// How far it had come when it was listed.
+    /// The job's status when it was listed.
     public let status: JobStatus
-    /// The way to its result.
+    /// The ticket for its result.
     public let ticket: Ticket<Operation.Value>
 
     /// The job's id.
     public var id: JobID { ticket.id }
+}
+
+/// What the library stores with a job: the client and the endpoint's kind in `label`, and its JSON in `userInfo`.
+enum JobMetadata {
+    /// Starts every label. The digit is the format version of both the label and `userInfo`.
+    private static let format = "swift1"
+    /// `userInfo` is sent to the daemon in a header, and must leave room for the other headers.
+    private static let sizeLimit = 24 << 10
+
+    /// Each field ends with a slash, so the label without a kind is a prefix of all those of the same client.
+    static func label(client: String, kind: String? = nil) -> String {
+        ([format, client] + [kind].compactMap { $0 }).map { $0.utf8.percentEncoded() + "/" }.joined()
+    }
+
+    static func userInfo(for endpoint: some DurableEndpoint) throws -> String {
+        // It is encoded again with `JSON`, which escapes every control character, as a header value requires.
+        let text = try JSON(parsing: JSONEncoder().encode(endpoint)).description
+        guard text.utf8.count <= sizeLimit else {
+            throw InputError("the endpoint's JSON is over the limit of \(sizeLimit.asByteSize) for a DurableEndpoint")
+        }
+        return text
+    }
+
+    static func endpoint<Operation: DurableEndpoint>(_ type: Operation.Type, of job: JobStatus) throws -> Operation {
+        do {
+            return try JSONDecoder().decode(type, from: Data((job.userInfo ?? "").utf8))
+        } catch let error as DecodingError {
+            throw RequestError(.decoding, "cannot read the job \(job.id) as \(type): \(error.summary(under: ""))")
+        }
+    }
 }

@@ -1,17 +1,18 @@
 import NetQueueWire
 import Synchronization
 
-/// Jobs that this process keeps, and sends through its own clients.
+/// The backend of `RequestQueue.embedded`: it runs a `JobQueue` in this process, which sends through the app's clients.
 final class EmbeddedBackend: QueueBackend {
-    private static let patience = Duration.seconds(2)
-    private static let grace = Duration.seconds(10)
+    /// How long to wait for another process to release the store.
+    private static let lockTimeout = Duration.seconds(2)
+    private static let shutdownTimeout = Duration.seconds(10)
 
     private let queue: JobQueue
-    private let senders: Senders
+    private let senders: JobSenderRegistry
     private let isClosed = Atomic(false)
 
     init(store: RequestQueue.Store, clients: [Client], time: any TimeSource) async throws {
-        let senders = Senders()
+        let senders = JobSenderRegistry()
         for client in clients {
             guard senders.add(client, replacing: false).isNew else {
                 throw InputError("two clients are named \(client.jobName.quoted); give each a name of its own")
@@ -22,10 +23,10 @@ final class EmbeddedBackend: QueueBackend {
         senders.watchLogins { [queue] name in Task { await queue.identityChanged(name) } }
     }
 
-    private static func open(_ store: RequestQueue.Store, senders: Senders, time: any TimeSource) async throws
+    private static func open(_ store: RequestQueue.Store, senders: JobSenderRegistry, time: any TimeSource) async throws
         -> JobQueue
     {
-        let deadline = ContinuousClock.now + patience
+        let deadline = ContinuousClock.now + lockTimeout
         while true {
             do {
                 return try await JobQueue(
@@ -41,18 +42,18 @@ final class EmbeddedBackend: QueueBackend {
         await queue.identityChanged(client.jobName)
     }
 
-    func submit(_ job: Submission, settings: Settings, client: Client) async throws -> JobID {
+    func submit(_ job: Submission, settings: RequestSettings, client: Client) async throws -> JobID {
         guard job.options.credential == nil else {
             throw InputError("an embedded queue has no named credentials; give the client a Credential instead")
         }
-        guard settings.pipeline.routeVersion === client.settings.pipeline.routeVersion else {
+        guard settings.pipeline.stepsToken === client.settings.pipeline.stepsToken else {
             throw InputError(
                 "middleware, credentials, cookies and answer rules cannot be stored with a job; give them to its client"
             )
         }
         let (sender, isNew) = senders.add(client, replacing: false)
         if isNew { await queue.identityChanged(sender.name) }
-        guard sender.client.settings.pipeline.routeVersion === client.settings.pipeline.routeVersion else {
+        guard sender.client.settings.pipeline.stepsToken === client.settings.pipeline.stepsToken else {
             throw InputError(
                 "the queue knows another client as \(client.jobName.quoted); register this one, or give it its own name"
             )
@@ -110,7 +111,7 @@ final class EmbeddedBackend: QueueBackend {
     func close() async throws {
         if isClosed.exchange(true, ordering: .relaxed) { return }
         senders.watchLogins(nil)
-        try await queue.stop(grace: Self.grace)
+        try await queue.stop(grace: Self.shutdownTimeout)
     }
 }
 
@@ -118,8 +119,7 @@ extension JobStatus {
     fileprivate init(_ job: QueuedJob) throws {
         self.init(
             id: job.id, state: job.visibleState, reason: job.reason.map(Reason.init(_:)), note: job.note,
-            method: job.method,
-            url: try RawURL(job.target.description), attempts: job.attempts, createdAt: job.createdAt,
-            userInfo: job.options.userInfo)
+            method: job.method, url: try RawURL(job.target.description), attempts: job.attempts,
+            createdAt: job.createdAt, userInfo: job.options.userInfo)
     }
 }

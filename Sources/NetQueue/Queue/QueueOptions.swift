@@ -1,10 +1,10 @@
 import FoundationEssentials
 
-/// How a request is treated if it is queued. An option that is left out keeps its value from further out.
+/// How a request is treated if it is queued. An option that is left out keeps its value from an outer block.
 ///
 ///     try await queue.enqueue(report, using: client) { QueueOptions(replace: "position", expire: .seconds(600)) }
 public struct QueueOptions: RequestPart {
-    /// What this part stands for.
+    /// The settings that this part applies.
     public let parts: Parts
 
     /// Takes jobs out of their client's lane, so that they are sent side by side, in any order.
@@ -40,28 +40,22 @@ public struct QueueOptions: RequestPart {
         credential: String? = nil, publicOnly: Bool? = nil
     ) {
         parts = .change { settings in
-            func set<Option>(_ option: WritableKeyPath<JobOptions, Option>, _ value: Option?) {
-                if let value { settings.job[keyPath: option] = value }
-            }
-            func set<Option>(optional option: WritableKeyPath<JobOptions, Option?>, _ value: Option?) {
-                if let value { settings.job[keyPath: option] = value }
-            }
-            set(optional: \.key, key)
-            set(optional: \.lane, lane)
-            set(\.isStrict, strict)
-            set(optional: \.group, group)
-            set(optional: \.replace, replace)
-            set(optional: \.after, after)
-            set(optional: \.delay, delay)
-            set(optional: \.at, at)
-            set(optional: \.expire, expire)
-            set(\.priority, priority)
-            set(optional: \.maxAttempts, maxAttempts)
-            set(\.atMostOnce, atMostOnce)
-            set(\.retryOn, retryOn)
-            set(\.successOn, successOn)
-            set(optional: \.credential, credential)
-            set(\.publicOnly, publicOnly)
+            if let key { settings.job.key = key }
+            if let lane { settings.job.lane = lane }
+            if let strict { settings.job.isStrict = strict }
+            if let group { settings.job.group = group }
+            if let replace { settings.job.replace = replace }
+            if let after { settings.job.after = after }
+            if let delay { settings.job.delay = delay }
+            if let at { settings.job.at = at }
+            if let expire { settings.job.expire = expire }
+            if let priority { settings.job.priority = priority }
+            if let maxAttempts { settings.job.maxAttempts = maxAttempts }
+            if let atMostOnce { settings.job.atMostOnce = atMostOnce }
+            if let retryOn { settings.job.retryOn = retryOn }
+            if let successOn { settings.job.successOn = successOn }
+            if let credential { settings.job.credential = credential }
+            if let publicOnly { settings.job.publicOnly = publicOnly }
         }
     }
 

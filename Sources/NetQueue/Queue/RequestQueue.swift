@@ -12,6 +12,35 @@ public struct RequestQueue: Sendable {
 
     let backend: any QueueBackend
 
+    /// Where an embedded queue keeps its jobs.
+    public struct Store: Sendable {
+        let open: @Sendable (any TimeSource) throws -> sending any JobStore
+
+        /// A SQLite database in the folder at `path`, which is created if need be.
+        public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path, time: $0) } }
+
+        /// A file for each job in the folder at `path`, for up to 100,000 jobs.
+        public static func files(path: String) -> Store { Store { try FileJobStore(folder: path, time: $0) } }
+
+        /// Memory. Its jobs are lost when the queue closes.
+        public static let transient = Store { try SQLiteJobStore.inMemory(time: $0) }
+    }
+
+    /// Opens a queue in the folder at `path`, and delivers its jobs from this process until it is closed.
+    public static func embedded(path: String, clients: [Client] = []) async throws -> RequestQueue {
+        try await embedded(store: .sqlite(path: path), clients: clients)
+    }
+
+    /// Opens a queue on any store. If another process has it open, this waits briefly and then throws.
+    public static func embedded(store: Store, clients: [Client] = [], time: (any TimeSource)? = nil) async throws
+        -> RequestQueue
+    {
+        let backend = try await withQueueErrors {
+            try await EmbeddedBackend(store: store, clients: clients, time: time ?? SystemTime())
+        }
+        return RequestQueue(backend: backend)
+    }
+
     /// A queue that `netqueued` runs, so that jobs are delivered after the app has exited.
     ///
     /// The socket is by default the one that the `netqueue` command would use. Nothing is connected until it is needed.
@@ -20,7 +49,9 @@ public struct RequestQueue: Sendable {
     }
 
     /// Makes a client known by its name, in place of any earlier one. An embedded queue sends its jobs through it.
-    public func register(_ client: Client) async throws { try await queueing { try await backend.register(client) } }
+    public func register(_ client: Client) async throws {
+        try await withQueueErrors { try await backend.register(client) }
+    }
 
     /// Queues a request, and returns once it is on disk. The block can add parts, such as ``QueueOptions``.
     @discardableResult
@@ -34,11 +65,11 @@ public struct RequestQueue: Sendable {
             prepared.settings.headers.add(Header(.idempotencyKey, key), named: .idempotencyKey)
         }
         let request = try await prepared.raw()
-        let id = try await queueing {
+        let id = try await withQueueErrors {
             var job = try Submission(request, settings: prepared.settings, client: client)
             if let durable = endpoint as? any DurableEndpoint {
-                job.options.label = JobTag.label(client: client.jobName, kind: type(of: durable).kind)
-                job.options.userInfo = try JobTag.userInfo(for: durable)
+                job.options.label = JobMetadata.label(client: client.jobName, kind: type(of: durable).kind)
+                job.options.userInfo = try JobMetadata.userInfo(for: durable)
             }
             return try await backend.submit(job, settings: prepared.settings, client: client)
         }
@@ -67,25 +98,80 @@ public struct RequestQueue: Sendable {
         _ type: Operation.Type, using client: Client = .current, in states: Set<JobState> = Set(JobState.allCases)
     ) async throws -> [Queued<Operation>] {
         if states.isEmpty { return [] }
-        return try await list(states, label: JobTag.label(client: client.jobName, kind: type.kind)).map { job in
-            let endpoint = try JobTag.endpoint(type, of: job)
+        return try await list(states, label: JobMetadata.label(client: client.jobName, kind: type.kind)).map { job in
+            let endpoint = try JobMetadata.endpoint(type, of: job)
             return Queued(endpoint: endpoint, status: job, ticket: try ticket(job.id, for: endpoint, using: client))
         }
     }
 
     /// Tries waiting jobs now, as when the app knows that the link is back. Delays and `Retry-After` still hold.
-    public func flush() async throws { try await queueing { try await backend.flush() } }
+    public func flush() async throws { try await withQueueErrors { try await backend.flush() } }
+
+    /// Delivers what can be delivered, as before a short program exits. Returns whether no job is left pending.
+    ///
+    /// Unless `waitsForNetwork`, it returns early once every remaining job has been tried and waits for the network.
+    @discardableResult
+    public func drain(timeout: Duration, waitsForNetwork: Bool = false) async throws -> Bool {
+        try await flush()
+        try await withThrowingTaskGroup { group in
+            group.addTask { try await Task.sleep(for: min(max(timeout, .zero), .longest)) }
+            group.addTask {
+                while let job = try await list(Self.unfinished, limit: 1).first { try await waitForEnd(of: job) }
+            }
+            if !waitsForNetwork {
+                group.addTask {
+                    try await waitUntilStalled()
+                    // The failure may be that of an attempt which began before the network came back, so try again.
+                    try await flush()
+                    try await waitUntilStalled()
+                }
+            }
+            defer { group.cancelAll() }
+            try await group.next()
+        }
+        return try await list(Self.unfinished, limit: 1).isEmpty
+    }
+
+    /// Polls with backoff, because a probe that fails again changes no state and so raises no event.
+    private func waitUntilStalled() async throws {
+        var pause = Duration.milliseconds(5)
+        repeat {
+            try await Task.sleep(for: pause)
+            pause = min(pause * 2, .milliseconds(250))
+        } while try await !withQueueErrors({ try await backend.isStalled() })
+    }
+
+    private func waitForEnd(of job: JobStatus) async throws {
+        do {
+            _ = try await withQueueErrors { try await backend.waitForEnd(of: job.id) }
+        } catch let error as RequestError {
+            // The error is ignored if the job has left the queue meanwhile, as when it was removed.
+            if try await list(Self.unfinished, limit: 1).first?.id == job.id { throw error }
+        }
+    }
 
     /// Lets the jobs for a server go on, after an ``AnswerRule`` or an operator has paused it.
-    public func resume(_ origin: Origin) async throws { try await queueing { try await backend.resume(origin) } }
+    public func resume(_ origin: Origin) async throws { try await withQueueErrors { try await backend.resume(origin) } }
 
     /// Stops an embedded queue and lets another process open it. Its jobs stay on disk. The daemon carries on.
-    public func close() async throws { try await queueing { try await backend.close() } }
+    public func close() async throws { try await withQueueErrors { try await backend.close() } }
 
-    func list(_ states: Set<JobState>, label: String? = nil, limit: Int = .max) async throws -> [JobStatus] {
+    private func list(_ states: Set<JobState>, label: String? = nil, limit: Int = .max) async throws -> [JobStatus] {
         var filter = JobFilter()
         filter.states = states
         filter.label = label
-        return try await queueing { try await backend.jobs(filter, limit: limit) }
+        return try await withQueueErrors { try await backend.jobs(filter, limit: limit) }
+    }
+}
+
+extension DestinationState {
+    /// Whether nothing can be sent there for now. A flush clears the time of the next try, so if there is one, the
+    /// destination has failed since the flush.
+    func isStalled(hasNextTry: Bool) -> Bool {
+        switch self {
+        case .offline, .portal, .untrusted: hasNextTry
+        case .paused: true
+        case .online, .failing, .throttled: false
+        }
     }
 }

@@ -1,6 +1,6 @@
 import FoundationEssentials
 
-/// The receipt for a queued request, and the way to its typed result.
+/// A handle on a queued request, which gives its typed result and controls its job.
 ///
 /// Dropping a ticket changes nothing. Its errors are ``RequestError``s.
 public struct Ticket<Value: Sendable>: Sendable, Identifiable {
@@ -17,18 +17,18 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
     /// The result with its status and headers, once the job has ended.
     public var response: Response<Value> {
         get async throws {
-            let job = try await queueing { try await backend.waitForEnd(of: id) }
+            let job = try await withQueueErrors { try await backend.waitForEnd(of: id) }
             do {
                 return try await read(job)
             } catch {
-                throw RequestError.completing(error, request: RawRequest(job.method, job.url))
+                throw RequestError.addingContext(error, request: RawRequest(job.method, job.url))
             }
         }
     }
 
-    /// How far the job has come.
+    /// The job's current status.
     public var status: JobStatus {
-        get async throws { try await queueing { try await backend.job(id) } }
+        get async throws { try await withQueueErrors { try await backend.job(id) } }
     }
 
     /// Makes sure that the job is not sent again. An attempt under way may still deliver it.
@@ -43,12 +43,12 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
     public func remove() async throws { try await perform(.remove) }
 
     private func perform(_ action: QueueAction) async throws {
-        try await queueing { try await backend.perform(action, on: id) }
+        try await withQueueErrors { try await backend.perform(action, on: id) }
     }
 
     private func read(_ job: JobStatus) async throws -> Response<Value> {
         let wasAnswered = job.state == .delivered || job.reason == .rejected || job.reason == .exhausted
-        guard wasAnswered, var stored = try await queueing({ try await backend.response(of: id) }) else {
+        guard wasAnswered, var stored = try await withQueueErrors({ try await backend.response(of: id) }) else {
             throw RequestError(undelivered: job)
         }
         var prepared = prepared
@@ -58,7 +58,7 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
                 let kept = stored.response.body.length.map { " after \($0.asByteSize)" } ?? ""
                 throw RequestError(.tooLarge, "delivered, but the response was cut\(kept)", mayHaveBeenSent: true)
             }
-            // Only the head counts. An error's decoder would take the fragment for the whole.
+            // The truncated body is dropped, because `ErrorBody` could decode it as if it were complete.
             stored.response.body = .empty
         }
         let response = try await stored.response.collect(
@@ -66,7 +66,7 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
         guard job.state == .delivered else {
             throw prepared.settings.checks.refusal(of: response, coding: prepared.settings.coding)
         }
-        // Only the job's own `successOn` delivers with such a status.
+        // A job that was delivered with a status outside 2xx had it in `successOn`, so `Expect` must accept it.
         if !response.raw.isSuccess { prepared.settings.checks.expects = { _ in true } }
         return try prepared.read(response)
     }
@@ -84,4 +84,57 @@ extension RequestError {
             .undelivered, "the job \(job.id) is \(job.state.rawValue) (\(cause))",
             mayHaveBeenSent: job.attempts > 0 || job.reason == .uncertain)
     }
+}
+
+/// A snapshot of a queued request's state.
+public struct JobStatus: Sendable, Identifiable {
+    /// Why a job failed or was cancelled. Later releases may add more.
+    public struct Reason: Hashable, Sendable, CustomStringConvertible {
+        /// The reason's name, as the `netqueue` command shows it.
+        public let description: String
+
+        init(_ reason: EndReason) { description = reason.rawValue }
+        init(named name: String) { description = name }
+
+        /// The server refused it, or it may not be sent where it points.
+        public static let rejected = Self(.rejected)
+        /// It used up its attempts.
+        public static let exhausted = Self(.exhausted)
+        /// Its time ran out.
+        public static let expired = Self(.expired)
+        /// It may be sent at most once, and the server may have acted on it.
+        public static let uncertain = Self(.uncertain)
+        /// The job that it follows was not delivered, or did not return a value that it needs.
+        public static let dependency = Self(.dependency)
+        /// What is stored no longer matches its checksum.
+        public static let damaged = Self(.damaged)
+        /// The app or a person cancelled it.
+        public static let `operator` = Self(.operator)
+        /// A newer job has the same replace tag.
+        public static let replaced = Self(.replaced)
+    }
+
+    /// The job's id.
+    public let id: JobID
+    /// The job's state.
+    public let state: JobState
+    /// Why it failed or was cancelled.
+    public let reason: Reason?
+    /// In words, what it waits for or why it ended.
+    public let note: String?
+    /// The request's method.
+    public let method: HTTPMethod
+    /// Where the request goes.
+    public let url: RawURL
+    /// How many attempts the server may have seen.
+    public let attempts: Int
+    /// When the queue accepted it.
+    public let createdAt: Date
+
+    let userInfo: String?
+}
+
+extension JobStatus: CustomStringConvertible {
+    /// The id, the state and the request, with its query values hidden.
+    public var description: String { "\(id) \(state.rawValue) \(method) \(url.description.maskingQuery)".printable }
 }

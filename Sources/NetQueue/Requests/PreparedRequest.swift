@@ -1,18 +1,20 @@
 import FoundationEssentials
+import NetQueueSystem
 
-/// A request with its client's settings worked in. The typed world ends here, and starts again with the answer.
+/// A request with its parts applied to its client's settings. `Client` and `RequestQueue` use it to build the
+/// `RawRequest`, and then to turn the response into a typed result.
 struct PreparedRequest<Value: Sendable>: Sendable {
     private let request: Request<Value>
-    var settings: Settings
+    var settings: RequestSettings
 
-    init(_ endpoint: some Endpoint<Value>, over settings: Settings) throws {
-        request = endpoint.wholeRequest
+    init(_ endpoint: some Endpoint<Value>, over settings: RequestSettings) throws {
+        request = endpoint.mergedRequest
         self.settings = settings
         do {
             try request.parts.apply(to: &self.settings)
             try self.settings.placeParameters(for: request.method)
         } catch {
-            throw RequestError.unsendable(because: error)
+            throw RequestError.buildFailure(error)
         }
     }
 
@@ -29,7 +31,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
                 raw.headers.append(Header(.accept, type.rawValue))
             }
             if let body = settings.body {
-                let encoded = try await body.encode(Body.Context(coding: settings.coding, headers: raw.headers))
+                let encoded = try await body.encode(Body.EncodingContext(coding: settings.coding, headers: raw.headers))
                 raw.body = encoded.content
                 if !raw.headers.contains(.contentType) { raw.headers.append(.contentType(encoded.type)) }
             }
@@ -37,7 +39,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
             try raw.checkLimits()
             return raw
         } catch {
-            throw RequestError.unsendable(because: error)
+            throw RequestError.buildFailure(error)
         }
     }
 
@@ -45,7 +47,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
     func read(_ response: Response<Data>) throws(RequestError) -> Response<Value> {
         try settings.checks.run(on: response, coding: settings.coding)
         do {
-            return response.holding(try request.parser.parse(response, settings.coding))
+            return response.with(value: try request.parser.parse(response, settings.coding))
         } catch {
             throw RequestError(decoding: Value.self, from: response, failedWith: error)
         }
@@ -62,5 +64,28 @@ extension RawRequest {
 
     private func check(_ size: Int, of what: String, against limit: Int) throws(InputError) {
         if size > limit { throw InputError("\(what) would take \(size) bytes, over the limit of \(limit.asByteSize)") }
+    }
+}
+
+extension RequestError {
+    /// The error for a request that could not be built.
+    static func buildFailure(_ error: any Error) -> any Error {
+        switch error {
+        case is RequestError, is CancellationError: error
+        case is SystemError: RequestError(.local, "\(error)")
+        case EncodingError.invalidValue(_, let context):
+            RequestError(.invalidRequest, "cannot encode \(context.codingPath.keyPath()): \(context.debugDescription)")
+        default: RequestError(.invalidRequest, "\(error)")
+        }
+    }
+
+    /// Attaches the request to an error from the pipeline. The errors of an app's own middleware pass unchanged.
+    static func addingContext(_ error: any Error, request: RawRequest) -> any Error {
+        if error is SystemError || error is InputError {
+            return RequestError(.local, "\(error)", request: request, mayHaveBeenSent: true)
+        }
+        guard var error = error as? RequestError else { return error }
+        error.request = error.request ?? request
+        return error
     }
 }

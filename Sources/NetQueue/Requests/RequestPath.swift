@@ -8,7 +8,7 @@ public struct RequestPath: Hashable, Sendable, ExpressibleByStringInterpolation,
     /// The path, escaped.
     public private(set) var description = ""
     /// Which segments hold an interpolated value, counted by the slashes before them.
-    private var filledSegments: [Int] = []
+    private var interpolatedSegments: [Int] = []
 
     /// Takes a path or URL as it is, escaping only what no URL can hold.
     public init(raw text: String) { append(raw: text) }
@@ -31,7 +31,7 @@ public struct RequestPath: Hashable, Sendable, ExpressibleByStringInterpolation,
         /// Adds a value, escaped.
         public mutating func appendInterpolation(_ value: some CustomStringConvertible) {
             if !path.description.utf8.contains(UInt8(ascii: "?")) {
-                path.filledSegments.append(path.description.utf8.count { $0 == UInt8(ascii: "/") })
+                path.interpolatedSegments.append(path.description.utf8.count { $0 == UInt8(ascii: "/") })
             }
             path.description += value.description.utf8.percentEncoded()
         }
@@ -51,11 +51,11 @@ public struct RequestPath: Hashable, Sendable, ExpressibleByStringInterpolation,
         var queries = [ownQuery, query]
         if path.cut(at: "/").map({ $0.before.hasSuffix(":") && $0.after.hasPrefix("/") }) == true {
             url = try RawURL(path)
-            // Such URLs come from responses, and must not lead the client's secrets to a stranger.
+            // An absolute URL often comes from a response, and must not take the client's secrets to another origin.
             if let base, !base.origin.covers(url.origin) {
                 throw InputError("the URL is on \(url.origin), not \(base.origin); add a BaseURL part to go there")
             }
-            // A link usually repeats the query that led to it.
+            // A link usually repeats the query of its request, so items that it already has are not added again.
             let names = Set(ownQuery.fields(separatedBy: "&").map(Self.name))
             queries[1] = query.fields(separatedBy: "&").filter { !names.contains(Self.name($0)) }.joined(separator: "&")
         } else {
@@ -68,11 +68,11 @@ public struct RequestPath: Hashable, Sendable, ExpressibleByStringInterpolation,
         return url
     }
 
-    /// No escape makes these a segment of their own: "todos/\(id)" would name the whole list, or its parent.
+    /// Refuses "", "." and "..", which cannot be escaped: "todos/\(id)" would name the whole list, or its parent.
     private func checkValues(in path: String) throws(InputError) {
-        guard !filledSegments.isEmpty else { return }
+        guard !interpolatedSegments.isEmpty else { return }
         for (index, segment) in path.fields(separatedBy: "/").enumerated()
-        where filledSegments.contains(index) && ["", ".", ".."].contains(segment) {
+        where interpolatedSegments.contains(index) && ["", ".", ".."].contains(segment) {
             throw InputError("a value in the path is \(segment.quoted), which cannot be a path segment")
         }
     }

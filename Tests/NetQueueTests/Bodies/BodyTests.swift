@@ -11,7 +11,7 @@ import Testing
         (Body.data(Data([0x61, 0])), "a\0", MediaType.binary), (.text("é"), "é", .text),
         (.json(["b": "/", "a": "1"]), #"{"a":"1","b":"/"}"#, .json),
         (.form(["z": "a+b c", "a": "&"]), "z=a%2Bb%20c&a=%26", .form),
-        (.stream(Chunks("a", "b"), type: .csv), "ab", .csv),
+        (.stream(ChunkStream("a", "b"), type: .csv), "ab", .csv),
     ])
     func aBodyHasItsBytesAndType(body: Body, text: String, type: MediaType) async throws {
         let request = try await sent(post(body)) { Parts.json }
@@ -50,7 +50,7 @@ import Testing
             post(
                 .multipart([
                     FormPart("a\"\r\nb", "text"), FormPart("scan", .file(folder["a.png"], type: .png)),
-                    FormPart("log", .stream(Chunks("1", "2")), filename: "é.log"),
+                    FormPart("log", .stream(ChunkStream("1", "2")), filename: "é.log"),
                 ])))
         let boundary = try #require(request.headers[.contentType]?.split(separator: "boundary=").last)
         let lines = [
@@ -71,7 +71,8 @@ import Testing
     }
 
     @Test func theMembersOfAJSONBodyMayDifferInType() async throws {
-        let (title, owner) = ("Tea", Int?.none)
+        let title = "Tea"
+        let owner = Int?.none
         let body = Body.json([
             "title": title, "isDone": true, "owner": owner, "at": Date(timeIntervalSince1970: 0), "todo": tea,
         ])
@@ -82,7 +83,7 @@ import Testing
     }
 
     @Test func aSpentStreamDoesNotGoOutAsAnEmptyBody() async throws {
-        let put = Request<Void>(.put, "x") { Body.stream(Chunks("a")) }
+        let put = Request<Void>(.put, "x") { Body.stream(ChunkStream("a")) }
         #expect(try await sent(put).body.text == "a")
         #expect(try await failure { try await sent(put) }.kind == .invalidRequest)
     }

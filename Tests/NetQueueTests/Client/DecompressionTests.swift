@@ -27,7 +27,8 @@ enum Compressed {
     func fetch(_ coding: String, _ chunks: [Data]) async throws -> Response<Data> {
         try await FakeTransport { request in
             #expect(request.headers[.acceptEncoding] == "gzip, deflate")
-            return RawResponse(status: 200, headers: [.contentEncoding: coding], body: RawBody(stream: Chunks(chunks)))
+            return RawResponse(
+                status: 200, headers: [.contentEncoding: coding], body: RawBody(stream: ChunkStream(chunks)))
         }.client().response(for: Request<Data>("x"))
     }
 

@@ -8,7 +8,7 @@ import Testing
     @Test func aDownloadReportsProgressAndHasNoLimit() async throws {
         let folder = try TemporaryFolder()
         let client = try FakeTransport { _ in
-            RawResponse(status: 200, body: RawBody(stream: Chunks("ab", "cde"), length: 5))
+            RawResponse(status: 200, body: RawBody(stream: ChunkStream("ab", "cde"), length: 5))
         }.client {
             ResponseLimit(bytes: 4)
             Retry(attempts: 2)
@@ -25,7 +25,7 @@ import Testing
     @Test func aFailedDownloadLeavesTheOldFileAlone() async throws {
         let folder = try TemporaryFolder()
         try Data("old".utf8).write(to: URL(filePath: folder["out"]))
-        let cut = Chunks("ab", endingWith: RequestError(.connectionLost, "reset"))
+        let cut = ChunkStream("ab", endingWith: RequestError(.connectionLost, "reset"))
         let transport = FakeTransport(script: [
             .success(RawResponse(status: 200, body: RawBody(stream: cut))), .success(RawResponse(status: 404)),
         ])

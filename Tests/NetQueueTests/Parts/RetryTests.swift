@@ -40,13 +40,13 @@ import Testing
     }
 
     @Test func aBodyCutShortIsFetchedAgain() async throws {
-        let cut = RawResponse(status: 200, body: RawBody(stream: Chunks("o", endingWith: lost)))
+        let cut = RawResponse(status: 200, body: RawBody(stream: ChunkStream("o", endingWith: lost)))
         #expect(try await FakeTransport(script: [.success(cut), ok]).client { atOnce }.send(get) == "ok")
     }
 
     @Test func aStreamIsNeverSentTwice() async throws {
         let transport = FakeTransport(503)
-        let put = Request<Void>(.put, "x") { Body.stream(Chunks("a")) }
+        let put = Request<Void>(.put, "x") { Body.stream(ChunkStream("a")) }
         _ = try await failure { try await transport.client { atOnce }.send(put) }
         #expect(transport.requests.count == 1)
     }
@@ -104,7 +104,7 @@ import Testing
 
     @Test func aPostThatWasActedOnIsNotRepeatedForWhatFollowed() async throws {
         let redirect = RawResponse(status: 303, headers: [.location: "/receipt"])
-        let unreadable = RawResponse(status: 200, body: RawBody(stream: Chunks("o", endingWith: offline)))
+        let unreadable = RawResponse(status: 200, body: RawBody(stream: ChunkStream("o", endingWith: offline)))
         for answers in [[redirect, RawResponse(status: 403)], [unreadable]] {
             let transport = FakeTransport(script: answers.map(Result.success))
             #expect(try await failure { try await transport.client { Use(Nonce()) }.send(post) }.mayHaveBeenSent)

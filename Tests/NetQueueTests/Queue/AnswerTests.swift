@@ -48,7 +48,8 @@ import Testing
         for rule in [AnswerRule(means: .retry), AnswerRule(json: ["ok": false], means: .retry)] {
             #expect(try await failure { try Client("https://shop.example") { rule } }.kind == .invalidRequest)
         }
-        let (client, rule) = (try Client("https://shop.example"), AnswerRule(status: 200, means: .retry))
+        let client = try Client("https://shop.example")
+        let rule = AnswerRule(status: 200, means: .retry)
         let queue = try await RequestQueue.embedded(store: .transient, clients: [client])
         let ofOneJob = try await failure { try await queue.enqueue(sale, using: client) { rule } }
         let forDaemon = try await failure {

@@ -297,7 +297,8 @@ import Testing
     @Test func extremeOptionsAreAcceptedOrRefusedWithoutATrap() async throws {
         let client = try transport.client()
         let queue = try await open(client)
-        let (long, negative) = (Duration.seconds(Int64.max), Duration.seconds(Int64.min))
+        let long = Duration.seconds(Int64.max)
+        let negative = Duration.seconds(Int64.min)
         let extremes = [
             QueueOptions(delay: long), QueueOptions(delay: negative), QueueOptions(expire: long),
             QueueOptions(expire: negative), QueueOptions(priority: .max), QueueOptions(priority: .min),

@@ -121,7 +121,8 @@ import Testing
         let parts: [any RequestPart] = [
             Header("X", "secret\r\nEvil: 1"), Header("Bad Name", "x"), Header("", "x"), Header("X", long),
             Query("q", long), Timeout(.seconds(-1)), Retry(attempts: 0), Body.json(Double.nan),
-            Body.file("/"), Body.stream(Chunks(), length: -1), Body.multipart([FormPart("a", .text("", type: "a\nb"))]),
+            Body.file("/"), Body.stream(ChunkStream(), length: -1),
+            Body.multipart([FormPart("a", .text("", type: "a\nb"))]),
         ]
         for part in parts {
             let error = try await failure { try await client.send(Request<Void>(.post, "x") { part }) }

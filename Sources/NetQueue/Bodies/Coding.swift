@@ -48,7 +48,7 @@ struct JSONCodec: Codec {
         decoder.dateDecodingStrategy = .iso8601
         configureEncoder(encoder)
         configureDecoder(decoder)
-        // Key order would otherwise change between runs, and an idempotency key would meet other content.
+        // Keys are always sorted, so that a repeat with the same idempotency key has the same bytes in every run.
         encoder.outputFormatting.insert(.sortedKeys)
     }
 
@@ -62,7 +62,7 @@ struct JSONCodec: Codec {
             return none
         }
         if type == JSON.self, let value = try JSON(parsing: data) as? Value { return value }
-        // Foundation's decoder takes some malformed text on trust, and knows neither our limit nor byte offsets.
+        // JSONDecoder accepts some malformed text, has a different depth limit and reports no byte offsets.
         try JSON.validate(data)
         return try decoder.decode(type, from: data)
     }

@@ -4,8 +4,8 @@ import NetQueue
 import TestSupport
 import Testing
 
-/// Part of a body is never taken for the whole.
-@Suite struct WholeBodyTests {
+/// A truncated body is never decoded as if it were complete.
+@Suite struct TruncatedBodyTests {
     struct Complaint: ServerError { let message: String }
 
     @Test func aTicketDoesNotDecodeAResponseThatWasCut() async throws {

@@ -1,17 +1,14 @@
-import FoundationEssentials
-import NetQueueSystem
-
 /// A fixed secret in a header. For one that is renewed, or signs requests, use ``Credential``.
 ///
-/// It replaces any from further out, and is left behind by a ``BaseURL`` or a redirect to another origin.
+/// It replaces any that is inherited, and is dropped when a ``BaseURL`` or a redirect leads to another origin.
 public struct Auth: RequestPart {
-    /// What this part stands for.
+    /// The settings that this part applies.
     public let parts: Parts
 
     private init(_ header: Header?) {
         parts = .change { settings in
             settings.dropAuthHeaders()
-            if settings.pipeline.route.auth != nil { settings.pipeline.route.use(nil, at: nil) }
+            if settings.pipeline.steps.auth != nil { settings.pipeline.steps.use(nil, at: nil) }
             guard let header else { return }
             settings.headers.add(header, named: header.name)
             settings.authHeaders.append(header.name)
@@ -34,7 +31,7 @@ public struct Auth: RequestPart {
 }
 
 extension Credential: RequestPart {
-    /// The credential as a part. It replaces any ``Auth`` or credential from further out.
+    /// The credential as a part. It replaces any ``Auth`` or credential from an outer block.
     public var parts: Parts {
         Parts.change { settings in
             settings.dropAuthHeaders()
@@ -45,19 +42,5 @@ extension Credential: RequestPart {
 
 extension CookieJar: RequestPart {
     /// The jar as a part.
-    public var parts: Parts { Parts.change { $0.pipeline.route.cookies = self } }
-}
-
-extension Settings {
-    /// Whom the cache takes a request for. It knows `Authorization` itself, but not a token in a custom header.
-    func identity(sending headers: Headers) -> Identity? {
-        if let identity = pipeline.route.identity { return identity }
-        let tokens = authHeaders.compactMap { $0 == .authorization ? nil : headers[$0] }
-        return tokens.isEmpty ? nil : Identity(name: "auth:\(Digest(of: Data(tokens.joined(separator: "\n").utf8)))")
-    }
-
-    /// Removes the secrets that came from further out.
-    mutating func dropAuthHeaders() {
-        for name in authHeaders + [.authorization] { headers.add(nil, named: name) }
-    }
+    public var parts: Parts { Parts.change { $0.pipeline.steps.cookies = self } }
 }

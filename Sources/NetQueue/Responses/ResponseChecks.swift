@@ -2,7 +2,7 @@ import FoundationEssentials
 
 /// The statuses that count as success. The default is 200 to 299.
 public struct Expect: RequestPart {
-    /// What this part stands for.
+    /// The settings that this part applies.
     public let parts: Parts
 
     /// Accepts only these statuses.
@@ -16,7 +16,7 @@ public struct Expect: RequestPart {
 
 /// A check of a response whose status was expected. Every check runs, the client's first.
 public struct Validate: RequestPart {
-    /// What this part stands for.
+    /// The settings that this part applies.
     public let parts: Parts
 
     /// Refuses the response if `check` throws. A ``ServerError`` that it throws becomes the `serverError`.
@@ -27,7 +27,7 @@ public struct Validate: RequestPart {
 
 /// How to read the body of a refused response into the error's `serverError`.
 public struct ErrorBody: RequestPart {
-    /// What this part stands for.
+    /// The settings that this part applies.
     public let parts: Parts
 
     /// Decodes the body, or the part of it that ``Parser/json(at:transform:)`` would pick.
@@ -41,7 +41,7 @@ public struct ErrorBody: RequestPart {
 }
 
 /// Decides whether a response is a success, and describes it if it is not.
-struct Checks: Sendable {
+struct ResponseChecks: Sendable {
     var expects: @Sendable (Int) -> Bool = { (200..<300).contains($0) }
     var validations: [@Sendable (Response<Data>) throws -> Void] = []
     var readError: (@Sendable (Response<Data>, Coding) throws -> any ServerError)?
@@ -56,7 +56,7 @@ struct Checks: Sendable {
     }
 
     func refusal(of response: Response<Data>, coding: Coding, cause: (any Error)? = nil) -> RequestError {
-        // A proxy's error page is not in the service's format. The status still tells what happened.
+        // A body that cannot be decoded, such as a proxy's error page, is ignored: the status is still reported.
         let serverError = cause as? any ServerError ?? (try? readError?(response, coding))
         let detail = serverError?.message.quoted ?? cause.map { "\($0)".printable }
         var error = RequestError(

@@ -9,22 +9,16 @@ public struct Parser<Value: Sendable>: Sendable {
     let accepts: @Sendable (Coding) -> MediaType?
     let parse: @Sendable (Response<Data>, Coding) throws -> Value
 
-    /// Makes a parser of your own. An error that it throws is reported as a decoding error.
-    public init(_ parse: @escaping @Sendable (Response<Data>) throws -> Value) {
-        self.init(accepts: { _ in nil }, parse: { response, _ in try parse(response) })
-    }
-
-    private init(
-        accepts: @escaping @Sendable (Coding) -> MediaType?,
-        parse: @escaping @Sendable (Response<Data>, Coding) throws -> Value
-    ) {
-        self.accepts = accepts
-        self.parse = parse
-    }
-
     /// A parser that also converts the value.
     public func map<New>(_ transform: @escaping @Sendable (Value) throws -> New) -> Parser<New> {
         Parser<New>(accepts: accepts) { try transform(parse($0, $1)) }
+    }
+}
+
+extension Parser {
+    /// Makes a parser of your own. An error that it throws is reported as a decoding error.
+    public init(_ parse: @escaping @Sendable (Response<Data>) throws -> Value) {
+        self.init(accepts: { _ in nil }, parse: { response, _ in try parse(response) })
     }
 }
 
@@ -56,8 +50,8 @@ extension Parser where Value: Decodable {
         }
     }
 
-    /// The parser of a request that names none.
-    static var natural: Self {
+    /// The default parser: `Data` and `String` take the body as it is, and any other type is decoded.
+    static var automatic: Self {
         guard Value.self == Data.self || Value.self == String.self else { return decoded }
         return Parser<Data>.data as? Self ?? Parser<String>.text as? Self ?? decoded
     }
@@ -102,5 +96,52 @@ extension Parser<[String: JSON]> {
     public static let dictionary = Parser<JSON>.json.map { json in
         guard let members = json.object else { throw InputError("it is not a JSON object") }
         return members
+    }
+}
+
+extension RequestError {
+    private static let shownBytes = 200
+
+    /// A decoding error that names the key path and quotes the start of the body, which is often an error page.
+    init(decoding type: Any.Type, from response: Response<Data>, failedWith error: any Error) {
+        let cause = (error as? DecodingError)?.summary(under: "") ?? "\(error)"
+        let start = String(decoding: response.value.prefix(Self.shownBytes), as: UTF8.self)
+        let body = start.isEmpty ? "is empty" : "starts: \(start)\(response.value.count > Self.shownBytes ? "..." : "")"
+        self.init(
+            .decoding, "cannot read the response as \(type): \(cause); the body \(body)".printable,
+            mayHaveBeenSent: true)
+        self.response = response.raw
+        serverError = error as? any ServerError
+    }
+}
+
+extension DecodingError {
+    /// The fault and its key path, such as "data[2].title is missing".
+    func summary(under root: String) -> String {
+        func place(_ keys: [any CodingKey]) -> String { keys.keyPath(under: root) }
+        return switch self {
+        case .keyNotFound(let key, let context): "\(place(context.codingPath + [key])) is missing"
+        case .valueNotFound(let type, let context): "\(place(context.codingPath)) is null, but must be \(type)"
+        case .typeMismatch(_, let context), .dataCorrupted(let context):
+            "at \(place(context.codingPath)): \(context.reason)"
+        @unknown default: "\(self)"
+        }
+    }
+}
+
+extension DecodingError.Context {
+    /// Prefers the underlying error: for a number that overflows, the description says only "not valid JSON".
+    fileprivate var reason: String {
+        let text = underlyingError.map { "\($0)" } ?? debugDescription
+        return String(text.hasSuffix(".") ? text.dropLast().prefix(300) : text.prefix(300))
+    }
+}
+
+extension [any CodingKey] {
+    func keyPath(under root: String = "") -> String {
+        let path = reduce(root) { path, key in
+            key.intValue.map { "\(path)[\($0)]" } ?? (path.isEmpty ? "" : path + ".") + key.stringValue
+        }
+        return path.isEmpty ? "the top level" : path
     }
 }
