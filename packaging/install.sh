@@ -51,6 +51,7 @@ case $prefix in
 esac
 install -D -m 644 -t "$root/share/doc/netqueue" "$project"/docs/*.md "$project/docs/openapi.yaml" \
     "$project/config/netqueue.toml"
+install -D -m 644 -t "$root/share/doc/netqueue/NetQueue.docc" "$project"/docs/NetQueue.docc/*.md
 
 # The system's daemon reads /etc whatever the prefix. A user's own installation leaves /etc alone.
 settings=$staging/etc/netqueue/netqueue.toml

@@ -17,7 +17,11 @@ from harness.client import PROJECT, clean_environment
 
 pytestmark = pytest.mark.timeout(900)
 
-MANIFEST, FIRST_PROGRAM, *SAMPLES = re.findall(r"```swift\n(.*?)```", (PROJECT / "docs/library.md").read_text(), re.S)
+CATALOGUE = PROJECT / "docs/NetQueue.docc"
+# The samples are one program, in the order in which the landing page lists the articles.
+PAGES = ["NetQueue.md", *re.findall(r"(?m)^- \[.*\]\((\w+\.md)\)$", (CATALOGUE / "NetQueue.md").read_text())]
+MANUAL = "\n".join((CATALOGUE / page).read_text() for page in PAGES)
+MANIFEST, FIRST_PROGRAM, *SAMPLES = re.findall(r"```swift\n(.*?)```", MANUAL, re.S)
 MORE_TARGETS = """
 for name in ["FirstProgram", "Samples", "HTTPBinCheck", "DaemonCheck", "ChurnCheck"] {
     let products = ["NetQueue"] + (name == "Samples" ? ["NetQueueTesting", "NetQueueURLSession"] : [])
@@ -88,6 +92,10 @@ def httpbin():
     port = free_port()
     with serving(port, "-m", "flask", "--app", "httpbin:app", "run", "--host", "127.0.0.1", "--port", port) as url:
         yield url
+
+
+def test_the_samples_of_every_article_are_compiled():
+    assert sorted(PAGES) == sorted(page.name for page in CATALOGUE.rglob("*.md"))
 
 
 def test_the_manifests_that_people_copy_are_valid(tmp_path):
