@@ -5,7 +5,6 @@ SWIFT_FLAGS ?=
 ARGS ?=
 JOBS ?= 100000
 PREFIX ?= /usr/local
-CONFORMANCE ?= ../shared/conformance
 # A count, or a range such as 41-41.
 SEEDS ?= 10000
 FUZZ_SECONDS ?= 60
@@ -22,6 +21,7 @@ HARNESS := PYTHONPATH=Tests/EndToEnd
 
 .PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
 .PHONY: test-libraries chaos sizes soak fuzz sanitize fixtures
+.PHONY: docs api-check conformance-folder
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -56,6 +56,12 @@ lint: packages-lint $(PYTHON_TOOLS) ## Check formatting, types and scripts
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 	shellcheck $(SHELL_SCRIPTS)
+
+docs: packages-build packages-python ## Build the library's documentation in .build/NetQueue.doccarchive
+	python3 scripts/build_docs.py
+
+api-check: packages-build packages-test packages-python ## Check that the public Swift API is compatible with release 0.1.0
+	python3 scripts/check_api.py
 
 format: $(PYTHON_TOOLS) ## Format the sources in place
 	swift format --in-place --parallel --recursive $(SWIFT_SOURCES)
@@ -99,9 +105,12 @@ fixtures: debug packages-test packages-python ## Record this version's stored fo
 	$(HARNESS) python3 Tests/Fixtures/generate.py $(ARGS)
 	NETQUEUE_RECORD_FIXTURES=1 swift test $(SWIFT_FLAGS) --filter recordFixture
 
-conformance: debug packages-python ## Check against the public cases in the folder CONFORMANCE
+conformance: conformance-folder debug packages-python ## Check against the public cases in the folder CONFORMANCE
 	NETQUEUE_CONFORMANCE='$(abspath $(CONFORMANCE))' swift test $(SWIFT_FLAGS) --filter CookieCasesTests
 	python3 scripts/conformance_cache.py '$(CONFORMANCE)'
+
+conformance-folder:
+	@test -d '$(CONFORMANCE)' || { echo 'Set CONFORMANCE to the folder of public cases; see docs/cache.md.' >&2; exit 1; }
 
 deb: build packages-deb ## Build a Debian package in dist
 	packaging/deb.sh
