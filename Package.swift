@@ -62,13 +62,12 @@ let package = Package(
         module("NetQueuePostgres", uses: ["NetQueueJobs", "NetQueueStorage", "CLinux", "CPostgres"]),
         module("NetQueueTesting", uses: ["NetQueueStorage"]),
         module("NetQueueURLSession", uses: ["NetQueueCore"]),
+        module("NetQueueHTTPServer", uses: ["NetQueueCore", "CLinux", "CMicroHTTPD"]),
+        module(
+            "NetQueueGateway", uses: ["NetQueueCache", "NetQueueCredentials", "NetQueueHTTPServer", "NetQueueWire"]),
         module(
             "NetQueueDaemon",
-            uses: [
-                "NetQueueCache", "NetQueueCredentials", "NetQueueCurl", "NetQueuePostgres", "NetQueueWire",
-                "CLinux", "CMicroHTTPD", "CSystemd", "CTOML",
-            ]
-        ),
+            uses: ["NetQueueCurl", "NetQueueGateway", "NetQueuePostgres", "CLinux", "CSystemd", "CTOML"]),
         module("NetQueueCommand", uses: ["NetQueueWire"]),
         .executableTarget(name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"]),
         .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),
@@ -89,6 +88,7 @@ let package = Package(
         tests(of: "NetQueue", using: ["NetQueueTesting", "NetQueueURLSession"]),
         tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),
         tests(of: "NetQueuePostgres", using: ["JobStoreSuite", "NetQueueTesting"]),
+        tests(of: "NetQueueHTTPServer"),
         tests(of: "NetQueueDaemon"),
         tests(of: "NetQueueCommand"),
         parsers,

@@ -28,7 +28,7 @@ for set in "${@:?usage: test-libraries.sh PACKAGE=VERSION[,PACKAGE=VERSION]...}"
         fi
     done
     LD_LIBRARY_PATH=$prefix/lib .build/debug/netqueuePackageTests.xctest --testing-library swift-testing \
-        --filter 'NetQueueCurlTests|NetQueueDaemonTests\.Server'
+        --filter 'NetQueueCurlTests|NetQueueHTTPServerTests'
     NETQUEUE_BIN=.build/debug NETQUEUE_LIBRARIES=$prefix/lib .build/venv/bin/pytest --numprocesses 4 \
         Tests/EndToEnd/test_{tls,http2,proxies,connections,server_limits}.py
 done

@@ -1,12 +1,11 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueWire
 
 /// A request to the socket API, with its path and query decoded.
 struct Call: Sendable {
-    static let noSuchRoute = Problem(status: 404, detail: "there is no such route")
-
     let request: ServerRequest
     let path: [String]
     private let written: [(name: String, value: String)]
@@ -14,9 +13,9 @@ struct Call: Sendable {
 
     init(_ request: ServerRequest) {
         func decoded(_ text: some Collection<UInt8>) -> String { String(decoding: text.percentDecoded, as: UTF8.self) }
-        let (path, query) = request.target.cut(at: "?") ?? (request.target, "")
+        let query = request.target.cut(at: "?")?.after ?? ""
         self.request = request
-        self.path = path.fields(separatedBy: "/").filter { !$0.isEmpty }.map { decoded($0.utf8) }
+        path = request.pathSegments
         written = query.fields(separatedBy: "&").compactMap { pair in
             guard let (name, value) = pair.cut(at: "=") ?? (pair.isEmpty ? nil : (pair, "true")) else { return nil }
             return (decoded(name.utf8), decoded(value.utf8.map { $0 == UInt8(ascii: "+") ? UInt8(ascii: " ") : $0 }))
@@ -74,12 +73,5 @@ extension RawResponse {
         RawResponse(
             status: status, headers: [.contentType: "application/json"],
             body: RawBody(try WireCoding.encode(value) + "\n".utf8))
-    }
-
-    static func methodNotAllowed(_ allowed: [HTTPMethod]) -> RawResponse {
-        let names = allowed.map(\.rawValue).joined(separator: ", ")
-        var response = Problem(status: 405, detail: "this route takes \(names)").response
-        response.headers["Allow"] = names
-        return response
     }
 }

@@ -1,4 +1,5 @@
 import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueWire
 
@@ -40,7 +41,7 @@ struct JobRoutes: Sendable {
                 return try .json(await queue.views(of: [job], revealing: false)[0])
             }
         default:
-            throw Call.noSuchRoute
+            throw HTTPProblem.noSuchRoute
         }
     }
 

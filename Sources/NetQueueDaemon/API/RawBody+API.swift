@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueHTTPServer
 
 extension RawBody {
     /// The whole of a small body, or a 413.
@@ -7,7 +8,7 @@ extension RawBody {
         do {
             return try await collect(upTo: limit)
         } catch let error as RequestError where error.kind == .tooLarge {
-            throw Problem(status: 413, detail: error.message)
+            throw HTTPProblem(status: 413, detail: error.message)
         }
     }
 }

@@ -1,8 +1,8 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
-import NetQueueStorage
-import NetQueueSystem
 import NetQueueWire
 
 /// The socket API's table of routes.
@@ -13,16 +13,16 @@ struct Router: Sendable {
 
     init(_ services: Services) { self.services = services }
 
-    func shortcut(_ request: ServerRequest, in exchange: Exchange) -> Bool {
-        request.method != .head && request.target.utf8.starts(with: SendRoute.prefix.utf8)
-            && SendRoute(queue: services.queue).shortcut(request, in: exchange)
+    /// The HTTP server's handler. Only `/v1/send` is answered without a task, since it is the hot path.
+    func reply(to request: ServerRequest, responder: Responder) -> ServerReply {
+        if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
+            return SendRoute(queue: services.queue).reply(to: request, responder: responder)
+        }
+        return .task { await respond(to: request) }
     }
 
-    func respond(to request: ServerRequest) async throws -> RawResponse {
+    private func respond(to request: ServerRequest) async -> RawResponse {
         do {
-            if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
-                return try await SendRoute(queue: services.queue).respond(to: request)
-            }
             if request.target.utf8.starts(with: CacheRoutes.fetchPrefix.utf8) {
                 return await CacheRoutes(services).fetch(request)
             }
@@ -31,9 +31,7 @@ struct Router: Sendable {
             }
             return try await route(Call(request))
         } catch {
-            let problem = Problem(fromQueue: error)
-            guard request.method == .head else { throw problem }
-            return problem.response.repeatingProblem(for: .head)
+            return HTTPProblem(fromQueue: error).response.repeatingProblem(for: request.method)
         }
     }
 
@@ -47,7 +45,7 @@ struct Router: Sendable {
             return try await CredentialRoutes(store: services.credentials, cache: services.cache)
                 .respond(to: call.request, path: rest)
         case _ where !rest.isEmpty:
-            throw Call.noSuchRoute
+            throw HTTPProblem.noSuchRoute
         case "v1/cache":
             return try await CacheRoutes(services).respond(to: call)
         case "v1/status":
@@ -71,7 +69,7 @@ struct Router: Sendable {
         case "v1/resume":
             return try await call.on(.post) { try await flow.set(paused: false, call) }
         default:
-            throw Call.noSuchRoute
+            throw HTTPProblem.noSuchRoute
         }
     }
 }
@@ -83,23 +81,5 @@ extension RawResponse {
         var response = self
         response.headers.append(Header(DaemonRefusal.header, bytes: json.trimmed))
         return response
-    }
-}
-
-extension Problem {
-    /// What to tell a caller about an error from the queue or its store.
-    init(fromQueue error: any Error) {
-        let status: Int? =
-            switch error {
-            case QueueError.noSuchJob, QueueError.noResponse: 404
-            case QueueError.conflict: 409
-            case QueueError.gone, RecordError.damaged: 410
-            case QueueError.tooLarge: 413
-            case QueueError.full: 507
-            case QueueError.stopped, is SQLiteError, is SystemError, is StoreUnavailable, is RecordError: 503
-            case let error as StorageError where error.kind == .unavailable: 503
-            default: nil
-            }
-        self = status.map { Problem(status: $0, detail: "\(error)") } ?? Problem(error)
     }
 }

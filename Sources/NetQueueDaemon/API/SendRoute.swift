@@ -1,5 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
 
 /// `ANY /v1/send/TARGET`: the request is the job.
@@ -9,23 +11,23 @@ struct SendRoute {
 
     let queue: JobQueue
 
-    func respond(to request: ServerRequest) async throws -> RawResponse {
-        Self.receipt(for: try await queue.submit(Self.job(from: request)))
-    }
-
-    /// Queues a small job without a task, or returns false for a larger one.
-    func shortcut(_ request: ServerRequest, in exchange: Exchange) -> Bool {
-        guard let body = request.body.data, body.count <= StoredBody.inlineLimit else { return false }
-        let answer = { @Sendable (result: Result<Acceptance, any Error>) in
-            exchange.answer {
+    /// Queues the request, and answers from the queue's callback once the job is on disk.
+    func reply(to request: ServerRequest, responder: Responder) -> ServerReply {
+        let answer = { @Sendable [method = request.method] (result: Result<Acceptance, any Error>) in
+            responder.send {
                 switch result {
                 case .success(let accepted): Self.receipt(for: accepted)
-                case .failure(let error): Problem(fromQueue: error).response
+                case .failure(let error): HTTPProblem(fromQueue: error).response.repeatingProblem(for: method)
                 }
             }
         }
-        do { queue.submit(try Self.job(from: request), then: answer) } catch { answer(.failure(error)) }
-        return true
+        do {
+            // The queue starts a task only for a large body, which it must write to a file first.
+            return .later(cancelling: queue.submit(try Self.job(from: request), then: answer))
+        } catch {
+            answer(.failure(error))
+            return .later(cancelling: nil)
+        }
     }
 
     private static func job(from request: ServerRequest) throws -> NewJob {

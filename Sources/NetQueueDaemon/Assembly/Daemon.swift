@@ -1,6 +1,8 @@
 import Glibc
 import NetQueueCore
 import NetQueueCredentials
+import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueSystem
 
@@ -62,9 +64,8 @@ package enum Daemon {
         let server: HTTPServer
         do {
             let listener = try paths.openListener()
-            try await services.gateways.apply(configuration)
-            server = try await HTTPServer.start(
-                on: listener, limits: Router.limits, shortcut: router.shortcut, handler: router.respond)
+            try await services.gateways.apply(configuration.gateways, upstreams: configuration.queue.upstreams)
+            server = try await HTTPServer.start(on: listener, limits: Router.limits, handler: router.reply)
         } catch {
             try await services.stop(grace: .zero)
             throw error

@@ -3,6 +3,8 @@ import NetQueueCache
 import NetQueueCore
 import NetQueueCredentials
 import NetQueueCurl
+import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueuePostgres
 import NetQueueSystem
@@ -52,8 +54,10 @@ final class Services: Sendable {
             },
             pipeline: Self.pipeline(credentials: credentials, cache: cache, transport: transport))
 
-        let relay = Relay.Parts(cache: cache, credentials: credentials, transport: transport)
-        gateways = Gateways(Gateways.Parts(relay: relay, queue: queue, scratchFolder: paths.stateFolder))
+        let relay = Relay.Dependencies(cache: cache, credentials: credentials, transport: transport)
+        gateways = Gateways(relay: relay, queue: queue, scratchFolder: paths.stateFolder) { [queue] request, path in
+            try await JobRoutes(queue: queue).respond(to: Call(request), path: path)
+        }
 
         eventFeed = EventFeed(queue)
         notifier = Notifier(queue, settings: configuration.notify)
@@ -117,7 +121,7 @@ final class Services: Sendable {
                 Log.warning("a change of backend, url, lease or key_file in [storage] takes a restart")
                 new.storage = configuration.storage
             }
-            try await gateways.apply(new)
+            try await gateways.apply(new.gateways, upstreams: new.queue.upstreams)
             current.withLock { [new] in $0 = new }
             Log.level = new.logLevel
             // Certificates may have been renewed under the same names.

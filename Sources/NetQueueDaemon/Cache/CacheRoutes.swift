@@ -1,6 +1,8 @@
 import NetQueueCache
 import NetQueueCore
 import NetQueueCredentials
+import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueWire
 
@@ -9,12 +11,13 @@ struct CacheRoutes {
     static let fetchPrefix = "/v1/fetch/"
     static let clearPrefix = "/v1/cache/"
 
-    private let parts: Relay.Parts
+    private let parts: Relay.Dependencies
     private let configuration: Configuration
     private let gateways: Gateways
 
     init(_ services: Services) {
-        parts = Relay.Parts(cache: services.cache, credentials: services.credentials, transport: services.transport)
+        parts = Relay.Dependencies(
+            cache: services.cache, credentials: services.credentials, transport: services.transport)
         configuration = services.configuration
         gateways = services.gateways
     }
@@ -30,9 +33,9 @@ struct CacheRoutes {
             }
             response = .methodNotAllowed([.get, .head])
         } catch let error as RequestError {
-            response = Problem.response(toRead: error)
+            response = HTTPProblem.response(toFailedRead: error)
         } catch {
-            response = Problem(fromQueue: error).response
+            response = HTTPProblem(fromQueue: error).response
         }
         response.headers["Netqueue-Error"] = "true"
         return response.repeatingProblem(for: request.method)
@@ -94,7 +97,7 @@ struct CacheRoutes {
         }
         let pending = await gateways.pendingCount(at: path, of: route.upstream)
         var response = try await relay.send(request)
-        response.notePending(pending)
+        response.setPendingCount(pending)
         // A caller that named an upstream does not know the URL against which a relative one is read.
         if case .upstream = target.base, let place = response.redirectLocation(from: route.url) {
             response.headers[.location] = place.description

@@ -1,6 +1,7 @@
 import FoundationEssentials
 import Glibc
 import NetQueueCore
+import NetQueueGateway
 import NetQueueJobs
 import NetQueuePostgres
 import NetQueueSystem

@@ -2,6 +2,7 @@ import FoundationEssentials
 import NetQueueCache
 import NetQueueCore
 import NetQueueCredentials
+import NetQueueHTTPServer
 import NetQueueWire
 
 /// The routes under `/v1/credentials`. Secrets go in, and none comes out.
@@ -35,7 +36,7 @@ struct CredentialRoutes: Sendable {
         case (_, 0), (_, 1):
             return .methodNotAllowed(path.isEmpty ? [.get] : [.get, .put, .delete])
         default:
-            throw Problem(status: 404, detail: "there is no such route under /v1/credentials")
+            throw HTTPProblem(status: 404, detail: "there is no such route under /v1/credentials")
         }
     }
 
@@ -80,8 +81,8 @@ struct CredentialRoutes: Sendable {
         return summary
     }
 
-    private func unknown(_ name: String) -> Problem {
-        Problem(status: 404, detail: "there is no credential named \(name.quoted)")
+    private func unknown(_ name: String) -> HTTPProblem {
+        HTTPProblem(status: 404, detail: "there is no credential named \(name.quoted)")
     }
 }
 

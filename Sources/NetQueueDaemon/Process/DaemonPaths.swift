@@ -1,6 +1,7 @@
 import FoundationEssentials
 import Glibc
 import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueSystem
 
 /// Where the daemon's files are: from its flags, else from systemd, else the defaults for root or for a user.
@@ -29,7 +30,7 @@ struct DaemonPaths: Sendable {
     let configuration: String
     let stateFolder: String
     let socket: String
-    let socketAccess: Listener.Access
+    let socketAccess: ListeningSocket.Access
     /// Where systemd put the credential `netqueue.key`, if the unit loads it.
     let keyCredential: String?
     private let flags: DaemonFlags
@@ -63,10 +64,10 @@ struct DaemonPaths: Sendable {
     }
 
     /// Opens the socket API's listener. One that systemd passed replaces the default, but not a flag for another path.
-    func openListener() throws -> Listener {
+    func openListener() throws -> ListeningSocket {
         if let passed = try Systemd.takeListener(), flags.socket == nil || passed.address == .unix(path: socket) {
             return passed
         }
-        return try Listener(.unix(path: socket), access: socketAccess)
+        return try ListeningSocket(.unix(path: socket), access: socketAccess)
     }
 }

@@ -1,5 +1,7 @@
 internal import CLinux
 import Glibc
+import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueSystem
 
 /// Watches for the moments at which a server that was out of reach may have come within it.

@@ -1,4 +1,6 @@
 import Glibc
+import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueSystem
 import Synchronization
 

@@ -1,6 +1,7 @@
 internal import CSystemd
 import Glibc
 import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueSystem
 
 /// What the daemon and its service manager tell each other. Without systemd all of it does nothing.
@@ -40,7 +41,7 @@ enum Systemd {
     }
 
     /// The socket that systemd passed, if it did. Call this once.
-    static func takeListener() throws -> Listener? {
+    static func takeListener() throws -> ListeningSocket? {
         let count = sd_listen_fds(0)
         guard count > 0 else { return nil }
         guard count == 1, sd_is_socket_unix(SD_LISTEN_FDS_START, Int32(SOCK_STREAM.rawValue), 1, nil, 0) > 0 else {
@@ -48,6 +49,6 @@ enum Systemd {
                 "systemd must pass exactly one listening Unix socket; "
                     + "give the socket unit one ListenStream= with a path, and Accept=no")
         }
-        return try Listener(inheriting: SD_LISTEN_FDS_START)
+        return try ListeningSocket(inheriting: SD_LISTEN_FDS_START)
     }
 }

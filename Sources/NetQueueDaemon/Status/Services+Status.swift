@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueGateway
 import NetQueueJobs
 import NetQueueSystem
 import NetQueueWire

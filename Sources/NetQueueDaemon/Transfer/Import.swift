@@ -1,5 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueWire
 
@@ -125,8 +127,8 @@ struct Import {
             }
         }
         guard let (number, error) = failure else { return }
-        let problem = Problem(fromQueue: error)
-        throw Problem(
+        let problem = HTTPProblem(fromQueue: error)
+        throw HTTPProblem(
             status: problem.status,
             detail: "line \(number): \(problem.detail). The import stopped after \(count.imported.counting("job")); "
                 + "importing again skips those that have keys")

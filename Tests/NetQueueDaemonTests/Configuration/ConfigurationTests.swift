@@ -1,5 +1,6 @@
 import FoundationEssentials
 import NetQueueCore
+import NetQueueGateway
 import NetQueueJobs
 import NetQueueSystem
 import TestSupport
@@ -111,12 +112,17 @@ import Testing
         #expect([transfer.connectTimeout, transfer.timeout] == [.seconds(1), .seconds(2)])
         #expect(transfer.publicOnly && transfer.proxy == "" && transfer.caFile == folder["ca.pem"])
         #expect([transfer.clientCertificate, transfer.clientKey] == [folder["device.pem"], folder["device.key"]])
-        #expect(
-            configuration.gateways["shop"]
-                == GatewaySettings(
-                    listen: .unix(path: folder["shop.sock"]), cache: .shared, queue: ["/a"], neverQueue: ["/a/b"],
-                    offlinePaths: ["/c"], identity: "till", identityHeaders: ["X-Token"], resendUnanswered: true,
-                    allowOrigins: ["http://localhost", "tauri://localhost"]))
+        var gateway = GatewaySettings()
+        gateway.listen = .unix(path: folder["shop.sock"])
+        gateway.cache = .shared
+        gateway.queue = ["/a"]
+        gateway.neverQueue = ["/a/b"]
+        gateway.offlinePaths = ["/c"]
+        gateway.identity = "till"
+        gateway.identityHeaders = ["X-Token"]
+        gateway.resendUnanswered = true
+        gateway.allowOrigins = ["http://localhost", "tauri://localhost"]
+        #expect(configuration.gateways["shop"] == gateway)
     }
 
     @Test func aFileReadsTheSameHoweverItWasSaved() throws {

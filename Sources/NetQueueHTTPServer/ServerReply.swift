@@ -1,0 +1,34 @@
+import NetQueueCore
+
+/// What a handler returns: how the response to a request will come.
+///
+/// A response's framing comes from its body. `Content-Length` counts only on a response to HEAD and on a 304, which
+/// end their connection if they have no length to give.
+package enum ServerReply {
+    /// The response is ready now. The server sends it without a task or an allocation.
+    case ready(PreparedResponse)
+    /// The handler will call its ``Responder`` once, from any thread. The server starts no task.
+    ///
+    /// If the handler has started a task of its own, the server cancels it when the client disconnects.
+    case later(cancelling: Task<Void, Never>?)
+    /// The server runs the closure in a task on the event loop, and cancels it if the client disconnects.
+    ///
+    /// Only this kind of response may stream its body. An error becomes an ``HTTPProblem``.
+    case task(@Sendable () async throws -> RawResponse)
+}
+
+/// The callback through which a handler answers after it has returned ``ServerReply/later(cancelling:)``.
+///
+/// It is a plain value, so a request that does not use it pays nothing for it.
+package struct Responder: Sendable {
+    let connection: ServerConnection
+    /// Which of the connection's requests this answers, so that a stray call cannot answer a later one.
+    let requestNumber: Int
+
+    /// Sends a response whose body is in memory. Any thread may call this; `makeResponse` runs on the event loop.
+    package func send(_ makeResponse: @escaping @Sendable () -> RawResponse) {
+        connection.engine.loop.execute {
+            connection.pendingRequest(numbered: requestNumber)?.answer(with: makeResponse())
+        }
+    }
+}
