@@ -17,7 +17,8 @@ import NetQueueSystem
             try Files.replace("\(corpus)/example-\(number)", with: example)
         }
         // libFuzzer takes the target's name for the program's.
-        var (count, arguments) = (CommandLine.argc - 1, CommandLine.unsafeArgv + 1)
+        var count = CommandLine.argc - 1
+        var arguments = CommandLine.unsafeArgv + 1
         exit(runDriver(&count, &arguments) { testOneInput($0, $1) })
     }
 }

@@ -1,41 +1,43 @@
+import FoundationEssentials
 import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueWire
 
-/// The routes under `/v1/jobs`.
+/// The routes under `/v1/jobs`, which list, show and change jobs. The router and the gateways both use them.
 struct JobRoutes: Sendable {
     private static let verbs = ["retry", "cancel", "hold", "release"]
 
     let queue: JobQueue
 
-    func respond(to call: Call, path: [String]) async throws -> RawResponse {
-        let method = call.request.method
+    func respond(to request: APIRequest, path: [String]) async throws -> RawResponse {
+        let method = request.method
         guard let first = path.first else {
-            if method == .get { return try await list(call) }
-            return method == .delete ? try await change(.remove, matching: call) : .methodNotAllowed([.get, .delete])
+            if method == .get { return try await list(request) }
+            return method == .delete
+                ? try await change(.remove, matching: request) : .methodNotAllowed([.get, .delete])
         }
         if path.count == 1, Self.verbs.contains(first) {
-            return try await call.on(.post) { try await change(await action(first, call), matching: call) }
+            return try await request.on(.post) { try await change(await action(first, request), matching: request) }
         }
         guard let id = JobID(first) else { throw QueueError.noSuchJob(first) }
-        if method != .get { try call.allow([]) }
+        if method != .get { try request.allow([]) }
 
         switch path.dropFirst().joined(separator: "/") {
         case "" where method == .get:
-            return try await show(id, call)
+            return try await show(id, request)
         case "" where method == .delete:
             try await queue.perform(.remove, on: id)
             return RawResponse(status: 204)
         case "":
             return .methodNotAllowed([.get, .delete])
         case "request":
-            return try await call.on(.get) { try await body(.request, of: id) }
+            return try await request.on(.get) { try await body(.request, of: id) }
         case "response":
-            return try await call.on(.get) { try await body(.response, of: id) }
+            return try await request.on(.get) { try await body(.response, of: id) }
         case let verb where Self.verbs.contains(verb):
-            return try await call.on(.post) {
-                guard let job = try await queue.perform(await action(verb, call), on: id) else {
+            return try await request.on(.post) {
+                guard let job = try await queue.perform(await action(verb, request), on: id) else {
                     throw QueueError.noSuchJob(first)
                 }
                 return try .json(await queue.views(of: [job], revealing: false)[0])
@@ -45,20 +47,20 @@ struct JobRoutes: Sendable {
         }
     }
 
-    private func list(_ call: Call) async throws -> RawResponse {
+    private func list(_ request: APIRequest) async throws -> RawResponse {
         let (jobs, next) = try await queue.jobs(
-            matching: call.filter(besides: ["limit", "cursor", "reveal"]),
-            after: call.number("cursor", in: 0...Int.max) ?? 0,
-            limit: min(call.number("limit", in: 1...Int.max) ?? 100, 1000))
-        var page = JobPage(jobs: await queue.views(of: jobs, revealing: try call.flag("reveal")))
+            matching: request.filter(besides: ["limit", "cursor", "reveal"]),
+            after: request.number("cursor", in: 0...Int.max) ?? 0,
+            limit: request.pageLimit())
+        var page = JobPage(jobs: await queue.views(of: jobs, revealing: try request.flag("reveal")))
         page.next = next.map(String.init)
         return try .json(page)
     }
 
-    private func show(_ id: JobID, _ call: Call) async throws -> RawResponse {
-        try call.allow(["wait", "reveal"])
-        let reveals = try call.flag("reveal")
-        let job = try await queue.wait(for: id, timeout: call["wait"].map(Duration.init(parsing:)) ?? .zero)
+    private func show(_ id: JobID, _ request: APIRequest) async throws -> RawResponse {
+        try request.allow(["wait", "reveal"])
+        let reveals = try request.flag("reveal")
+        let job = try await queue.wait(for: id, timeout: request["wait"].map(Duration.init(parsing:)) ?? .zero)
         func pairs(_ headers: Headers?) -> [[String]]? {
             headers?.map { [$0.name.rawValue, reveals ? $0.value : $0.masked.value] }
         }
@@ -81,27 +83,60 @@ struct JobRoutes: Sendable {
         return response
     }
 
-    private func change(_ action: JobAction, matching call: Call) async throws -> RawResponse {
-        try call.requireValues()
+    private func change(_ action: JobAction, matching request: APIRequest) async throws -> RawResponse {
+        try request.requireValues()
         var action = action
-        // An origin is often written with a slash after it, and nobody means to send every job to the root.
+        // An origin is often written with a trailing slash. In a bulk retry that keeps each job's path, since nobody
+        // means to send every job to the root.
         if case .retry(var edit) = action, edit.path == "/" {
             edit.path = nil
             action = .retry(edit)
         }
-        let filter = try call.filter(besides: ["all"])
-        guard try call.flag("all") || !filter.isEmpty else {
+        let filter = try request.filter(besides: ["all"])
+        guard try request.flag("all") || !filter.isEmpty else {
             throw InputError("give a filter, or all=true to change every job")
         }
         return try .json(ChangeCount(changed: await queue.perform(action, matching: filter)))
     }
 
-    private func action(_ verb: String, _ call: Call) async throws -> JobAction {
+    private func action(_ verb: String, _ request: APIRequest) async throws -> JobAction {
         switch verb {
         case "cancel": .cancel
         case "hold": .hold
         case "release": .release
-        default: .retry(try JobEdit(retryBody: await call.request.body.collectForAPI(upTo: 4 * Limits.headers)))
+        default: .retry(try JobEdit(retryBody: await request.body(upTo: 4 * Limits.headers)))
+        }
+    }
+}
+
+extension JobEdit {
+    /// Reads the optional body of a retry.
+    fileprivate init(retryBody body: Data) throws {
+        self.init()
+        if body.trimmed.isEmpty { return }
+        guard let fields = (try? JSON(parsing: body))?.object,
+            let given = try? WireCoding.decode(RetryBody.self, from: body),
+            fields.keys.allSatisfy(["url", "headers", "credential", "new_key"].contains)
+        else { throw InputError("the body must be a JSON object with any of url, headers, credential and new_key") }
+
+        renewsKey = given.newKey ?? false
+        if let url = given.url {
+            let hasPath = url.fields(separatedBy: "/").count > (url.contains("://") ? 3 : 1) || url.contains("?")
+            let target = hasPath ? try JobTarget(parsing: url) : nil
+            base = try target?.base ?? JobTarget.Base(parsing: url)
+            path = target?.path
+        }
+        for pair in given.headers ?? [] {
+            switch pair.count {
+            case 1: removedHeaders.append(Header.Name(pair[0]))
+            case 2: headers.append(Header(Header.Name(pair[0]), pair[1]))
+            default: throw InputError("each header must be a name and a value, or a name alone to remove it")
+            }
+        }
+        if let name = given.credential {
+            var options = JobOptions()
+            try options.set(.credential, to: name, named: "credential")
+            credential = options.credential
         }
     }
 }

@@ -5,18 +5,18 @@ import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueWire
 
-/// The socket API's table of routes.
+/// The socket API's table of routes. It answers the small ones itself, and hands the others to their own types.
 struct Router: Sendable {
     static let limits = ServerLimits(routePrefixes: [SendRoute.prefix, CacheRoutes.fetchPrefix])
 
-    private let services: Services
-
-    init(_ services: Services) { self.services = services }
+    let components: DaemonComponents
+    /// Where the socket API listens, which systemd may have chosen.
+    let socketPath: String
 
     /// The HTTP server's handler. Only `/v1/send` is answered without a task, since it is the hot path.
     func reply(to request: ServerRequest, responder: Responder) -> ServerReply {
         if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
-            return SendRoute(queue: services.queue).reply(to: request, responder: responder)
+            return SendRoute(queue: components.queue).reply(to: request, responder: responder)
         }
         return .task { await respond(to: request) }
     }
@@ -24,62 +24,76 @@ struct Router: Sendable {
     private func respond(to request: ServerRequest) async -> RawResponse {
         do {
             if request.target.utf8.starts(with: CacheRoutes.fetchPrefix.utf8) {
-                return await CacheRoutes(services).fetch(request)
+                return await CacheRoutes(components: components).fetch(request)
             }
             if request.target.utf8.starts(with: CacheRoutes.clearPrefix.utf8) {
-                return try await CacheRoutes(services).clear(request)
+                return try await CacheRoutes(components: components).clear(request)
             }
-            return try await route(Call(request))
+            return try await route(APIRequest(request))
         } catch {
             return HTTPProblem(fromQueue: error).response.repeatingProblem(for: request.method)
         }
     }
 
-    private func route(_ call: Call) async throws -> RawResponse {
-        let flow = FlowRoutes(queue: services.queue)
-        let rest = Array(call.path.dropFirst(2))
-        switch call.path.prefix(2).joined(separator: "/") {
+    private func route(_ request: APIRequest) async throws -> RawResponse {
+        let rest = Array(request.path.dropFirst(2))
+        switch request.path.prefix(2).joined(separator: "/") {
         case "v1/jobs":
-            return try await JobRoutes(queue: services.queue).respond(to: call, path: rest)
+            return try await JobRoutes(queue: components.queue).respond(to: request, path: rest)
         case "v1/credentials":
-            return try await CredentialRoutes(store: services.credentials, cache: services.cache)
-                .respond(to: call.request, path: rest)
+            return try await CredentialRoutes(store: components.credentials, cache: components.cache)
+                .respond(to: request, path: rest)
         case _ where !rest.isEmpty:
             throw HTTPProblem.noSuchRoute
         case "v1/cache":
-            return try await CacheRoutes(services).respond(to: call)
+            return try await CacheRoutes(components: components).respond(to: request)
         case "v1/status":
-            return try await call.on(.get) { try .json(await services.status()) }
+            return try await request.on(.get) { try .json(await components.status()) }
         case "v1/events":
-            return try await call.on(.get, services.eventFeed.respond)
+            return try await request.on(.get, components.eventFeed.respond)
         case "v1/doctor":
-            return try await call.on(.get) { try .json(await Doctor(services: services).report()) }
+            return try await request.on(.get) {
+                try .json(await Doctor(components: components, socket: socketPath).report())
+            }
         case "metrics":
-            return try await call.on(.get) { try await services.status().metrics }
+            return try await request.on(.get) { try await components.status().metrics }
         case "v1/export":
-            return try await call.on(.get) { try await Export.respond(to: call, from: services.queue) }
+            return try await request.on(.get) { try await ExportStream.respond(to: request, from: components.queue) }
         case "v1/import":
-            return try await call.on(.post) {
-                try await Import.respond(to: call, into: services.queue, scratchFolder: services.paths.stateFolder)
+            return try await request.on(.post) {
+                try await Importer.respond(
+                    to: request, into: components.queue, scratchFolder: components.paths.stateFolder)
             }
         case "v1/flush":
-            return try await call.on(.post) { try await flow.flush(call) }
+            return try await request.on(.post) {
+                try request.allow([])
+                return try .json(ChangeCount(changed: await components.queue.flush()))
+            }
         case "v1/pause":
-            return try await call.on(.post) { try await flow.set(paused: true, call) }
+            return try await request.on(.post) { try await set(paused: true, request) }
         case "v1/resume":
-            return try await call.on(.post) { try await flow.set(paused: false, call) }
+            return try await request.on(.post) { try await set(paused: false, request) }
         default:
             throw HTTPProblem.noSuchRoute
         }
     }
-}
 
-extension RawResponse {
-    /// The reply to a HEAD loses its body, so a problem's JSON goes in a header too.
-    func repeatingProblem(for method: HTTPMethod) -> RawResponse {
-        guard method == .head, let json = body.data else { return self }
-        var response = self
-        response.headers.append(Header(DaemonRefusal.header, bytes: json.trimmed))
-        return response
+    /// Pauses or resumes the destination in the query, or all destinations if it names none.
+    private func set(paused: Bool, _ request: APIRequest) async throws -> RawResponse {
+        let queue = components.queue
+        try request.allow(["destination", "group"])
+        try request.requireValues()
+        var options = JobOptions()
+        if let group = request["group"] { try options.set(.group, to: group, named: "group") }
+        let destination = try request["destination"].map { text in
+            switch try JobTarget.Base(parsing: text) {
+            case .origin(let origin): Destination(origin: origin, group: options.group)
+            case .upstream(let name):
+                Destination(origin: try queue.settings.upstream(named: name).url.origin, group: options.group)
+            }
+        }
+        guard destination != nil || options.group == nil else { throw InputError("a group needs a destination") }
+        let changed = try await queue.set(paused: paused, destination)
+        return try .json(ChangeCount(changed: changed ? 1 : 0))
     }
 }

@@ -4,7 +4,7 @@ import NetQueueGateway
 import NetQueueHTTPServer
 import NetQueueJobs
 
-/// `ANY /v1/send/TARGET`: the request is the job.
+/// Serves `ANY /v1/send/TARGET`, which stores the request itself, with its method, headers and body, as a job.
 struct SendRoute {
     static let prefix = "/v1/send/"
     private static let json = Header(.contentType, "application/json")

@@ -6,8 +6,8 @@ import NetQueueSystem
 
 /// Where the daemon's files are: from its flags, else from systemd, else the defaults for root or for a user.
 struct DaemonPaths: Sendable {
-    /// What the defaults depend on.
-    struct Surroundings {
+    /// The facts about the process that the default paths depend on. Tests supply their own.
+    struct ProcessEnvironment {
         var variables = ProcessInfo.processInfo.environment
         var user = geteuid()
         var workingFolder = FileManager.default.currentDirectoryPath
@@ -35,27 +35,29 @@ struct DaemonPaths: Sendable {
     let keyCredential: String?
     private let flags: DaemonFlags
 
-    init(_ flags: DaemonFlags, in world: Surroundings = Surroundings()) throws(InputError) {
+    init(_ flags: DaemonFlags, in environment: ProcessEnvironment = ProcessEnvironment()) throws(InputError) {
         self.flags = flags
-        let unitState = world.unitFolder("STATE_DIRECTORY")
-        let isSystem = world.user == 0 || unitState?.hasPrefix("/var/lib/") == true
-        let settings = isSystem ? "/etc/netqueue" : world.userFolder("XDG_CONFIG_HOME", orAtHome: "/.config")
-        let state = isSystem ? "/var/lib/netqueue" : world.userFolder("XDG_STATE_HOME", orAtHome: "/.local/state")
-        guard let stateFolder = flags.stateFolder.map(world.absolute) ?? unitState ?? state else {
+        let unitState = environment.unitFolder("STATE_DIRECTORY")
+        let isSystem = environment.user == 0 || unitState?.hasPrefix("/var/lib/") == true
+        let settings = isSystem ? "/etc/netqueue" : environment.userFolder("XDG_CONFIG_HOME", orAtHome: "/.config")
+        let state = isSystem ? "/var/lib/netqueue" : environment.userFolder("XDG_STATE_HOME", orAtHome: "/.local/state")
+        guard let stateFolder = flags.stateFolder.map(environment.absolute) ?? unitState ?? state else {
             throw InputError("there is no home folder to keep the queue in; set HOME or pass --state-dir")
         }
-        let session = world.folder("XDG_RUNTIME_DIR") ?? ["/run/user/\(world.user)"].first(where: world.exists)
-        let runtime = world.unitFolder("RUNTIME_DIRECTORY") ?? (isSystem ? "/run" : session).map { $0 + "/netqueue" }
+        let session =
+            environment.folder("XDG_RUNTIME_DIR") ?? ["/run/user/\(environment.user)"].first(where: environment.exists)
+        let runtime =
+            environment.unitFolder("RUNTIME_DIRECTORY") ?? (isSystem ? "/run" : session).map { $0 + "/netqueue" }
 
         self.stateFolder = stateFolder
         configuration =
-            flags.configuration.map(world.absolute)
-            ?? (world.unitFolder("CONFIGURATION_DIRECTORY") ?? settings ?? stateFolder) + "/netqueue.toml"
-        // A socket's path stays as it was given, since a relative one is the way around the limit on its length.
+            flags.configuration.map(environment.absolute)
+            ?? (environment.unitFolder("CONFIGURATION_DIRECTORY") ?? settings ?? stateFolder) + "/netqueue.toml"
+        // The socket's path is not made absolute, since a relative one is how users avoid the limit on its length.
         socket = flags.socket ?? (runtime ?? stateFolder) + "/netqueue.sock"
         socketAccess = isSystem ? .group("netqueue") : .owner
-        keyCredential = world.folder("CREDENTIALS_DIRECTORY").map { $0 + "/netqueue.key" }
-            .flatMap { world.exists($0) ? $0 : nil }
+        keyCredential = environment.folder("CREDENTIALS_DIRECTORY").map { $0 + "/netqueue.key" }
+            .flatMap { environment.exists($0) ? $0 : nil }
     }
 
     /// Reads the configuration, which must exist only if a flag named it. This blocks.
@@ -63,7 +65,7 @@ struct DaemonPaths: Sendable {
         try Configuration.load(configuration, isRequired: flags.configuration != nil)
     }
 
-    /// Opens the socket API's listener. One that systemd passed replaces the default, but not a flag for another path.
+    /// Opens the socket API's listener. A socket from systemd is used unless `--socket` names a different path.
     func openListener() throws -> ListeningSocket {
         if let passed = try Systemd.takeListener(), flags.socket == nil || passed.address == .unix(path: socket) {
             return passed

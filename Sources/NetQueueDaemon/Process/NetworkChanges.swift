@@ -4,9 +4,10 @@ import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueSystem
 
-/// Watches for the moments at which a server that was out of reach may have come within it.
+/// Reports the kernel's network and clock changes, after which an unreachable server may be reachable again, so that
+/// the queue probes at once.
 ///
-/// Unchecked because it is confined to the loop.
+/// It is `@unchecked Sendable` because it is confined to the event loop, which its entry points check.
 final class NetworkChanges: @unchecked Sendable {
     enum Change: Sendable {
         /// An address or a route came or went, or a link got its carrier.
@@ -15,17 +16,17 @@ final class NetworkChanges: @unchecked Sendable {
         case clock
     }
 
-    /// A link that comes up brings a burst of events, and is of no use until the last.
-    private static let settlingTime = Duration.milliseconds(100)
+    /// Coalesces the burst of events from a link that comes up, since the link is unusable until the last of them.
+    private static let coalescingDelay = Duration.milliseconds(100)
 
     private let loop: EventLoop
     private let continuation: AsyncStream<Change>.Continuation
     private var descriptors: [Int32] = []
-    private var settlingTimer: LoopTimer?
-    private var isSettling = false
+    private var coalescingTimer: LoopTimer?
+    private var isCoalescing = false
     private var runningLinks: Set<Int32> = []
 
-    /// Watches until the stream is dropped or its reader is cancelled. A source that is forbidden is logged and left out.
+    /// Watches until the stream is dropped or cancelled. A source that cannot be opened is logged and skipped.
     static func stream() async throws -> AsyncStream<Change> {
         let loop = try EventLoop.shared()
         let (stream, continuation) = AsyncStream<Change>.makeStream(bufferingPolicy: .bufferingNewest(1))
@@ -45,7 +46,8 @@ final class NetworkChanges: @unchecked Sendable {
     }
 
     private func stop() {
-        settlingTimer = nil
+        loop.preconditionIsCurrent()
+        coalescingTimer = nil
         for descriptor in exchange(&descriptors, with: []) {
             loop.unwatch(descriptor)
             close(descriptor)
@@ -53,6 +55,7 @@ final class NetworkChanges: @unchecked Sendable {
     }
 
     private func watchRoutes() throws {
+        loop.preconditionIsCurrent()
         let netlink = try systemCall("watch the network") { socket(AF_NETLINK, SocketType.raw, NETLINK_ROUTE) }
         descriptors.append(netlink)
         let groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE
@@ -63,25 +66,25 @@ final class NetworkChanges: @unchecked Sendable {
                 bind(netlink, $0.baseAddress?.assumingMemoryBound(to: sockaddr.self), socklen_t($0.count))
             }
         }
-        settlingTimer = try LoopTimer(on: loop) {
-            self.isSettling = false
+        coalescingTimer = try LoopTimer(on: loop) {
+            self.isCoalescing = false
             self.continuation.yield(.network)
         }
         try loop.watch(netlink, for: .readable) { [self] _ in
-            guard readEvent(from: netlink), !isSettling else { return }
-            isSettling = true
-            settlingTimer?.set(after: Self.settlingTime)
+            guard readEvent(from: netlink), !isCoalescing else { return }
+            isCoalescing = true
+            coalescingTimer?.set(after: Self.coalescingDelay)
         }
     }
 
-    /// Reads the start of one message, which is all that matters. Returns whether it could change what is in reach.
+    /// Reads the headers of one netlink message, and returns whether it could change which servers are reachable.
     private func readEvent(from netlink: Int32) -> Bool {
         var message = (header: nlmsghdr(), link: ifinfomsg())
         let count = withUnsafeMutableBytes(of: &message) { recv(netlink, $0.baseAddress, $0.count, 0) }
         // ENOBUFS means that events were lost.
         guard count >= 0 else { return errno == ENOBUFS }
         guard [RTM_NEWLINK, RTM_DELLINK].contains(Int(message.header.nlmsg_type)) else { return true }
-        // Wireless drivers report on their link at every scan.
+        // Only a link that starts running counts, since wireless drivers repeat their link's state at every scan.
         if message.link.ifi_flags & UInt32(IFF_RUNNING) != 0 {
             return runningLinks.insert(message.link.ifi_index).inserted
         }
@@ -89,8 +92,10 @@ final class NetworkChanges: @unchecked Sendable {
         return false
     }
 
-    /// The kernel cancels such a timer whenever the wall clock jumps, as it does on waking (see timerfd_create(2)).
+    /// Sets a timer that never expires. The kernel cancels it whenever the wall clock jumps, as it does on waking from
+    /// suspend (see timerfd_create(2)).
     private func watchClock() throws {
+        loop.preconditionIsCurrent()
         let timer = try systemCall("watch the clock") {
             timerfd_create(CLOCK_REALTIME, Int32(TFD_CLOEXEC | TFD_NONBLOCK))
         }

@@ -5,21 +5,21 @@ import NetQueueCore
 import NetQueueSystem
 import Synchronization
 
-/// Runs another program, without a shell.
+/// Runs the `[notify]` program for the notifier, without a shell. Foundation's `Process` would link ICU.
 enum Subprocess {
     /// Why a program did not succeed. It leaves out the arguments, which may hold a secret.
     struct Failure: Error, Equatable, CustomStringConvertible {
         let description: String
     }
 
-    /// These speak to the daemon alone.
+    /// Prefixes of systemd's variables, which are meant for the daemon and are not passed to the child.
     private static let privateVariables = ["NOTIFY_SOCKET", "LISTEN_", "WATCHDOG_", "JOURNAL_STREAM"]
 
     /// Runs a program with `input` on its standard input, and throws unless it exits with status 0.
     ///
     /// At the time limit, or if the task is cancelled, it is killed together with whatever it started.
     static func run(_ command: [String], input: Data, timeLimit: Duration) async throws {
-        let cancellation = Cancellation()
+        let cancellation = CancellationFlag()
         try await withTaskCancellationHandler {
             try await BlockingExecutor(name: "netqueue-child").run {
                 try supervise(command, input: input, timeLimit: timeLimit, cancellation: cancellation)
@@ -29,7 +29,7 @@ enum Subprocess {
         }
     }
 
-    private static func supervise(_ command: [String], input: Data, timeLimit: Duration, cancellation: Cancellation)
+    private static func supervise(_ command: [String], input: Data, timeLimit: Duration, cancellation: CancellationFlag)
         throws
     {
         guard let program = command.first?.printable else { throw Failure(description: "there is no program to run") }
@@ -41,7 +41,7 @@ enum Subprocess {
         let child = try spawn(command, input: source, errors: ends[1])
 
         let deadline = ContinuousClock.now + timeLimit
-        var complaint: [UInt8] = []
+        var errorOutput: [UInt8] = []
         var status: Int32 = 0
         while try systemCall("wait for \(program)", { waitpid(child, &status, WNOHANG) }) == 0 {
             let isCancelled = cancellation.isRequested.load(ordering: .relaxed)
@@ -51,17 +51,17 @@ enum Subprocess {
                 if isCancelled { throw CancellationError() }
                 throw Failure(description: "\(program) was killed after the limit of \(timeLimit.exactText)")
             }
-            collect(from: ends[0], into: &complaint, waiting: 20)
+            collect(from: ends[0], into: &errorOutput, waiting: 20)
         }
         guard status != 0 else { return }
-        collect(from: ends[0], into: &complaint, waiting: 0)
+        collect(from: ends[0], into: &errorOutput, waiting: 0)
         let ending = status & 0x7F == 0 ? "exited with status \(status >> 8)" : "was ended by signal \(status & 0x7F)"
-        let lastLine = complaint.trimmed.split(separator: UInt8(ascii: "\n")).last
+        let lastLine = errorOutput.trimmed.split(separator: UInt8(ascii: "\n")).last
         let saying = lastLine.map { ", saying \(String(decoding: $0, as: UTF8.self).quoted)" } ?? ""
         throw Failure(description: "\(program) \(ending)\(saying)")
     }
 
-    /// Keeps the end of what has arrived on a pipe, after waiting some milliseconds for it.
+    /// Waits up to some milliseconds for output on a pipe, and keeps only the last 1 KiB in `tail`.
     private static func collect(from pipe: Int32, into tail: inout [UInt8], waiting milliseconds: Int32) {
         var query = pollfd(fd: pipe, events: Int16(POLLIN), revents: 0)
         guard poll(&query, 1, milliseconds) > 0 else { return }
@@ -70,7 +70,7 @@ enum Subprocess {
         tail = Array((tail + buffer.prefix(max(0, count))).suffix(1024))
     }
 
-    /// Unlike a pipe, this never waits for the program to read it.
+    /// Makes the child's standard input. Unlike a pipe, a memory file cannot block if the child does not read it.
     private static func makeMemoryFile(holding data: Data) throws(SystemError) -> Int32 {
         let descriptor = try systemCall("make a file in memory") { nq_memory_file() }
         guard data.isEmpty || pwrite(descriptor, [UInt8](data), data.count, 0) == data.count else {
@@ -80,7 +80,7 @@ enum Subprocess {
         return descriptor
     }
 
-    /// Starts the program in a process group of its own, with no other descriptors and with signals as they should be.
+    /// Starts the program in its own process group, with only the standard descriptors and default signal handling.
     private static func spawn(_ command: [String], input: Int32, errors: Int32) throws(SystemError) -> pid_t {
         var actions = posix_spawn_file_actions_t()
         posix_spawn_file_actions_init(&actions)
@@ -113,6 +113,6 @@ enum Subprocess {
     }
 }
 
-private final class Cancellation: Sendable {
+private final class CancellationFlag: Sendable {
     let isRequested = Atomic(false)
 }

@@ -2,11 +2,13 @@ internal import CSystemd
 import Glibc
 import NetQueueCore
 import NetQueueHTTPServer
+import NetQueueJobs
 import NetQueueSystem
+import NetQueueWire
 
-/// What the daemon and its service manager tell each other. Without systemd all of it does nothing.
+/// Wraps libsystemd's readiness, watchdog and socket activation calls. They do nothing when systemd is not in charge.
 enum Systemd {
-    /// Whether anyone is listening, so that a status line is worth working out.
+    /// Whether systemd listens for notifications. If not, the status line is never computed.
     static var isSupervising: Bool { getenv("NOTIFY_SOCKET") != nil }
 
     /// How often ``feedWatchdog()`` should be called, if the unit has a watchdog: three times in each period.
@@ -31,7 +33,7 @@ enum Systemd {
 
     static func feedWatchdog() { sd_notify(0, "WATCHDOG=1") }
 
-    /// Feeds the watchdog, and puts off the timeout of a start or a stop, for as long as long work advances.
+    /// Feeds the watchdog and extends the start or stop timeout while long work, such as a recovery, makes progress.
     static func keepAliveDuringLongWork() {
         guard isSupervising else { return }
         let extra = Duration.seconds(120)
@@ -50,5 +52,45 @@ enum Systemd {
                     + "give the socket unit one ListenStream= with a path, and Accept=no")
         }
         return try ListeningSocket(inheriting: SD_LISTEN_FDS_START)
+    }
+}
+
+// The background tasks that report to systemd. Each runs until it is cancelled.
+extension DaemonComponents {
+    /// Feeds the watchdog only after taking a snapshot, which needs the event loop, the dispatcher and the store's
+    /// thread. If any of them hangs, systemd restarts the daemon. An error from the store still counts as an answer,
+    /// since a restart would not fix it and status reports it.
+    func feedWatchdog() async {
+        guard let interval = Systemd.watchdogInterval else { return }
+        repeat {
+            do { _ = try await queue.snapshot() } catch { Log.debug("the store answered the watchdog: \(error)") }
+            Systemd.feedWatchdog()
+        } while (try? await SystemTime().sleep(for: interval)) != nil
+    }
+
+    /// Keeps the line in `systemctl status` up to date, at most once a second and only after a change.
+    func showStatusLine() async {
+        guard Systemd.isSupervising else { return }
+        let subscription = queue.events.observe { [statusLineTimer, clock = queue.traits.clock] _ in
+            statusLineTimer.fire(by: clock.now + .seconds(1))
+        }
+        defer { subscription.cancel() }
+        var shown: String?
+        repeat {
+            let line: String
+            do { line = try await status().line } catch { line = "The store is failing: \(error)" }
+            if exchange(&shown, with: line) != line, !Task.isCancelled { Systemd.status(line) }
+        } while (try? await statusLineTimer.wait()) != nil
+    }
+}
+
+extension StatusView {
+    /// Such as "12 waiting, 1 failed. https://shop.example is offline: …".
+    var line: String {
+        let counts = [(jobs.waiting + jobs.running, "waiting"), (jobs.held, "held"), (jobs.failed, "failed")]
+            .filter { $0.0 > 0 }.map { "\($0) \($1)" }
+        let more = problems.count > 1 ? ["See netqueue status for \(problems.count - 1) more."] : []
+        let backlog = counts.isEmpty ? "Nothing is waiting." : counts.joined(separator: ", ") + "."
+        return ([backlog] + problems.prefix(1).map(\.cause) + more).joined(separator: " ")
     }
 }

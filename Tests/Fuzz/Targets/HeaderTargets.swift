@@ -31,11 +31,12 @@ extension FuzzTarget {
             "# Netscape HTTP Cookie File\n#HttpOnly_.shop.co.uk\tTRUE\t/\tTRUE\t4102444800.5\tsession\tabc\n",
         ].map { Data($0.utf8) }
     } check: { data in
-        let (shop, rival) = (try RawURL("https://www.shop.co.uk/a/b"), try RawURL("https://rival.co.uk/a/b"))
+        let shop = try RawURL("https://www.shop.co.uk/a/b")
+        let other = try RawURL("https://rival.co.uk/a/b")
         let now = Date(timeIntervalSince1970: 1_800_000_000)
         var jar = Cookies()
         jar.receive(data.split(separator: UInt8(ascii: "\n")).map { Data($0) }, from: shop, at: now)
-        try require(jar.cookies(for: rival, at: now).isEmpty, "a site cannot set another's cookies")
+        try require(jar.cookies(for: other, at: now).isEmpty, "a site cannot set another's cookies")
 
         for cookie in jar.cookies + ((try? Cookies(netscapeFile: data))?.cookies ?? []) {
             let breaksOut = (cookie.name + cookie.value).contains { "\r\n\0;".utf8.contains($0) }

@@ -28,8 +28,9 @@ extension FuzzTarget {
     }
 
     private static func jobs(in pieces: [Data], bodyPieceSize: Int) throws -> [ImportedJob] {
-        var splitter = LineSplitter(bodyPieceSize: bodyPieceSize)
-        var (jobs, bodyStart) = ([ImportedJob](), Data())
+        var splitter = JSONObjectSplitter(bodyPieceSize: bodyPieceSize)
+        var jobs = [ImportedJob]()
+        var bodyStart = Data()
         for piece in pieces {
             try splitter.feed(piece) { piece, line in
                 switch piece {

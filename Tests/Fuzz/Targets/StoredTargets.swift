@@ -9,7 +9,8 @@ extension FuzzTarget {
     /// Each input is given its right checksum, or no mutation would get as far as the fields.
     static let records = FuzzTarget(name: "records") {
         var job = QueuedJob(
-            damaged: JobID(sequence: 7, nonce: 99), partition: nil, state: .waiting, size: 10, at: .init(microseconds: 5))
+            damaged: JobID(sequence: 7, nonce: 99), partition: nil, state: .waiting, size: 10,
+            at: .init(microseconds: 5))
         for (option, text) in [(JobOption.lane, "till"), (.expire, "1h"), (.retryOn, "404"), (.priority, "-3")] {
             try job.options.set(option, to: text, named: option.rawValue)
         }
@@ -63,7 +64,8 @@ extension FuzzTarget {
         var fields = [0x377F_0682, 3_007_000, UInt32(pageSize), 0] + salt
         fields += checksum(adding: fields)
         for (number, isCommit) in zip(UInt32(1)..., commits) {
-            let (head, page) = ([number, isCommit ? number : 0], [number &* 0x9E37_79B9, ~number])
+            let head = [number, isCommit ? number : 0]
+            let page = [number &* 0x9E37_79B9, ~number]
             fields += head + salt + checksum(adding: head + page) + page
         }
         return fields.reduce(Data()) { $0 + Data(length: Int($1)) }

@@ -12,9 +12,9 @@ extension FuzzTarget {
             "2024-02-29T23:59:59.999+01:00", "0001-01-01 00:00+01:00", "9999-12-31T23:59:59-05:00", "1 jan 70 0:0:0",
         ]
     ) { text in
-        let (http, cookie, rfc3339) = (
-            HTTPDate.parse(text), CookieDate.parse(Data(text.utf8)), try? RFC3339.parse(text)
-        )
+        let http = HTTPDate.parse(text)
+        let cookie = CookieDate.parse(Data(text.utf8))
+        let rfc3339 = try? RFC3339.parse(text)
         for case let date? in [http, cookie] {
             try require(HTTPDate.parse(HTTPDate.format(date)) == date, "an HTTP date reads back")
         }
@@ -28,7 +28,8 @@ extension FuzzTarget {
     static let durations = FuzzTarget(
         name: "durations", texts: ["250ms", "1.5 h", "1d2h30m", "36500d", "0", "10GiB", "1.5 mb", "1048575TiB"]
     ) { text in
-        let (duration, size) = (try? Duration(parsing: text), try? Int(parsingSize: text))
+        let duration = try? Duration(parsing: text)
+        let size = try? Int(parsingSize: text)
         if let duration {
             try require(try Duration(parsing: duration.exactText) == duration, "a duration reads back")
             try require(try Duration(parsing: duration.roughText) <= duration, "its rough form rounds down")

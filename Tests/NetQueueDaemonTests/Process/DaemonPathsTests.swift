@@ -7,8 +7,10 @@ import Testing
     private func paths(_ arguments: [String] = [], user: UInt32, _ variables: [String: String], existing: String = "")
         throws -> [String]
     {
-        let world = DaemonPaths.Surroundings(variables: variables, user: user, workingFolder: "/w") { $0 == existing }
-        let paths = try DaemonPaths(DaemonFlags(arguments), in: world)
+        let environment = DaemonPaths.ProcessEnvironment(variables: variables, user: user, workingFolder: "/w") {
+            $0 == existing
+        }
+        let paths = try DaemonPaths(DaemonFlags(arguments), in: environment)
         return [paths.configuration, paths.stateFolder, paths.socket, "\(paths.socketAccess)"]
     }
 

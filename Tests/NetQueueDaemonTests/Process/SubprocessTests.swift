@@ -12,7 +12,8 @@ import Testing
     init() throws { folder = try TemporaryFolder() }
 
     @Test func aProgramGetsItsInputAndItsArgumentsUntouched() async throws {
-        let (input, path) = (Entropy.bytes(1 << 20), folder["a b;$(c)"])
+        let input = Entropy.bytes(1 << 20)
+        let path = folder["a b;$(c)"]
         try await Subprocess.run(["tee", path], input: input, timeLimit: ample)
         let isIntact = try Files.read(path) == input
         #expect(isIntact)

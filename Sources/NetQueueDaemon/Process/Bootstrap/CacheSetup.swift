@@ -1,0 +1,111 @@
+import FoundationEssentials
+import NetQueueCache
+import NetQueueCore
+import NetQueueStorage
+import NetQueueSystem
+import Synchronization
+
+extension ResponseCache {
+    /// The cache's size limit on the transient backend, where it is all in memory, even if `max_size` is larger.
+    private static let transientSize = 64 << 20
+    private static let quietUntil = Mutex(Duration.zero)
+
+    /// Opens the one cache that the gateways, `fetch` and the queue's deliveries share. This blocks.
+    ///
+    /// A daemon whose cache cannot be opened still has jobs to deliver, so it goes on with one in memory.
+    static func open(_ configuration: Configuration, in stateFolder: String) -> ResponseCache {
+        var options = Options()
+        options.maxSize = size(in: configuration)
+        options.ownsStorage = true
+        options.onFailure = { logFailure($0) }
+        let storage: any Storage
+        do {
+            storage =
+                switch configuration.storage.backend {
+                case .sqlite, .postgres: try CacheDatabase(path: stateFolder + "/cache.db")
+                case .file: try FileStorage(path: stateFolder + "/cache")
+                case .transient: TransientStorage(capacity: 2 * transientSize)
+                }
+        } catch {
+            Log.error("\(error); the cache is in memory until a restart. It is safe to delete its files")
+            storage = TransientStorage()
+        }
+        return ResponseCache(storage: storage, options: options)
+    }
+
+    static func size(in configuration: Configuration) -> Int {
+        min(configuration.cacheMaxSize, configuration.storage.backend == .transient ? transientSize : .max)
+    }
+
+    /// Logs the storage's errors at most once a minute, since a full disk fails every write.
+    private static func logFailure(_ error: any Error) {
+        let now = SystemTime().uptime
+        let isDue = quietUntil.withLock { quietUntil in
+            guard now >= quietUntil else { return false }
+            quietUntil = now + .seconds(60)
+            return true
+        }
+        if isDue { Log.warning("the cache's storage failed, so some responses will be fetched again: \(error)") }
+    }
+}
+
+/// The cache's storage in SQLite. Everything in it can be fetched again, so a corrupt file is replaced by an empty one.
+final class CacheDatabase: Storage {
+    private let path: String
+    private let current: Mutex<(storage: SQLiteStorage?, generation: Int)>
+
+    /// This blocks.
+    init(path: String) throws {
+        self.path = path
+        let storage: SQLiteStorage
+        do {
+            storage = try SQLiteStorage(path: path)
+        } catch  where Self.isCorruption(error) {
+            storage = try Self.recreate(at: path, after: error)
+        }
+        current = Mutex((storage, 0))
+    }
+
+    func read(_ key: String) async throws -> Data? { try await use { try await $0.read(key) } }
+
+    func write(_ value: Data?, for key: String, durability: Durability) async throws {
+        try await use { try await $0.write(value, for: key, durability: durability) }
+    }
+
+    func update(_ key: String, durability: Durability, _ change: @escaping @Sendable (Data?) -> Data?) async throws {
+        try await use { try await $0.update(key, durability: durability, change) }
+    }
+
+    func entries(withPrefix prefix: String) async throws -> [StorageEntry] {
+        try await use { try await $0.entries(withPrefix: prefix) }
+    }
+
+    /// Runs `operation`. Of the operations that find one file corrupt, only the first replaces it; the generation
+    /// number tells which that is.
+    private func use<Value>(_ operation: (SQLiteStorage) async throws -> Value) async throws -> Value {
+        let (storage, generation) = current.withLock { $0 }
+        guard let storage else { throw InputError("\(path) is being replaced") }
+        do {
+            return try await operation(storage)
+        } catch  where Self.isCorruption(error) {
+            let isFirst = current.withLock { current in
+                guard current.generation == generation else { return false }
+                current = (nil, generation + 1)
+                return true
+            }
+            if isFirst {
+                let fresh = try await BlockingExecutor.files().run { try Self.recreate(at: self.path, after: error) }
+                current.withLock { $0.storage = fresh }
+            }
+            throw error
+        }
+    }
+
+    private static func isCorruption(_ error: any Error) -> Bool { (error as? StorageError)?.kind == .damaged }
+
+    private static func recreate(at path: String, after error: any Error) throws -> SQLiteStorage {
+        Log.warning("\(error); the cache starts empty")
+        for suffix in ["", "-wal", "-shm"] { try Files.remove(path + suffix) }
+        return try SQLiteStorage(path: path)
+    }
+}

@@ -1,0 +1,164 @@
+import FoundationEssentials
+import NetQueueCache
+import NetQueueCore
+import NetQueueCredentials
+import NetQueueCurl
+import NetQueueGateway
+import NetQueueJobs
+import NetQueuePostgres
+import NetQueueSystem
+import Synchronization
+
+/// Creates and owns the long-lived parts of a running daemon: the queue, the cache, the credentials and the gateways.
+/// `Daemon` starts, reloads and stops them through it, and the routes reach them through it.
+final class DaemonComponents: Sendable {
+    let paths: DaemonPaths
+    let queue: JobQueue
+    let credentials: CredentialStore
+    let cache: ResponseCache
+    let gateways: Gateways
+    /// What the gateways and `/v1/fetch` need to relay a request.
+    let relayDependencies: Relay.Dependencies
+    /// Sends over libcurl, after any probe that the upstream has.
+    let transport = ProbingTransport(CurlTransport())
+    /// A thread for file access and other blocking calls, which must stay off the event loop.
+    let disk: BlockingExecutor
+    let startedAt = Date()
+    let eventFeed: EventFeed
+    let notifier: Notifier
+    /// Wakes the task that updates systemd's status line.
+    let statusLineTimer: WakeupTimer
+
+    private let stateLock: FileLock
+    private let eventLog: EventHub.Subscription
+    private let current: Mutex<Configuration>
+    private let background = Mutex<[Task<Void, Never>]>([])
+
+    init(_ configuration: Configuration, paths: DaemonPaths) async throws {
+        let loop = try EventLoop.shared()
+        self.paths = paths
+        disk = try BlockingExecutor(name: "netqueue-disk")
+        stateLock = try await disk.run { try StateFolder.lock(paths.stateFolder) }
+        current = Mutex(configuration)
+        let database = try configuration.storage.url.map(PostgresDatabase.init)
+        credentials = try await CredentialStore.open(configuration, paths: paths, database: database)
+        cache = try await disk.run { ResponseCache.open(configuration, in: paths.stateFolder) }
+        transport.update(configuration.queue)
+
+        let events = EventHub()
+        eventLog = events.observe(EventLog.write)
+        queue = try await JobQueue(
+            store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder, database: database) },
+            settings: configuration.queue, events: events, runtime: QueueRuntime(executor: loop),
+            identify: { [credentials] name, origin in
+                credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
+            },
+            pipeline: Self.pipeline(credentials: credentials, cache: cache, transport: transport))
+
+        relayDependencies = Relay.Dependencies(cache: cache, credentials: credentials, transport: transport)
+        gateways = Gateways(relay: relayDependencies, queue: queue, scratchFolder: paths.stateFolder) {
+            [queue] request, path in
+            try await JobRoutes(queue: queue).respond(to: APIRequest(request), path: path)
+        }
+
+        eventFeed = EventFeed(queue)
+        notifier = Notifier(queue, settings: configuration.notify)
+        statusLineTimer = WakeupTimer(queue.traits.clock)
+        credentials.observe { [queue] event in
+            guard case .changed(let identity) = event else { return }
+            Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
+        }
+        runInBackground(probeOnNetworkChanges)
+        if let database { runInBackground { await self.followSharedCredentials(in: database) } }
+        runInBackground(cache.open)
+    }
+
+    private static func pipeline(credentials: CredentialStore, cache: ResponseCache, transport: ProbingTransport)
+        -> JobQueue.Pipeline
+    {
+        let make: JobQueue.Pipeline = { identity, redirects in
+            RequestExecutor(
+                redirects: redirects, decompression: Decompression(asksForCompression: false),
+                cookies: identity == nil ? nil : credentials.cookieStep, cache: cache,
+                auth: identity == nil ? nil : credentials.authStep, transport: transport)
+        }
+        // Most jobs have no identity and the default redirect policy, so that pipeline is built only once.
+        let usual = RedirectPolicy.delivering(otherOrigins: [])
+        let plain = make(nil, usual)
+        return { identity, redirects in identity == nil && redirects == usual ? plain : make(identity, redirects) }
+    }
+
+    var configuration: Configuration { current.withLock { $0 } }
+
+    var storageDescription: String {
+        let traits = queue.traits
+        return "the \(traits.backend) backend"
+            + (traits.isTransient ? ", which keeps nothing" : traits.folder.map { " in \($0)" } ?? "")
+    }
+
+    /// Starts the notifier and the reports to systemd, once the socket API is listening.
+    func startReporting() {
+        runInBackground { await self.notifier.run(status: self.status) }
+        runInBackground(feedWatchdog)
+        runInBackground(showStatusLine)
+    }
+
+    /// Runs `work` on the loop until the daemon stops.
+    private func runInBackground(_ work: @escaping @Sendable () async -> Void) {
+        let task = Task(executorPreference: try? EventLoop.shared(), operation: work)
+        background.withLock { $0.append(task) }
+    }
+
+    /// Reads the configuration again. If it is bad, that is reported and the old settings stay.
+    func reload() async {
+        do {
+            var new = try await disk.run { [paths] in try paths.loadConfiguration() }
+            if new.storage != configuration.storage {
+                Log.warning("a change of backend, url, lease or key_file in [storage] takes a restart")
+                new.storage = configuration.storage
+            }
+            try await gateways.apply(new.gateways, upstreams: new.queue.upstreams)
+            current.withLock { [new] in $0 = new }
+            Log.level = new.logLevel
+            // Drop pooled connections, since certificate files may have been renewed under the same paths.
+            CurlTransport.networkDidChange()
+            transport.update(new.queue)
+            credentials.routeTokenRequests(by: new.queue)
+            await queue.update(new.queue)
+            await cache.setMaxSize(ResponseCache.size(in: new))
+            notifier.update(new.notify)
+            statusLineTimer.fire()
+            Log.info("reloaded the configuration")
+        } catch {
+            Log.error("\(error); the old settings stay")
+        }
+    }
+
+    func stopIntake() {
+        queue.stopIntake()
+        eventFeed.close()
+        for task in background.withLock({ $0 }) { task.cancel() }
+    }
+
+    func stop(grace: Duration) async throws {
+        stopIntake()
+        async let closed: Void = gateways.close(within: grace)
+        try await queue.stop(grace: grace)
+        await closed
+        await cache.saveOrderOfUse()
+    }
+
+    /// Probes at once when an address or a route changes, or the machine wakes.
+    private func probeOnNetworkChanges() async {
+        do {
+            for await change in try await NetworkChanges.stream() {
+                Log.debug("probing after a change of \(change)")
+                CurlTransport.networkDidChange()
+                transport.update(queue.settings)
+                await queue.probeNow()
+            }
+        } catch {
+            Log.warning("\(error); outages will end by probing alone")
+        }
+    }
+}

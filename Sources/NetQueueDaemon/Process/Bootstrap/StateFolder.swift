@@ -1,0 +1,64 @@
+import NetQueueCore
+import NetQueueJobs
+import NetQueuePostgres
+import NetQueueSystem
+
+/// Locks the folder that holds everything a daemon stores, and opens the job store in it. These calls block.
+enum StateFolder {
+    private typealias Backend = Configuration.StorageSettings.Backend
+
+    /// Creates the folder and locks it against other daemons, for as long as the result is retained.
+    static func lock(_ folder: String) throws -> FileLock {
+        try Files.createFolder(folder)
+        let lock = try FileLock(path: folder + "/netqueued.lock")
+        guard try lock.tryLock() else {
+            throw InputError("another netqueued is already running on \(folder): \(lock.owner)")
+        }
+        return lock
+    }
+
+    static func openJobStore(_ storage: Configuration.StorageSettings, in folder: String, database: PostgresDatabase?)
+        throws
+        -> sending any JobStore
+    {
+        for other in [Backend.sqlite, .file] where other != storage.backend {
+            try checkNothingIsLeft(on: other, in: folder, for: storage.backend)
+        }
+        if let database { return try PostgresJobStore(database, lease: storage.lease) }
+        if storage.backend == .transient { return try SQLiteJobStore.inMemory() }
+        return try openOnDisk(storage.backend, in: folder)
+    }
+
+    private static func queueFolder(of backend: Backend, in folder: String) -> String {
+        folder + (backend == .file ? "/queue-files" : "/queue")
+    }
+
+    private static func openOnDisk(_ backend: Backend, in folder: String) throws
+        -> sending any JobStore
+    {
+        let path = queueFolder(of: backend, in: folder)
+        do {
+            if backend == .file { return try FileJobStore(folder: path) }
+            return try SQLiteJobStore(folder: path)
+        } catch let error as RecordError {
+            throw InputError("cannot open the queue in \(path): \(error). It was left unchanged")
+        }
+    }
+
+    /// Throws if a backend that is no longer configured has unfinished jobs, since they would silently never be sent.
+    private static func checkNothingIsLeft(
+        on other: Backend, in folder: String,
+        for chosen: Backend
+    ) throws {
+        guard Files.exists(queueFolder(of: other, in: folder)) else { return }
+        let store = try openOnDisk(other, in: folder)
+        let count = try store.jobCounts().backlogs.values.reduce(0) { $0 + $1.unfinished.count }
+        try store.close()
+        guard count > 0 else { return }
+        throw InputError(
+            "the \(other) backend in \(folder) has \(count.counting("unfinished job")), which the "
+                + "\(chosen) backend would never send. Start with backend = \"\(other)\" again, and let them finish "
+                + "or move them: run `netqueue pause`, `netqueue export -o jobs.jsonl`, `netqueue remove --all` and "
+                + "`netqueue resume`; then start with backend = \"\(chosen)\" and run `netqueue import jobs.jsonl`")
+    }
+}
