@@ -2,126 +2,164 @@ import NetQueueCache
 import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
+import Synchronization
 
-/// A local stand-in for one upstream: reads go through the cache, and writes are queued when they cannot be sent.
+/// A local reverse proxy for one upstream: reads go through the cache, and writes are queued when they cannot be sent.
 ///
-/// It holds the settings of one moment. A reload makes a new one.
+/// ``Gateways`` calls ``reply(to:)`` for each request. The settings never change; a reload creates a new gateway.
 final class Gateway: Sendable {
     let upstream: Upstream
     let settings: GatewaySettings
+    let dependencies: Gateways.Dependencies
     let queue: GatewayQueue
-    let callers: Callers
-    /// Where bodies are copied while they are sent.
-    let scratchFolder: String
+    let callers: CallerResolver
     let silence: SilenceDetector
-    private let cache: ResponseCache
     private let relay: Relay
-    private let guards: Guards
-    private let rewriter: Rewriter
-    private let ready: ReadyReplies
-    private let jobRoutes: Gateways.JobRouteHandler
+    private let guards: RequestGuards
+    private let rewriter: HeaderRewriter
+    private let recentHits = PreparedResponseCache()
 
+    /// `origins` are those of all upstreams. The silence detector is passed in because it outlives a reload.
     init(
-        upstream: Upstream, settings: GatewaySettings, address: ListenAddress, others: Set<Origin>,
-        silence: SilenceDetector, parts: Gateways.Dependencies
+        upstream: Upstream, settings: GatewaySettings, address: ListenAddress, origins: Set<Origin>,
+        silence: SilenceDetector, dependencies: Gateways.Dependencies
     ) {
         self.upstream = upstream
         self.settings = settings
+        self.dependencies = dependencies
         self.silence = silence
-        queue = GatewayQueue(parts.queue, upstream: upstream, onDelivery: silence.noteAnswer)
-        callers = Callers(
-            upstream: upstream, settings: settings, otherOrigins: others, credentials: parts.relay.credentials)
-        scratchFolder = parts.scratchFolder
-        cache = parts.relay.cache
-        jobRoutes = parts.jobRoutes
-        relay = Relay(parts.relay, upstream: upstream, delivery: upstream.delivery, settings: settings)
-        guards = Guards(address: address, allowedOrigins: settings.allowOrigins)
-        rewriter = Rewriter(base: upstream.url)
-        ready = ReadyReplies(cache: cache)
+        queue = GatewayQueue(dependencies.queue, upstream: upstream, onDelivery: silence.recordAnswer)
+        callers = CallerResolver(
+            upstream: upstream, settings: settings, otherOrigins: origins.subtracting([upstream.url.origin]),
+            credentials: dependencies.relay.credentials)
+        relay = Relay(dependencies.relay, upstream: upstream, delivery: upstream.delivery, settings: settings)
+        guards = RequestGuards(address: address, allowedOrigins: settings.allowOrigins)
+        rewriter = HeaderRewriter(base: upstream.url)
     }
 
-    func reply(to request: ServerRequest) async -> RawResponse {
-        var response: RawResponse
-        do {
-            try guards.check(request)
-            response = try await route(request)
-        } catch let error as RequestError {
-            response = HTTPProblem(unrelayed: error).response
-        } catch {
-            response = HTTPProblem(fromQueue: error).response
+    /// The path of every request. It runs on the event loop, and answers a fresh hit in memory without a task.
+    func reply(to request: ServerRequest) -> ServerReply {
+        let cache = dependencies.relay.cache
+        // Counting pending writes may need the store, so a read that could have some is answered from a task.
+        let mayAnswerNow = request.method == .get && request.body.length == 0 && !queue.mayHavePending(for: request)
+
+        // An identical request has just been through all the steps below.
+        if mayAnswerNow, let prepared = recentHits.response(to: request, validIn: cache) { return .ready(prepared) }
+
+        do { try guards.check(request) } catch { return task(for: request) { throw error } }
+        if let preflight = guards.preflightResponse(to: request) { return task(for: request) { preflight } }
+        if JobsEndpoint.matches(request) {
+            return task(for: request) { [self] in
+                // Any request can bring the new token that a queued job is waiting for.
+                _ = try await callers.resolveEvenIfUnsaved(request.headers)
+                return try await JobsEndpoint(queue: queue, jobRoutes: dependencies.jobRoutes).respond(to: request)
+            }
         }
-        if let page = guards.allowedOrigin(in: request.headers) { CrossOrigin.grant(&response.headers, to: page) }
-        return response
-    }
+        guard request.method.isSafe else { return task(for: request) { try await self.write(request) } }
 
-    /// What ``reply(to:)`` would give for a fresh hit in memory, without waiting; nil for anything else.
-    func immediateReply(to request: ServerRequest) -> PreparedResponse? {
-        guard request.method == .get, request.body.length == 0, !queue.mayHavePending(at: request.target) else {
-            return nil
+        // A read. This is nil if the caller brings new auth headers, which must be saved first.
+        let known = callers.knownCaller(request.headers).map { upstreamRequest(for: request, from: $0) }
+        if mayAnswerNow, let known, let (hit, validity) = cache.freshHit(for: known) {
+            let response = guards.addingCORSHeaders(to: rewritten(hit, from: known.url, for: request), for: request)
+            if let prepared = PreparedResponse(response) {
+                recentHits.insert(prepared, size: response.body.length ?? 0, for: request, validity: validity)
+                return .ready(prepared)
+            }
         }
-        if let reply = ready.reply(to: request) { return reply }
-        guard (try? guards.check(request)) != nil, !OwnJobs.claims(request.target),
-            let standing = callers.knownStanding(of: request.headers)
-        else { return nil }
-        let outgoing = outgoing(request, as: standing)
-        guard let (hit, validity) = cache.freshHit(for: outgoing) else { return nil }
-        var response = rewritten(hit, from: outgoing.url, for: request)
-        if let page = guards.allowedOrigin(in: request.headers) { CrossOrigin.grant(&response.headers, to: page) }
-        guard let reply = PreparedResponse(response) else { return nil }
-        ready.keep(reply, size: response.body.length ?? 0, for: request, while: validity)
-        return reply
+        return task(for: request) { [self] in
+            let outgoing = if let known { known } else { try await upstreamRequest(for: request) }
+            // Count before the read, since a write that is delivered during it may be missing from the response.
+            let pending = await queue.pendingCount(at: request.path)
+            var response: RawResponse
+            do {
+                response = try await forward(outgoing, for: request)
+            } catch let error as RequestError {
+                response = HTTPProblem.response(toFailedRead: error)
+            }
+            response.setPendingCount(pending)
+            return response
+        }
     }
 
-    /// The request as it goes to the server.
-    func outgoing(_ request: ServerRequest, as standing: Callers.Standing) -> RawRequest {
-        var outgoing = relay.request(request, to: upstream.url(for: request.target), path: request.target.withoutQuery)
-        rewriter.rewrite(request: &outgoing.headers, gateway: guards.ownOrigin(in: request.headers))
-        outgoing.act(as: standing)
-        return outgoing
+    /// The request to send upstream, once any new auth headers of its caller have been saved.
+    func upstreamRequest(for request: ServerRequest) async throws -> RawRequest {
+        upstreamRequest(for: request, from: try await callers.resolveEvenIfUnsaved(request.headers))
     }
 
-    /// The server's answer as it goes to the caller of `request`.
-    func pass(_ outgoing: RawRequest, for request: ServerRequest, canBeQueued: Bool = false) async throws -> RawResponse
+    /// Sends `outgoing` through the cache to the upstream, and returns the response for the caller of `request`.
+    func forward(_ outgoing: RawRequest, for request: ServerRequest, canBeQueued: Bool = false) async throws
+        -> RawResponse
     {
         let response = try await silence.observe { try await relay.send(outgoing, canBeQueued: canBeQueued) }
         return rewritten(response, from: outgoing.url, for: request)
     }
 
-    /// The response with the gateway's names in place of the upstream's.
-    func rewritten(_ response: RawResponse, from url: RawURL, for request: ServerRequest) -> RawResponse {
-        var response = response
+    /// The response with its `Location` and cookies pointing at the gateway, in place of the upstream.
+    func rewritten(_ response: consuming RawResponse, from url: RawURL, for request: ServerRequest) -> RawResponse {
         rewriter.rewrite(response: &response.headers, from: url, gateway: guards.ownOrigin(in: request.headers))
         return response
     }
 
-    private func route(_ request: ServerRequest) async throws -> RawResponse {
-        if guards.allowedOrigin(in: request.headers) != nil, let response = CrossOrigin.preflightResponse(to: request) {
-            return response
-        }
-        if OwnJobs.claims(request.target) {
-            // A job that waits for a login needs no other request to come by.
-            _ = try await callers.standingEvenIfUnsaved(of: request.headers)
-            return try await OwnJobs(queue: queue, jobRoutes: jobRoutes).reply(to: request)
-        }
-        return try await request.method.isSafe ? read(request) : write(request)
+    private func upstreamRequest(for request: ServerRequest, from caller: CallerResolver.Caller) -> RawRequest {
+        var outgoing = relay.request(request, to: upstream.url(for: request.target), path: request.path)
+        rewriter.rewrite(request: &outgoing.headers, gateway: guards.ownOrigin(in: request.headers))
+        outgoing.identity = caller.identity
+        outgoing.cacheRules.trustsIdentityName = caller.isNamed
+        return outgoing
     }
 
-    private func read(_ request: ServerRequest) async throws -> RawResponse {
-        let standing = try await callers.standingEvenIfUnsaved(of: request.headers)
-        // Counted first: a write that is delivered during the read may be missing from its answer.
-        let pending = await queue.pendingCount(at: request.target)
-        var response: RawResponse
-        do {
-            response = try await pass(outgoing(request, as: standing), for: request)
-        } catch let error as RequestError {
-            response = HTTPProblem.response(toFailedRead: error)
+    /// Answers from a task. An error becomes a problem response, and every response gets its CORS headers.
+    private func task(for request: ServerRequest, _ respond: @escaping @Sendable () async throws -> RawResponse)
+        -> ServerReply
+    {
+        .task { [guards] in
+            let response: RawResponse
+            do {
+                response = try await respond()
+            } catch let error as RequestError {
+                response = HTTPProblem(fromRelay: error).response
+            } catch {
+                response = HTTPProblem(fromQueue: error).response
+            }
+            return guards.addingCORSHeaders(to: response, for: request)
         }
-        response.setPendingCount(pending)
-        return response
     }
 }
 
-extension RawResponse {
-    /// Says how many queued writes the response to a read may lack.
-    package mutating func setPendingCount(_ count: Int) { headers[.netqueuePending] = count > 0 ? String(count) : nil }
+/// The prepared responses to a gateway's recent cache hits, so that a repeated request costs one lookup.
+///
+/// An entry is valid until its `Age` header would change, which is within a second, or the cached resource changes.
+private final class PreparedResponseCache: Sendable {
+    private static let maxBytes = 4 << 20
+    private static let maxEntriesPerTarget = 8
+
+    private struct Entry {
+        /// All of the request's headers must match, so the guards and the choice of variant would give the same result.
+        let headers: Headers
+        let response: PreparedResponse
+        let validity: ResponseCache.Validity
+    }
+
+    private let state = Mutex((byTarget: [String: [Entry]](), bytes: 0))
+
+    func response(to request: ServerRequest, validIn cache: ResponseCache) -> PreparedResponse? {
+        state.withLock { state in
+            guard let entry = state.byTarget[request.target]?.first(where: { $0.headers == request.headers }) else {
+                return nil
+            }
+            return cache.holds(entry.validity) ? entry.response : nil
+        }
+    }
+
+    func insert(_ response: PreparedResponse, size: Int, for request: ServerRequest, validity: ResponseCache.Validity) {
+        let cost = request.headers.reduce(size + request.target.utf8.count + 1024) { $0 + $1.value.utf8.count }
+        let entry = Entry(headers: request.headers, response: response, validity: validity)
+        state.withLock { state in
+            // No entry lasts more than a second, so evicting them all loses little.
+            if state.bytes > Self.maxBytes { state = (byTarget: [:], bytes: 0) }
+            state.bytes += cost
+            let others = state.byTarget[request.target]?.filter { $0.headers != request.headers } ?? []
+            state.byTarget[request.target] = [entry] + others.prefix(Self.maxEntriesPerTarget - 1)
+        }
+    }
 }

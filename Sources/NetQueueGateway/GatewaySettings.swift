@@ -1,7 +1,8 @@
 import NetQueueCore
 import NetQueueHTTPServer
 
-/// What an upstream's table says about its gateway and its cache. Paths are whole-segment prefixes.
+/// An upstream's settings for its gateway and its cache, which the daemon reads from the configuration file.
+/// docs/gateway.md describes each. The lists of paths hold prefixes, matched by whole segments.
 package struct GatewaySettings: Equatable, Sendable {
     package enum CacheMode: CaseIterable, Sendable {
         case `private`
@@ -25,4 +26,21 @@ package struct GatewaySettings: Equatable, Sendable {
     package var allowOrigins: [String] = []
 
     package init() {}
+}
+
+extension [String] {
+    /// Whether one of these paths is a prefix of `path`, comparing whole normalized segments.
+    func cover(_ path: String) -> Bool {
+        if isEmpty { return false }
+        let segments = path.normalizedSegments
+        return contains { segments.starts(with: $0.normalizedSegments) }
+    }
+}
+
+extension String {
+    /// The segments as a server reads them: decoded, without parameters, and without empty and "." ones.
+    fileprivate var normalizedSegments: [ArraySlice<UInt8>] {
+        utf8.percentDecoded.split(separator: UInt8(ascii: "/")).map { $0.prefix { $0 != UInt8(ascii: ";") } }
+            .filter { !$0.isEmpty && !$0.elementsEqual(".".utf8) }
+    }
 }

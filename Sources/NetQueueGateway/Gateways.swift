@@ -4,22 +4,23 @@ import NetQueueJobs
 import NetQueueSystem
 import Synchronization
 
-/// The gateways that the configuration asks for, each on its own listening socket.
+/// Runs the configured gateways, each on its own ``HTTPServer``. The daemon has one, and updates it at each reload.
 package actor Gateways {
     /// The socket API's routes under `/v1/jobs`. `path` holds the decoded segments that follow `jobs`.
     package typealias JobRouteHandler =
         @Sendable (_ request: ServerRequest, _ path: [String]) async throws -> RawResponse
 
-    /// What every gateway is made from.
+    /// The daemon's services that all gateways share.
     struct Dependencies: Sendable {
         let relay: Relay.Dependencies
         let queue: JobQueue
+        /// Where request bodies are copied while they are sent.
         let scratchFolder: String
         let jobRoutes: JobRouteHandler
     }
 
-    /// Lets a server go on, connections and all, with the gateway of a newer configuration.
-    private final class Slot: Sendable {
+    /// Holds a server's current gateway, so that a reload can replace it without closing any connection.
+    private final class GatewaySlot: Sendable {
         private let gateway: Mutex<Gateway>
 
         init(_ gateway: Gateway) { self.gateway = Mutex(gateway) }
@@ -29,21 +30,33 @@ package actor Gateways {
         func replace(with newer: Gateway) { gateway.withLock { $0 = newer } }
     }
 
-    /// How long requests under way have when their gateway is taken out of the configuration.
+    /// How long requests in progress get to finish when their gateway is removed from the configuration.
     private static let grace = Duration.seconds(10)
 
-    private let parts: Dependencies
-    private var running: [ListenAddress: (server: HTTPServer, slot: Slot)] = [:]
+    private let dependencies: Dependencies
+    private var running: [ListenAddress: (server: HTTPServer, slot: GatewaySlot)] = [:]
 
     package init(
         relay: Relay.Dependencies, queue: JobQueue, scratchFolder: String, jobRoutes: @escaping JobRouteHandler
     ) {
-        parts = Dependencies(relay: relay, queue: queue, scratchFolder: scratchFolder, jobRoutes: jobRoutes)
+        dependencies = Dependencies(relay: relay, queue: queue, scratchFolder: scratchFolder, jobRoutes: jobRoutes)
     }
 
-    /// Starts, changes and stops gateways. If an address cannot be had it throws, and nothing has changed.
+    /// Starts, replaces and stops gateways. Both arguments are keyed by upstream name. If an address cannot be bound it
+    /// throws, and nothing has changed.
     package func apply(_ settings: [String: GatewaySettings], upstreams: [String: Upstream]) async throws {
-        let wanted = gateways(for: settings, upstreams: upstreams)
+        let origins = Set(upstreams.values.map(\.url.origin))
+        var wanted: [ListenAddress: Gateway] = [:]
+        for (name, settings) in settings {
+            guard let address = settings.listen, let upstream = upstreams[name] else { continue }
+            let silence =
+                running[address]?.slot.current.silence ?? SilenceDetector(upstream, dependencies: dependencies)
+            wanted[address] = Gateway(
+                upstream: upstream, settings: settings, address: address, origins: origins, silence: silence,
+                dependencies: dependencies)
+        }
+
+        // Bind every new address before anything changes, since this is the step that can fail.
         var listeners: [ListenAddress: ListeningSocket] = [:]
         for (address, gateway) in wanted where running[address] == nil {
             do {
@@ -57,12 +70,8 @@ package actor Gateways {
             gateway.silence.update(gateway.upstream)
             running[address]?.slot.replace(with: gateway)
             guard let listener = listeners[address] else { continue }
-            let slot = Slot(gateway)
-            let server = try await HTTPServer.start(on: listener) { request, _ in
-                let gateway = slot.current
-                return gateway.immediateReply(to: request).map { .ready($0) }
-                    ?? .task { await gateway.reply(to: request) }
-            }
+            let slot = GatewaySlot(gateway)
+            let server = try await HTTPServer.start(on: listener) { request, _ in slot.current.reply(to: request) }
             running[address] = (server, slot)
             Log.info("the gateway for \(gateway.upstream.name) listens on \(address)")
         }
@@ -80,35 +89,18 @@ package actor Gateways {
         return await gateway?.queue.pendingCount(at: path) ?? 0
     }
 
-    /// The upstreams whose servers take requests and answer none.
+    /// The upstreams that accept requests and answer none, longest silent first.
     package var silentUpstreams: [(upstream: Upstream, since: QueueTime)] {
         running.values.map(\.slot.current)
             .compactMap { gateway in gateway.silence.silentSince.map { (gateway.upstream, $0) } }
             .sorted { $0.since < $1.since }
     }
 
-    /// Gives up every address, and waits up to `grace` for the requests under way.
+    /// Closes every listening socket, and waits up to `grace` for the requests in progress.
     package func close(within grace: Duration) async {
         let servers = exchange(&running, with: [:]).values.map(\.server)
         await withDiscardingTaskGroup { group in
             for server in servers { group.addTask { await server.close(within: grace) } }
         }
-    }
-
-    private func gateways(for settings: [String: GatewaySettings], upstreams: [String: Upstream]) -> [ListenAddress:
-        Gateway]
-    {
-        let origins = Set(upstreams.values.map(\.url.origin))
-        var gateways: [ListenAddress: Gateway] = [:]
-        for (name, settings) in settings {
-            guard let address = settings.listen, let upstream = upstreams[name] else { continue }
-            let silence =
-                running[address]?.slot.current.silence
-                ?? SilenceDetector(upstream: upstream, transport: parts.relay.transport, queue: parts.queue)
-            gateways[address] = Gateway(
-                upstream: upstream, settings: settings, address: address, others: origins, silence: silence,
-                parts: parts)
-        }
-        return gateways
     }
 }

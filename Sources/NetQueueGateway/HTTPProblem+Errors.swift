@@ -6,7 +6,7 @@ import NetQueueStorage
 import NetQueueSystem
 
 extension HTTPProblem {
-    /// What to tell a caller about an error from the queue or its store.
+    /// The status and message for an error from the queue or its store. The socket API uses the same ones.
     package init(fromQueue error: any Error) {
         let status: Int? =
             switch error {
@@ -22,19 +22,19 @@ extension HTTPProblem {
         self = status.map { HTTPProblem(status: $0, detail: "\(error)") } ?? HTTPProblem(error)
     }
 
-    /// Why a request could not be relayed.
-    init(unrelayed error: RequestError) {
+    /// The status and message for an error from a ``Relay``.
+    init(fromRelay error: RequestError) {
         let status = error.isOutOfReach ? 504 : error.kind == .invalidRequest ? 400 : 502
         self.init(status: status, detail: error.description)
     }
 
-    /// The reply to a read that could not be relayed.
+    /// The response to a read that neither the server nor the cache could answer.
     package static func response(toFailedRead error: RequestError) -> RawResponse {
         var error = error
         if error.isOutOfReach, error.request?.cachePolicy != .offline {
             error.message += "; no usable copy is cached"
         }
-        var response = HTTPProblem(unrelayed: error).response
+        var response = HTTPProblem(fromRelay: error).response
         response.headers.append(CacheStatus.unavailable.header())
         return response
     }

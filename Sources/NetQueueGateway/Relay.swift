@@ -4,9 +4,10 @@ import NetQueueCredentials
 import NetQueueHTTPServer
 import NetQueueJobs
 
-/// Sends a local caller's request to its server and hands back the answer as it is: no retry, redirect or decoding.
+/// Forwards a local caller's request through the cache to its server, with no retry, redirect or decoding. The gateways
+/// and `/v1/fetch` use it.
 package struct Relay: Sendable {
-    /// What every relay is made from.
+    /// The daemon's services that all relays share.
     package struct Dependencies: Sendable {
         package let cache: ResponseCache
         package let credentials: CredentialStore
@@ -24,18 +25,21 @@ package struct Relay: Sendable {
     private let settings: GatewaySettings
     private let transport: any Transport
     private let withCredential: RequestExecutor
-    /// For a caller whose identity only names it: it brings its own secrets.
-    private let asWritten: RequestExecutor
+    /// For a named caller, whose request carries its own auth headers. Its identity only selects its cache entries.
+    private let withoutCredential: RequestExecutor
 
-    package init(_ parts: Dependencies, upstream: Upstream?, delivery: DeliverySettings, settings: GatewaySettings) {
+    package init(
+        _ dependencies: Dependencies, upstream: Upstream?, delivery: DeliverySettings, settings: GatewaySettings
+    ) {
         self.upstream = upstream
         self.delivery = delivery
         self.settings = settings
-        let cache = parts.cache
-        transport = parts.transport
+        let cache = dependencies.cache
+        transport = dependencies.transport
         withCredential = RequestExecutor(
-            cookies: parts.credentials.cookieStep, cache: cache, auth: parts.credentials.authStep, transport: transport)
-        asWritten = RequestExecutor(cache: cache, transport: transport)
+            cookies: dependencies.credentials.cookieStep, cache: cache, auth: dependencies.credentials.authStep,
+            transport: transport)
+        withoutCredential = RequestExecutor(cache: cache, transport: transport)
     }
 
     /// The request for the server. `path` is the one that `offline_paths` are compared with.
@@ -57,26 +61,28 @@ package struct Relay: Sendable {
         return request
     }
 
-    /// Only `offline` and `login` change what a read gets, so no body is held back for the rules after the last of them.
+    /// The answer rules up to the last `offline` or `login`. Later ones cannot change a read's result, and checking
+    /// them could buffer its body.
     private var rulesForReads: [AnswerRule] {
         let last = delivery.answerRules.lastIndex { $0.means == .offline || $0.means == .login }
         return last.map { Array(delivery.answerRules[...$0]) } ?? []
     }
 
-    /// Throws a `RequestError` if there is no answer, or if the answer is a captive portal's.
+    /// Throws a `RequestError` if there is no response, or if it comes from a captive portal.
     ///
-    /// An error page that a rule calls `offline` is passed on when no copy stands in for it, unless the request
-    /// `canBeQueued`.
+    /// If a rule classes an error response as `offline` and the cache has no copy, that response is returned. With
+    /// `canBeQueued` it is thrown, so that the write is queued.
     package func send(_ request: RawRequest, canBeQueued: Bool = false) async throws -> RawResponse {
         var response: RawResponse
         do {
-            response = try await (request.cacheRules.trustsIdentityName ? asWritten : withCredential).send(request)
+            response = try await (request.cacheRules.trustsIdentityName ? withoutCredential : withCredential).send(
+                request)
         } catch let error as RequestError {
             guard !canBeQueued, let page = error.response, page.rule != nil, page.status >= 400 else { throw error }
             response = page
         }
         if request.takesForPortal(response) {
-            guard response.status != 511, await deservesRedirect(request) else {
+            guard response.status != 511, await shouldPassOnRedirect(request) else {
                 let hint = response.status == 511 ? "" : " (if the server itself redirects, set redirect_origins)"
                 throw RequestError(.portal, "a captive portal seems to answer\(hint)", request: request)
             }
@@ -89,11 +95,11 @@ package struct Relay: Sendable {
         return response
     }
 
-    /// Whether a redirect that could be a portal's is passed on all the same.
+    /// Whether to return a redirect that could be a captive portal's.
     ///
-    /// A person at a browser can tell a login page from what they asked for, and a program cannot. For a program, the
-    /// server's base URL is asked: a portal redirects that too, and a server that sends files to a CDN does not.
-    private func deservesRedirect(_ request: RawRequest) async -> Bool {
+    /// A browser's navigation gets it, since a person can recognise a login page. For a program, the server's base URL
+    /// is probed: a portal redirects that too, and a server that sends files to a CDN does not.
+    private func shouldPassOnRedirect(_ request: RawRequest) async -> Bool {
         if request.headers["Sec-Fetch-Mode"] == "navigate" { return true }
         let base = upstream?.url(for: "/") ?? RawURL(origin: request.url.origin, target: "/")
         guard base != request.url || !request.method.isSafe else { return false }
@@ -103,4 +109,9 @@ package struct Relay: Sendable {
             return false
         }
     }
+}
+
+extension RawResponse {
+    /// Sets `Netqueue-Pending`, the number of queued writes that the response to a read may not reflect.
+    package mutating func setPendingCount(_ count: Int) { headers[.netqueuePending] = count > 0 ? String(count) : nil }
 }

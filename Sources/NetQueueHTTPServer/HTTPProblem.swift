@@ -1,24 +1,23 @@
+internal import CMicroHTTPD
 import FoundationEssentials
 import NetQueueCore
 
-/// A refusal or a failure, as RFC 9457 describes one. A handler may throw it, and the caller gets its ``response``.
+/// An error response in the format of RFC 9457. A handler's task may throw it, and the client gets its ``response``.
 package struct HTTPProblem: Error, Equatable, Encodable, CustomStringConvertible {
     package static let noSuchRoute = HTTPProblem(status: 404, detail: "there is no such route")
 
     package let status: Int
-    /// The kind of problem, in a few words that do not vary.
     let title: String
     /// What went wrong this time, and what to do about it. It holds no secret.
     package let detail: String
 
-    /// Makes a problem whose title is, by default, the name of its status.
-    package init(status: Int, title: String? = nil, detail: String) {
+    package init(status: Int, detail: String) {
         self.status = status
-        self.title = title ?? ReasonPhrase.of(status)
+        title = reasonPhrase(for: status)
         self.detail = detail
     }
 
-    /// What to tell a caller whose handler threw `error`.
+    /// The problem for any error: 400 for bad input, and 500 for an error that is not known.
     package init(_ error: any Error) {
         switch error {
         case let problem as HTTPProblem: self = problem
@@ -48,3 +47,6 @@ extension RawResponse {
         return response
     }
 }
+
+/// The name of a status, such as "Not Found".
+func reasonPhrase(for status: Int) -> String { String(cString: MHD_get_reason_phrase_for(UInt32(clamping: status))) }

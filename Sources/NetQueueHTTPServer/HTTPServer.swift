@@ -3,14 +3,15 @@ import Glibc
 import NetQueueCore
 import NetQueueSystem
 
-/// An HTTP/1.1 server on one listening socket, which runs on the shared event loop.
+/// An HTTP/1.1 server on one listening socket. The daemon runs one for its socket API and one for each gateway.
 ///
 ///     let server = try await HTTPServer.start(on: ListeningSocket(.unix(path: path))) { request, _ in
 ///         .task { RawResponse(status: 200, body: request.body) }
 ///     }
 ///     await server.close(within: .seconds(10))
 ///
-/// It lives until it is closed. Unchecked because its state, like libmicrohttpd's, is confined to the loop.
+/// It accepts connections and passes them to a ``MicroHTTPDriver``. It stays alive until it is closed.
+/// `@unchecked Sendable` because its state is confined to the shared event loop.
 package final class HTTPServer: @unchecked Sendable {
     /// Decides how a request is answered. It is called on the event loop, once for each request, and must not block.
     ///
@@ -20,10 +21,10 @@ package final class HTTPServer: @unchecked Sendable {
     private static let acceptPause = Duration.milliseconds(100)
 
     private let listener: ListeningSocket
-    private let engine: MicroHTTPDriver
+    private let driver: MicroHTTPDriver
     private var acceptTimer: LoopTimer?
     private var graceTimer: LoopTimer?
-    private var isStarved = false
+    private var isAcceptFailing = false
     private var isClosed = false
     private var closeWaiters: [CheckedContinuation<Void, Never>] = []
 
@@ -36,18 +37,18 @@ package final class HTTPServer: @unchecked Sendable {
     {
         let loop = try EventLoop.shared()
         return try await loop.result {
-            let engine = try MicroHTTPDriver(on: loop, limits: limits, handler: handler)
-            return try HTTPServer(listener, engine)
+            let driver = try MicroHTTPDriver(on: loop, limits: limits, handler: handler)
+            return try HTTPServer(listener, driver)
         }
     }
 
-    private init(_ listener: ListeningSocket, _ engine: MicroHTTPDriver) throws {
+    private init(_ listener: ListeningSocket, _ driver: MicroHTTPDriver) throws {
         self.listener = listener
-        self.engine = engine
+        self.driver = driver
         do {
-            // Both are made now, since they are needed when there may be no descriptor to spare.
-            acceptTimer = try LoopTimer(on: engine.loop) { self.resumeAccepting() }
-            graceTimer = try LoopTimer(on: engine.loop) { self.finishClosing() }
+            // Each timer needs a file descriptor, so both are created now: there may be none left when they are used.
+            acceptTimer = try LoopTimer(on: driver.loop) { self.resumeAccepting() }
+            graceTimer = try LoopTimer(on: driver.loop) { self.finishClosing() }
             try watchListener()
         } catch {
             acceptTimer = nil
@@ -56,40 +57,34 @@ package final class HTTPServer: @unchecked Sendable {
         }
     }
 
-    /// Gives up the address and ends idle connections. Requests under way are still answered.
-    package func stopAccepting() async {
-        await withCheckedContinuation { continuation in
-            engine.loop.execute {
-                self.closeListener()
-                continuation.resume()
-            }
-        }
-    }
+    /// Closes the listening socket and idle connections. Requests in progress are still answered.
+    package func stopAccepting() async { try? await driver.loop.result { self.closeListener() } }
 
-    /// Stops accepting, waits up to `grace` for replies under way, and cuts off any that remain.
+    /// Stops accepting, waits up to `grace` for the responses in progress, and then closes every connection.
     package func close(within grace: Duration = .zero) async {
         await withCheckedContinuation { continuation in
-            engine.loop.execute { [self] in
+            driver.loop.execute { [self] in
                 if isClosed { return continuation.resume() }
                 closeWaiters.append(continuation)
                 closeListener()
-                graceTimer?.set(after: engine.connectionCount == 0 ? .zero : grace)
-                engine.onLastConnectionClosed = { self.graceTimer?.set(after: .zero) }
+                graceTimer?.set(after: driver.connectionCount == 0 ? .zero : grace)
+                driver.onLastConnectionClosed = { self.graceTimer?.set(after: .zero) }
             }
         }
     }
 
     private func watchListener() throws {
-        try engine.loop.watch(listener.descriptor, for: .readable) { _ in self.acceptWaitingClients() }
+        try driver.loop.watch(listener.descriptor, for: .readable) { _ in self.acceptWaitingClients() }
     }
 
     private func acceptWaitingClients() {
+        driver.loop.preconditionIsCurrent()
         // The bound keeps a flood of new clients from starving those that are already connected.
         for _ in 0..<32 {
             let socket = nq_accept(listener.descriptor)
             if socket >= 0 {
-                isStarved = false
-                engine.add(socket, acceptedOn: address)
+                isAcceptFailing = false
+                driver.add(socket, acceptedOn: address)
             } else if errno == EAGAIN {
                 return
             } else if errno != ECONNABORTED, errno != EINTR {
@@ -98,11 +93,12 @@ package final class HTTPServer: @unchecked Sendable {
         }
     }
 
-    /// Without a descriptor the listener stays readable for ever. Clients wait in its backlog meanwhile.
+    /// Stops watching the listener for a moment. When file descriptors run out it stays readable, and the loop would
+    /// spin. New clients wait in the backlog.
     private func pauseAccepting(after error: any Error) {
-        if !isStarved { Log.warning("\(error); new clients wait until that passes") }
-        isStarved = true
-        engine.loop.unwatch(listener.descriptor)
+        if !isAcceptFailing { Log.warning("\(error); new clients wait until that passes") }
+        isAcceptFailing = true
+        driver.loop.unwatch(listener.descriptor)
         acceptTimer?.set(after: Self.acceptPause)
     }
 
@@ -111,17 +107,18 @@ package final class HTTPServer: @unchecked Sendable {
     }
 
     private func closeListener() {
+        driver.loop.preconditionIsCurrent()
         guard acceptTimer != nil else { return }
         acceptTimer = nil
-        engine.loop.unwatch(listener.descriptor)
+        driver.loop.unwatch(listener.descriptor)
         listener.close()
-        engine.windDown()
+        driver.beginShutdown()
     }
 
     private func finishClosing() {
         isClosed = true
         graceTimer = nil
-        engine.stop()
+        driver.stop()
         for waiter in closeWaiters { waiter.resume() }
         closeWaiters = []
     }

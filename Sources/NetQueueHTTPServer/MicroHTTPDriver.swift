@@ -3,23 +3,25 @@ import Glibc
 import NetQueueCore
 import NetQueueSystem
 
-/// One libmicrohttpd daemon and its connections, driven from the event loop.
+/// Runs one libmicrohttpd daemon from the event loop, and owns its connections. Each ``HTTPServer`` has one.
 ///
-/// Unchecked because it is confined to that loop. The library's callbacks carry it, and each ``ServerConnection``, as raw
-/// pointers, which stay valid because the engine keeps a connection until the library reports it closed.
+/// `@unchecked Sendable` because it is confined to that loop. The C callbacks carry the driver and each
+/// ``ServerConnection`` as unretained pointers, which stay valid because a connection is kept here until libmicrohttpd
+/// reports it closed.
 final class MicroHTTPDriver: @unchecked Sendable {
-    /// Holds a request's head and its reply's. The library clears all of it for each request, so it is kept small.
+    /// The size of a connection's memory pool, which holds the request's head and the response's. It is small because
+    /// libmicrohttpd zeroes it for each request.
     ///
-    /// A head that does not fit gets the library's own 414 or 431. `Cookie` takes twice its size, as it is copied.
+    /// A request head that does not fit gets libmicrohttpd's own 414 or 431. `Cookie` is copied, so it counts twice.
     static let poolSize = 64 << 10
-    /// A client that has only just connected is about to ask something, and would not expect to have to try again.
-    private static let firstRequestWait = Duration.milliseconds(250)
+    /// How long a shutdown waits for a new connection's first request, since clients do not retry that one.
+    private static let firstRequestTimeout = Duration.milliseconds(250)
 
     let loop: EventLoop
     let limits: ServerLimits
     let handler: HTTPServer.Handler
     var onLastConnectionClosed: (() -> Void)?
-    private(set) var isWindingDown = false
+    private(set) var isShuttingDown = false
 
     private var daemon: OpaquePointer?
     private var connections: [Int32: ServerConnection] = [:]
@@ -38,7 +40,7 @@ final class MicroHTTPDriver: @unchecked Sendable {
             idleTimer = try LoopTimer(on: loop) {
                 self.isIdleTimerSet = false
                 self.run()
-                if self.isWindingDown { self.closeIdleConnections(sparingNew: false) }
+                if self.isShuttingDown { self.closeIdleConnections(exceptNew: false) }
             }
             try loop.watch(nq_daemon_poller(daemon), for: .readable) { _ in self.run() }
         } catch {
@@ -49,20 +51,23 @@ final class MicroHTTPDriver: @unchecked Sendable {
 
     /// Takes over a socket that was just accepted.
     func add(_ socket: Int32, acceptedOn address: ListenAddress) {
+        loop.preconditionIsCurrent()
         guard connections.count < limits.connections else {
-            DirectReply.send(last: limits.tooManyConnections.response, to: socket)
+            DirectResponse.send(last: limits.tooManyConnections.response, to: socket)
             return LingeringClose.begin(socket, on: loop)
         }
         let isTCP = if case .loopback = address { true } else { false }
-        connections[socket] = ServerConnection(socket: socket, isTCP: isTCP, engine: self)
-        // The library wants the peer's address only for limits per address, which are not used.
+        connections[socket] = ServerConnection(socket: socket, isTCP: isTCP, driver: self)
+        // libmicrohttpd uses the peer's address only for per-address limits, which are off, so any address will do.
         let result = address.withSocketAddress { MHD_add_connection(daemon, socket, $0, $1) }
         if result != .YES { connections[socket] = nil }
         runSoon()
     }
 
-    /// Lets the library do whatever it can without waiting. Never call this from one of its callbacks.
+    /// Has libmicrohttpd do all the I/O that is ready, and sets the timer for its next timeout. Never call this from
+    /// one of its callbacks.
     func run() {
+        loop.preconditionIsCurrent()
         guard let daemon else { return }
         MHD_run(daemon)
         var milliseconds: UInt64 = 0
@@ -76,8 +81,9 @@ final class MicroHTTPDriver: @unchecked Sendable {
         }
     }
 
-    /// Runs once, after the work that is already waiting, so that replies which became ready together share a run.
+    /// Schedules a run behind the loop's queued work. Calls coalesce, so responses that are ready together share it.
     func runSoon() {
+        loop.preconditionIsCurrent()
         guard !isRunScheduled else { return }
         isRunScheduled = true
         loop.execute {
@@ -86,20 +92,21 @@ final class MicroHTTPDriver: @unchecked Sendable {
         }
     }
 
-    /// Ends each connection as soon as it has no request under way.
-    func windDown() {
-        isWindingDown = true
+    /// Closes idle connections now, and each other one when its current request ends.
+    func beginShutdown() {
+        isShuttingDown = true
         run()
-        closeIdleConnections(sparingNew: true)
+        closeIdleConnections(exceptNew: true)
         isIdleTimerSet = true
-        idleTimer?.set(after: Self.firstRequestWait)
+        idleTimer?.set(after: Self.firstRequestTimeout)
     }
 
     func stop() {
+        loop.preconditionIsCurrent()
         idleTimer = nil
         onLastConnectionClosed = nil
         guard let daemon else { return }
-        // The library panics if it is stopped with a connection suspended.
+        // libmicrohttpd aborts the process if it is stopped while a connection is suspended.
         for connection in connections.values { connection.abort() }
         MHD_run(daemon)
         loop.unwatch(nq_daemon_poller(daemon))
@@ -108,8 +115,8 @@ final class MicroHTTPDriver: @unchecked Sendable {
         connections = [:]
     }
 
-    private func closeIdleConnections(sparingNew: Bool) {
-        for connection in connections.values where connection.isIdle && !(sparingNew && connection.isNew) {
+    private func closeIdleConnections(exceptNew: Bool) {
+        for connection in connections.values where connection.isIdle && !(exceptNew && connection.isNew) {
             connection.abort()
         }
     }
@@ -117,9 +124,9 @@ final class MicroHTTPDriver: @unchecked Sendable {
     private func startDaemon() throws(SystemError) {
         daemon = nq_start_daemon(
             Unmanaged.passUnretained(self).toOpaque(), Self.poolSize, .max, UInt32(limits.idle.milliseconds / 1000),
-            { engine, handle, context, event in
-                guard let engine, let handle else { return }
-                Unmanaged<MicroHTTPDriver>.fromOpaque(engine).takeUnretainedValue().note(
+            { driver, handle, context, event in
+                guard let driver, let handle else { return }
+                Unmanaged<MicroHTTPDriver>.fromOpaque(driver).takeUnretainedValue().connectionDidChange(
                     event, of: handle, context: context)
             },
             { _, target, handle in
@@ -130,9 +137,9 @@ final class MicroHTTPDriver: @unchecked Sendable {
             { _, _, _, method, version, bytes, count, context in
                 guard let connection = MicroHTTPDriver.connection(context?.pointee), let method, let version, let count
                 else { return .NO }
-                let piece = UnsafeRawBufferPointer(start: bytes, count: count.pointee)
+                let chunk = UnsafeRawBufferPointer(start: bytes, count: count.pointee)
                 count.pointee = 0
-                return connection.advance(method: method, version: version, piece: piece) ? .YES : .NO
+                return connection.advance(method: method, version: version, chunk: chunk) ? .YES : .NO
             },
             { _, _, context, outcome in
                 MicroHTTPDriver.connection(context?.pointee)?.end(timedOut: outcome == nq_timed_out)
@@ -140,7 +147,7 @@ final class MicroHTTPDriver: @unchecked Sendable {
         if daemon == nil { throw SystemError("start libmicrohttpd") }
     }
 
-    private func note(
+    private func connectionDidChange(
         _ event: MHD_ConnectionNotificationCode, of handle: OpaquePointer,
         context: UnsafeMutablePointer<UnsafeMutableRawPointer?>?
     ) {

@@ -2,28 +2,28 @@ internal import CMicroHTTPD
 import FoundationEssentials
 import NetQueueCore
 
-/// A reply in libmicrohttpd's own form. It can answer any number of requests, on any server, without being copied.
+/// A response as a libmicrohttpd object. It can answer any number of requests, on any server, without a copy. The
+/// gateway keeps these for its cache hits.
 ///
-/// Unchecked because the C object never changes once it is made, and the library counts its users under a lock.
+/// `@unchecked Sendable` because the C object never changes, and libmicrohttpd locks its reference count.
 package final class PreparedResponse: @unchecked Sendable {
     private static let blockSize = 64 << 10
-
-    /// More than the status line, and the headers that the library adds, can take.
-    private static let libraryHeadSize = 256
+    /// An upper bound for the status line and the headers that libmicrohttpd adds.
+    private static let fixedHeadSize = 256
 
     let status: UInt32
     /// How many bytes the head takes on the wire, at most.
-    private(set) var headSize = PreparedResponse.libraryHeadSize
+    private(set) var headSize = PreparedResponse.fixedHeadSize
     private let handle: OpaquePointer
 
-    /// Prepares a reply whose body is in memory. Nil if it is not, or if HTTP forbids its status or a header.
+    /// Prepares a response whose body is in memory. Nil if it is not, or if HTTP forbids its status or a header.
     ///
-    /// The reply to a GET also serves for a HEAD, which gets its length and not its bytes.
+    /// The response to a GET also serves for a HEAD, which gets its length and not its bytes.
     package convenience init?(_ response: RawResponse) { self.init(response, isHead: false, from: nil, isLast: false) }
 
-    /// Prepares a reply to one request, whose body comes from `download` if there is one.
-    init?(_ response: RawResponse, isHead: Bool, from download: ResponseBodyPump?, isLast: Bool) {
-        guard (200...999).contains(response.status), let handle = Self.make(for: response, isHead, download)
+    /// Prepares the response to one request. With `isLast`, it announces that the connection will close.
+    init?(_ response: RawResponse, isHead: Bool, from responseBody: ResponseBodyPump?, isLast: Bool) {
+        guard (200...999).contains(response.status), let handle = Self.make(for: response, isHead, responseBody)
         else { return nil }
         status = UInt32(response.status)
         self.handle = handle
@@ -43,7 +43,7 @@ package final class PreparedResponse: @unchecked Sendable {
     private func add(_ header: Header) -> Bool {
         guard (try? header.validate()) != nil else { return false }
         headSize += header.name.rawValue.utf8.count + header.value.utf8.count + ": \r\n".utf8.count
-        // The library refuses an empty value. A lone space means the same (RFC 9110, section 5.5).
+        // libmicrohttpd refuses an empty value. A single space means the same (RFC 9110, section 5.5).
         if header.value.isEmpty { return MHD_add_response_header(handle, header.name.rawValue, " ") == .YES }
         return header.name.rawValue.withCString { name in
             if header.value.allBytes({ $0 < 0x80 }) {
@@ -53,9 +53,10 @@ package final class PreparedResponse: @unchecked Sendable {
         }
     }
 
-    private static func make(for response: RawResponse, _ isHead: Bool, _ download: ResponseBodyPump?) -> OpaquePointer?
+    private static func make(for response: RawResponse, _ isHead: Bool, _ responseBody: ResponseBodyPump?)
+        -> OpaquePointer?
     {
-        if let download { return makeStreamed(length: response.body.length, from: download) }
+        if let responseBody { return makeStreamed(length: response.body.length, from: responseBody) }
         if response.status == 204 { return nq_response_from_copy(nil, 0) }
         guard sendsBody(status: response.status, isHead: isHead) else {
             // The length is that of the body a GET would have had. An empty one here says nothing about it.
@@ -68,20 +69,20 @@ package final class PreparedResponse: @unchecked Sendable {
     private static func makeBodiless(length: Int?) -> OpaquePointer? {
         let handle = MHD_create_response_from_callback(
             length.map(UInt64.init) ?? nq_size_unknown, 1, { _, _, _, _ in nq_end_of_stream }, nil, nil)
-        // Otherwise version 0.9.75 sends a last chunk, which the client would take for the start of its next reply.
+        // Version 0.9.75 would send a last chunk, which the client would read as the start of the next response.
         if length == nil, let handle { nq_response_ends_by_closing(handle) }
         return handle
     }
 
-    /// The library holds the download as a raw pointer, and releases it with the response.
-    private static func makeStreamed(length: Int?, from download: ResponseBodyPump) -> OpaquePointer? {
-        let context = Unmanaged.passRetained(download)
+    /// libmicrohttpd retains the pump through a raw pointer, and releases it with the response.
+    private static func makeStreamed(length: Int?, from responseBody: ResponseBodyPump) -> OpaquePointer? {
+        let context = Unmanaged.passRetained(responseBody)
         let handle = MHD_create_response_from_callback(
             length.map(UInt64.init(clamping:)) ?? nq_size_unknown, max(1, min(length ?? blockSize, blockSize)),
             { context, _, space, count in
                 guard let context else { return nq_end_with_error }
                 return Unmanaged<ResponseBodyPump>.fromOpaque(context).takeUnretainedValue()
-                    .fill(UnsafeMutableRawBufferPointer(start: space, count: count))
+                    .copyChunk(into: UnsafeMutableRawBufferPointer(start: space, count: count))
             },
             context.toOpaque(),
             { context in if let context { Unmanaged<ResponseBodyPump>.fromOpaque(context).release() } })

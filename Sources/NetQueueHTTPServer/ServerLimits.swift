@@ -1,41 +1,37 @@
 import NetQueueCore
 
-/// What a server refuses, and the refusals themselves.
+/// The limits of one ``HTTPServer``, the check of a request's head against them, and the errors that result.
 package struct ServerLimits: Sendable {
     /// How a request's body is delimited (RFC 9112, section 6.3).
-    enum Framing: Equatable {
+    enum BodyFraming: Equatable {
         case length(Int)
         case chunked
     }
 
-    /// A body of declared length up to this arrives whole before its handler is called.
-    static let bodyInMemory = 64 << 10
-
-    /// A reply's head of this size is not measured against the room that is left, since a refusal is no smaller.
-    static let headThatAlwaysFits = 512
-
-    /// Beginnings of a target that belong to the server's own routes, and do not count against its limit.
-    let routePrefixes: [String]
-    let body: Int
-    let connections: Int
-    /// Counted in whole seconds.
-    let idle: Duration
+    /// A body with a `Content-Length` up to this is buffered whole before the handler is called.
+    static let maxBufferedBody = 64 << 10
     /// How much of an unwanted body is read and dropped, so that its connection can be used again.
-    let drain = 1 << 20
+    static let maxDrainedBody = 1 << 20
+    /// A response head up to this size is not checked against the pool, since an error response is no smaller.
+    static let alwaysFittingHeadSize = 512
 
-    package init(
-        routePrefixes: [String] = [], body: Int = Limits.requestBody, connections: Int = Limits.connections,
-        idle: Duration = Limits.idleConnection
-    ) {
-        self.routePrefixes = routePrefixes
-        self.body = body
-        self.connections = connections
-        self.idle = idle
-    }
+    /// Route prefixes, such as `/v1/send/`, that do not count against the limit on a target's length.
+    let routePrefixes: [String]
+    var body = Limits.requestBody
+    var connections = Limits.connections
+    /// The idle timeout, in whole seconds.
+    var idle = Limits.idleConnection
 
-    /// Judges a request by its head alone.
-    func framing(of request: ServerRequest) throws(HTTPProblem) -> Framing {
-        try check(target: request.target)
+    package init(routePrefixes: [String] = []) { self.routePrefixes = routePrefixes }
+
+    /// Validates a request's head, and returns how its body is framed.
+    func framing(of request: ServerRequest) throws(HTTPProblem) -> BodyFraming {
+        if request.target.utf8.count > Limits.target {
+            let prefix = routePrefixes.first { request.target.utf8.starts(with: $0.utf8) } ?? ""
+            if request.target.utf8.count - prefix.utf8.count > Limits.target {
+                throw HTTPProblem(status: 414, detail: "the target is over the limit of \(Limits.target.asByteSize)")
+            }
+        }
         guard request.method.rawValue.isToken else { throw Self.malformed("the method is not a valid name") }
         var size = 0
         var length: Int?
@@ -55,7 +51,9 @@ package struct ServerLimits: Sendable {
                 isChunked = true
             }
         }
-        guard size <= Limits.headers else { throw Self.headersTooLarge }
+        guard size <= Limits.headers else {
+            throw HTTPProblem(status: 431, detail: "the headers are over the limit of \(Limits.headers.asByteSize)")
+        }
         guard !isChunked || length == nil else {
             throw Self.malformed("a request cannot have both Content-Length and Transfer-Encoding")
         }
@@ -63,23 +61,13 @@ package struct ServerLimits: Sendable {
         return isChunked ? .chunked : .length(length ?? 0)
     }
 
-    private func check(target: String) throws(HTTPProblem) {
-        guard target.utf8.count > Limits.target else { return }
-        let prefix = routePrefixes.first { target.utf8.starts(with: $0.utf8) } ?? ""
-        if target.utf8.count - prefix.utf8.count > Limits.target { throw Self.targetTooLong }
-    }
+    static let targetNotUTF8 = malformed("the target has bytes that are not UTF-8; percent-encode them")
 
-    static let targetTooLong = HTTPProblem(
-        status: 414, detail: "the target is over the limit of \(Limits.target.asByteSize)")
-    static let headersTooLarge = HTTPProblem(
-        status: 431, detail: "the headers are over the limit of \(Limits.headers.asByteSize)")
-    static let targetNotText = malformed("the target has bytes that are not UTF-8; percent-encode them")
-
-    static func replyHeadTooLarge(status: Int, room: Int) -> HTTPProblem {
-        HTTPProblem(
+    static func responseHeadTooLarge(status: Int, room: Int) -> HTTPProblem {
+        let limit = MicroHTTPDriver.poolSize.asByteSize
+        return HTTPProblem(
             status: 502,
-            detail:
-                "the answer was \(status), but its headers are over the limit of \(MicroHTTPDriver.poolSize.asByteSize) for "
+            detail: "the answer was \(status), but its headers are over the limit of \(limit) for "
                 + "a request's and its response's together, which left \(room.asByteSize)")
     }
 
@@ -91,7 +79,7 @@ package struct ServerLimits: Sendable {
         HTTPProblem(status: 503, detail: "the limit of \(connections) open connections is reached; try again shortly")
     }
 
-    var tooSlow: HTTPProblem {
+    var requestTimeout: HTTPProblem {
         HTTPProblem(
             status: 408, detail: "the request stalled for longer than the limit of \(idle.milliseconds / 1000)s")
     }

@@ -7,7 +7,13 @@ import Testing
 
 @Suite struct ServerLimitsTests {
     private let accept: AsyncHandler = { request in
-        RawResponse(saying: "\(try await request.body.collect(upTo: .max).count)")
+        RawResponse(text: "\(try await request.body.collect(upTo: .max).count)")
+    }
+
+    private func limits(_ change: (inout ServerLimits) -> Void) -> ServerLimits {
+        var limits = ServerLimits()
+        change(&limits)
+        return limits
     }
 
     private static func filler(_ count: Int) -> String { String(repeating: "x", count: count) }
@@ -17,7 +23,7 @@ import Testing
     ])
     func aRoutesPrefixDoesNotCountAgainstTheTarget(prefix: String, size: Int, status: Int) async throws {
         try await withServer(limits: ServerLimits(routePrefixes: ["/v1/send/"]), handler: accept) { client, _ throws in
-            let reply = try await client.ask("GET " + prefix + Self.filler(size))
+            let reply = try await client.roundTrip("GET " + prefix + Self.filler(size))
             #expect(reply.status == status)
             #expect(reply.body.contains("limit of 8 KiB") == (status == 414))
         }
@@ -29,24 +35,24 @@ import Testing
         let sizes = (0..<shape.lines).map { room / shape.lines + ($0 == 0 ? room % shape.lines : 0) }
         let headers = sizes.map { "\(shape.name): a=" + Self.filler($0 - shape.name.count - 6) }
         try await withServer(handler: accept) { client, _ throws in
-            let reply = try await client.ask("GET /" + Self.filler(8191), headers.joined(separator: "\r\n"))
+            let reply = try await client.roundTrip("GET /" + Self.filler(8191), headers.joined(separator: "\r\n"))
             #expect(reply.status == (excess == 0 ? 200 : 431))
             #expect(reply.body.contains("limit of 32 KiB") == (excess > 0))
         }
     }
 
-    /// The library keeps a second copy of this header, so it alone cannot reach the limit.
+    /// libmicrohttpd keeps a second copy of this header, so it alone cannot reach the limit.
     @Test func cookiesMayTake24KiB() async throws {
         let cookies = (0..<6).map { "c\($0)=" + Self.filler(4091) }.joined(separator: "; ")
         try await withServer(handler: accept) { client, _ throws in
-            #expect(try await client.ask("GET /" + Self.filler(8191), "Cookie: " + cookies).status == 200)
+            #expect(try await client.roundTrip("GET /" + Self.filler(8191), "Cookie: " + cookies).status == 200)
         }
     }
 
     @Test(arguments: [(2 << 20, 1, 414), (1, 2 << 20, 431)])
     func aHeadTooLargeToHoldStillGetsItsStatus(target: Int, header: Int, status: Int) async throws {
         try await withServer(handler: accept) { client, _ throws in
-            let reply = try await client.ask("GET /" + Self.filler(target), "A: " + Self.filler(header))
+            let reply = try await client.roundTrip("GET /" + Self.filler(target), "A: " + Self.filler(header))
             #expect(reply.status == status)
         }
     }
@@ -61,7 +67,7 @@ import Testing
             let room = (64 << 10) - (header.count > 4 ? 30000 : 0)
             var statuses: [Int] = []
             for size in stride(from: room - 2000, through: room + 200, by: 200) {
-                let reply = try await client.ask("GET /\(size)", header)
+                let reply = try await client.roundTrip("GET /\(size)", header)
                 #expect(reply.status == 200 || reply.status == 502 && reply.body.contains("limit of 64 KiB"))
                 statuses.append(reply.status)
             }
@@ -72,16 +78,16 @@ import Testing
     @Test(arguments: ["4294967297", "9223372036854775808"])
     func aDeclaredBodyIsRefusedBeforeItIsSent(length: String) async throws {
         try await withServer(handler: accept) { client, _ throws in
-            let reply = try await client.ask("PUT /", "Content-Length: \(length)\r\nExpect: 100-continue")
+            let reply = try await client.roundTrip("PUT /", "Content-Length: \(length)\r\nExpect: 100-continue")
             #expect(reply.status == 413 && reply.body.contains("limit of 4 GiB"))
         }
     }
 
     @Test(arguments: [(1024, 200), (1025, 413), (3 << 20, 413)])
     func aChunkedBodyIsRefusedOnceItPassesTheLimit(size: Int, status: Int) async throws {
-        try await withServer(limits: ServerLimits(body: 1024), handler: accept) { client, _ throws in
+        try await withServer(limits: limits { $0.body = 1024 }, handler: accept) { client, _ throws in
             try await client.send(
-                WireClient.head("PUT /", "Transfer-Encoding: chunked") + "\(String(size, radix: 16))\r\n")
+                RawClient.head("PUT /", "Transfer-Encoding: chunked") + "\(String(size, radix: 16))\r\n")
             try await client.send([UInt8](repeating: 1, count: size) + "\r\n0\r\n\r\n".utf8)
             let reply = try await client.readReply()
             #expect(reply.status == status)
@@ -101,7 +107,7 @@ import Testing
             wasCalled.value = true
             return RawResponse(status: 204)
         } _: { client, _ throws in
-            let reply = try await client.ask("POST /", headers, body: "0\r\n\r\n" + WireClient.head("GET /"))
+            let reply = try await client.roundTrip("POST /", headers, body: "0\r\n\r\n" + RawClient.head("GET /"))
             // libmicrohttpd 1.0.10 refuses an unknown coding itself, with the 501 of RFC 9112, section 6.1.
             #expect(reply.status == 400 || reply.status == 501 && headers.contains("gzip"))
             #expect(try await !client.readToEnd().contains("HTTP/1.1 2"))
@@ -111,30 +117,32 @@ import Testing
 
     @Test func aTargetThatIsNotUTF8IsRefusedRatherThanAltered() async throws {
         try await withServer(handler: accept) { client, _ throws in
-            #expect(try await client.ask("GET /caf\u{E9}").body.contains("percent-encode"))
+            #expect(try await client.roundTrip("GET /caf\u{E9}").body.contains("percent-encode"))
         }
     }
 
     @Test(arguments: SocketKind.allCases)
     func aClientPastTheLimitIsToldAndLaterOnesGetIn(on kind: SocketKind) async throws {
-        try await withServer(on: kind, limits: ServerLimits(connections: 1), handler: accept) { client, server throws in
-            #expect(try await client.ask("GET /").status == 200)
-            let refusal = try await WireClient(server.address).ask("GET /")
+        try await withServer(on: kind, limits: limits { $0.connections = 1 }, handler: accept) {
+            client, server throws in
+            #expect(try await client.roundTrip("GET /").status == 200)
+            let refusal = try await RawClient(server.address).roundTrip("GET /")
             #expect(refusal.status == 503 && refusal.body.contains("limit of 1 open"))
             client.hangUp()
-            try await eventually { try await WireClient(server.address).ask("GET /").status == 200 }
+            try await eventually { try await RawClient(server.address).roundTrip("GET /").status == 200 }
         }
     }
 
     @Test func idleClientsAreClosedButNotThoseThatWaitForUs() async throws {
         let mayAnswer = SharedValue(false)
-        try await withServer(limits: ServerLimits(idle: .seconds(1))) { _ in
+        try await withServer(limits: limits { $0.idle = .seconds(1) }) { _ in
             try await eventually { mayAnswer.value }
-            return RawResponse(saying: "late")
+            return RawResponse(text: "late")
         } _: { waiting, server throws in
-            try await waiting.send(WireClient.head("GET /"))
-            let (silent, stalled) = (try WireClient(server.address), try WireClient(server.address))
-            let refusal = try await stalled.ask("PUT /", "Content-Length: 5", body: "ab")
+            try await waiting.send(RawClient.head("GET /"))
+            let silent = try RawClient(server.address)
+            let stalled = try RawClient(server.address)
+            let refusal = try await stalled.roundTrip("PUT /", "Content-Length: 5", body: "ab")
             #expect(refusal.status == 408 && refusal.body.contains("limit of 1s"))
             #expect(try await silent.readToEnd() == "")
             mayAnswer.value = true

@@ -9,7 +9,7 @@ import Testing
 @Suite struct ServerRequestTests {
     private let measure: AsyncHandler = { request in
         let body = try await request.body.collect(upTo: 64 << 20)
-        return RawResponse(saying: "\(request.body.data == nil ? "stream" : "memory") \(Digest(of: body))")
+        return RawResponse(text: "\(request.body.data == nil ? "stream" : "memory") \(Digest(of: body))")
     }
 
     @Test(arguments: SocketKind.allCases)
@@ -17,10 +17,11 @@ import Testing
         let seen = SharedValue<ServerRequest?>(nil)
         try await withServer(on: kind) { request in
             seen.value = request
-            return RawResponse(saying: "\(try EventLoop.shared().isCurrent)")
+            return RawResponse(text: "\(try EventLoop.shared().isCurrent)")
         } _: { client, _ throws in
             let headers = "b: 1\r\nA:\r\nB: caf\u{E9}\t2  \r\nCookie: a=\"1\"; b=2\r\nContent-Length: 3"
-            #expect(try await client.ask("PROPFIND /a%2Fb/../c+d?x=%00&y=+&&", headers, body: "a\0c").body == "true")
+            #expect(
+                try await client.roundTrip("PROPFIND /a%2Fb/../c+d?x=%00&y=+&&", headers, body: "a\0c").body == "true")
         }
         let request = try #require(seen.value)
         #expect(request.method.rawValue == "PROPFIND")
@@ -34,14 +35,14 @@ import Testing
 
     @Test func aQueryMayHaveThousandsOfParameters() async throws {
         let target = "/?" + String(repeating: "a=1&", count: 2000)
-        try await withServer(handler: { RawResponse(saying: $0.target) }) { client, _ throws in
-            #expect(try await client.ask("GET \(target)").body == target)
+        try await withServer(handler: { RawResponse(text: $0.target) }) { client, _ throws in
+            #expect(try await client.roundTrip("GET \(target)").body == target)
         }
     }
 
     @Test func pipelinedRequestsAreAnsweredInOrder() async throws {
-        try await withServer(handler: { RawResponse(saying: $0.target) }) { client, _ throws in
-            try await client.send((0..<50).map { WireClient.head("GET /\($0)") }.joined())
+        try await withServer(handler: { RawResponse(text: $0.target) }) { client, _ throws in
+            try await client.send((0..<50).map { RawClient.head("GET /\($0)") }.joined())
             for number in 0..<50 { #expect(try await client.readReply().body == "/\(number)") }
         }
     }
@@ -51,7 +52,7 @@ import Testing
         let body = Entropy.bytes(size)
         try await withServer(handler: measure) { client, _ throws in
             for _ in 0..<2 {
-                try await client.send(Array(WireClient.head("PUT /", "Content-Length: \(size)").utf8) + body)
+                try await client.send(Array(RawClient.head("PUT /", "Content-Length: \(size)").utf8) + body)
                 #expect(try await client.readReply().body == "\(place) \(Digest(of: body))")
             }
         }
@@ -61,7 +62,7 @@ import Testing
     func aChunkedBodyStreams(text: String) async throws {
         let chunks = text.map { "1\r\n\($0)\r\n" }.joined() + "0\r\n\r\n"
         try await withServer(handler: measure) { client, _ throws in
-            let reply = try await client.ask("POST /", "Transfer-Encoding: chunked", body: chunks)
+            let reply = try await client.roundTrip("POST /", "Transfer-Encoding: chunked", body: chunks)
             #expect(reply.body == "stream \(Digest(of: Data(text.utf8)))")
         }
     }
@@ -74,12 +75,12 @@ import Testing
                 total += chunk.count
                 try await eventually { mayGoOn.value }
             }
-            return RawResponse(saying: "\(total)")
+            return RawResponse(text: "\(total)")
         } _: { client, _ throws in
             var rest = [UInt8](repeating: 7, count: 16 << 20)[...]
-            try await client.send(WireClient.head("PUT /", "Content-Length: \(rest.count)"))
+            try await client.send(RawClient.head("PUT /", "Content-Length: \(rest.count)"))
             for _ in 0..<200 {
-                rest = rest.dropFirst(try client.offer(rest))
+                rest = rest.dropFirst(try client.sendWithoutBlocking(rest))
                 try await EventLoop.shared().result {}
             }
             #expect(rest.count > 14 << 20)
@@ -101,7 +102,7 @@ import Testing
             }
             return RawResponse(status: 204)
         } _: { client, _ throws in
-            try await client.send(WireClient.head("PUT /", framing) + "3\r\nabc\r\n")
+            try await client.send(RawClient.head("PUT /", framing) + "3\r\nabc\r\n")
             try await eventually { outcome.value == "reading" }
             client.hangUp()
             try await eventually { outcome.value != "reading" }
@@ -118,7 +119,7 @@ import Testing
             answers.value.append(request.hasCallerLeft)
             return RawResponse(status: 204)
         } _: { client, _ throws in
-            try await client.send(WireClient.head("GET /"))
+            try await client.send(RawClient.head("GET /"))
             try await eventually { answers.value.count == 1 }
             client.hangUp()
             try await eventually { answers.value.count == 2 }
@@ -130,9 +131,9 @@ import Testing
         let hasStopped = SharedValue(false)
         try await withServer { request in
             try await eventually { hasStopped.value }
-            return RawResponse(saying: "\(request.hasCallerLeft)")
+            return RawResponse(text: "\(request.hasCallerLeft)")
         } _: { client, _ throws in
-            try await client.send(WireClient.head("GET /"))
+            try await client.send(RawClient.head("GET /"))
             client.stopSending()
             hasStopped.value = true
             #expect(try await client.readReply().body == "false")
@@ -142,13 +143,13 @@ import Testing
     @Test func continueIsSentOnlyOnceTheBodyIsWanted() async throws {
         try await withServer { request in
             guard request.target == "/yes" else { throw HTTPProblem(status: 403, detail: "no") }
-            return RawResponse(saying: "\(try await request.body.collect(upTo: 1 << 20).count)")
+            return RawResponse(text: "\(try await request.body.collect(upTo: 1 << 20).count)")
         } _: { client, server throws in
             let headers = "Expect: 100-continue\r\nContent-Length: 100000"
-            #expect(try await client.ask("PUT /yes", headers).status == 100)
+            #expect(try await client.roundTrip("PUT /yes", headers).status == 100)
             try await client.send([UInt8](repeating: 1, count: 100_000))
             #expect(try await client.readReply().body == "100000")
-            #expect(try await client.ask("PUT /no", headers).status == 403)
+            #expect(try await client.roundTrip("PUT /no", headers).status == 403)
             #expect(try await client.readToEnd() == "")
         }
     }
@@ -160,7 +161,7 @@ import Testing
             // The first is drained, which keeps the connection. The second is too large for that.
             for size in [200_000, 4 << 20] {
                 let framing = isChunked ? "Transfer-Encoding: chunked" : "Content-Length: \(size)"
-                try await client.send(WireClient.head("PUT /", framing))
+                try await client.send(RawClient.head("PUT /", framing))
                 if isChunked { try await client.send(String(size, radix: 16) + "\r\n") }
                 try await client.send([UInt8](repeating: 1, count: size))
                 if isChunked { try await client.send("\r\n0\r\n\r\n") }

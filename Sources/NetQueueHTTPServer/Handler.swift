@@ -1,5 +1,30 @@
 import NetQueueCore
 
+/// What a handler is given: a request as the client sent it.
+package struct ServerRequest: Sendable {
+    package var method: HTTPMethod
+    /// The path and query, not decoded.
+    package var target: String
+    /// Every header line, in order, hop-by-hop ones included.
+    package var headers: Headers
+    /// In memory if it is small and its length was declared. Otherwise it streams, and throws if it is cut short.
+    package var body = RawBody.empty
+    let client: ClientSocket
+
+    /// The target without its query, not decoded.
+    package var path: String { target.cut(at: "?")?.before ?? target }
+
+    /// The segments of the path, percent-decoded, without empty ones.
+    package var pathSegments: [String] {
+        path.fields(separatedBy: "/").filter { !$0.isEmpty }.map {
+            String(decoding: $0.utf8.percentDecoded, as: UTF8.self)
+        }
+    }
+
+    /// Whether the client has disconnected. Each read of this makes a system call.
+    package var hasCallerLeft: Bool { client.hasLeft }
+}
+
 /// What a handler returns: how the response to a request will come.
 ///
 /// A response's framing comes from its body. `Content-Length` counts only on a response to HEAD and on a 304, which
@@ -27,7 +52,7 @@ package struct Responder: Sendable {
 
     /// Sends a response whose body is in memory. Any thread may call this; `makeResponse` runs on the event loop.
     package func send(_ makeResponse: @escaping @Sendable () -> RawResponse) {
-        connection.engine.loop.execute {
+        connection.driver.loop.execute {
             connection.pendingRequest(numbered: requestNumber)?.answer(with: makeResponse())
         }
     }

@@ -3,31 +3,32 @@ import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueSystem
 
-/// A caller's body that streams to the server and is copied to a file on the way, in case it has to be queued.
+/// The body of a gateway's write. It is copied to a file while it streams to the server, so that it can be read again
+/// if the write has to be queued.
 actor RewindableUpload {
     private static let chunkSize = 256 << 10
 
-    private struct Reader: BodyStream {
-        let upload: RewindableUpload
-        let cursor = Cursor()
+    /// One pass over the body, from its start.
+    private actor Reader: BodyStream {
+        private let upload: RewindableUpload
+        private var offset = 0
 
-        func read() async throws -> Data? { try await upload.read(cursor) }
-    }
+        init(upload: RewindableUpload) { self.upload = upload }
 
-    /// One reader's place.
-    private actor Cursor {
-        var offset = 0
-
-        func advance(by count: Int) { offset += count }
+        func read() async throws -> Data? {
+            let chunk = try await upload.read(at: offset)
+            offset += chunk?.count ?? 0
+            return chunk
+        }
     }
 
     private var source: RawBody.AsyncIterator
-    /// The copy has no name, so that no crash can leave it behind. If it fails, the first reader still gets all.
+    /// An unlinked file, so a crash leaves nothing behind. If writing it fails, the first reader still gets every byte.
     private var copy: Result<File, any Error>
     private var received = 0
     private var latest = Data()
     private var hasEnded = false
-    /// Its own task, since a transfer that is cancelled in mid-read must not lose the caller's bytes.
+    /// Reads the next chunk. It is a separate task, so that cancelling a transfer in mid-read loses no bytes.
     private var receiving: Task<Void, any Error>?
 
     private init(_ body: RawBody, copy: Result<File, any Error>) {
@@ -35,7 +36,7 @@ actor RewindableUpload {
         self.copy = copy
     }
 
-    /// The same body, in a form that can be read again. One of unknown length is taken in whole, to learn it.
+    /// Returns a replayable body. One of unknown length is received in full first, to learn its length.
     static func wrap(_ body: RawBody, in folder: String) async throws -> RawBody {
         if body.isReplayable { return body }
         let copy = try await BlockingExecutor.files().run { Result { try File.nameless(in: folder) } }
@@ -52,29 +53,22 @@ actor RewindableUpload {
         return received
     }
 
-    private func read(_ cursor: Cursor) async throws -> Data? {
-        let offset = await cursor.offset
+    private func read(at offset: Int) async throws -> Data? {
         while offset == received {
             if hasEnded { return nil }
             try await receive()
         }
-        var chunk = latest
-        if offset != received - latest.count {
-            let (file, count) = (try copy.get(), min(received - offset, Self.chunkSize))
-            chunk = try await BlockingExecutor.files().run { try file.read(at: offset, count: count) }
-            guard chunk.count == count else {
-                throw HTTPProblem(status: 500, detail: "the copy of the body was cut short")
-            }
-        }
-        await cursor.advance(by: chunk.count)
+        if offset == received - latest.count { return latest }
+        let file = try copy.get()
+        let count = min(received - offset, Self.chunkSize)
+        let chunk = try await BlockingExecutor.files().run { try file.read(at: offset, count: count) }
+        guard chunk.count == count else { throw HTTPProblem(status: 500, detail: "the copy of the body was cut short") }
         return chunk
     }
 
-    /// A failure stays in `receiving`, for every later reader.
+    /// Waits for the next chunk. A failed task stays in `receiving`, so every later reader gets its error.
     private func receive() async throws {
-        let task =
-            receiving
-            ?? Task(executorPreference: EventLoop.background) { try await self.receiveChunk() }
+        let task = receiving ?? Task(executorPreference: EventLoop.background) { try await self.receiveChunk() }
         receiving = task
         try await task.value
     }
@@ -83,11 +77,11 @@ actor RewindableUpload {
         var iterator = source
         let chunk = try await iterator.next()
         source = iterator
-        if let chunk { await keep(chunk) } else { hasEnded = true }
+        if let chunk { await append(chunk) } else { hasEnded = true }
         receiving = nil
     }
 
-    private func keep(_ chunk: Data) async {
+    private func append(_ chunk: Data) async {
         do {
             let file = try copy.get()
             try await BlockingExecutor.files().run { try file.write(chunk) }

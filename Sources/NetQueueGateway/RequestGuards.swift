@@ -2,24 +2,15 @@ import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
 
-extension Header.Name {
-    static let origin: Self = "Origin"
-    static let referer: Self = "Referer"
-    static let netqueueIdentity: Self = "Netqueue-Identity"
-    static let netqueueJob: Self = "Netqueue-Job"
-    static let netqueuePending: Self = "Netqueue-Pending"
-    fileprivate static let secFetchSite: Self = "Sec-Fetch-Site"
-    fileprivate static let netqueueCredential = JobOption.credential.header
-}
-
-/// What a gateway refuses. It attaches credentials, so a web page must not be able to use it from a visitor's browser.
-struct Guards: Sendable {
+/// Decides who may use a gateway: it refuses unsafe requests, and implements CORS for `allow_origins`.
+///
+/// A gateway attaches credentials, so an arbitrary web page must not be able to call it from a visitor's browser.
+struct RequestGuards: Sendable {
     private static let localHosts = ["localhost", "127.0.0.1", "[::1]"]
 
     let address: ListenAddress
     let allowedOrigins: [String]
 
-    /// Throws unless the request may be served.
     func check(_ request: ServerRequest) throws(HTTPProblem) {
         if let host = request.headers[.host], !isOwn(host: host) {
             throw HTTPProblem(status: 403, detail: "the Host \(host.quoted) is not this gateway; use http://\(address)")
@@ -28,12 +19,12 @@ struct Guards: Sendable {
             throw HTTPProblem(
                 status: 403, detail: "a page of another origin may use this gateway only if allow_origins names it")
         }
-        // A TRACE would show the caller the credential that was attached.
+        // A TRACE would echo the attached credential to the caller.
         guard !["TRACE", "TRACK", "CONNECT"].contains(where: request.method.rawValue.equalsIgnoringCase) else {
             throw HTTPProblem(status: 405, detail: "a gateway does not pass on \(request.method)")
         }
         guard request.target.utf8.first == UInt8(ascii: "/"), !request.target.utf8.contains(UInt8(ascii: "#")),
-            !RawURL.climbs(request.target.withoutQuery)
+            !RawURL.climbs(request.path)
         else { throw HTTPProblem(status: 400, detail: "the target must be a path, with no \"..\" segment or fragment") }
         if request.headers.contains(.netqueueCredential) {
             throw HTTPProblem(
@@ -41,8 +32,34 @@ struct Guards: Sendable {
         }
     }
 
+    /// The response to a preflight from an allowed origin, or nil for any other request (Fetch standard, section 3.3).
+    /// It is made locally, since the upstream may be unreachable.
+    func preflightResponse(to request: ServerRequest) -> RawResponse? {
+        guard request.method == .options, allowedOrigin(in: request.headers) != nil,
+            let method = request.headers["Access-Control-Request-Method"]
+        else { return nil }
+        var headers: Headers = ["Access-Control-Allow-Methods": method, "Access-Control-Max-Age": "600"]
+        headers["Access-Control-Allow-Headers"] = request.headers["Access-Control-Request-Headers"]
+        if request.headers.contains("Access-Control-Request-Private-Network") {
+            headers["Access-Control-Allow-Private-Network"] = "true"
+        }
+        return RawResponse(status: 204, headers: headers)
+    }
+
+    /// Lets an allowed origin read the response. The upstream's own values are replaced, since a cached response may
+    /// name another origin.
+    func addingCORSHeaders(to response: consuming RawResponse, for request: ServerRequest) -> RawResponse {
+        guard let origin = allowedOrigin(in: request.headers) else { return response }
+        response.headers["Access-Control-Allow-Origin"] = origin
+        response.headers["Access-Control-Allow-Credentials"] = "true"
+        response.headers.append(
+            Header("Access-Control-Expose-Headers", "Age, Cache-Status, Location, Netqueue-Job, Netqueue-Pending"))
+        response.headers.append(Header("Vary", "Origin"))
+        return response
+    }
+
     /// The request's `Origin`, if it is one of `allow_origins`.
-    func allowedOrigin(in headers: Headers) -> String? {
+    private func allowedOrigin(in headers: Headers) -> String? {
         headers[.origin].flatMap { allowedOrigins.contains($0.lowercased()) ? $0 : nil }
     }
 
@@ -52,7 +69,7 @@ struct Guards: Sendable {
         return if case .loopback = address { "http://\(address)" } else { "http://localhost" }
     }
 
-    /// A name that DNS controls could be pointed here. The port is free, since a tunnel changes it.
+    /// Accepts only loopback names, to prevent DNS rebinding. Any port is accepted, since a tunnel changes it.
     private func isOwn(host authority: String) -> Bool {
         // No browser reaches a Unix socket, and other clients make its Host up.
         guard case .loopback(let own, _) = address else { return true }
@@ -67,18 +84,28 @@ struct Guards: Sendable {
         if allowedOrigin(in: headers) != nil { return true }
         if let origin = headers[.origin], !isOwn(origin: origin, headers: headers) { return false }
         guard let site = headers[.secFetchSite], site != "same-origin", site != "none" else { return true }
-        // An image or a link carries no Origin.
+        // A request from an image or a link has no Origin, so its Referer is checked.
         let page = headers[.referer]?.lowercased() ?? ""
         return allowedOrigins.contains { page.hasPrefix($0 + "/") }
     }
 
     private func isOwn(origin: String, headers: Headers) -> Bool {
         guard case .loopback(let host, let port) = address else {
-            // Behind a proxy the Host is anybody's, so only a local one shows that the page is the gateway's.
+            // A proxy in front of a Unix socket can pass on any Host, so only a local one proves the same origin.
             let page = (try? RawURL(origin))?.origin.host ?? ""
             return Self.localHosts.contains(page) && origin.equalsIgnoringCase(ownOrigin(in: headers))
         }
         return [ownOrigin(in: headers), "http://\(host):\(port)", "http://localhost:\(port)"]
             .contains(where: origin.equalsIgnoringCase)
     }
+}
+
+extension Header.Name {
+    static let origin: Self = "Origin"
+    static let referer: Self = "Referer"
+    static let netqueueIdentity: Self = "Netqueue-Identity"
+    static let netqueueJob: Self = "Netqueue-Job"
+    static let netqueuePending: Self = "Netqueue-Pending"
+    fileprivate static let secFetchSite: Self = "Sec-Fetch-Site"
+    fileprivate static let netqueueCredential = JobOption.credential.header
 }

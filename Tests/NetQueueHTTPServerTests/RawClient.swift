@@ -2,13 +2,18 @@ import FoundationEssentials
 import Glibc
 import NetQueueCore
 import NetQueueSystem
-import Synchronization
 import TestSupport
 
 @testable import NetQueueHTTPServer
 
-/// A client that sends and sees exact bytes, one for each scalar of its strings.
-final class WireClient {
+/// An HTTP client that sends and receives exact bytes. Each Unicode scalar of its strings stands for one byte.
+final class RawClient {
+    struct Response {
+        let status: Int
+        let head: String
+        let body: String
+    }
+
     private var descriptor: Int32
     private var bytes: [UInt8] = []
     private(set) var hasEnded = false
@@ -28,9 +33,11 @@ final class WireClient {
     func stopSending() { shutdown(descriptor, Int32(SHUT_WR)) }
 
     /// Sends what fits without waiting, and returns how much that was.
-    func offer(_ bytes: ArraySlice<UInt8>) throws -> Int { try Self.offer(bytes, to: descriptor) }
+    func sendWithoutBlocking(_ bytes: ArraySlice<UInt8>) throws -> Int {
+        try Self.sendWithoutBlocking(bytes, to: descriptor)
+    }
 
-    private static func offer(_ bytes: ArraySlice<UInt8>, to descriptor: Int32) throws -> Int {
+    private static func sendWithoutBlocking(_ bytes: ArraySlice<UInt8>, to descriptor: Int32) throws -> Int {
         let count = bytes.withUnsafeBytes { Glibc.send(descriptor, $0.baseAddress, $0.count, Int32(MSG_NOSIGNAL)) }
         guard count >= 0 || errno == EAGAIN else { throw SystemError("send") }
         return max(0, count)
@@ -40,12 +47,12 @@ final class WireClient {
 
     /// Sends from a thread of its own, as steadily as a real client, however busy the other tests keep the pool.
     func send(_ bytes: [UInt8]) async throws {
-        try await BlockingExecutor(name: "wire-client").run { [descriptor] in
+        try await BlockingExecutor(name: "raw-client").run { [descriptor] in
             var rest = bytes[...]
             while !rest.isEmpty {
                 var query = pollfd(fd: descriptor, events: Int16(POLLOUT), revents: 0)
                 guard poll(&query, 1, 60000) != 0 else { throw SystemError("send", code: ETIMEDOUT) }
-                rest = rest.dropFirst(try Self.offer(rest, to: descriptor))
+                rest = rest.dropFirst(try Self.sendWithoutBlocking(rest, to: descriptor))
             }
         }
     }
@@ -69,17 +76,15 @@ final class WireClient {
     }
 
     /// Reads a reply that has a `Content-Length`.
-    func readReply() async throws -> (status: Int, head: String, body: String) {
+    func readReply() async throws -> Response {
         let head = try await readHead()
         let length = head.fields(separatedBy: "\n").compactMap { Header(line: $0.utf8) }
             .first { $0.name == .contentLength }.flatMap { Int($0.value) }
         let body = String(decoding: try await readBytes(length ?? 0), as: UTF8.self)
-        return (Int(head.dropFirst(9).prefix(3)) ?? 0, head, body)
+        return Response(status: Int(head.dropFirst(9).prefix(3)) ?? 0, head: head, body: body)
     }
 
-    func ask(_ line: String, _ headers: String = "", body: String = "") async throws -> (
-        status: Int, head: String, body: String
-    ) {
+    func roundTrip(_ line: String, _ headers: String = "", body: String = "") async throws -> Response {
         try await send(Self.head(line, headers) + body)
         return try await readReply()
     }
@@ -94,7 +99,8 @@ final class WireClient {
         while !hasEnded {
             let count = recv(descriptor, &buffer, buffer.count, 0)
             if count < 0, errno == EAGAIN { break }
-            (hasEnded, wasReset) = (count <= 0, count < 0)
+            hasEnded = count <= 0
+            wasReset = count < 0
             bytes += buffer.prefix(max(0, count))
         }
         return hasEnded
@@ -104,61 +110,4 @@ final class WireClient {
         defer { bytes.removeFirst(count) }
         return String(String.UnicodeScalarView(bytes.prefix(count).map(Unicode.Scalar.init)))
     }
-}
-
-enum SocketKind: CaseIterable {
-    case unix
-    case tcp
-}
-
-typealias AsyncHandler = @Sendable (ServerRequest) async throws -> RawResponse
-
-/// Runs a server that answers each request from a task, as ``withServer(on:limits:replying:_:)`` does.
-func withServer(
-    on kind: SocketKind = .unix, limits: ServerLimits = ServerLimits(), handler: @escaping AsyncHandler,
-    _ body: (WireClient, HTTPServer) async throws -> Void
-) async throws {
-    try await withServer(
-        on: kind, limits: limits, replying: { request, _ in .task { try await handler(request) } }, body)
-}
-
-/// Runs a server for as long as `body` takes, which gets a client that is connected to it.
-func withServer(
-    on kind: SocketKind = .unix, limits: ServerLimits = ServerLimits(), replying handler: @escaping HTTPServer.Handler,
-    _ body: (WireClient, HTTPServer) async throws -> Void
-) async throws {
-    let folder = try TemporaryFolder()
-    let address: ListenAddress = kind == .unix ? .unix(path: folder["s"]) : .loopback(host: "127.0.0.1", port: 0)
-    let server = try await HTTPServer.start(
-        on: ListeningSocket(address, access: .owner), limits: limits, handler: handler)
-    try await body(WireClient(server.address), server)
-    await server.close()
-    withExtendedLifetime(folder) {}
-}
-
-/// A value that a test shares with its handler.
-final class SharedValue<Value: Sendable>: Sendable {
-    private let storage: Mutex<Value>
-
-    init(_ value: Value) { storage = Mutex(value) }
-
-    var value: Value {
-        get { storage.withLock { $0 } }
-        set { storage.withLock { $0 = newValue } }
-    }
-}
-
-/// A body whose chunks come from a closure, which is told how many came before.
-struct ScriptedBody: BodyStream {
-    let calls = SharedValue(0)
-    let next: @Sendable (Int) async throws -> Data?
-
-    func read() async throws -> Data? {
-        calls.value += 1
-        return try await next(calls.value - 1)
-    }
-}
-
-extension RawResponse {
-    init(saying text: String) { self.init(status: 200, body: RawBody(Data(text.utf8))) }
 }

@@ -1,0 +1,157 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueHTTPServer
+import NetQueueJobs
+import NetQueueSystem
+import NetQueueWire
+
+extension Gateway {
+    /// The body of a 202.
+    private struct QueuedBody: Encodable {
+        let queued = true
+        let job: String
+    }
+
+    /// Sends a write, queues it, or both, as its ``WritePlan`` says.
+    func write(_ request: ServerRequest) async throws -> RawResponse {
+        var headers = request.headers
+        headers[.netqueueIdentity] = nil
+        let requested = try JobOptions(takingFrom: &headers)
+        let plan = try WritePlan(path: request.path, headers: headers, options: requested, settings: settings)
+        var options = requested
+        options.key = requested.key ?? Entropy.bytes(16).hex
+        options.lane = requested.lane ?? upstream.name
+        try options.validate()
+
+        var outgoing = try await upstreamRequest(for: request)
+        outgoing.headers[.idempotencyKey] = options.key
+        outgoing.transfer.usesFreshConnection = options.atMostOnce
+        var mayHaveBeenSeen = false
+        switch plan {
+        case .sendOnly:
+            return try await send(outgoing, options: options, for: request, canBeQueued: false)
+        case .queueAndWait(let limit):
+            let job = try await job(for: outgoing, options: options, from: request)
+            let (id, answer) = try await queue.jobs.answer(to: job, within: limit) { !request.hasCallerLeft }
+            guard var answer else { return try queuedResponse(for: id, to: request) }
+            answer.headers.removeHopByHop()
+            return rewritten(answer, from: answer.redirectedTo ?? outgoing.url, for: request)
+        case .sendOrQueue:
+            if await silence.isSilent() { break }
+            if try await queue.isBlocked(options) { break }
+            outgoing.body = try await RewindableUpload.wrap(outgoing.body, in: dependencies.scratchFolder)
+            outgoing.checkForPortals(
+                queue.jobs.portals, at: upstream, policy: upstream.delivery.retry.applying(options))
+            do {
+                return try await send(outgoing, options: options, for: request, canBeQueued: true)
+            } catch var error as RequestError {
+                guard mayQueue(after: error, method: request.method, options: requested) else {
+                    error.message += error.mayHaveBeenSent ? "; the server may have acted, so it was not queued" : ""
+                    throw error
+                }
+                mayHaveBeenSeen = error.mayHaveBeenSent
+            }
+        case .queue:
+            break
+        }
+        // A caller that disconnected will send the write again, and it would get a new key and be delivered twice. So
+        // it is not queued, unless `queue_after` promises to keep every write.
+        let keepsEveryWrite = settings.queueAfter != nil
+        let job = try await job(for: outgoing, options: options, from: request)
+        let id = try await queue.submit(job, mayHaveBeenSeen: mayHaveBeenSeen) {
+            keepsEveryWrite || !request.hasCallerLeft
+        }
+        return try queuedResponse(for: id, to: request)
+    }
+
+    /// Whether a write that got no response may be queued. If the server may have acted, repeating it must be safe.
+    /// `options` are the caller's own, without the generated key.
+    private func mayQueue(after error: RequestError, method: HTTPMethod, options: JobOptions) -> Bool {
+        let mayRepeat =
+            !options.atMostOnce
+            && (method.isIdempotent || options.key != nil || settings.resendUnanswered || error.kind == .portal)
+        return (error.isOutOfReach || error.kind == .loginNeeded) && (mayRepeat || !error.mayHaveBeenSent)
+    }
+
+    private func send(_ write: RawRequest, options: JobOptions, for request: ServerRequest, canBeQueued: Bool)
+        async throws -> RawResponse
+    {
+        let response = try await forward(write, for: request, canBeQueued: canBeQueued)
+        if response.rule?.means == .pause { await queue.pause(group: options.group) }
+        return response
+    }
+
+    private func job(for write: RawRequest, options: JobOptions, from request: ServerRequest) async throws -> NewJob {
+        let target = JobTarget(base: .upstream(upstream.name), path: request.target)
+        var job = NewJob(write.method, target, headers: write.headers, body: write.body, options: options)
+        job.options.label = queue.labelPrefix + request.path
+        job.headers[.idempotencyKey] = nil
+        job.headers.removeAsyncPreference()
+        let caller = try await callers.resolve(request.headers)
+        if caller.isNamed {
+            // The job stores no secrets. It is sent with those that the credential holds at the time of delivery.
+            job.headers.removeAll { callers.isSecret($0.name) }
+            job.options.credential = caller.identity?.name
+        }
+        // The parent must be this gateway's, or a caller could read any job's response through placeholders.
+        if let parent = options.after, try await queue.job(parent) == nil {
+            throw InputError("Netqueue-After: this gateway has no job \(parent)")
+        }
+        return job
+    }
+
+    private func queuedResponse(for id: JobID, to request: ServerRequest) throws -> RawResponse {
+        var headers: Headers = [.contentType: "application/json", .cacheControl: "no-store"]
+        headers[.netqueueJob] = id.description
+        headers[.location] = "\(JobsEndpoint.path)/\(id)"
+        if request.headers.prefersAsync { headers["Preference-Applied"] = "respond-async" }
+        return RawResponse(
+            status: 202, headers: headers, body: RawBody(try WireCoding.encode(QueuedBody(job: id.description))))
+    }
+}
+
+/// Whether a write is sent, queued or both. It is decided from the request and the settings, before any I/O.
+private enum WritePlan {
+    /// Send it at once, ahead of any backlog, and never queue it.
+    case sendOnly
+    /// Send it unless its lane has a backlog, and queue it if the server is unreachable.
+    case sendOrQueue
+    /// Queue it, and have the caller wait this long for the response to its delivery.
+    case queueAndWait(Duration)
+    case queue
+
+    init(path: String, headers: Headers, options: JobOptions, settings: GatewaySettings) throws(HTTPProblem) {
+        let needsQueue = options.delay != nil || options.at != nil || options.after != nil || options.publicOnly
+        guard settings.queue.cover(path), !settings.neverQueue.cover(path) else {
+            if needsQueue {
+                throw HTTPProblem(
+                    status: 400, detail: "this path is never queued, so its writes cannot be made to wait")
+            }
+            self = .sendOnly
+            return
+        }
+        if needsQueue || headers.prefersAsync || settings.queueAfter == .zero {
+            self = .queue
+        } else {
+            self = settings.queueAfter.map(WritePlan.queueAndWait) ?? .sendOrQueue
+        }
+    }
+}
+
+extension Headers {
+    /// Whether `Prefer` holds `respond-async` (RFC 7240, section 4.1).
+    fileprivate var prefersAsync: Bool { preferences.contains(where: Self.isAsync) }
+
+    /// Removes `respond-async`, which the gateway has honoured, so that the server gives the job a final response.
+    fileprivate mutating func removeAsyncPreference() {
+        guard prefersAsync else { return }
+        let others = preferences.filter { !Self.isAsync($0) }
+        self["Prefer"] = others.isEmpty ? nil : others.joined(separator: ",").trimmed
+    }
+
+    private var preferences: [String] { self["Prefer"]?.fields(separatedBy: ",") ?? [] }
+
+    private static func isAsync(_ preference: String) -> Bool {
+        (preference.cut(at: ";")?.before ?? preference).trimmed.equalsIgnoringCase("respond-async")
+    }
+}

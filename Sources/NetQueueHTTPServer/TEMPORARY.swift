@@ -1,0 +1,3 @@
+import NetQueueSystem
+
+extension EventLoop { func preconditionIsCurrent() { precondition(isCurrent) } }
