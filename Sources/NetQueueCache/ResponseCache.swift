@@ -93,7 +93,7 @@ public final class ResponseCache: Middleware {
         return (response, Validity(until: stored.uptime(atAge: age + 1), snapshot: snapshot))
     }
 
-    package func holds(_ validity: Validity) -> Bool {
+    package func isStillValid(_ validity: Validity) -> Bool {
         time.uptime < validity.until && store.changes.isCurrent(validity.snapshot)
     }
 
@@ -163,7 +163,7 @@ extension ResponseCache {
     package func open() async { _ = await store.open() }
 
     /// Saves the LRU order, so that the next run evicts the right responses.
-    package func saveOrderOfUse() async { await store.saveOrder() }
+    package func saveLRUOrder() async { await store.saveOrder() }
 
     /// The number of URLs stored, once for each identity, and the bytes that they take. Zero until it is open.
     package var totals: (count: Int, bytes: Int) { store.totals }

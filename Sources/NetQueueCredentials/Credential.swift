@@ -67,7 +67,7 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         _ token: String? = nil, name: String? = nil, origins: [Origin] = [],
         refresh: @escaping @Sendable () async throws -> String
     ) -> Credential {
-        let fingerprint = token.map { Data($0.utf8) } ?? Entropy.bytes(16)
+        let fingerprint = token.map { Data($0.utf8) } ?? SecureRandom.bytes(16)
         return Credential(.appToken, token: token, name: name, fingerprint: fingerprint, origins: origins) { record in
             do {
                 let value = try await $refreshing.withValue(refreshing.union([record.incarnation]), operation: refresh)
@@ -91,13 +91,21 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
     /// unless the token endpoint needs a `transfer` of its own.
     public static func oauth2(
         _ grant: OAuth2, storage: any Storage = TransientStorage(), name: String? = nil, origins: [Origin] = [],
-        time: (any TimeSource)? = nil, transfer: TransferOptions? = nil
+        time: (any TimeSource)? = nil, transfer: TransferOptions?
     ) -> Credential {
         var writer = RecordWriter(version: 1)
         writer.write(Secret.oauth2(grant))
         return Credential(
             .oauth2(grant), name: name, fingerprint: writer.data, origins: origins, storage: storage, time: time,
             tokenTransfer: transfer)
+    }
+
+    /// OAuth 2 access tokens, whose token requests use the client's timeouts, proxy and TLS settings.
+    public static func oauth2(
+        _ grant: OAuth2, storage: any Storage = TransientStorage(), name: String? = nil, origins: [Origin] = [],
+        time: (any TimeSource)? = nil
+    ) -> Credential {
+        oauth2(grant, storage: storage, name: name, origins: origins, time: time, transfer: nil)
     }
 
     /// Signs each attempt as Standard Webhooks prescribes. The secret is `whsec_` and base64. Several, one a line,

@@ -167,7 +167,7 @@ package struct QueueRuntime: Sendable {
     /// Runs the store's blocking calls. Nil is a thread of the queue's own.
     package var storeQueue: (any WorkQueue)?
     /// A number from 0 to 1 that spreads retries out.
-    package var jitter: @Sendable () -> Double = { Double(Entropy().next() >> 11) * 0x1p-53 }
+    package var jitter: @Sendable () -> Double = { Double(SecureRandom().next() >> 11) * 0x1p-53 }
     /// From this many deliveries a second to one destination, their outcomes wait a moment to share a commit.
     package var busyRate = 500.0
 

@@ -91,7 +91,7 @@ actor PostgresSpool: Spool {
 
     /// Each chunk is committed as it is written.
     private final class Writer: SpoolWriter {
-        let name = Entropy.bytes(16).hex
+        let name = SecureRandom.bytes(16).hex
         private let spool: PostgresSpool
         private let state = Mutex((buffer: Data(), written: 0))
 

@@ -6,7 +6,7 @@ import Synchronization
 private let sodiumIsReady: Bool = sodium_init() >= 0
 
 /// Cryptographically secure random numbers, for ids and keys. They are buffered, so an id costs no system call.
-package struct Entropy: RandomNumberGenerator {
+package struct SecureRandom: RandomNumberGenerator {
     private static let pool = Mutex<[UInt64]>([])
 
     package init() {}
@@ -121,7 +121,7 @@ package struct HMAC: Sendable {
 }
 
 /// XChaCha20-Poly1305 encryption, for `EncryptedStorage`. Its nonces are long enough to be chosen at random.
-package struct Seal: Sendable {
+package struct Cipher: Sendable {
     package static let keySize = 32
     private static let nonceSize = 24
     /// The bytes that encryption adds to a message: the nonce and the authentication tag.
@@ -137,7 +137,7 @@ package struct Seal: Sendable {
 
     /// Encrypts a message. `context` is associated data: it is not stored, and decryption needs the same bytes.
     package func encrypt(_ message: Data, context: Data) -> Data {
-        let nonce = [UInt8](Entropy.bytes(Self.nonceSize))
+        let nonce = [UInt8](SecureRandom.bytes(Self.nonceSize))
         var encrypted = [UInt8](repeating: 0, count: message.count + Self.overhead - Self.nonceSize)
         crypto_aead_xchacha20poly1305_ietf_encrypt(
             &encrypted, nil, [UInt8](message), UInt64(message.count), [UInt8](context), UInt64(context.count), nil,

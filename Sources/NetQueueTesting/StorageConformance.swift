@@ -59,7 +59,7 @@ public enum StorageConformance {
 
     private static func values(open: Open) async throws {
         let storage = try await open()
-        for value in [Data(), Data(0...255), Data(0...255).dropFirst(7), Entropy.bytes(1 << 20)] {
+        for value in [Data(), Data(0...255), Data(0...255).dropFirst(7), SecureRandom.bytes(1 << 20)] {
             try await storage.write(value, for: "a")
             try await expect(storage.read("a") == value, "a value of \(value.count) bytes is read back")
         }

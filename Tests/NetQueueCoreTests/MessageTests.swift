@@ -70,7 +70,7 @@ import Testing
 @Suite struct RawBodyTests {
     @Test func fileIsReplayedAndBounded() async throws {
         let folder = try TemporaryFolder()
-        let bytes = Entropy.bytes(600_000)
+        let bytes = SecureRandom.bytes(600_000)
         try Files.replace(folder["body"], with: bytes, synced: false)
         let file = try File(folder["body"])
         let body = RawBody(file: file, range: 5..<bytes.count)

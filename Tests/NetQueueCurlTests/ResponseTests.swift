@@ -114,30 +114,30 @@ import Testing
     }
 
     @Test func pausingHoldsTheBodyUntilResumed() async throws {
-        let brake = TransferBrake()
+        let pauseSwitch = PauseSwitch()
         let server = try LoopbackServer {
-            brake.set(on: true)
+            pauseSwitch.set(on: true)
             $1.respond(200, body: "held")
         }
         defer { server.stop() }
-        let response = try await send(.get, server.url()) { $0.brake = brake }
+        let response = try await send(.get, server.url()) { $0.pauseSwitch = pauseSwitch }
         #expect(response.body.data == nil)
-        brake.set(on: false)
+        pauseSwitch.set(on: false)
         #expect(try await response.text() == "held")
     }
 
     @Test func pausingStillWorksAfterAnEarlierHopEnds() async throws {
-        let brake = TransferBrake()
+        let pauseSwitch = PauseSwitch()
         let server = try LoopbackServer { request, connection in
             guard request.target == "/next" else { return _ = connection.write(Self.chunkedHead) }
-            brake.set(on: true)
+            pauseSwitch.set(on: true)
             connection.respond(200, body: "held")
         }
-        var first: RawResponse? = try await send(.get, server.url()) { $0.brake = brake }
-        let second = try await send(.get, server.url("/next")) { $0.brake = brake }
+        var first: RawResponse? = try await send(.get, server.url()) { $0.pauseSwitch = pauseSwitch }
+        let second = try await send(.get, server.url("/next")) { $0.pauseSwitch = pauseSwitch }
         #expect(first.take()?.status == 200)
         try await eventually { server.openConnectionCount == 1 }
-        brake.set(on: false)
+        pauseSwitch.set(on: false)
         #expect(try await second.text() == "held")
     }
 }

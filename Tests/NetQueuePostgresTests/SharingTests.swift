@@ -95,16 +95,19 @@ import Testing
     }
 
     @Test func oneKeyGivesOneJobAcrossDaemons() async throws {
-        let rigs = try await [
-            Rig { [url] in try PostgresJobStore.open(url) }, Rig { [url] in try PostgresJobStore.open(url) },
+        let harnesses = try await [
+            QueueHarness { [url] in try PostgresJobStore.open(url) },
+            QueueHarness { [url] in try PostgresJobStore.open(url) },
         ]
         let ids = try await withThrowingTaskGroup { group in
-            for index in 0..<200 { group.addTask { try await rigs[index % 2].send("/a") { $0.key = "k\(index / 2)" } } }
+            for index in 0..<200 {
+                group.addTask { try await harnesses[index % 2].send("/a") { $0.key = "k\(index / 2)" } }
+            }
             return try await group.reduce(into: Set<JobID>()) { $0.insert($1) }
         }
         #expect(ids.count == 100)
-        #expect(try await rigs[0].queue.unfinishedCount() == 100)
-        for rig in rigs { try await rig.queue.stop(grace: .zero) }
+        #expect(try await harnesses[0].queue.unfinishedCount() == 100)
+        for harness in harnesses { try await harness.queue.stop(grace: .zero) }
     }
 
     @Test func aDaemonThatFreezesInATransactionLosesItAndItsLocks() throws {

@@ -11,7 +11,7 @@ enum ThrowawayServer {
     /// The URL of a new, empty database.
     static func makeDatabase() throws -> String {
         let server = try url.get()
-        let name = "test_" + Entropy.bytes(6).hex
+        let name = "test_" + SecureRandom.bytes(6).hex
         let connection = try PostgresConnection(to: PostgresDatabase(url: server + "/postgres"))
         _ = try connection.run([Statement(stringLiteral: "CREATE DATABASE \(name)")])
         return "\(server)/\(name)"

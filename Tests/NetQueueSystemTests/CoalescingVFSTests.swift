@@ -12,7 +12,7 @@ import Testing
     /// checkpoints come often.
     @Test(arguments: [1, 7, 150]) func everyCommitIsInTheFilesWhenItReturns(rowsEach: Int) throws {
         let folder = try TemporaryFolder()
-        let database = try SQLiteConnection(path: folder["live.db"], gatheringWrites: true)
+        let database = try SQLiteConnection(path: folder["live.db"], coalescingWrites: true)
         try database.execute(
             """
             PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;

@@ -13,7 +13,7 @@ import Testing
     }
 
     @Test func piecesHashLikeTheWhole() {
-        let whole = Entropy.bytes(1000)
+        let whole = SecureRandom.bytes(1000)
         let builder = Digest.Builder()
         for piece in [whole.prefix(129), Data(), whole.dropFirst(129)] { builder.add(piece) }
         #expect(builder.finish() == Digest(of: whole))
@@ -24,6 +24,6 @@ import Testing
     }
 
     @Test func randomNumbersDoNotRepeatAcrossRefills() {
-        #expect(Set((0..<1000).map { _ in Entropy().next() }).count == 1000)
+        #expect(Set((0..<1000).map { _ in SecureRandom().next() }).count == 1000)
     }
 }

@@ -6,7 +6,7 @@ package final class TemporaryFolder: Sendable {
     package let path: String
 
     package init() throws {
-        path = FileManager.default.temporaryDirectory.path + "/netqueue-test-" + Entropy.bytes(6).hex
+        path = FileManager.default.temporaryDirectory.path + "/netqueue-test-" + SecureRandom.bytes(6).hex
         try Files.createFolder(path)
     }
 

@@ -53,7 +53,7 @@ extension Body {
     public static func multipart(_ fields: [FormPart]) -> Body {
         Body { context in
             // The boundary derives from the idempotency key: a repeat with that key is refused unless its bytes match.
-            let seed = context.headers[.idempotencyKey].map { Digest(of: Data($0.utf8)).data } ?? Entropy.bytes(16)
+            let seed = context.headers[.idempotencyKey].map { Digest(of: Data($0.utf8)).data } ?? SecureRandom.bytes(16)
             let boundary = "netqueue-" + seed.hex
             var pieces: [RawBody] = []
             for field in fields { pieces += try await field.pieces(boundary: boundary, context: context) }

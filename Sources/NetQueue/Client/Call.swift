@@ -51,13 +51,13 @@ public final class Call<Value: Sendable>: Sendable {
     private let state: Mutex<State>
     /// Delivers events to `value`, `events` and chained calls, so that an app's slow handler cannot delay them.
     private let internalQueue = DispatchQueue(label: "netqueue.call")
-    let brake: TransferBrake
+    let pauseSwitch: PauseSwitch
     /// Cancels the call that this one was chained to with `then` or `catch`.
     private let cancelUpstream: (@Sendable () -> Void)?
 
-    init(brake: TransferBrake, cancelUpstream: (@Sendable () -> Void)? = nil, work: @escaping Producer) {
+    init(pauseSwitch: PauseSwitch, cancelUpstream: (@Sendable () -> Void)? = nil, work: @escaping Producer) {
         state = Mutex(State(work: work))
-        self.brake = brake
+        self.pauseSwitch = pauseSwitch
         self.cancelUpstream = cancelUpstream
     }
 
@@ -87,12 +87,12 @@ public final class Call<Value: Sendable>: Sendable {
     /// Pauses the transfer, and withholds the result, until ``resume()``.
     public func suspend() {
         state.withLock { $0.resumeWaiters = $0.resumeWaiters ?? [] }
-        brake.set(on: true)
+        pauseSwitch.set(on: true)
     }
 
     /// Lets a suspended call go on.
     public func resume() {
-        brake.set(on: false)
+        pauseSwitch.set(on: false)
         for waiter in state.withLock({ $0.resumeWaiters.take() }) ?? [] { waiter.resume() }
     }
 
@@ -186,7 +186,8 @@ public final class Call<Value: Sendable>: Sendable {
     }
 
     private func chained<New>(_ work: @escaping @Sendable () async throws -> New) -> Call<New> {
-        let next = Call<New>(brake: brake, cancelUpstream: { self.cancel() }, work: { _ in try await work() })
+        let next = Call<New>(
+            pauseSwitch: pauseSwitch, cancelUpstream: { self.cancel() }, work: { _ in try await work() })
         listen(on: internalQueue) { event in
             next.start()
             if case .progress(let progress) = event { next.emit(.progress(progress)) }
@@ -236,9 +237,9 @@ extension Client {
     /// Sends a flow's requests without waiting. With `startingLater`, nothing happens until ``Call/start()``.
     @discardableResult
     public func call<Value>(_ flow: Flow<Value>, startingLater: Bool = false) -> Call<Value> {
-        let call = Call<Value>(brake: TransferBrake()) { call in
+        let call = Call<Value>(pauseSwitch: PauseSwitch()) { call in
             let hooks = Parts.change { [call] settings in
-                settings.transfer.brake = call.brake
+                settings.transfer.pauseSwitch = call.pauseSwitch
                 // A strong capture would be a cycle: the call keeps its traces, whose requests hold this closure.
                 settings.transfer.onProgress = { [outer = settings.transfer.onProgress, weak call] progress in
                     outer?(progress)

@@ -202,7 +202,7 @@ struct CacheRead: Sendable {
         var whole = request
         whole.method = .get
         whole.transfer.onProgress = nil
-        whole.transfer.brake = nil
+        whole.transfer.pauseSwitch = nil
         whole.headers.removeAll { $0.name == .range || $0.name.hasPrefix("If-") }
         let read = CacheRead(whole, next: next, cache: cache, salt: salt)
         Task(executorPreference: EventLoop.background) {

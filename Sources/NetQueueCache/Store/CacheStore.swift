@@ -160,7 +160,7 @@ final class CacheStore: Sendable {
         } catch let error as StorageError where error.kind == .damaged {
             try await storage.write(nil, for: Self.saltName, durability: .durable)
         }
-        let fresh = Entropy.bytes(Self.saltSize)
+        let fresh = SecureRandom.bytes(Self.saltSize)
         try await storage.update(Self.saltName, durability: .durable) { $0?.count == Self.saltSize ? $0 : fresh }
         let salt = try await storage.read(Self.saltName) ?? fresh
         return (salt, salt == fresh)

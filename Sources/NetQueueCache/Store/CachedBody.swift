@@ -176,7 +176,7 @@ actor ChunkWriter {
     private let key: CacheKey
     /// Limits the total size of all the bodies that are being written, so that together they cannot fill the disk.
     private let limit: Int
-    private var written = ChunkedBody(id: Digest(of: Entropy.bytes(16)), length: 0)
+    private var written = ChunkedBody(id: Digest(of: SecureRandom.bytes(16)), length: 0)
     private var pending = Data()
 
     init(store: ChunkStore, key: CacheKey, limit: Int) {

@@ -118,6 +118,6 @@ struct BodyBuilder {
     private static func makeSpool() throws -> File {
         let folders = [ProcessInfo.processInfo.environment["TMPDIR"], "/var/tmp"].compactMap { $0 }
         let folder = folders.first { access($0, W_OK) == 0 } ?? "/tmp"
-        return try File.nameless(in: folder)
+        return try File.anonymous(in: folder)
     }
 }

@@ -118,7 +118,7 @@ extension RawRequest {
         request.transfer.connectsOnly = false
         request.transfer.usesFreshConnection = false
         request.transfer.onProgress = nil
-        request.transfer.brake = nil
+        request.transfer.pauseSwitch = nil
         request.transfer.timeout = min(transfer.timeout, transfer.connectTimeout)
         return request
     }

@@ -31,7 +31,7 @@ public struct TransferOptions: Sendable {
     /// Whether a caller has since started to read the response, which turns `cutsSlowResponse` off.
     package var isReadByCaller: (@Sendable () -> Bool)?
     /// Lets the caller pause and resume the transfer.
-    package var brake: TransferBrake?
+    package var pauseSwitch: PauseSwitch?
 
     /// Makes the default options.
     public init() {}
@@ -53,7 +53,7 @@ public struct TransferProgress: Hashable, Sendable {
 }
 
 /// Pauses every transfer that shares it, for as long as it is on. A `Call` pauses and resumes its requests with one.
-package final class TransferBrake: Sendable {
+package final class PauseSwitch: Sendable {
     private let state = Mutex<(isOn: Bool, paused: [ObjectIdentifier: @Sendable () -> Void])>((false, [:]))
 
     package init() {}

@@ -20,7 +20,7 @@ extension TimeSource {
 /// The system's clocks: the time source of everything but tests.
 package struct SystemTime: TimeSource {
     /// If the kernel's boot id is unreadable, a random one makes each run count as a new boot, which is always safe.
-    private static let boot = ((try? Files.read("/proc/sys/kernel/random/boot_id")) ?? Entropy.bytes(16)).hex
+    private static let boot = ((try? Files.read("/proc/sys/kernel/random/boot_id")) ?? SecureRandom.bytes(16)).hex
 
     package init() {}
 

@@ -108,7 +108,7 @@ private struct JarRecord {
     private static let version = 1
 
     /// Random, and part of the cache identity, so that two jars never share a cached response.
-    var id = Entropy.bytes(12).hex
+    var id = SecureRandom.bytes(12).hex
     var list = Cookies()
 
     var data: Data {

@@ -122,12 +122,12 @@ struct RefreshLease: Sendable {
     func withLease<Value: Sendable>(
         isolation: isolated (any Actor)? = #isolation, _ body: () async throws -> Value
     ) async throws -> Value {
-        let holder = Entropy.bytes(16)
+        let holder = SecureRandom.bytes(16)
         try await acquire(as: holder)
         let heartbeat = Task(executorPreference: EventLoop.background) {
             while true {
                 try await SystemTime().sleep(for: timeout / 8)
-                await replace(heldBy: holder, with: holder + Entropy.bytes(8))
+                await replace(heldBy: holder, with: holder + SecureRandom.bytes(8))
             }
         }
         let result: Result<Value, any Error>

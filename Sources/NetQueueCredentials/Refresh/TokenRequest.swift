@@ -60,7 +60,7 @@ extension OAuth2 {
         var request = RawRequest(.post, tokenURL, headers: headers, body: RawBody(Data(body.utf8)))
         request.transfer = transfer
         request.transfer.onProgress = nil
-        request.transfer.brake = nil
+        request.transfer.pauseSwitch = nil
         request.transfer.connectsOnly = false
         // A refresh token may be single-use, so it must not be lost on a pooled connection that is about to close.
         request.transfer.usesFreshConnection = true

@@ -34,7 +34,8 @@ enum WebhookSignature {
         guard request.body.isReplayable else {
             throw RequestError(.invalidRequest, "a body that can be read only once cannot be signed", request: request)
         }
-        let id = request.headers.first { $0.name == .idempotencyKey }?.valueBytes ?? Data(Entropy.bytes(16).hex.utf8)
+        let id =
+            request.headers.first { $0.name == .idempotencyKey }?.valueBytes ?? Data(SecureRandom.bytes(16).hex.utf8)
         let timestamp = String(now.milliseconds / 1000)
         var codes = keys.map { HMAC(key: $0) }
         func add(_ content: Data) {

@@ -16,7 +16,7 @@ struct CredentialRecord: Equatable, Sendable {
     /// later credential of the same name.
     var incarnation: String
     /// An id that changes each time the secret is set.
-    var revision = Entropy.bytes(8).hex
+    var revision = SecureRandom.bytes(8).hex
     /// When the secret was set, in milliseconds since 1970.
     var setAt: Int
     var origins: [Origin]

@@ -34,14 +34,14 @@ package final class CredentialStore: Sendable {
     /// endpoint writes nothing. If the ``CredentialIndex`` has a storage of its own, each credential is reported as
     /// damaged even when all of `storage` is lost.
     package init(
-        storage: any Storage, roster indexStorage: (any Storage)? = nil, isShared: Bool = true,
+        storage: any Storage, indexStorage: (any Storage)? = nil, isShared: Bool = true,
         time: any TimeSource = SystemTime()
     ) async throws {
         self.storage = storage
         index = CredentialIndex(storage: indexStorage ?? storage)
         self.time = time
         leases = isShared ? storage : TransientStorage()
-        try await reload(afterEach: { LongWork.advance() })
+        try await reload(afterEach: { WatchdogProgress.advance() })
     }
 
     /// The step for an executor's `auth` slot. A request without an identity passes untouched.
@@ -95,7 +95,7 @@ package final class CredentialStore: Sendable {
     }
 
     /// The credential of that name, if it has learned all of these headers already. It looks only in memory.
-    package func knowing(_ headers: Headers, as name: String, origin: Origin) -> CredentialSummary? {
+    package func alreadyLearned(_ headers: Headers, as name: String, origin: Origin) -> CredentialSummary? {
         guard let known = learned(as: name, origin: origin) else { return nil }
         return headers.allSatisfy { known.headers.contains($0) } ? known.summary : nil
     }
@@ -105,7 +105,7 @@ package final class CredentialStore: Sendable {
     /// A request with only some of the headers, such as an image's with cookies but no token, keeps the others.
     @discardableResult
     package func learn(_ headers: Headers, as name: String, origin: Origin) async throws -> CredentialSummary {
-        if let known = knowing(headers, as: name, origin: origin) { return known }
+        if let known = alreadyLearned(headers, as: name, origin: origin) { return known }
         return try await lock.withLock {
             let existing = try await reloadSummary(name)
             guard existing?.kind == nil || existing?.kind == .learned else {
@@ -114,7 +114,7 @@ package final class CredentialStore: Sendable {
             guard existing != nil || cached.withLock({ $0.count }) < Self.maxLearned else {
                 throw InputError("there are already \(Self.maxLearned) identities; remove some that are not in use")
             }
-            if let known = knowing(headers, as: name, origin: origin) { return known }
+            if let known = alreadyLearned(headers, as: name, origin: origin) { return known }
             let old = learned(as: name, origin: origin)?.headers ?? Headers()
             let kept = headers.allSatisfy { old.contains($0.name) } ? old.filter { !headers.contains($0.name) } : []
             return try await save(name, secret: .headers(Headers(kept + headers), kind: .learned), origins: [origin])
@@ -169,7 +169,7 @@ package final class CredentialStore: Sendable {
         }
         let existing = try await reloadSummary(name)
         let fresh = CredentialRecord(
-            incarnation: existing?.incarnation ?? Entropy.bytes(8).hex, origins: origins, secret: secret,
+            incarnation: existing?.incarnation ?? SecureRandom.bytes(8).hex, origins: origins, secret: secret,
             setAt: time.now.milliseconds)
         var record = fresh
         if existing?.isDamaged == true {
@@ -204,7 +204,7 @@ package final class CredentialStore: Sendable {
         }
         // An indexed name without a record means that the record was lost, since a removal deletes the name first.
         let listed = try await index.incarnation(of: name)
-        let incarnation = listed ?? (isDamaged ? self[name]?.incarnation ?? Entropy.bytes(8).hex : nil)
+        let incarnation = listed ?? (isDamaged ? self[name]?.incarnation ?? SecureRandom.bytes(8).hex : nil)
         let summary = incarnation.map { CredentialSummary(name: name, incarnation: $0, kind: nil, origins: []) }
         cached.withLock { $0[Data(name.utf8)] = summary.map { ($0, nil) } }
         return summary

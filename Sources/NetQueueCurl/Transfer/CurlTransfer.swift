@@ -123,8 +123,10 @@ final class CurlTransfer: @unchecked Sendable {
 
     /// Whether the caller has paused the transfer. If so, reading this also registers it to be resumed.
     var isPausedByCaller: Bool {
-        guard let brake = request.transfer.brake else { return false }
-        return brake.pauses(ObjectIdentifier(self)) { [weak self, loop] in loop.execute { [self] in self?.resume() } }
+        guard let pauseSwitch = request.transfer.pauseSwitch else { return false }
+        return pauseSwitch.pauses(ObjectIdentifier(self)) { [weak self, loop] in
+            loop.execute { [self] in self?.resume() }
+        }
     }
 
     /// Joins the current pool and starts the connect timeout.

@@ -25,7 +25,7 @@ extension JobView {
         self.init(
             id: job.id, state: job.visibleState, method: job.method.rawValue, url: shown(url),
             target: shown(job.target.description), key: job.key, createdAt: job.createdAt)
-        reason = job.reason.map { Word($0) }
+        reason = job.reason.map { OpenEnum($0) }
         lane = job.options.lane
         group = job.partition.group
         credential = job.partition.identity?.name

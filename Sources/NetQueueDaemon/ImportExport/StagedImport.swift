@@ -38,7 +38,7 @@ actor StagedImport {
 
     init(for queue: JobQueue, in folder: String) async throws {
         let executor = try BlockingExecutor(name: "netqueue-import")
-        file = try await executor.run { try File.nameless(in: folder) }
+        file = try await executor.run { try File.anonymous(in: folder) }
         self.executor = executor
         self.queue = queue
     }

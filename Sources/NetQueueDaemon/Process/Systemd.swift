@@ -37,7 +37,7 @@ enum Systemd {
     static func keepAliveDuringLongWork() {
         guard isSupervising else { return }
         let extra = Duration.seconds(120)
-        LongWork.observe(every: min(watchdogInterval ?? extra, .seconds(3)) / 3) {
+        WatchdogProgress.observe(every: min(watchdogInterval ?? extra, .seconds(3)) / 3) {
             sd_notify(0, "WATCHDOG=1\nEXTEND_TIMEOUT_USEC=\(extra.milliseconds * 1000)")
         }
     }

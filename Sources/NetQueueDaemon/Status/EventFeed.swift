@@ -152,7 +152,7 @@ extension EventView {
         self.init(type: "job", at: time)
         id = job.id
         state = job.state.rawValue
-        reason = job.reason.map { Word($0) }
+        reason = job.reason.map { OpenEnum($0) }
         attempts = job.attempts
         origin = settings.originName(of: job.partition)
         group = job.partition.group

@@ -15,7 +15,9 @@ public struct JobID: Hashable, Sendable, LosslessStringConvertible, Codable {
         self.nonce = nonce
     }
 
-    init(sequence: Int) { self.init(sequence: sequence, nonce: Int(Entropy().next() >> (64 - 5 * Self.nonceDigits))) }
+    init(sequence: Int) {
+        self.init(sequence: sequence, nonce: Int(SecureRandom().next() >> (64 - 5 * Self.nonceDigits)))
+    }
 
     /// Reads an id, or returns nil if the text cannot be one.
     public init?(_ text: String) {

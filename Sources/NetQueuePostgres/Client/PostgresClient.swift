@@ -9,7 +9,7 @@ package struct PostgresDatabase: Sendable, CustomStringConvertible {
     /// The database without its user and password, fit for logs.
     package let description: String
     /// A random id for this run of the daemon, used in leases and in `pg_stat_activity`.
-    let daemon = Int(Entropy().next() >> 1)
+    let daemon = Int(SecureRandom().next() >> 1)
     private let url: String
 
     /// Checks a connection URL. An error does not repeat it, since it may hold a password.

@@ -24,7 +24,7 @@ public final class EncryptedStorage: Storage {
     }
 
     /// Makes a new random key.
-    public static func makeKey() -> Data { Entropy.bytes(Seal.keySize) }
+    public static func makeKey() -> Data { SecureRandom.bytes(Cipher.keySize) }
 
     /// The value under a key, or nil if there is none.
     public func read(_ key: String) async throws -> Data? {
@@ -82,12 +82,13 @@ public final class EncryptedStorage: Storage {
 private struct Envelope {
     private static let version = 1
 
-    private let cipher: Seal
+    private let cipher: Cipher
     private let header: Data
 
     init(key: Data) throws {
-        guard let cipher = Seal(key: key) else {
-            throw StorageError(.wrongKey, "an encryption key has \(Seal.keySize) bytes, but this one has \(key.count)")
+        guard let cipher = Cipher(key: key) else {
+            throw StorageError(
+                .wrongKey, "an encryption key has \(Cipher.keySize) bytes, but this one has \(key.count)")
         }
         var writer = RecordWriter(version: Self.version)
         writer.write(Digest(of: Data("netqueue key fingerprint".utf8), key: key))
@@ -95,7 +96,7 @@ private struct Envelope {
         header = writer.checkedData
     }
 
-    var overhead: Int { header.count + Seal.overhead }
+    var overhead: Int { header.count + Cipher.overhead }
 
     func encrypt(_ value: Data, key: String) -> Data { header + cipher.encrypt(value, context: header + key.utf8) }
 

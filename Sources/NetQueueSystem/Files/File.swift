@@ -15,8 +15,8 @@ package final class File: Sendable {
     }
 
     /// Creates a scratch file and unlinks it at once, so that it disappears when it is closed or the process dies.
-    package static func nameless(in folder: String) throws -> File {
-        let path = "\(folder)/.scratch-\(Entropy.bytes(8).hex)\(Files.temporarySuffix)"
+    package static func anonymous(in folder: String) throws -> File {
+        let path = "\(folder)/.scratch-\(SecureRandom.bytes(8).hex)\(Files.temporarySuffix)"
         let file = try File(path, flags: O_RDWR | O_CREAT | O_EXCL)
         try Files.remove(path)
         return file

@@ -8,7 +8,9 @@ package enum Files {
     package static let temporarySuffix = ".tmp"
 
     /// A new hidden name in `folder`, under which a file is written before it is renamed into place.
-    static func temporaryPath(in folder: String) -> String { "\(folder)/.\(Entropy.bytes(8).hex)\(temporarySuffix)" }
+    static func temporaryPath(in folder: String) -> String {
+        "\(folder)/.\(SecureRandom.bytes(8).hex)\(temporarySuffix)"
+    }
 
     package static func exists(_ path: String) -> Bool { access(path, F_OK) == 0 }
 
@@ -54,7 +56,7 @@ package enum Files {
             } catch let error as SystemError where error.code == EIO && error.action.hasPrefix("read") {
                 try copy.write(Data(count: min(step, size - offset)))
             }
-            LongWork.advance()
+            WatchdogProgress.advance()
         }
     }
 

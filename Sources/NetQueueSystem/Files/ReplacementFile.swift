@@ -49,7 +49,7 @@ package final class ReplacementFile: Sendable {
             file = anonymous
             staging = .anonymous
         } else if old != nil, access(folder, W_OK) != 0, access(destination, W_OK) == 0 {
-            file = try File.nameless(in: ProcessInfo.processInfo.environment["TMPDIR"] ?? "/var/tmp")
+            file = try File.anonymous(in: ProcessInfo.processInfo.environment["TMPDIR"] ?? "/var/tmp")
             staging = .inTemporaryFolder
         } else {
             do {

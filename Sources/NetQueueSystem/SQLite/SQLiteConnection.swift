@@ -12,17 +12,17 @@ package final class SQLiteConnection {
     private var statementsByLiteral: [UnsafePointer<UInt8>: SQLiteStatement] = [:]
 
     /// Turns off SQLite's memory statistics, which lock on every allocation. It is process-wide: call it at start-up.
-    package static func stopCountingMemory() { nq_sqlite_stop_counting_memory() }
+    package static func disableMemoryStatistics() { nq_sqlite_stop_counting_memory() }
 
-    /// `gatheringWrites` uses ``CoalescingVFS``, which needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
-    package init(path: String, gatheringWrites: Bool = false) throws {
+    /// `coalescingWrites` uses ``CoalescingVFS``, which needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
+    package init(path: String, coalescingWrites: Bool = false) throws {
         self.path = path
         // Create the file privately: SQLite would make it and its logs world-readable. An existing file is not opened,
         // since closing any descriptor of it would drop the POSIX locks of this process's other connections.
         if path != Self.inMemory, !Files.exists(path) { _ = try File(path, flags: O_RDWR | O_CREAT) }
         var opened: OpaquePointer?
         let flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX
-        let vfs: String? = gatheringWrites ? CoalescingVFS.name : nil
+        let vfs: String? = coalescingWrites ? CoalescingVFS.name : nil
         let code = sqlite3_open_v2(path, &opened, flags, vfs)
         guard code == SQLITE_OK, let opened else {
             sqlite3_close(opened)
@@ -41,13 +41,13 @@ package final class SQLiteConnection {
     /// Leaves the write-ahead log as it is when the connection closes.
     package func skipCheckpointOnClose() { nq_sqlite_skip_checkpoint_on_close(handle) }
 
-    /// Sets whether statements report to ``LongWork`` as they run, for those that can take long.
+    /// Sets whether statements report to ``WatchdogProgress`` as they run, for those that can take long.
     package func reportProgress(_ isOn: Bool) {
         // SQLite calls this after every so many of its instructions, or never for 0.
         sqlite3_progress_handler(
             handle, isOn ? 1000 : 0,
             { _ in
-                LongWork.advance()
+                WatchdogProgress.advance()
                 return 0
             }, nil)
     }

@@ -28,7 +28,7 @@ package struct JobView: Codable, Sendable {
 
     package var id: JobID
     package var state: JobState
-    @Nullable package var reason: Word<EndReason>?
+    @Nullable package var reason: OpenEnum<EndReason>?
     package var method: String
     /// The URL that the next attempt would use. If its upstream is no longer configured, this is `target`.
     package var url: String

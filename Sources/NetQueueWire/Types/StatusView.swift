@@ -17,7 +17,7 @@ package struct StatusView: Codable, Sendable {
     package struct Destination: Codable, Sendable {
         package var origin: String
         @Nullable package var group: String?
-        package var state: Word<DestinationState>
+        package var state: OpenEnum<DestinationState>
         /// When it entered that state, if that is known.
         @Nullable package var since: Date?
         package var waiting = 0
@@ -37,7 +37,7 @@ package struct StatusView: Codable, Sendable {
 
         package init(origin: String, state: DestinationState) {
             self.origin = origin
-            self.state = Word(state)
+            self.state = OpenEnum(state)
         }
     }
 
@@ -157,7 +157,7 @@ package struct EventView: Codable, Sendable {
     package var id: JobID?
     /// A job's state or a destination's.
     package var state: String?
-    package var reason: Word<EndReason>?
+    package var reason: OpenEnum<EndReason>?
     package var origin: String?
     package var group: String?
     package var lane: String?

@@ -37,7 +37,7 @@ extension KeyedDecodingContainer {
 }
 
 /// An enum's raw value that decodes even if it is unknown, so that today's apps can read a later daemon's replies.
-package struct Word<Known: RawRepresentable<String>>: Codable, Hashable, Sendable {
+package struct OpenEnum<Known: RawRepresentable<String>>: Codable, Hashable, Sendable {
     package let rawValue: String
 
     package init(_ known: Known) { rawValue = known.rawValue }

@@ -42,9 +42,9 @@ extension FuzzTarget {
     static let writeAheadLog = FuzzTarget(name: "wal") {
         [log(commits: [false, true, true, false, true]), log(commits: [true, true, false])]
     } check: { data in
-        guard let mended = WriteAheadLog(data, pageSize: pageSize).mended() else { return false }
+        guard let mended = WALRepair(data, pageSize: pageSize).repaired() else { return false }
         try require(mended.count <= data.count, "mending invents no frame")
-        try require(WriteAheadLog(mended, pageSize: pageSize).mended() == nil, "a mended log is sound")
+        try require(WALRepair(mended, pageSize: pageSize).repaired() == nil, "a mended log is sound")
         return true
     }
 

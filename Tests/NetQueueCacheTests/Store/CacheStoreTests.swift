@@ -9,7 +9,7 @@ import TestSupport
 import Testing
 
 struct CacheStoreTests {
-    private static let large = Entropy.bytes(1_500_000)
+    private static let large = SecureRandom.bytes(1_500_000)
 
     private func serveLarge(on fixture: CacheFixture, isCutShort: Bool = false) {
         fixture.server.answer { _ in
@@ -104,7 +104,7 @@ struct CacheStoreTests {
         let fixture = try CacheFixture(maxSize: 105_000)
         fixture.serve(String(repeating: "x", count: 10_000), [.cacheControl: "max-age=60"])
         for name in "abcdefghijacegi" { try await fixture.get("/\(name)") }
-        await fixture.cache.saveOrderOfUse()
+        await fixture.cache.saveLRUOrder()
         fixture.restart()
         for name in "vwxyz" { try await fixture.get("/\(name)") }
         #expect(await String(fixture.cache.entries().entries.compactMap(\.url.last)) == "acegivwxyz")

@@ -12,7 +12,7 @@ import Testing
     init() throws { folder = try TemporaryFolder() }
 
     @Test func aProgramGetsItsInputAndItsArgumentsUntouched() async throws {
-        let input = Entropy.bytes(1 << 20)
+        let input = SecureRandom.bytes(1 << 20)
         let path = folder["a b;$(c)"]
         try await Subprocess.run(["tee", path], input: input, timeLimit: ample)
         let isIntact = try Files.read(path) == input

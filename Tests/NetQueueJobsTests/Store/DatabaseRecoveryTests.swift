@@ -20,16 +20,18 @@ import Testing
 
     private static func body(_ number: Int) -> String { String(repeating: "sale \(number);", count: 40) }
 
-    private func open() async throws -> Rig { try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) } }
+    private func open() async throws -> QueueHarness {
+        try await QueueHarness { [folder] in try SQLiteJobStore(folder: folder.path) }
+    }
 
     /// Queues jobs in one lane, and leaves the files as a clean stop or a crash would.
     private func fill(crashing: Bool) async throws {
-        let rig = try await open()
+        let harness = try await open()
         for number in 0..<Self.jobCount {
-            try await rig.send("/\(number)", body: Self.body(number)) { $0.lane = "till" }
+            try await harness.send("/\(number)", body: Self.body(number)) { $0.lane = "till" }
         }
         let files = try ["jobs.db", "jobs.db-wal"].map { (folder[$0], try #require(try Files.read(folder[$0]))) }
-        try await rig.queue.stop(grace: .zero)
+        try await harness.queue.stop(grace: .zero)
         if crashing { for (path, contents) in files { try Files.replace(path, with: contents, synced: false) } }
     }
 
@@ -40,17 +42,17 @@ import Testing
     }
 
     /// Delivers what can be, checks that it is intact and in order, and returns what became of the rest.
-    private func drain(_ rig: Rig) async throws -> (missing: Int, damaged: Int, loss: StoreLoss?) {
-        try await rig.resume()
-        try await eventually("the queue to drain") { try await rig.queue.unfinishedCount() == 0 }
-        let numbers = rig.arrivals.compactMap { Int($0.dropFirst()) }
+    private func drain(_ harness: QueueHarness) async throws -> (missing: Int, damaged: Int, loss: StoreLoss?) {
+        try await harness.resume()
+        try await eventually("the queue to drain") { try await harness.queue.unfinishedCount() == 0 }
+        let numbers = harness.arrivals.compactMap { Int($0.dropFirst()) }
         #expect(numbers == Set(numbers).sorted())
-        #expect(rig.server.requests.map(\.body.data) == numbers.map { Data(Self.body($0).utf8) })
+        #expect(harness.server.requests.map(\.body.data) == numbers.map { Data(Self.body($0).utf8) })
         var failed = JobFilter()
         failed.reason = .damaged
-        let damaged = try await rig.queue.jobs(matching: failed, limit: 1000).jobs.count
-        let loss = try await rig.queue.snapshot().loss
-        try await rig.queue.stop(grace: .zero)
+        let damaged = try await harness.queue.jobs(matching: failed, limit: 1000).jobs.count
+        let loss = try await harness.queue.snapshot().loss
+        try await harness.queue.stop(grace: .zero)
         return (Self.jobCount - numbers.count, damaged, loss)
     }
 
@@ -137,7 +139,7 @@ import Testing
 
     @Test func aFileOfNoiseIsSetAsideAndTheQueueStarts() async throws {
         try await fill(crashing: false)
-        try change("jobs.db") { $0 = Entropy.bytes($0.count) }
+        try change("jobs.db") { $0 = SecureRandom.bytes($0.count) }
         let (missing, _, loss) = try await drain(open())
         #expect(missing == Self.jobCount && loss != nil)
     }

@@ -47,13 +47,13 @@ import Testing
     }
 
     @Test func bodiesThatNoJobOwnsAreRemovedAfterARestart() async throws {
-        let first = try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) }
+        let first = try await QueueHarness { [folder] in try SQLiteJobStore(folder: folder.path) }
         let id = try await first.send("/a", body: String(repeating: "x", count: 100_000))
         let kept = try await first.queue.job(id).spooledNames
         try await first.queue.stop(grace: .zero)
         try Files.replace(folder["spool/orphan"], with: Data([1]))
 
-        let second = try await Rig { [folder] in try SQLiteJobStore(folder: folder.path) }
+        let second = try await QueueHarness { [folder] in try SQLiteJobStore(folder: folder.path) }
         try await eventually { try Files.names(in: folder["spool"]) == kept }
         try await second.resume()
         #expect(try await second.outcome(of: id) == "delivered")

@@ -105,10 +105,10 @@ import Testing
         let call = try transport.client().call(request)
         try await eventually { clock.nextWake != nil }
         call.suspend()
-        #expect(try transport.last.transfer.brake?.isOn == true)
+        #expect(try transport.last.transfer.pauseSwitch?.isOn == true)
         clock.advance(by: .seconds(1))
         call.resume()
-        #expect(try transport.last.transfer.brake?.isOn == false)
+        #expect(try transport.last.transfer.pauseSwitch?.isOn == false)
         #expect(try await call.value == tea)
     }
 

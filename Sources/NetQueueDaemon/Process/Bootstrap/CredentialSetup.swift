@@ -44,7 +44,7 @@ extension CredentialStore {
         let hasFormer = try await disk.run { Files.exists(usesFiles ? databasePath : filesPath) }
         let base = try await storage(inFiles: usesFiles)
         let former = hasFormer ? try await storage(inFiles: !usesFiles) : nil
-        let roster = try await disk.run { try FileStorage(path: folder + "/names") }
+        let indexStorage = try await disk.run { try FileStorage(path: folder + "/names") }
         var used: [any Storage] = []
         for storage in [base, former] {
             if let storage, try await !storage.entries(withPrefix: "").isEmpty { used.append(storage) }
@@ -56,7 +56,8 @@ extension CredentialStore {
             let key = try await disk.run { [isInUse = !used.isEmpty] in try source.load(isInUse: isInUse) }
             for storage in used { _ = try await EncryptedStorage(storage, key: key).entries(withPrefix: "") }
             if let former { try await move(from: former, to: base) }
-            return try await CredentialStore(storage: EncryptedStorage(base, key: key), roster: roster, isShared: false)
+            return try await CredentialStore(
+                storage: EncryptedStorage(base, key: key), indexStorage: indexStorage, isShared: false)
         } catch let error as StorageError where error.kind == .wrongKey {
             throw InputError("the key \(source.path) is not the one that the credentials were encrypted with. \(cure)")
         } catch let error as InputError where !used.isEmpty {
@@ -71,7 +72,7 @@ extension CredentialStore {
             _ = try await storage.entries(withPrefix: "")
             return storage
         } catch let error as StorageError where error.kind == .damaged {
-            let aside = "\(path).damaged-\(Entropy.bytes(4).hex)"
+            let aside = "\(path).damaged-\(SecureRandom.bytes(4).hex)"
             Log.error("\(error); it was moved to \(aside)")
             return try await disk.run {
                 for suffix in ["-wal", "-shm", ""] where Files.exists(path + suffix) {
@@ -94,7 +95,7 @@ extension CredentialStore {
             }
             try await storage.write(value, for: entry.key, durability: .durable)
             try await former.remove(entry.key)
-            LongWork.advance()
+            WatchdogProgress.advance()
         }
     }
 
@@ -105,7 +106,7 @@ extension CredentialStore {
         guard let path = keyFile ?? paths.keyCredential else {
             throw InputError(
                 "the postgres backend needs key_file in [storage], with the same key for every daemon; "
-                    + "make one with: openssl rand -hex \(Seal.keySize) > netqueue.key")
+                    + "make one with: openssl rand -hex \(Cipher.keySize) > netqueue.key")
         }
         let key = try await BlockingExecutor.files().run {
             try CredentialKey(keyFile: path, paths: paths).load(isInUse: false)
@@ -166,16 +167,16 @@ struct CredentialKey: Sendable {
     }
 
     private func parse(_ file: Data) throws(InputError) -> Data {
-        if file.count == Seal.keySize { return file }
+        if file.count == Cipher.keySize { return file }
         let text = ((try? TextDecoder.text(of: file)) ?? "").trimmed
         let digits = text.utf8.compactMap(\.hexValue)
-        if text.utf8.count == Seal.keySize * 2, digits.count == Seal.keySize * 2 {
+        if text.utf8.count == Cipher.keySize * 2, digits.count == Cipher.keySize * 2 {
             return Data(stride(from: 0, to: digits.count, by: 2).map { digits[$0] << 4 | digits[$0 + 1] })
         }
-        if let key = Data(base64Encoded: text), key.count == Seal.keySize { return key }
+        if let key = Data(base64Encoded: text), key.count == Cipher.keySize { return key }
         throw InputError(
-            "the key \(path) must hold \(Seal.keySize) random bytes, raw or as hexadecimal or base64, "
-                + "as from `openssl rand -hex \(Seal.keySize)`")
+            "the key \(path) must hold \(Cipher.keySize) random bytes, raw or as hexadecimal or base64, "
+                + "as from `openssl rand -hex \(Cipher.keySize)`")
     }
 }
 

@@ -37,7 +37,7 @@ package enum Daemon {
         Log.level = configuration.logLevel
         raiseDescriptorLimit()
         Systemd.keepAliveDuringLongWork()
-        SQLiteConnection.stopCountingMemory()
+        SQLiteConnection.disableMemoryStatistics()
         loop.takeBackgroundTasks()
         Task(executorPreference: loop) {
             do {

@@ -145,7 +145,7 @@ final class DaemonComponents: Sendable {
         async let closed: Void = gateways.close(within: grace)
         try await queue.stop(grace: grace)
         await closed
-        await cache.saveOrderOfUse()
+        await cache.saveLRUOrder()
     }
 
     /// Probes at once when an address or a route changes, or the machine wakes.

@@ -44,7 +44,7 @@ package final class FileJobStore: JobStore {
                 try index.replace(nil, with: job)
                 damage.add(job)
                 lastSequence = job.id.sequence
-                LongWork.advance()
+                WatchdogProgress.advance()
             }
         }
         traits.loss = try Quarantine(in: path).loss()

@@ -12,7 +12,7 @@ extension LoggedFiles {
         if !isCurrent { try Files.replace(path + "/format", with: RecordWriter(version: format).checkedData) }
         for subfolder in ["jobs", "notes"] { try Files.createFolder(path + "/" + subfolder) }
         return try LoggedFiles(in: folder) { name, contents in
-            LongWork.advance()
+            WatchdogProgress.advance()
             guard Files.folder(of: name) == "jobs", let stored = try head(at: path + "/" + name) else { return false }
             return try stored.revision > JobFile(data: contents).revision
         }
@@ -24,7 +24,7 @@ extension LoggedFiles {
         var ids: [JobID] = []
         for name in try names(in: "jobs") {
             if let id = JobFile.id(named: name) { ids.append(id) }
-            LongWork.advance()
+            WatchdogProgress.advance()
         }
         ids.sort { ($0.sequence, $0.nonce) < ($1.sequence, $1.nonce) }
         var last = 0

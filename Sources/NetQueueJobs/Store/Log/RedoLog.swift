@@ -34,7 +34,7 @@ final class RedoLog {
         let existing = try Files.names(in: folder).sorted().first {
             $0.hasPrefix(Self.prefix) && $0.utf8.count == Self.prefix.count + Self.markerSize
         }
-        let name = existing ?? Self.prefix + Entropy.bytes(Self.markerSize / 2).hex
+        let name = existing ?? Self.prefix + SecureRandom.bytes(Self.markerSize / 2).hex
         marker = Data(name.utf8.suffix(Self.markerSize))
         file = try File(folder + "/" + name, flags: O_RDWR | O_CREAT)
         if existing == nil { try Files.syncFolder(folder) }

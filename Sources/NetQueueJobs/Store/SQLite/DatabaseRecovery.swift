@@ -66,7 +66,8 @@ struct DatabaseRecovery {
     /// Hard-links the damaged files into `damaged/`. Spooled bodies too, or those of lost jobs would be removed as
     /// orphans.
     private func quarantine(report: String) throws {
-        let kept = "\(folder.path)/damaged/\(RFC3339.format(time.now).filter { $0 != ":" })-\(Entropy.bytes(2).hex)"
+        let kept =
+            "\(folder.path)/damaged/\(RFC3339.format(time.now).filter { $0 != ":" })-\(SecureRandom.bytes(2).hex)"
         try Files.createFolder(kept)
         for name in ["jobs.db", "jobs.db-wal"] where Files.exists("\(folder.path)/\(name)") {
             if link("\(folder.path)/\(name)", "\(kept)/\(name)") != 0 {
@@ -76,7 +77,7 @@ struct DatabaseRecovery {
         let spool = folder.path + "/spool"
         for name in Files.exists(spool) ? try Files.names(in: spool) : [] {
             link("\(spool)/\(name)", "\(kept)/body-\(name)")
-            LongWork.advance()
+            WatchdogProgress.advance()
         }
         try Files.replace(kept + "/report.txt", with: Data(report.utf8))
     }
@@ -86,7 +87,7 @@ struct DatabaseRecovery {
         if Files.exists(path) { try Files.copy(path, to: copyPath) } else { try Files.replace(copyPath, with: Data()) }
         if let log = try Files.read(path + "-wal") {
             try Files.replace(
-                copyPath + "-wal", with: WriteAheadLog(log, pageSize: JobDatabase.pageSize).mended() ?? log,
+                copyPath + "-wal", with: WALRepair(log, pageSize: JobDatabase.pageSize).repaired() ?? log,
                 synced: false)
         }
         var header = [UInt8](try File(copyPath).read(at: 0, count: 100))
@@ -156,7 +157,7 @@ struct DatabaseRecovery {
                     }
                     if claimed[job.id.sequence] == nil { damage.add(job) }
                     if job.isDamaged { unreadable += 1 } else { saved += 1 }
-                    LongWork.advance()
+                    WatchdogProgress.advance()
                 }
             }
         }
@@ -188,7 +189,7 @@ private struct DamagedRowReader {
         var jobs: [QueuedJob] = []
         var blindSteps = 0
         while blindSteps < Self.maxBlindSteps {
-            LongWork.advance()
+            WatchdogProgress.advance()
             let isClean =
                 try nilIfCorrupt { try database.statement(sql).bind(position + 1).scan { try read($0, into: &jobs) } }
                 != nil

@@ -21,7 +21,7 @@ enum JobDatabase {
         do {
             try verifyHeader(in: folder)
             if let log = try Files.read(path(in: folder) + "-wal"),
-                WriteAheadLog(log, pageSize: pageSize).mended() != nil
+                WALRepair(log, pageSize: pageSize).repaired() != nil
             {
                 throw SQLiteError.corrupt(path(in: folder), "its log is damaged")
             }
@@ -38,7 +38,7 @@ enum JobDatabase {
 
     /// Connects and migrates. `synchronous = FULL` makes every `COMMIT` fsync the WAL.
     static func connect(to path: String, logLimit: Int) throws -> SQLiteConnection {
-        let database = try SQLiteConnection(path: path, gatheringWrites: true)
+        let database = try SQLiteConnection(path: path, coalescingWrites: true)
         // A store that turns out to be damaged, or too new, must be left exactly as it was.
         database.skipCheckpointOnClose()
         database.reportProgress(true)

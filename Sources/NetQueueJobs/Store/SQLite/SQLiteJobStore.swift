@@ -262,7 +262,7 @@ package final class SQLiteJobStore: JobStore {
         try sequences.allSatisfy { try JobSchema.isFullyIndexed($0, in: database) }
     }
 
-    /// Sets whether the store's statements report to ``LongWork``.
+    /// Sets whether the store's statements report to ``WatchdogProgress``.
     func reportProgress(_ isOn: Bool) throws { try database.reportProgress(isOn) }
 
     private func saveSession() throws { try transaction { hasChanges = true } }

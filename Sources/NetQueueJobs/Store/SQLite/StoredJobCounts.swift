@@ -14,7 +14,7 @@ struct StoredJobCounts {
                 try RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
                 ?? Self.partition(of: bucket.partition, in: database)
             current.add(JobCounts.Total(count: row.int(3), size: row.int(4)), to: bucket, of: partition)
-            LongWork.advance()
+            WatchdogProgress.advance()
             return true
         }
     }

@@ -8,7 +8,7 @@ import Synchronization
 final class FileSpool: Spool {
     private let folder: String
     /// The prefix of this run's file names. Those are never orphans, since a file is written before its job is stored.
-    private let runPrefix = Entropy.bytes(4).hex
+    private let runPrefix = SecureRandom.bytes(4).hex
     /// Runs fsync and unlink, which are slow for large files, so that they do not delay reads and writes.
     private let syncExecutor: BlockingExecutor
     /// Each file's modification time when its digest was last verified, so that probes need not hash it again.
@@ -23,7 +23,7 @@ final class FileSpool: Spool {
     }
 
     func create() async throws -> any SpoolWriter {
-        let name = runPrefix + Entropy.bytes(12).hex
+        let name = runPrefix + SecureRandom.bytes(12).hex
         let file = try await BlockingExecutor.files().run {
             try File(self.path(name), flags: O_WRONLY | O_CREAT | O_EXCL)
         }

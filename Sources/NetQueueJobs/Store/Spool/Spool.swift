@@ -166,7 +166,7 @@ package struct BodyCheck {
 /// The spool of a transient store.
 final class MemorySpool: Spool {
     private struct Writer: SpoolWriter {
-        let name = Entropy.bytes(12).hex
+        let name = SecureRandom.bytes(12).hex
         let spool: MemorySpool
 
         func append(_ data: Data) { spool.bodies.withLock { $0[name, default: Data()].append(data) } }

@@ -4,7 +4,7 @@ import Synchronization
 ///
 /// The daemon forwards them to systemd's watchdog. The working thread reports after each step, so a hang stops the
 /// reports. Routine work must not report, since that could hide a hang on another thread.
-package enum LongWork {
+package enum WatchdogProgress {
     private struct Observer {
         let interval: Duration
         let notify: @Sendable () -> Void

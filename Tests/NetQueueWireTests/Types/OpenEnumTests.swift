@@ -3,11 +3,11 @@ import NetQueueJobs
 import NetQueueWire
 import Testing
 
-struct WordTests {
+struct OpenEnumTests {
     @Test func aJobWithAReasonFromALaterDaemonIsRead() throws {
         let id = JobID(sequence: 1, nonce: 1)
         var job = JobView(id: id, state: .failed, method: "GET", url: "u", target: "u", key: "k", createdAt: Date())
-        job.reason = Word(.rejected)
+        job.reason = OpenEnum(.rejected)
         let reason = try reading(job, with: "rejected", as: "quarantined").reason
         #expect(reason?.rawValue == "quarantined" && reason?.known == nil)
         #expect(try reading(job, with: "rejected", as: "expired").reason?.known == .expired)

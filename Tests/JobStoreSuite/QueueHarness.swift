@@ -5,7 +5,7 @@ import NetQueueTesting
 import TestSupport
 
 /// A real queue on a store, delivering to a fake server. It starts paused.
-package struct Rig: Sendable {
+package struct QueueHarness: Sendable {
     package let queue: JobQueue
     package let server = FakeTransport { _ in RawResponse(status: 200, text: #"{"id":1337}"#) }
 

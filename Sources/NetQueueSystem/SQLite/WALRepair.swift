@@ -4,7 +4,7 @@ import FoundationEssentials
 ///
 /// SQLite treats the first bad frame as the end of the log, which is right after a torn write. If the frame was
 /// corrupted later, SQLite silently drops every commit after it. This detects that case and rebuilds the checksums.
-package struct WriteAheadLog {
+package struct WALRepair {
     private typealias Sum = (first: UInt32, second: UInt32)
 
     private static let headerSize = 32
@@ -23,7 +23,7 @@ package struct WriteAheadLog {
     /// The log with its checksum chain rebuilt so that SQLite sees the later commits, or nil if it needs no repair.
     ///
     /// A single changed byte is corrected if the checksum identifies it. Otherwise the damaged page stays damaged.
-    package func mended() -> Data? {
+    package func repaired() -> Data? {
         guard !frames.isEmpty else { return nil }
         let isHeaderValid = sum(of: 0..<24, from: (0, 0)) == storedSum(at: 24) && field(at: 0) == Self.magic
         let salt = bytes[isHeaderValid ? 16..<24 : Self.headerSize + 8..<Self.headerSize + 16]
@@ -98,7 +98,7 @@ package struct WriteAheadLog {
 
     private func rechained(_ kept: [Int], salt: ArraySlice<UInt8>) -> Data {
         let start = [Self.magic, 3_007_000, UInt32(pageSize), 0].flatMap(Self.bytes(of:)) + salt
-        var running = WriteAheadLog(Data(start), pageSize: pageSize).sum(of: 0..<24, from: (0, 0))
+        var running = WALRepair(Data(start), pageSize: pageSize).sum(of: 0..<24, from: (0, 0))
         var log = Data(start + Self.bytes(of: running.first) + Self.bytes(of: running.second))
         for frame in kept where field(at: frame) != 0 {
             let ranges = checkedRanges(of: frame)
