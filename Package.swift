@@ -68,7 +68,10 @@ let package = Package(
             "NetQueueGateway", uses: ["NetQueueCache", "NetQueueCredentials", "NetQueueHTTPServer", "NetQueueWire"]),
         module(
             "NetQueueDaemon",
-            uses: ["NetQueueArguments", "NetQueueCurl", "NetQueueGateway", "NetQueuePostgres", "CLinux", "CSystemd", "CTOML"]),
+            uses: [
+                "NetQueueArguments", "NetQueueCurl", "NetQueueGateway", "NetQueuePostgres", "CLinux", "CSystemd",
+                "CTOML",
+            ]),
         module("NetQueueCommand", uses: ["NetQueueArguments", "NetQueueWire", "CLinux"]),
         .executableTarget(name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"]),
         .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),

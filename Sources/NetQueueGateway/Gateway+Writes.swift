@@ -26,13 +26,16 @@ extension Gateway {
         var outgoing = try await upstreamRequest(for: request)
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
-        var mayHaveBeenSeen = false
+        var failure: RequestError?
         switch plan {
         case .sendOnly:
             return try await send(outgoing, options: options, for: request, canBeQueued: false)
         case .queueAndWait(let limit):
             let job = try await job(for: outgoing, options: options, from: request)
-            let (id, answer) = try await queue.jobs.answer(to: job, within: limit) { !request.hasCallerLeft }
+            let callerHeaders = [.authorization, .cookie] + settings.identityHeaders
+            let (id, answer) = try await queue.jobs.answer(to: job, within: limit, callerHeaders: callerHeaders) {
+                !request.hasCallerLeft
+            }
             guard var answer else { return try queuedResponse(for: id, to: request) }
             answer.headers.removeHopByHop()
             return rewritten(answer, from: answer.redirectedTo ?? outgoing.url, for: request)
@@ -49,7 +52,7 @@ extension Gateway {
                     error.message += error.mayHaveBeenSent ? "; the server may have acted, so it was not queued" : ""
                     throw error
                 }
-                mayHaveBeenSeen = error.mayHaveBeenSent
+                failure = error
             }
         case .queue:
             break
@@ -58,7 +61,7 @@ extension Gateway {
         // it is not queued, unless `queue_after` promises to keep every write.
         let keepsEveryWrite = settings.queueAfter != nil
         let job = try await job(for: outgoing, options: options, from: request)
-        let id = try await queue.submit(job, mayHaveBeenSeen: mayHaveBeenSeen) {
+        let id = try await queue.submit(job, after: failure) {
             keepsEveryWrite || !request.hasCallerLeft
         }
         return try queuedResponse(for: id, to: request)

@@ -88,13 +88,17 @@ final class GatewayQueue: Sendable {
     }
 
     /// Returns once the job is on disk.
-    func submit(_ job: NewJob, mayHaveBeenSeen: Bool, isWanted: @escaping @Sendable () -> Bool) async throws -> JobID {
-        if mayHaveBeenSeen {
+    func submit(_ job: NewJob, after failure: RequestError?, isWanted: @escaping @Sendable () -> Bool) async throws
+        -> JobID
+    {
+        var prior = NewJob.PriorState()
+        prior.attempts = failure?.mayHaveBeenSent == true ? 1 : 0
+        prior.portalAnswer = failure?.kind == .portal ? failure?.response : nil
+        if prior.attempts > 0 || prior.portalAnswer != nil {
             // The direct attempt counts as the job's first. A job with prior state is not compared with an existing job
             // of the same key, so a duplicate is submitted again below, without it.
             var attempted = job
-            attempted.priorState = NewJob.PriorState()
-            attempted.priorState?.attempts = 1
+            attempted.priorState = prior
             let accepted = try await jobs.submit(attempted, isWanted: isWanted)
             if accepted.isNew { return accepted.id }
         }

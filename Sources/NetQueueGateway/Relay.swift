@@ -51,7 +51,7 @@ package struct Relay: Sendable {
                 || $0.name.hasPrefix(JobOption.headerPrefix)
         }
         request.transfer = delivery.transfer
-        request.answerRules = incoming.method.isSafe ? rulesForReads : delivery.answerRules
+        request.answerRules = delivery.answerRules
         request.cachePolicy = settings.cache == .off ? .bypass : .standard
         request.cacheRules.isShared = settings.cache == .shared
         request.cacheRules.identityHeaders = settings.identityHeaders
@@ -59,13 +59,6 @@ package struct Relay: Sendable {
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = upstream?.probe != nil
         return request
-    }
-
-    /// The answer rules up to the last `offline` or `login`. Later ones cannot change a read's result, and checking
-    /// them could buffer its body.
-    private var rulesForReads: [AnswerRule] {
-        let last = delivery.answerRules.lastIndex { $0.means == .offline || $0.means == .login }
-        return last.map { Array(delivery.answerRules[...$0]) } ?? []
     }
 
     /// Throws a `RequestError` if there is no response, or if it comes from a captive portal.

@@ -50,6 +50,10 @@ final class SilenceDetector: Sendable {
         do {
             let response = try await send()
             if response.source == .network || response.source == .revalidated { recordAnswer() }
+            // The cache serves a stale copy when the server has kept the read waiting.
+            if response.source == .stale, clock.now - start >= Self.minCallerWait {
+                startProbing(unansweredSince: start)
+            }
             return response
         } catch {
             let hasCallerGivenUp = error is CancellationError && clock.now - start >= Self.minCallerWait

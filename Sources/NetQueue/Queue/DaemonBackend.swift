@@ -14,7 +14,7 @@ final class DaemonBackend: QueueBackend {
 
     func register(_ client: Client) { _ = clientNames.withLock { $0.insert(client.jobName) } }
 
-    func submit(_ job: Submission, settings: RequestSettings, client: Client) async throws -> JobID {
+    func submit(_ job: NewJob, settings: RequestSettings, client: Client) async throws -> JobID {
         let steps = settings.pipeline.steps
         guard steps.middleware.isEmpty, steps.transport is CurlTransport else {
             throw InputError("the daemon cannot run a client's middleware or transport; use an embedded queue")

@@ -42,7 +42,7 @@ final class EmbeddedBackend: QueueBackend {
         await queue.identityChanged(client.jobName)
     }
 
-    func submit(_ job: Submission, settings: RequestSettings, client: Client) async throws -> JobID {
+    func submit(_ job: NewJob, settings: RequestSettings, client: Client) async throws -> JobID {
         guard job.options.credential == nil else {
             throw InputError("an embedded queue has no named credentials; give the client a Credential instead")
         }
@@ -58,8 +58,8 @@ final class EmbeddedBackend: QueueBackend {
                 "the queue knows another client as \(client.jobName.quoted); register this one, or give it its own name"
             )
         }
-        var new = NewJob(job.method, job.target, headers: sender.headersToStore(of: job), body: job.body)
-        new.options = job.options
+        var new = job
+        new.headers = sender.headersToStore(of: job)
         new.options.credential = sender.name
         return try await queue.submit(new).id
     }
@@ -102,7 +102,9 @@ final class EmbeddedBackend: QueueBackend {
         let snapshot = try await queue.snapshot()
         guard snapshot.running.values.allSatisfy({ $0 == 0 }) else { return false }
         return snapshot.jobCounts.backlogs.values.allSatisfy { backlog in
-            guard backlog.unfinished.count > 0, snapshot.activity.logins[backlog.partition.id] == nil else { return true }
+            guard backlog.unfinished.count > 0, snapshot.activity.logins[backlog.partition.id] == nil else {
+                return true
+            }
             let flow = snapshot.settings.destination(of: backlog.partition).map(snapshot.activity.status(of:))
             return flow?.state.isStalled(hasNextTry: flow?.nextTry != nil) ?? true
         }

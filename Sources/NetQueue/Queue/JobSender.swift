@@ -17,7 +17,7 @@ final class JobSender: Sendable {
         name = client.jobName
     }
 
-    func headersToStore(of job: Submission) -> Headers {
+    func headersToStore(of job: NewJob) -> Headers {
         guard case .origin(let origin) = job.target.base else { return job.headers }
         let own = clientHeaders(for: origin)
         var stored = job.headers

@@ -6,7 +6,7 @@ typealias QueueAction = DaemonClient.Action
 protocol QueueBackend: Sendable {
     func register(_ client: Client) async throws
     /// `settings` are the client's, with the request's on top.
-    func submit(_ job: Submission, settings: RequestSettings, client: Client) async throws -> JobID
+    func submit(_ job: NewJob, settings: RequestSettings, client: Client) async throws -> JobID
     func job(_ id: JobID) async throws -> JobStatus
     func waitForEnd(of id: JobID) async throws -> JobStatus
     func response(of id: JobID) async throws -> (response: RawResponse, isTruncated: Bool)?
@@ -36,7 +36,7 @@ func withQueueErrors<Value>(_ operation: () async throws -> Value) async throws 
     }
 }
 
-extension Submission {
+extension NewJob {
     init(_ request: RawRequest, settings: RequestSettings, client: Client) throws {
         var headers = request.headers
         if let header = headers.first(where: { $0.name.hasPrefix(JobOption.headerPrefix) }) {

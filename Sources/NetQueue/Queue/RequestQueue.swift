@@ -66,7 +66,7 @@ public struct RequestQueue: Sendable {
         }
         let request = try await prepared.raw()
         let id = try await withQueueErrors {
-            var job = try Submission(request, settings: prepared.settings, client: client)
+            var job = try NewJob(request, settings: prepared.settings, client: client)
             if let durable = endpoint as? any DurableEndpoint {
                 job.options.label = JobMetadata.label(client: client.jobName, kind: type(of: durable).kind)
                 job.options.userInfo = try JobMetadata.userInfo(for: durable)

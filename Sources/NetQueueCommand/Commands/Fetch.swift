@@ -9,8 +9,8 @@ extension Command {
         details: [
             """
             When the server is out of reach, the stored copy is printed and standard error says that it is stale. \
-            Exits 1 on a 4xx or 5xx answer, and 75 if there is neither a whole answer nor a usable copy. A file is \
-            replaced only by a whole body.
+            Exits 1 on a 4xx or 5xx answer or one that a rule calls a failure, and 75 if there is neither a whole \
+            answer nor a usable copy. A file is replaced only by a whole body.
             """
         ],
         groups: [
@@ -37,18 +37,17 @@ extension Command {
                 let (response, server) = try await finalResponse(
                     to: request.job, redirectLimit: redirectLimit, output, arguments)
                 if let warning = response.staleWarning { warn(warning) }
+                let failure = response.headers[.netqueueFailure] ?? (response.status >= 400 ? response.summary : nil)
                 do {
                     try await ignoringClosedOutput {
-                        try await output.print(response, hasFailed: response.status >= 400)
+                        try await output.print(response, hasFailed: failure != nil)
                     }
                 } catch let error as ResponseInterrupted {
                     throw CommandError(.tryLater, "the response from \(server) broke off: \(error.cause)")
                 } catch let error as RequestError {
                     throw CommandError(error.isOutOfReach ? .tryLater : .failed, "from \(server), \(error.message)")
                 }
-                guard response.status < 400 else {
-                    throw CommandError(.failed, "the server answered \(response.status)")
-                }
+                if let failure { throw CommandError(.failed, failure) }
             }
         }
     }
@@ -56,7 +55,7 @@ extension Command {
     /// Fetches, follows redirects if -L is given, and returns the last response with the server that it came from.
     @MainActor
     private static func finalResponse(
-        to first: Submission, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments
+        to first: NewJob, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments
     ) async throws -> (response: RawResponse, server: JobTarget.Base) {
         var request = first
         while true {
@@ -67,7 +66,9 @@ extension Command {
                 offline: arguments.has(.offline))
             let status = response.status
             output.received(status: status, headers: response.headers, from: request.target.description)
-            guard [301, 302, 303, 307, 308].contains(status), let location = response.headers[.location] else {
+            guard [301, 302, 303, 307, 308].contains(status), let location = response.headers[.location],
+                !response.headers.contains(.netqueueFailure)
+            else {
                 return (response, request.target.base)
             }
             guard arguments.has(.follow) else {
@@ -87,7 +88,7 @@ extension Command {
     }
 }
 
-extension Submission {
+extension NewJob {
     /// Follows a redirect. Another origin gets neither the credential nor any header that could hold a secret.
     mutating func redirect(to location: String) throws {
         let next: RawURL

@@ -63,7 +63,7 @@ extension Command {
 
     @MainActor
     private static func submit(
-        _ job: Submission, _ arguments: Arguments
+        _ job: NewJob, _ arguments: Arguments
     ) async throws -> DaemonClient.Reply<Receipt> {
         let timeout = CommandError(
             .tryLater, "the time of --max-time was up before the daemon confirmed the job",

@@ -18,7 +18,7 @@ final class CurlOutput {
     private var heads: [Data] = []
 
     /// Throws if an output file is not writable, so that the command fails before anything is sent.
-    init(_ arguments: Arguments, for request: Submission) throws {
+    init(_ arguments: Arguments, for request: NewJob) throws {
         self.arguments = arguments
         path = try Self.path(arguments, target: request.target)
         writeOut = try arguments[.writeOut].map(WriteOut.init)
@@ -73,7 +73,7 @@ final class CurlOutput {
         trace("<", "HTTP/1.1 \(status)", headers)
     }
 
-    func redirected(to request: Submission) {
+    func redirected(to request: NewJob) {
         summary.redirects += 1
         trace(request)
     }
@@ -114,7 +114,7 @@ final class CurlOutput {
         return decoded.body
     }
 
-    private func trace(_ request: Submission) {
+    private func trace(_ request: NewJob) {
         trace(">", "\(request.method) \(request.target.description.maskingQuery)", request.headers)
     }
 

@@ -9,7 +9,7 @@ import NetQueueWire
 /// Builds the request for `send` and `fetch` from curl's options and the job options, exactly as curl would send it.
 @MainActor
 struct CurlRequest {
-    private(set) var job: Submission
+    private(set) var job: NewJob
     /// Warnings about input that will not be sent.
     private(set) var warnings: [String] = []
 
@@ -21,7 +21,7 @@ struct CurlRequest {
         self.arguments = arguments
         url = try CurlTarget(arguments.operands.first ?? "", keepsDotSegments: arguments.has(.pathAsIs))
         custom = try CurlHeaders(arguments.bytes(.header))
-        job = Submission(.get, url.target, headers: Headers(custom.added))
+        job = NewJob(.get, url.target, headers: Headers(custom.added))
         try readJobOptions()
         try await readBody()
         for value in arguments.bytes(.urlQuery) { try await addToQuery(CurlData.queryPart(value), for: "--url-query") }
@@ -48,7 +48,7 @@ struct CurlRequest {
         job.options = try JobOptions(takingFrom: &job.headers)
         for (flag, value) in arguments.given where Option.jobOptions.contains(flag) {
             guard let option = JobOption(rawValue: flag.name) else { continue }
-            let text = option.isSwitch ? "true" : String(decoding: value, as: UTF8.self)
+            let text = option.valueType == .flag ? "true" : String(decoding: value, as: UTF8.self)
             try job.options.set(option, to: text, named: flag.flag)
         }
         job.options.key = job.options.key ?? NewJob.makeKey(at: Date())

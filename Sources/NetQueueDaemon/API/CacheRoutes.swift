@@ -92,6 +92,7 @@ struct CacheRoutes {
         let pending = await components.gateways.pendingCount(at: path, of: route.upstream)
         var response = try await relay.send(request)
         response.setPendingCount(pending)
+        response.headers[.netqueueFailure] = response.isFailureByRule ? response.summary : nil
         // Make a relative `Location` absolute, since a caller that named an upstream does not know its URL.
         if case .upstream = target.base, let location = response.redirectLocation(from: route.url) {
             response.headers[.location] = location.description

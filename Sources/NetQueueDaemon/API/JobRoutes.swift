@@ -60,7 +60,7 @@ struct JobRoutes: Sendable {
     private func show(_ id: JobID, _ request: APIRequest) async throws -> RawResponse {
         try request.allow(["wait", "reveal"])
         let reveals = try request.flag("reveal")
-        let job = try await queue.wait(for: id, timeout: request["wait"].map(Duration.init(parsing:)) ?? .zero)
+        let job = try await queue.wait(for: id, timeout: request["wait"].map { try Duration(parsing: $0) } ?? .zero)
         func pairs(_ headers: Headers?) -> [[String]]? {
             headers?.map { [$0.name.rawValue, reveals ? $0.value : $0.masked.value] }
         }

@@ -129,6 +129,9 @@ extension GatewaySettings {
         try table.read("identity_headers", into: &identityHeaders) { try $0.list(of: Self.headerName) }
         try table.read("resend_unanswered", into: &resendUnanswered) { try $0.flag() }
         try table.read("queue_after", into: &queueAfter) { try $0.duration() }
+        if queueAfter != nil, listen == nil {
+            throw table.error("queue_after", "only a gateway has this; set listen too")
+        }
         try table.read("allow_origins", into: &allowOrigins) { try $0.list(of: Self.browserOrigin) }
     }
 

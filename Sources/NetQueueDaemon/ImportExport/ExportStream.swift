@@ -193,10 +193,11 @@ struct ExportLine {
 
     private static func value(of option: JobOption, _ text: String) -> JSON {
         let numbers = text.fields(separatedBy: ",").compactMap { Int($0) }.map { JSON($0) }
-        return switch option {
-        case .priority, .maxAttempts: numbers.first ?? .null
-        case .retryOn, .successOn: .array(numbers)
-        default: option.isSwitch ? .bool(true) : .string(text)
+        return switch option.valueType {
+        case .text: .string(text)
+        case .flag: .bool(true)
+        case .number: numbers.first ?? .null
+        case .statuses: .array(numbers)
         }
     }
 }

@@ -144,12 +144,12 @@ extension JSON {
     /// An option's text form, or nil for an empty list of statuses.
     fileprivate func text(for option: JobOption) throws(InputError) -> String? {
         do throws(InputError) {
-            if option.isSwitch, int == 0 || int == 1 { return String(int == 1) }
-            if option == .retryOn || option == .successOn, let array {
+            if option.valueType == .flag, int == 0 || int == 1 { return String(int == 1) }
+            if option.valueType == .statuses, let array {
                 let statuses = try array.map { status throws(InputError) in try status.number() }
                 return statuses.isEmpty ? nil : statuses.joined(separator: ",")
             }
-            return try [.priority, .maxAttempts, .retryOn, .successOn].contains(option) ? number() : text()
+            return try [.number, .statuses].contains(option.valueType) ? number() : text()
         } catch {
             throw InputError("\(option.field): \(error)")
         }

@@ -2,27 +2,6 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
-/// A request to queue.
-package struct Submission: Sendable {
-    package var method: HTTPMethod
-    package var target: JobTarget
-    package var headers: Headers
-    package var body: RawBody
-    package var options: JobOptions
-
-    package init(
-        _ method: HTTPMethod, _ target: JobTarget, headers: Headers = Headers(), body: RawBody = .empty,
-        options: JobOptions = JobOptions()
-    ) {
-        self.method = method
-        self.target = target
-        self.headers = headers
-        self.body = body
-        self.options = options
-    }
-}
-
-/// The connection was lost during a submission and the daemon did not come back, so the job may or may not exist.
 package struct SubmissionUnconfirmed: Error, CustomStringConvertible {
     /// Submitting again with this key cannot make a second job.
     package let key: String
@@ -38,7 +17,7 @@ extension DaemonClient {
     package static let restartTimeout = Duration.seconds(10)
 
     /// Queues a request. If the reply is lost it submits again with the same key, which cannot make a second job.
-    package func submit(_ job: Submission, onProgress: ProgressHandler? = nil) async throws -> Reply<Receipt> {
+    package func submit(_ job: NewJob, onProgress: ProgressHandler? = nil) async throws -> Reply<Receipt> {
         var options = job.options
         let key = options.key ?? NewJob.makeKey(at: time.now)
         options.key = key

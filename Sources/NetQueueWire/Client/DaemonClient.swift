@@ -7,7 +7,7 @@ import NetQueueJobs
 /// Its calls throw ``DaemonRefusal`` or ``DaemonUnreachable``.
 ///
 ///     let daemon = DaemonClient()
-///     let receipt = try await daemon.submit(Submission(.post, target)).value
+///     let receipt = try await daemon.submit(NewJob(.post, target)).value
 ///     let job = try await daemon.waitForEnd(of: receipt.id).value
 package struct DaemonClient: Sendable {
     package typealias QueryItems = [(name: String, text: String?)]

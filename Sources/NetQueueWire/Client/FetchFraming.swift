@@ -111,3 +111,8 @@ private final class FrameReader: BodyStream {
         return content
     }
 }
+
+extension Header.Name {
+    /// On the reply to a fetch: says that an answer rule calls the response a failure, and which.
+    package static let netqueueFailure: Self = "Netqueue-Failure"
+}

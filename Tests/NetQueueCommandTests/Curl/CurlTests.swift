@@ -36,7 +36,7 @@ import Testing
     }
 
     @Test func aRedirectToAnotherOriginCarriesNoSecret() throws {
-        var request = Submission(
+        var request = NewJob(
             .get, try JobTarget(parsing: "https://shop.example/a"), headers: ["X-Key": "secret", .accept: "*/*"])
         request.options.credential = "shop"
         try request.redirect(to: "/b")

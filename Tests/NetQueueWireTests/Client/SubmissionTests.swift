@@ -29,7 +29,7 @@ private final class FlakyDaemon: Transport, TimeSource {
     }
 
     func submit() async throws -> Receipt {
-        let job = Submission(.post, try JobTarget(parsing: "shop:/sales"))
+        let job = NewJob(.post, try JobTarget(parsing: "shop:/sales"))
         return try await DaemonClient(socket: "s", transport: self, time: self).submit(job).value
     }
 }
