@@ -2,6 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 
+/// The daemon went away during a submission and did not come back, so the job may or may not exist.
 package struct SubmissionUnconfirmed: Error, CustomStringConvertible {
     /// Submitting again with this key cannot make a second job.
     package let key: String
