@@ -10,7 +10,7 @@ import NetQueueJobs
 ///     let receipt = try await daemon.submit(NewJob(.post, target)).value
 ///     let job = try await daemon.waitForEnd(of: receipt.id).value
 package struct DaemonClient: Sendable {
-    package typealias QueryItems = [(name: String, text: String?)]
+    fileprivate typealias QueryItems = [(name: String, text: String?)]
     package typealias ProgressHandler = @Sendable (TransferProgress) -> Void
 
     /// A decoded reply, with the JSON that it came as.
@@ -21,7 +21,7 @@ package struct DaemonClient: Sendable {
 
     package let socket: String
     private let transport: any Transport
-    let time: any TimeSource
+    private let time: any TimeSource
 
     package init(
         socket: String = DaemonSocket.find(), transport: (any Transport)? = nil, time: any TimeSource = SystemTime()
@@ -29,6 +29,90 @@ package struct DaemonClient: Sendable {
         self.socket = socket
         self.transport = transport ?? SocketTransport(path: socket)
         self.time = time
+    }
+
+    // MARK: Submitting and waiting
+
+    /// How long `submit` keeps retrying after it loses the daemon. `waitForEnd` waits six times as long.
+    private static let restartTimeout = Duration.seconds(10)
+
+    /// Queues a request. If the reply is lost it submits again with the same key, which cannot make a second job.
+    package func submit(_ job: NewJob, onProgress: ProgressHandler? = nil) async throws -> Reply<Receipt> {
+        var options = job.options
+        let key = options.key ?? NewJob.makeKey(at: time.now)
+        options.key = key
+        try options.validate()
+        var request = request(job.method, "/v1/send/\(job.target)")
+        request.headers = Headers(job.headers + options.headers)
+        request.body = job.body
+        request.transfer.onProgress = onProgress
+        // The reply waits for the body to be synced, which on a memory card can take a second for each MiB.
+        request.transfer.timeout += .seconds((job.body.length ?? 0) >> 20)
+        guard job.body.length ?? 0 <= Limits.requestBody else {
+            throw InputError("the body is over the limit of \(Limits.requestBody.asByteSize)")
+        }
+
+        var deadline: Duration?
+        while true {
+            do {
+                return try await receipt(for: request)
+            } catch {
+                let isInDoubt = deadline != nil || (error as? DaemonUnreachable)?.mayHaveBeenSent == true
+                guard isInDoubt, Self.looksLikeRestart(error) else { throw error }
+                let end = deadline ?? time.uptime + Self.restartTimeout
+                guard time.uptime < end, job.body.isReplayable else {
+                    throw SubmissionUnconfirmed(key: key, socket: socket)
+                }
+                if deadline != nil { try await time.sleep(for: .milliseconds(100)) }
+                deadline = end
+            }
+        }
+    }
+
+    /// Long-polls until the job has ended, or returns it as it is when `timeout` is over. It survives a daemon restart.
+    ///
+    /// If the first request finds no daemon, this throws at once, unless `justSubmitted` is set.
+    package func waitForEnd(
+        of id: JobID, timeout: Duration? = nil, justSubmitted: Bool = false, reveal: Bool = false,
+        interval: Duration = .seconds(30), onUpdate: (@Sendable (JobView) -> Void)? = nil
+    ) async throws -> Reply<JobView> {
+        let deadline = time.uptime + (timeout ?? .longest)
+        var latest: Reply<JobView>?
+        var missingSince: Duration?
+        while true {
+            do {
+                let wait = latest == nil ? nil : min(interval, deadline - time.uptime)
+                let reply = try await job(id, wait: wait, reveal: reveal)
+                if reply.value.state.hasEnded || time.uptime >= deadline { return reply }
+                latest = reply
+                missingSince = nil
+                onUpdate?(reply.value)
+            } catch {
+                guard Self.looksLikeRestart(error), justSubmitted || latest != nil else { throw error }
+                if let latest, time.uptime >= deadline { return latest }
+                let since = missingSince ?? time.uptime
+                guard time.uptime < min(deadline, since + Self.restartTimeout * 6) else { throw error }
+                missingSince = since
+                try await time.sleep(for: .milliseconds(200))
+            }
+        }
+    }
+
+    /// Whether the error could come from a daemon that is restarting: no connection, or a 503.
+    private static func looksLikeRestart(_ error: any Error) -> Bool {
+        if let error = error as? DaemonUnreachable { return error.cause != .notUnderstood }
+        return (error as? DaemonRefusal)?.status == 503
+    }
+
+    private func receipt(for request: RawRequest) async throws -> Reply<Receipt> {
+        guard request.method == .head else { return try await call(request) }
+        // The reply to a HEAD has no body, so only its Location names the job.
+        let response = try await send(request)
+        guard let id = response.headers[.location]?.fields(separatedBy: "/").last.flatMap(JobID.init) else {
+            throw DaemonUnreachable(socket: socket, cause: .notUnderstood)
+        }
+        let state = response.status == 202 ? .waiting : try await job(id).value.state
+        return try decode(WireCoding.encode(Receipt(id: id, state: state)))
     }
 
     // MARK: Jobs
@@ -74,7 +158,8 @@ package struct DaemonClient: Sendable {
     package func perform(
         _ action: Action, onAll filter: JobFilter, with edit: RetryBody? = nil
     ) async throws -> Reply<ChangeCount> {
-        try await call(request(for: action, under: "/v1/jobs", query: filter.queryOrAll, edit: edit).withoutTimeout)
+        let query = filter.isEmpty ? [("all", "true")] : filter.query
+        return try await call(request(for: action, under: "/v1/jobs", query: query, edit: edit).withoutTimeout)
     }
 
     /// Jobs as JSON Lines. An empty filter means the unfinished and the failed.
@@ -194,24 +279,24 @@ package struct DaemonClient: Sendable {
 
     // MARK: Requests and replies
 
-    func request(_ method: HTTPMethod, _ path: String, _ query: QueryItems = []) -> RawRequest {
+    private func request(_ method: HTTPMethod, _ path: String, _ query: QueryItems = []) -> RawRequest {
         let pairs = query.compactMap { name, text in text.map { "\(name)=\($0.utf8.percentEncoded())" } }
         let target = pairs.isEmpty ? path : path + "?" + pairs.joined(separator: "&")
         return RawRequest(method, RawURL(origin: Origin(isSecure: false, host: "netqueue"), target: target))
     }
 
     /// Sends a request, and throws ``DaemonRefusal`` unless the status is 2xx.
-    func send(_ request: RawRequest) async throws -> RawResponse {
+    private func send(_ request: RawRequest) async throws -> RawResponse {
         let response = try await transport.send(request)
         guard response.isSuccess else { throw try await DaemonRefusal(response) }
         return response
     }
 
-    func call<Value: Decodable>(_ request: RawRequest) async throws -> Reply<Value> {
+    private func call<Value: Decodable>(_ request: RawRequest) async throws -> Reply<Value> {
         try decode(await send(request).body.collect(upTo: Limits.responseInMemory))
     }
 
-    func decode<Value: Decodable>(_ json: Data) throws -> Reply<Value> {
+    private func decode<Value: Decodable>(_ json: Data) throws -> Reply<Value> {
         guard let value = try? WireCoding.decode(Value.self, from: json) else {
             throw DaemonUnreachable(socket: socket, cause: .notUnderstood)
         }
@@ -237,5 +322,4 @@ extension RawRequest {
 
 extension JobFilter {
     fileprivate var query: DaemonClient.QueryItems { settings.map { ($0.name, $0.text) } }
-    fileprivate var queryOrAll: DaemonClient.QueryItems { isEmpty ? [("all", "true")] : query }
 }

@@ -36,11 +36,6 @@ package struct DaemonUnreachable: Error, Equatable, CustomStringConvertible {
     package let socket: String
     package let cause: Cause
 
-    package init(socket: String, cause: Cause) {
-        self.socket = socket
-        self.cause = cause
-    }
-
     /// Whether the daemon may have acted on the request.
     package var mayHaveBeenSent: Bool {
         if case .cannotConnect = cause { false } else { true }
@@ -76,4 +71,15 @@ package struct DaemonUnreachable: Error, Equatable, CustomStringConvertible {
     }
 
     package var description: String { "\(summary). \(cure)" }
+}
+
+/// The daemon went away during a submission and did not come back, so the job may or may not exist.
+package struct SubmissionUnconfirmed: Error, CustomStringConvertible {
+    /// Submitting again with this key cannot make a second job.
+    package let key: String
+    package let socket: String
+
+    package var description: String {
+        "the daemon at \(socket.printable) stopped answering, so the job may or may not be queued"
+    }
 }

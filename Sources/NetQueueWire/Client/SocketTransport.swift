@@ -2,7 +2,8 @@ import FoundationEssentials
 import NetQueueCore
 import Synchronization
 
-/// HTTP/1.1 over a Unix socket for ``DaemonClient``, one connection a request. It throws ``DaemonUnreachable``.
+/// HTTP/1.1 over a Unix socket for ``DaemonClient``, one connection a request. It throws ``DaemonUnreachable``,
+/// and reports the progress of uploads only.
 ///
 /// libcurl is not used, because loading it and its TLS libraries takes longer than the rest of `netqueue send`.
 struct SocketTransport: Transport {
@@ -11,12 +12,12 @@ struct SocketTransport: Transport {
     func send(_ request: RawRequest) async throws -> RawResponse {
         try request.validate()
         let connection = try await SocketConnection(to: path, options: request.transfer)
-        let progress = try await upload(request, on: connection)
-        return try await ResponseReader(connection, answering: request, after: progress).response()
+        try await upload(request, on: connection)
+        return try await ResponseReader(connection, answering: request.method).response()
     }
 
     /// Writes the request. It stops if the daemon stops reading, because the daemon's error is then ready to be read.
-    private func upload(_ request: RawRequest, on connection: SocketConnection) async throws -> TransferProgress {
+    private func upload(_ request: RawRequest, on connection: SocketConnection) async throws {
         var progress = TransferProgress()
         progress.totalToSend = request.body.length
         let isChunked = request.body.length == nil
@@ -26,7 +27,7 @@ struct SocketTransport: Transport {
             progress.sent += chunk.count
             guard progress.sent <= request.body.length ?? .max else { break }
             unsent += isChunked ? Data("\(String(chunk.count, radix: 16))\r\n".utf8) + chunk + Data("\r\n".utf8) : chunk
-            guard try await connection.write(unsent) else { return progress }
+            guard try await connection.write(unsent) else { return }
             unsent = Data()
             request.transfer.onProgress?(progress)
         }
@@ -34,7 +35,6 @@ struct SocketTransport: Transport {
             throw InputError("the body's length changed while it was being read")
         }
         _ = try await connection.write(isChunked ? unsent + Data("0\r\n\r\n".utf8) : unsent)
-        return progress
     }
 
     private static func head(of request: RawRequest) -> Data {
@@ -58,30 +58,20 @@ struct SocketTransport: Transport {
 private final class ResponseReader: BodyStream {
     private let connection: SocketConnection
     private let parser: Mutex<ResponseParser>
-    private let progress: Mutex<TransferProgress>
-    private let onProgress: (@Sendable (TransferProgress) -> Void)?
 
-    init(_ connection: SocketConnection, answering request: RawRequest, after progress: TransferProgress) {
+    init(_ connection: SocketConnection, answering method: HTTPMethod) {
         self.connection = connection
-        self.progress = Mutex(progress)
-        parser = Mutex(ResponseParser(answering: request.method))
-        onProgress = request.transfer.onProgress
+        parser = Mutex(ResponseParser(answering: method))
     }
 
     func response() async throws -> RawResponse {
         guard case .head(let status, let headers) = try await next() else { throw connection.failure(.notUnderstood) }
         let length = parser.withLock { $0.length }
-        progress.withLock { $0.totalToReceive = length }
         return RawResponse(status: status, headers: headers, body: RawBody(stream: self, length: length))
     }
 
     func read() async throws -> Data? {
         guard case .body(let data) = try await next() else { return nil }
-        let soFar = progress.withLock { progress in
-            progress.received += data.count
-            return progress
-        }
-        onProgress?(soFar)
         return data
     }
 

@@ -26,7 +26,5 @@ package struct CachePage: Codable, Sendable {
     /// The cursor of the next page.
     @Nullable package var next: String?
 
-    package init(entries: [Entry]) {
-        self.entries = entries
-    }
+    package init(entries: [Entry]) { self.entries = entries }
 }

@@ -36,9 +36,7 @@ package struct CredentialView: Codable, Sendable {
 package struct CredentialList: Codable, Sendable {
     package var credentials: [CredentialView]
 
-    package init(credentials: [CredentialView]) {
-        self.credentials = credentials
-    }
+    package init(credentials: [CredentialView]) { self.credentials = credentials }
 }
 
 /// The cookies in a jar, without their values.
@@ -58,7 +56,5 @@ package struct CookieList: Codable, Sendable {
 
     package var cookies: [Cookie]
 
-    package init(cookies: [Cookie]) {
-        self.cookies = cookies
-    }
+    package init(cookies: [Cookie]) { self.cookies = cookies }
 }

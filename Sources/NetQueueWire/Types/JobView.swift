@@ -11,9 +11,7 @@ package struct JobView: Codable, Sendable {
         /// Whether only the start of the body was stored, because it passed the size limit or arrived too slowly.
         package var truncated: Bool?
 
-        package init(status: Int) {
-            self.status = status
-        }
+        package init(status: Int) { self.status = status }
     }
 
     package struct Attempt: Codable, Sendable {
@@ -21,9 +19,7 @@ package struct JobView: Codable, Sendable {
         @Nullable package var status: Int?
         @Nullable package var error: String?
 
-        package init(at: Date) {
-            self.at = at
-        }
+        package init(at: Date) { self.at = at }
     }
 
     package var id: JobID
@@ -71,9 +67,7 @@ package struct JobPage: Codable, Sendable {
     /// The cursor of the next page.
     @Nullable package var next: String?
 
-    package init(jobs: [JobView]) {
-        self.jobs = jobs
-    }
+    package init(jobs: [JobView]) { self.jobs = jobs }
 }
 
 /// The reply to `/v1/send`.
@@ -104,9 +98,7 @@ package struct RetryBody: Codable, Sendable {
 package struct ChangeCount: Codable, Sendable {
     package var changed: Int
 
-    package init(changed: Int) {
-        self.changed = changed
-    }
+    package init(changed: Int) { self.changed = changed }
 }
 
 /// The reply to `/v1/import`.

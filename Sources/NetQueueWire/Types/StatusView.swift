@@ -75,9 +75,7 @@ package struct StatusView: Codable, Sendable {
         @Nullable package var diskFree: Int?
         @Nullable package var diskSize: Int?
 
-        package init(backend: String) {
-            self.backend = backend
-        }
+        package init(backend: String) { self.backend = backend }
     }
 
     package struct Cache: Codable, Sendable {
@@ -144,9 +142,7 @@ package struct DoctorReport: Codable, Sendable {
 
     package var checks: [Check]
 
-    package init(checks: [Check]) {
-        self.checks = checks
-    }
+    package init(checks: [Check]) { self.checks = checks }
 }
 
 /// The data of one server-sent event from `/v1/events`. It names an origin, never a path or a query.

@@ -2,9 +2,10 @@ import FoundationEssentials
 import Glibc
 import NetQueueCore
 import NetQueueJobs
-import NetQueueWire
 import Synchronization
 import Testing
+
+@testable import NetQueueWire
 
 /// A daemon that fails in these ways, one for each request, and then accepts. Time passes only by sleeping.
 private final class FlakyDaemon: Transport, TimeSource {
