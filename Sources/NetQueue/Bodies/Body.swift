@@ -52,7 +52,17 @@ public struct Body: RequestPart {
 
     /// A file, which is read as it is sent and never held in memory.
     public static func file(_ path: String, type: MediaType = .binary) -> Body {
-        Body(filePath: path) { _ in (try await RawBody(contentsOf: path), type) }
+        Body(filePath: path) { _ in (try await BlockingExecutor.files().run { try content(of: path) }, type) }
+    }
+
+    private static func content(of path: String) throws -> RawBody {
+        // Without O_NONBLOCK, opening a FIFO would block until it has a writer.
+        let file = try File(path, flags: O_RDONLY | O_NONBLOCK)
+        var status = stat()
+        try systemCall("inspect \(path)") { fstat(file.descriptor, &status) }
+        guard status.st_mode & S_IFMT == S_IFREG else { throw InputError("\(path.quoted) is not a regular file") }
+        // Files under /proc report a size of 0, so such a file is read to its end instead.
+        return status.st_size > 0 ? RawBody(file: file, range: 0..<status.st_size) : RawBody(try file.readToEnd())
     }
 
     /// Bytes that are produced as they are sent. They can be read once, so the request is never retried.
@@ -91,20 +101,6 @@ private final class SingleUseStream: BodyStream {
     func read() async throws -> Data? {
         hasBegun.store(true, ordering: .relaxed)
         return try await source.read()
-    }
-}
-
-extension RawBody {
-    fileprivate init(contentsOf path: String) async throws {
-        self = try await BlockingExecutor.files().run {
-            // Without O_NONBLOCK, opening a FIFO would block until it has a writer.
-            let file = try File(path, flags: O_RDONLY | O_NONBLOCK)
-            var status = stat()
-            try systemCall("inspect \(path)") { fstat(file.descriptor, &status) }
-            guard status.st_mode & S_IFMT == S_IFREG else { throw InputError("\(path.quoted) is not a regular file") }
-            // Files under /proc report a size of 0, so such a file is read to its end instead.
-            return status.st_size > 0 ? RawBody(file: file, range: 0..<status.st_size) : RawBody(try file.readToEnd())
-        }
     }
 }
 

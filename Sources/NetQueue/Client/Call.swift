@@ -125,7 +125,7 @@ public final class Call<Value: Sendable>: Sendable {
     /// Calls `handler` when the call begins.
     @discardableResult
     public func onStart(on queue: DispatchQueue? = nil, _ handler: @escaping @Sendable () -> Void) -> Self {
-        handle(on: queue) { if case .started = $0 { handler() } }
+        listen(on: queue) { if case .started = $0 { handler() } }
     }
 
     /// Calls `handler` as bytes are sent or received.
@@ -133,25 +133,25 @@ public final class Call<Value: Sendable>: Sendable {
     public func onProgress(on queue: DispatchQueue? = nil, _ handler: @escaping @Sendable (TransferProgress) -> Void)
         -> Self
     {
-        handle(on: queue) { if case .progress(let progress) = $0 { handler(progress) } }
+        listen(on: queue) { if case .progress(let progress) = $0 { handler(progress) } }
     }
 
     /// Calls `handler` with the record of each request.
     @discardableResult
     public func onTrace(on queue: DispatchQueue? = nil, _ handler: @escaping @Sendable (Trace) -> Void) -> Self {
-        handle(on: queue) { if case .trace(let trace) = $0 { handler(trace) } }
+        listen(on: queue) { if case .trace(let trace) = $0 { handler(trace) } }
     }
 
     /// Calls `handler` with the result, if there is one.
     @discardableResult
     public func onSuccess(on queue: DispatchQueue? = nil, _ handler: @escaping @Sendable (Value) -> Void) -> Self {
-        handle(on: queue) { if case .finished(.success(let value)) = $0 { handler(value) } }
+        listen(on: queue) { if case .finished(.success(let value)) = $0 { handler(value) } }
     }
 
     /// Calls `handler` with the error, if the call fails or is cancelled.
     @discardableResult
     public func onFailure(on queue: DispatchQueue? = nil, _ handler: @escaping @Sendable (any Error) -> Void) -> Self {
-        handle(on: queue) { if case .finished(.failure(let error)) = $0 { handler(error) } }
+        listen(on: queue) { if case .finished(.failure(let error)) = $0 { handler(error) } }
     }
 
     /// Calls `handler` when the call ends, however it ends.
@@ -159,12 +159,7 @@ public final class Call<Value: Sendable>: Sendable {
     public func onCompletion(
         on queue: DispatchQueue? = nil, _ handler: @escaping @Sendable (Result<Value, any Error>) -> Void
     ) -> Self {
-        handle(on: queue) { if case .finished(let result) = $0 { handler(result) } }
-    }
-
-    private func handle(on queue: DispatchQueue?, _ handler: @escaping EventHandler) -> Self {
-        listen(on: queue ?? defaultHandlerQueue, handler)
-        return self
+        listen(on: queue) { if case .finished(let result) = $0 { handler(result) } }
     }
 
     /// A call that passes this one's result to `next`. A failure skips `next`.
@@ -198,12 +193,15 @@ public final class Call<Value: Sendable>: Sendable {
 
     /// Replays past events to `handler` and subscribes it to later ones. Events are enqueued under the lock, which
     /// keeps them in order, but handlers run outside it.
-    private func listen(on queue: DispatchQueue, _ handler: @escaping EventHandler) {
+    @discardableResult
+    private func listen(on queue: DispatchQueue?, _ handler: @escaping EventHandler) -> Self {
+        let queue = queue ?? defaultHandlerQueue
         let listener: EventHandler = { event in queue.async { handler(event) } }
         state.withLock { state in
             for event in state.history { listener(event) }
             if !state.hasFinished { state.listeners.append(listener) }
         }
+        return self
     }
 
     fileprivate func emit(_ event: Event) { state.withLock { $0.emit(event) } }

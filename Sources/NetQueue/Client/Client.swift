@@ -11,7 +11,7 @@ import Synchronization
 ///     let todos = try await client.send(Request<[Todo]>("todos"))
 ///
 /// Clients are cheap to make, safe to share between tasks, and need no closing. All share one pool of connections.
-public struct Client: Sendable {
+public struct Client: Sendable, CustomStringConvertible {
     private(set) var settings = RequestSettings()
     let givenName: String?
     let observers: Observers
@@ -45,6 +45,9 @@ public struct Client: Sendable {
         let fits = (1...Limits.name).contains(name.utf8.count) && name == name.printable.trimmed
         return fits ? name : "client-\(digest)"
     }
+
+    /// The client's name, less any path. Printing a client shows none of its secrets.
+    public var description: String { "Client(\(jobName))" }
 
     /// A copy with more parts, which win over its own. It shares the cache, cookies and observers.
     public func with(@RequestBuilder _ parts: () throws -> Parts) throws -> Client { try with(parts()) }
@@ -115,11 +118,6 @@ public struct Client: Sendable {
     public nonisolated(nonsending) func asCurrent<Value>(_ work: () async throws -> Value) async rethrows -> Value {
         try await Self.$scoped.withValue(self, operation: work)
     }
-}
-
-extension Client: CustomStringConvertible {
-    /// The client's name, less any path. Printing a client shows none of its secrets.
-    public var description: String { "Client(\(jobName))" }
 }
 
 extension RawResponse {

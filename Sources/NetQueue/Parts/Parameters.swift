@@ -1,5 +1,3 @@
-import FoundationEssentials
-
 /// Named values that go in the query, a form or a JSON object. Those of the client and the request are merged.
 ///
 ///     Parameters(["q": "tea", "page": 2, "tags": ["green", "loose"]])

@@ -44,9 +44,7 @@ public struct Parts: RequestPart {
     func overridden(by nearer: Parts) -> Parts {
         if changes.isEmpty { return nearer }
         if nearer.changes.isEmpty { return self }
-        var parts = self
-        parts.changes += [{ $0.endLayer() }] + nearer.changes
-        return parts
+        return Parts(changes: changes + [{ $0.endLayer() }] + nearer.changes)
     }
 
     func apply(to settings: inout RequestSettings) throws {
@@ -70,7 +68,7 @@ public enum RequestBuilder {
     public static func buildEither(second parts: Parts) -> Parts { parts }
 
     /// Takes the iterations of a `for`.
-    public static func buildArray(_ rounds: [Parts]) -> Parts {
-        rounds.reduce(into: Parts()) { $0.changes += $1.changes }
+    public static func buildArray(_ iterations: [Parts]) -> Parts {
+        iterations.reduce(into: Parts()) { $0.changes += $1.changes }
     }
 }

@@ -65,8 +65,10 @@ final class DaemonBackend: QueueBackend {
     }
 
     func isStalled() async throws -> Bool {
-        let stalled = Dictionary(grouping: try await daemon.status().value.destinations, by: \.origin)
-            .filter { $0.value.allSatisfy(\.isStalled) }
+        // An unknown state, from a newer daemon, may be temporary, so it does not count as stalled.
+        let stalled = Dictionary(grouping: try await daemon.status().value.destinations, by: \.origin).filter {
+            $1.allSatisfy { $0.running == 0 && $0.state.known?.isStalled(hasNextTry: $0.nextTryAt != nil) == true }
+        }
         if stalled.isEmpty { return false }
         var filter = JobFilter()
         filter.states = RequestQueue.unfinished
@@ -78,12 +80,12 @@ final class DaemonBackend: QueueBackend {
         return true
     }
 
-    func perform(_ action: QueueAction, on id: JobID) async throws { try await daemon.perform(action, on: id) }
-    func flush() async throws { _ = try await daemon.flush() }
+    func perform(_ action: DaemonClient.Action, on id: JobID) async throws { try await daemon.perform(action, on: id) }
+    func flush() async throws { try await daemon.flush() }
     func close() {}
 
     func resume(_ origin: Origin) async throws {
-        _ = try await daemon.setPaused(false, destination: origin.description, group: nil)
+        try await daemon.setPaused(false, destination: origin.description, group: nil)
     }
 }
 
@@ -94,9 +96,4 @@ extension JobStatus {
             method: HTTPMethod(rawValue: view.method), url: try RawURL(view.url), attempts: view.attempts,
             createdAt: view.createdAt, userInfo: view.options["user_info"])
     }
-}
-
-extension StatusView.Destination {
-    /// An unknown state, from a newer daemon, may be temporary, so it does not count as stalled.
-    fileprivate var isStalled: Bool { running == 0 && state.known?.isStalled(hasNextTry: nextTryAt != nil) == true }
 }

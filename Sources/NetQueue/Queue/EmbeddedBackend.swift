@@ -82,7 +82,7 @@ final class EmbeddedBackend: QueueBackend {
         try await queue.jobs(matching: filter, limit: limit).jobs.map(JobStatus.init)
     }
 
-    func perform(_ action: QueueAction, on id: JobID) async throws {
+    func perform(_ action: DaemonClient.Action, on id: JobID) async throws {
         let action: JobAction =
             switch action {
             case .retry: .retry()

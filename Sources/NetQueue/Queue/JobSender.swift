@@ -1,4 +1,3 @@
-import NetQueueWire
 import Synchronization
 
 /// Sends an embedded queue's jobs through one client. The client's own headers are added at each attempt instead of

@@ -1,7 +1,5 @@
 import NetQueueWire
 
-typealias QueueAction = DaemonClient.Action
-
 /// Where a ``RequestQueue`` keeps its jobs: in this process, or with the daemon.
 protocol QueueBackend: Sendable {
     func register(_ client: Client) async throws
@@ -12,7 +10,7 @@ protocol QueueBackend: Sendable {
     func response(of id: JobID) async throws -> (response: RawResponse, isTruncated: Bool)?
     /// The jobs that are this app's and match, oldest first.
     func jobs(_ filter: JobFilter, limit: Int) async throws -> [JobStatus]
-    func perform(_ action: QueueAction, on id: JobID) async throws
+    func perform(_ action: DaemonClient.Action, on id: JobID) async throws
     func flush() async throws
     func resume(_ origin: Origin) async throws
     /// Whether each of this app's unfinished jobs waits for a login, a paused destination, or a server that was found

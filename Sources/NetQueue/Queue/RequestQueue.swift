@@ -35,10 +35,9 @@ public struct RequestQueue: Sendable {
     public static func embedded(store: Store, clients: [Client] = [], time: (any TimeSource)? = nil) async throws
         -> RequestQueue
     {
-        let backend = try await withQueueErrors {
-            try await EmbeddedBackend(store: store, clients: clients, time: time ?? SystemTime())
+        try await withQueueErrors {
+            RequestQueue(backend: try await EmbeddedBackend(store: store, clients: clients, time: time ?? SystemTime()))
         }
-        return RequestQueue(backend: backend)
     }
 
     /// A queue that `netqueued` runs, so that jobs are delivered after the app has exited.

@@ -1,9 +1,10 @@
 import FoundationEssentials
+import NetQueueWire
 
 /// A handle on a queued request, which gives its typed result and controls its job.
 ///
 /// Dropping a ticket changes nothing. Its errors are ``RequestError``s.
-public struct Ticket<Value: Sendable>: Sendable, Identifiable {
+public struct Ticket<Value: Sendable>: Sendable, Identifiable, CustomStringConvertible {
     /// The job's id, from which ``RequestQueue/ticket(_:for:using:)`` makes the ticket again.
     public let id: JobID
     let prepared: PreparedRequest<Value>
@@ -31,6 +32,9 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
         get async throws { try await withQueueErrors { try await backend.job(id) } }
     }
 
+    /// The job's id.
+    public var description: String { id.description }
+
     /// Makes sure that the job is not sent again. An attempt under way may still deliver it.
     public func cancel() async throws { try await perform(.cancel) }
     /// Puts a failed or cancelled job back at its old place.
@@ -42,14 +46,17 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
     /// Forgets the job, with its result and its key.
     public func remove() async throws { try await perform(.remove) }
 
-    private func perform(_ action: QueueAction) async throws {
+    private func perform(_ action: DaemonClient.Action) async throws {
         try await withQueueErrors { try await backend.perform(action, on: id) }
     }
 
     private func read(_ job: JobStatus) async throws -> Response<Value> {
         let wasAnswered = job.state == .delivered || job.reason == .rejected || job.reason == .exhausted
         guard wasAnswered, var stored = try await withQueueErrors({ try await backend.response(of: id) }) else {
-            throw RequestError(undelivered: job)
+            let cause = [job.reason?.description, job.note?.printable].compactMap { $0 }.joined(separator: ": ")
+            throw RequestError(
+                .undelivered, "the job \(job.id) is \(job.state.rawValue) (\(cause))",
+                mayHaveBeenSent: job.attempts > 0 || job.reason == .uncertain)
         }
         var prepared = prepared
         if stored.isTruncated {
@@ -72,22 +79,8 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable {
     }
 }
 
-extension Ticket: CustomStringConvertible {
-    /// The job's id.
-    public var description: String { id.description }
-}
-
-extension RequestError {
-    fileprivate init(undelivered job: JobStatus) {
-        let cause = [job.reason?.description, job.note?.printable].compactMap { $0 }.joined(separator: ": ")
-        self.init(
-            .undelivered, "the job \(job.id) is \(job.state.rawValue) (\(cause))",
-            mayHaveBeenSent: job.attempts > 0 || job.reason == .uncertain)
-    }
-}
-
 /// A snapshot of a queued request's state.
-public struct JobStatus: Sendable, Identifiable {
+public struct JobStatus: Sendable, Identifiable, CustomStringConvertible {
     /// Why a job failed or was cancelled. Later releases may add more.
     public struct Reason: Hashable, Sendable, CustomStringConvertible {
         /// The reason's name, as the `netqueue` command shows it.
@@ -132,9 +125,7 @@ public struct JobStatus: Sendable, Identifiable {
     public let createdAt: Date
 
     let userInfo: String?
-}
 
-extension JobStatus: CustomStringConvertible {
     /// The id, the state and the request, with its query values hidden.
     public var description: String { "\(id) \(state.rawValue) \(method) \(url.description.maskingQuery)".printable }
 }

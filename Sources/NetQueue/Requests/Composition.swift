@@ -32,12 +32,6 @@ extension Endpoint {
     var flow: Flow<Value> { Flow { [request = mergedRequest] in try await $0.send(request) } }
 }
 
-extension Client {
-    /// Sends a flow's requests and returns the last result.
-    @discardableResult
-    public func send<Value>(_ flow: Flow<Value>) async throws -> Value { try await flow.run(self) }
-}
-
 /// The pages of a list. Each is fetched only when the loop asks for it.
 public struct Pages<Page: Sendable>: AsyncSequence, Sendable {
     fileprivate let client: Client
@@ -67,6 +61,10 @@ public struct Pages<Page: Sendable>: AsyncSequence, Sendable {
 }
 
 extension Client {
+    /// Sends a flow's requests and returns the last result.
+    @discardableResult
+    public func send<Value>(_ flow: Flow<Value>) async throws -> Value { try await flow.run(self) }
+
     /// The pages that start with `first`. From each response `next` builds the following request, or nil at the end.
     ///
     ///     client.pages(from: Request<[Todo]>("todos")) { $0.link("next").map { Request<[Todo]>($0) } }

@@ -36,7 +36,10 @@ struct PreparedRequest<Value: Sendable>: Sendable {
                 if !raw.headers.contains(.contentType) { raw.headers.append(.contentType(encoded.type)) }
             }
             try raw.validate()
-            try raw.checkLimits()
+            let headerBytes = raw.headers.reduce(0) { $0 + $1.name.rawValue.utf8.count + $1.value.utf8.count + 4 }
+            try check(raw.url.target.utf8.count, of: "the path and query", against: Limits.target)
+            try check(headerBytes, of: "the headers", against: Limits.headers)
+            try check(raw.body.length ?? 0, of: "the body", against: Limits.requestBody)
             return raw
         } catch {
             throw RequestError.buildFailure(error)
@@ -51,15 +54,6 @@ struct PreparedRequest<Value: Sendable>: Sendable {
         } catch {
             throw RequestError(decoding: Value.self, from: response, failedWith: error)
         }
-    }
-}
-
-extension RawRequest {
-    fileprivate func checkLimits() throws(InputError) {
-        let headerBytes = headers.reduce(0) { $0 + $1.name.rawValue.utf8.count + $1.value.utf8.count + 4 }
-        try check(url.target.utf8.count, of: "the path and query", against: Limits.target)
-        try check(headerBytes, of: "the headers", against: Limits.headers)
-        try check(body.length ?? 0, of: "the body", against: Limits.requestBody)
     }
 
     private func check(_ size: Int, of what: String, against limit: Int) throws(InputError) {

@@ -4,13 +4,16 @@
 ///     let todos = try await client.send(open.with { Timeout(.seconds(5)) })
 ///
 /// Making one never fails. Whatever is wrong with it is thrown when it is sent.
-public struct Request<Value: Sendable>: Sendable {
+public struct Request<Value: Sendable>: Endpoint, Sendable {
     /// The method.
     public var method: HTTPMethod
     /// The path, relative to the client's base URL.
     public var path: RequestPath
     let parser: Parser<Value>
     var parts: Parts
+
+    /// The request itself, so that it can go wherever an endpoint can.
+    public var request: Self { self }
 
     /// Makes a request whose answer is read by `parser`.
     public init(
@@ -53,11 +56,6 @@ extension Request where Value == Void {
     public init(_ path: RequestPath, @RequestBuilder parts: () throws -> Parts = { Parts() }) {
         self.init(.get, path, returning: .empty, parts: parts)
     }
-}
-
-extension Request: Endpoint {
-    /// The request itself, so that it can go wherever an endpoint can.
-    public var request: Self { self }
 }
 
 /// One operation of a service, with a name and a typed result.

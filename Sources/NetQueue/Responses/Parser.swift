@@ -119,21 +119,16 @@ extension DecodingError {
     /// The fault and its key path, such as "data[2].title is missing".
     func summary(under root: String) -> String {
         func place(_ keys: [any CodingKey]) -> String { keys.keyPath(under: root) }
-        return switch self {
-        case .keyNotFound(let key, let context): "\(place(context.codingPath + [key])) is missing"
-        case .valueNotFound(let type, let context): "\(place(context.codingPath)) is null, but must be \(type)"
+        switch self {
+        case .keyNotFound(let key, let context): return "\(place(context.codingPath + [key])) is missing"
+        case .valueNotFound(let type, let context): return "\(place(context.codingPath)) is null, but must be \(type)"
         case .typeMismatch(_, let context), .dataCorrupted(let context):
-            "at \(place(context.codingPath)): \(context.reason)"
-        @unknown default: "\(self)"
+            // The underlying error is preferred: for a number that overflows, the other says only "not valid JSON".
+            let text = context.underlyingError.map { "\($0)" } ?? context.debugDescription
+            let reason = text.hasSuffix(".") ? text.dropLast() : text[...]
+            return "at \(place(context.codingPath)): \(reason.prefix(300))"
+        @unknown default: return "\(self)"
         }
-    }
-}
-
-extension DecodingError.Context {
-    /// Prefers the underlying error: for a number that overflows, the description says only "not valid JSON".
-    fileprivate var reason: String {
-        let text = underlyingError.map { "\($0)" } ?? debugDescription
-        return String(text.hasSuffix(".") ? text.dropLast().prefix(300) : text.prefix(300))
     }
 }
 

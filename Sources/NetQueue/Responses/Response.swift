@@ -1,7 +1,5 @@
-import FoundationEssentials
-
 /// A result, together with what else the server said.
-public struct Response<Value: Sendable>: Sendable {
+public struct Response<Value: Sendable>: Sendable, CustomStringConvertible {
     /// The body, as the request's parser read it.
     public let value: Value
     /// The URL that answered, after any redirects.
@@ -17,6 +15,9 @@ public struct Response<Value: Sendable>: Sendable {
     /// How long ago the server produced or confirmed the response, if it came from the cache.
     public var age: Duration? { raw.age }
 
+    /// The status and the value, without the headers and the URL, which may hold secrets.
+    public var description: String { "\(status) \(value)" }
+
     /// Where the `Link` header with this relation, such as "next", leads (RFC 8288).
     public func link(_ relation: String) -> RequestPath? {
         for link in headers[Header.Name("Link")]?.fields(separatedBy: "<") ?? [] {
@@ -30,11 +31,6 @@ public struct Response<Value: Sendable>: Sendable {
     }
 
     func with<New>(value: New) -> Response<New> { Response<New>(value: value, url: url, raw: raw) }
-}
-
-extension Response: CustomStringConvertible {
-    /// The status and the value, without the headers and the URL, which may hold secrets.
-    public var description: String { "\(status) \(value)" }
 }
 
 extension String {
