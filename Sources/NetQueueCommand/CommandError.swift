@@ -57,7 +57,11 @@ struct CommandError: Error, Equatable {
         case let error as SubmissionUnconfirmed:
             self.init(.noDaemon, error.description, hint: Self.resubmitHint(key: error.key))
         case let refusal as DaemonRefusal:
-            self.init(Self.status(forRefusal: refusal.status), refusal.description)
+            switch refusal.status {
+            case 400, 409, 413, 414, 422, 431: self.init(.usage, refusal.description)
+            case 429, 502, 503, 504, 507: self.init(.tryLater, refusal.description)
+            default: self.init(.failed, refusal.description)
+            }
         default:
             self.init(.failed, String(describing: error))
         }
@@ -80,14 +84,6 @@ struct CommandError: Error, Equatable {
         if !message.isEmpty { Output.error.note("\("netqueue:", .bad) \(message)") }
         if let hint { Output.error.note(TextLine(hint)) }
         return status
-    }
-
-    private static func status(forRefusal status: Int) -> ExitStatus {
-        switch status {
-        case 400, 409, 413, 414, 422, 431: .usage
-        case 429, 502, 503, 504, 507: .tryLater
-        default: .failed
-        }
     }
 }
 

@@ -14,9 +14,6 @@ struct Arguments: Sendable {
 
     func has(_ option: Option) -> Bool { given.contains { $0.option == option } }
 
-    /// Whichever of these options was given last.
-    func last(of options: [Option]) -> Option? { given.last { options.contains($0.option) }?.option }
-
     /// The option's value. As with curl, the last one wins.
     subscript(option: Option) -> String? { all(option).last }
 

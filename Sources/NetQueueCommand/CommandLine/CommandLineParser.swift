@@ -164,6 +164,7 @@ struct CurlConfigLine: Equatable {
     init?(_ text: String) throws(InputError) {
         var rest = ArraySlice(text.utf8).trimmed
         guard let first = rest.first, !"#/*".utf8.contains(first) else { return nil }
+        var restIsBlankOrComment: Bool { rest.trimmed.first.map { $0 == UInt8(ascii: "#") } ?? true }
         let hasDashes = first == UInt8(ascii: "-")
         func isSeparator(_ byte: UInt8) -> Bool { byte.isWhitespace || (!hasDashes && "=:".utf8.contains(byte)) }
 
@@ -172,7 +173,7 @@ struct CurlConfigLine: Equatable {
         rest = rest.dropFirst(name.count).drop(while: isSeparator)
         if rest.first == UInt8(ascii: "\"") {
             value = try Self.takeQuoted(from: &rest)
-        } else if Self.isBlankOrComment(rest) {
+        } else if restIsBlankOrComment {
             value = nil
         } else {
             let word = rest.prefix { !$0.isWhitespace }
@@ -180,13 +181,9 @@ struct CurlConfigLine: Equatable {
             rest = rest.dropFirst(word.count)
         }
         // curl would silently drop the rest of the line and send a truncated header or body.
-        guard Self.isBlankOrComment(rest) else {
+        guard restIsBlankOrComment else {
             throw InputError("text follows the value; put double quotes around a value that has spaces")
         }
-    }
-
-    private static func isBlankOrComment(_ rest: ArraySlice<UInt8>) -> Bool {
-        rest.trimmed.first.map { $0 == UInt8(ascii: "#") } ?? true
     }
 
     private static func takeQuoted(from rest: inout ArraySlice<UInt8>) throws(InputError) -> String {

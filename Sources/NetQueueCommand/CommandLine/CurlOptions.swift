@@ -1,4 +1,5 @@
 import NetQueueArguments
+import NetQueueCore
 
 // curl's options that have no effect here, and those that are refused.
 
@@ -61,11 +62,7 @@ extension Option {
 
     static let clientCertificateAdvice = "set client_cert and client_key in netqueue.toml"
 
-    /// Advice for each refused option, by spelling. Ignoring these would change who is trusted or what is sent where.
-    private static let adviceBySpelling: [String: String] = refusals.reduce(into: [:]) { advice, entry in
-        for spelling in entry.spellings.fields(separatedBy: " ") { advice[spelling] = entry.advice }
-    }
-
+    /// Advice for each refused option. Ignoring these would change who is trusted or what is sent where.
     private static let refusals: [(spellings: String, advice: String)] = [
         ("-k --insecure --cacert --capath --ca-native", "set ca_file in netqueue.toml to trust a private authority"),
         ("--pinnedpubkey --crlfile --cert-status", "set ca_file in netqueue.toml to narrow who is trusted"),
@@ -109,6 +106,7 @@ extension Option {
     /// What to do instead of a refused curl option. Nil if curl has no such option, or if it is not about HTTP.
     static func advice(inPlaceOf spelling: String) -> String? {
         let isAboutProxy = spelling.hasPrefix("--proxy-") || spelling.hasPrefix("--socks5-")
-        return adviceBySpelling[isAboutProxy ? "--proxy" : spelling]
+        let wanted = isAboutProxy ? "--proxy" : spelling
+        return refusals.last { $0.spellings.fields(separatedBy: " ").contains(wanted) }?.advice
     }
 }

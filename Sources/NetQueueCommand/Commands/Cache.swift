@@ -11,7 +11,7 @@ extension Command {
         var listing = PagedListing(isJSON: arguments.wantsJSON)
         repeat {
             let page = try await arguments.daemon.cacheEntries(cursor: cursor)
-            try listing.print(page, key: "entries") { $0.table(now: Date()) }
+            try listing.print(page, key: "entries") { table(of: $0.entries, now: Date()) }
             cursor = page.value.next
         } while cursor != nil
         listing.noteIfEmpty("The cache is empty.")
@@ -23,10 +23,8 @@ extension Command {
         let reply = try await arguments.daemon.clearCache(arguments.operands.first.map { try CurlTarget($0).target })
         try arguments.print(reply) { ["Dropped \($0.changed.pluralized("cached response"))."] }
     }
-}
 
-extension CachePage {
-    func table(now: Date) -> TextTable {
+    private static func table(of entries: [CachePage.Entry], now: Date) -> TextTable {
         TextTable(
             columns: [
                 .init(title: "STATE"), .init(title: "OFFLINE"), .init(title: "STATUS", dropOrder: 3),

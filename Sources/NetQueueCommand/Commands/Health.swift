@@ -115,7 +115,7 @@ extension DoctorReport {
             let cure = Cure(check.cure ?? "", command: check.command, socket: socket)
             let command = cure.commandLines(width: .max).indented(by: 2)
             let text = [check.detail, cure.advice].flatMap { $0.lines(width: width - indent) } + command
-            return [start + (text.first ?? "")] + Array(text.dropFirst()).indented(by: indent)
+            return text.hanging(after: start)
         }
         let failures = checks.count { !$0.ok }
         return rows + ["", failures == 0 ? "All is well." : "\(failures.pluralized("check") + " failed.", .strong)"]

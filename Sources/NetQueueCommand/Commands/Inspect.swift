@@ -78,13 +78,22 @@ extension Command {
         if let failure = reply.value.failure { throw failure }
     }
 
+    /// Prints a curl command that sends the same request as the job. A body over 16 KiB is piped in from the daemon.
     @MainActor
     private static func printCurlCommand(for job: JobView, _ arguments: Arguments) async throws {
-        let isSmall = (1...JobAsCurl.inlineLimit).contains(job.bodySize)
-        let body = isSmall ? try await arguments.daemon.requestBody(of: job.id).collect(upTo: job.bodySize) : nil
-        let command = JobAsCurl(job: job, body: body, socket: arguments[.socket])
-        try Output.standard.write(command.text + "\n")
-        if command.isMasked, !arguments.has(.reveal) { warn("\(Header.mask) is a masked value; --reveal shows it") }
+        var body = CurlCommand.Body.bytes(Data())
+        if job.bodySize > 16 << 10 {
+            let socket = arguments[.socket].map { "--socket \($0.shellWord) " } ?? ""
+            body = .input(from: "netqueue \(socket)show --body \(job.id)")
+        } else if job.bodySize > 0 {
+            body = .bytes(try await arguments.daemon.requestBody(of: job.id).collect(upTo: job.bodySize))
+        }
+        let stored = (job.headers ?? []).map { Header(Header.Name($0.first ?? ""), $0.dropFirst().joined()) }
+        let headers = stored.filter { $0.name != .idempotencyKey } + [Header(.idempotencyKey, job.key)]
+        let command = CurlCommand(HTTPMethod(rawValue: job.method), job.url, headers: headers, body: body)
+        try Output.standard.write(command.text(wrapped: true) + "\n")
+        let isMasked = job.url.contains(Header.mask) || headers.contains { $0.value == Header.mask }
+        if isMasked, !arguments.has(.reveal) { warn("\(Header.mask) is a masked value; --reveal shows it") }
         if let name = job.credential { warn("the credential \(name.quoted) is left out; it never leaves the daemon") }
     }
 }

@@ -62,9 +62,7 @@ extension Command {
     }
 
     @MainActor
-    private static func submit(
-        _ job: NewJob, _ arguments: Arguments
-    ) async throws -> DaemonClient.Reply<Receipt> {
+    private static func submit(_ job: NewJob, _ arguments: Arguments) async throws -> DaemonClient.Reply<Receipt> {
         let timeout = CommandError(
             .tryLater, "the time of --max-time was up before the daemon confirmed the job",
             hint: job.options.key.map(CommandError.resubmitHint))

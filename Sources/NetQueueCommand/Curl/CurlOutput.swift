@@ -2,7 +2,6 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 import NetQueueSystem
-import NetQueueWire
 
 /// Prints a response for send and fetch, as curl's -o, -O, -i, -I, -D, -f, -v, -w and --compressed ask.
 @MainActor
@@ -88,7 +87,8 @@ final class CurlOutput {
     func print(_ response: RawResponse, hasFailed: Bool) async throws {
         try await dumpHeads()
         let isHeadOnly = arguments.has(.head)
-        let isRefused = hasFailed && arguments.last(of: [.fail, .failWithBody]) == .fail
+        let lastFailOption = arguments.given.last { [.fail, .failWithBody].contains($0.option) }?.option
+        let isRefused = hasFailed && lastFailOption == .fail
         if isRefused, !isHeadOnly || path != nil { return }
         // A 304 means that the caller's copy is current. That is usually the output file, so it is left alone.
         if response.status == 304, !isHeadOnly, !arguments.has(.include) { return }

@@ -4,7 +4,6 @@ import NetQueueArguments
 import NetQueueCore
 import NetQueueJobs
 import NetQueueSystem
-import NetQueueWire
 
 /// Builds the request for `send` and `fetch` from curl's options and the job options, exactly as curl would send it.
 @MainActor
@@ -38,7 +37,9 @@ struct CurlRequest {
             job.method = HTTPMethod(rawValue: method)
         }
         try addHeaders()
-        try checkHeaders()
+        for header in job.headers { try header.validate() }
+        if job.headers.contains(.host) { warnings.append("-H cannot set Host; it is always the target's") }
+        job.headers.removeHopByHop()
     }
 
     private mutating func readJobOptions() throws {
@@ -57,10 +58,8 @@ struct CurlRequest {
 
     /// curl's --key names a PEM file. Used as an idempotency key, that path would deduplicate every run into one job.
     private static func namesPrivateKey(_ path: String) -> Bool {
-        guard let start = try? File(path, flags: O_RDONLY | O_NONBLOCK).read(at: 0, count: 16 << 10) else {
-            return false
-        }
-        return String(decoding: start, as: UTF8.self).contains("PRIVATE KEY-----")
+        let start = try? File(path, flags: O_RDONLY | O_NONBLOCK).read(at: 0, count: 16 << 10)
+        return String(decoding: start ?? Data(), as: UTF8.self).contains("PRIVATE KEY-----")
     }
 
     private mutating func readBody() async throws {
@@ -99,12 +98,10 @@ struct CurlRequest {
             addDefault(.contentType, "application/json")
             addDefault(.accept, "application/json")
         }
-        guard arguments.has(.get) else {
-            job.method = .post
-            job.body = data
-            return addDefault(.contentType, "application/x-www-form-urlencoded")
-        }
-        try await addToQuery(data, for: "-G")
+        if arguments.has(.get) { return try await addToQuery(data, for: "-G") }
+        job.method = .post
+        job.body = data
+        addDefault(.contentType, "application/x-www-form-urlencoded")
     }
 
     private mutating func addToQuery(_ data: RawBody, for flag: String) async throws {
@@ -168,12 +165,6 @@ struct CurlRequest {
             for line in try InputFile(path).lines() { file.add(line: line.text, now: Date()) }
         }
         return file.pairs(for: RawURL(origin: origin, target: job.target.path))
-    }
-
-    private mutating func checkHeaders() throws {
-        for header in job.headers { try header.validate() }
-        if job.headers.contains(.host) { warnings.append("-H cannot set Host; it is always the target's") }
-        job.headers.removeHopByHop()
     }
 }
 

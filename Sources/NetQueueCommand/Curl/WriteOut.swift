@@ -30,7 +30,7 @@ struct WriteOut {
         case time(Duration)
     }
 
-    private static let escapes: [Character: String] = ["n": "\n", "r": "\r", "t": "\t"]
+    private static let escapes = ["%%": "%", "\\n": "\n", "\\r": "\r", "\\t": "\t"]
     /// Bounds the search for a closing brace.
     private static let longestName = 256
 
@@ -87,11 +87,7 @@ struct WriteOut {
         let plain = rest.prefix { $0 != "%" && $0 != "\\" }
         let piece = plain.isEmpty ? rest.prefix(2) : plain
         rest = rest[piece.endIndex...]
-        if piece == "%%" { return "%" }
-        guard piece.first == "\\", let escaped = piece.dropFirst().first.flatMap({ escapes[$0] }) else {
-            return String(piece)
-        }
-        return escaped
+        return escapes[String(piece)] ?? String(piece)
     }
 
     private static func values(of transfer: TransferSummary) -> [String: Variable] {

@@ -40,8 +40,7 @@ enum Help {
         let lines = rows.flatMap { term, meaning -> [TextLine] in
             let text = meaning.lines(width: width - termWidth - 2)
             guard term.count + 2 <= termWidth else { return [TextLine(term, .accent)] + text.indented(by: termWidth) }
-            return [TextLine(term, .accent).padded(to: termWidth) + (text.first ?? "")]
-                + Array(text.dropFirst()).indented(by: termWidth)
+            return text.hanging(after: TextLine(term, .accent).padded(to: termWidth))
         }
         return [TextLine(title, .strong)] + lines.indented(by: 2)
     }

@@ -41,8 +41,7 @@ final class ProgressMeter: Sendable {
 
     func clear() {
         lastDrawn.withLock { lastDrawn in
-            if lastDrawn != nil { try? Output.error.write("\r\u{1B}[K") }
-            lastDrawn = nil
+            if lastDrawn.take() != nil { try? Output.error.write("\r\u{1B}[K") }
         }
     }
 

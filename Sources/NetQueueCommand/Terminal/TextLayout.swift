@@ -64,7 +64,6 @@ extension String {
         return current.isEmpty ? lines : lines + [current]
     }
 
-    /// The text as wrapped lines in one style.
     func lines(width: Int, _ style: TextStyle = .plain) -> [TextLine] { wrapped(to: width).map { TextLine($0, style) } }
 
     /// A shell command wrapped with backslashes. It is broken only before a long option, and never within quotes.

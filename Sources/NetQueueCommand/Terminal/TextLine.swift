@@ -109,6 +109,11 @@ extension [TextLine] {
     func joined(by separator: TextLine) -> TextLine { dropFirst().reduce(first ?? "") { $0 + separator + $1 } }
     func indented(by columns: Int) -> [TextLine] { map { $0.isEmpty ? $0 : .spaces(columns) + $0 } }
 
+    /// The first line after `prefix`, and the others indented to line up with it.
+    func hanging(after prefix: TextLine) -> [TextLine] {
+        [prefix + (first ?? "")] + Array(dropFirst()).indented(by: prefix.width)
+    }
+
     /// The lines, truncated or padded with blank ones to exactly `count`.
     func resized(to count: Int) -> [TextLine] {
         Array(prefix(Swift.max(0, count))) + [TextLine](repeating: "", count: Swift.max(0, count - self.count))

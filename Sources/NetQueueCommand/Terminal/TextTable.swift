@@ -27,21 +27,19 @@ struct TextTable {
             columns[index].holdsURLs && rows.contains { $0[index].width > width }
         }
         return ([columns.map { TextLine($0.title, .faint) }] + rows).map { row in
-            let cells = widths.map { index, width in
-                let isTight = tight.contains { $0.index == index }
-                let cell = isTight ? row[index].withoutScheme.elided(to: width) : row[index].truncated(to: width)
-                return (cell: cell, room: width - cell.width, isNumeric: columns[index].isNumeric)
-            }
             // Padding is written only when a cell follows it, so that no line ends in spaces.
             var line: TextLine = ""
             var padding = 0
-            for (cell, room, isNumeric) in cells {
-                if isNumeric { padding += room }
+            for (index, width) in widths {
+                let isTight = tight.contains { $0.index == index }
+                let cell = isTight ? row[index].withoutScheme.elided(to: width) : row[index].truncated(to: width)
+                let room = width - cell.width
+                if columns[index].isNumeric { padding += room }
                 if !cell.isEmpty {
                     line += .spaces(padding) + cell
                     padding = 0
                 }
-                padding += Self.gap + (isNumeric ? 0 : room)
+                padding += Self.gap + (columns[index].isNumeric ? 0 : room)
             }
             return line.truncated(to: width ?? .max)
         }
@@ -58,10 +56,10 @@ struct TextTable {
         func total(_ widths: [Int]) -> Int { widths.reduce(-Self.gap) { $0 + $1 + Self.gap } }
 
         while total(shown.map(minimum)) > limit,
-            let spare = shown.map(\.index).max(by: { columns[$0].dropOrder < columns[$1].dropOrder }),
-            columns[spare].dropOrder > 0
+            let dropped = shown.map(\.index).max(by: { columns[$0].dropOrder < columns[$1].dropOrder }),
+            columns[dropped].dropOrder > 0
         {
-            shown.removeAll { $0.index == spare }
+            shown.removeAll { $0.index == dropped }
         }
         while total(shown.map(\.width)) > limit,
             let loosest = shown.indices.filter({ shown[$0].width > minimum(shown[$0]) })

@@ -14,16 +14,13 @@ enum JobList {
                 .init(title: "REQUEST", shrinksTo: 30, holdsURLs: true),
             ],
             rows: jobs.map { job in
-                [
-                    TextLine(job.id.description), job.state.label, TextLine(age(of: job, now: now)), "\(job.attempts)",
+                // Only the largest unit, such as "3h", so that the cell is one word.
+                let age = String(job.createdAt.elapsed(until: now).prefix { $0 != " " })
+                return [
+                    TextLine(job.id.description), job.state.label, TextLine(age), "\(job.attempts)",
                     result(of: job, now: now), TextLine(job.lane ?? ""), "\(job.method) \(job.target)",
                 ]
             })
-    }
-
-    /// The age in its largest unit only, such as "3h", so that the cell is one word.
-    private static func age(of job: JobView, now: Date) -> String {
-        String(job.createdAt.elapsed(until: now).prefix { $0 != " " })
     }
 
     private static func result(of job: JobView, now: Date) -> TextLine {
@@ -113,33 +110,6 @@ struct JobDetail {
         let room = width - Self.labelWidth
         let hasLongWord = text.split(separator: " ").contains { $0.columns > room }
         return hasLongWord || text.columns <= room ? [TextLine(text)] : text.lines(width: room)
-    }
-}
-
-/// The curl command that `netqueue show --curl` prints, which sends the same request as the job.
-struct JobAsCurl {
-    /// A larger body is piped in from the daemon.
-    static let inlineLimit = 16 << 10
-
-    let job: JobView
-    /// The body, if it is within the limit.
-    let body: Data?
-    /// The socket that was named on the command line, if one was.
-    let socket: String?
-
-    var isMasked: Bool { job.url.contains(Header.mask) || headers.contains { $0.value == Header.mask } }
-
-    var text: String {
-        let bodyCommand = "netqueue \(socket.map { "--socket \($0.shellWord) " } ?? "")show --body \(job.id)"
-        let source: CurlCommand.Body =
-            body == nil && job.bodySize > 0 ? .input(from: bodyCommand) : .bytes(body ?? Data())
-        return CurlCommand(HTTPMethod(rawValue: job.method), job.url, headers: headers, body: source).text(
-            wrapped: true)
-    }
-
-    private var headers: [Header] {
-        (job.headers ?? []).map { Header(Header.Name($0.first ?? ""), $0.dropFirst().joined()) }
-            .filter { $0.name != .idempotencyKey } + [Header(.idempotencyKey, job.key)]
     }
 }
 

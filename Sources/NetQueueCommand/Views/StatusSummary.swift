@@ -95,7 +95,7 @@ extension StatusView.Problem {
         let cure = Cure(cure, command: command)
         let text = (cause + impact(now: now)).lines(width: room) + cure.advice.lines(width: room)
         let pasteable = cure.commandLines(width: foldsCommand ? width - 4 : .max)
-        return [bullet + (text.first ?? "")] + Array(text.dropFirst()).indented(by: 2) + pasteable.indented(by: 4)
+        return text.hanging(after: bullet) + pasteable.indented(by: 4)
     }
 
     /// How many jobs wait and for how long. Empty for a destination, whose row in the table shows that already.

@@ -1,5 +1,4 @@
 import Glibc
-import NetQueueCore
 import NetQueueSystem
 import Synchronization
 

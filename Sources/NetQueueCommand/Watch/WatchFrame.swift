@@ -1,4 +1,3 @@
-import NetQueueCore
 import NetQueueWire
 
 /// Lays out one frame of the live view from a ``WatchState``: exactly `rows` lines, none wider than `columns`.

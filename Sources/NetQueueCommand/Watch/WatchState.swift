@@ -73,10 +73,7 @@ struct WatchState {
 
     mutating func press(_ key: KeyPress) -> Effect {
         message = nil
-        if let id = confirming {
-            confirming = nil
-            return key == .character("y") ? .perform(.cancel, id) : .none
-        }
+        if let id = confirming.take() { return key == .character("y") ? .perform(.cancel, id) : .none }
         switch key {
         case .character("q"): return .quit
         case .up, .character("k"): return move(by: -1)
