@@ -22,12 +22,12 @@ final class RequestBodyStream: BodyStream, @unchecked Sendable {
     private static let discarded = HTTPProblem(status: 500, detail: "the request was answered before its body was read")
     private static let bufferSize = 256 << 10
 
-    let length: Int?
     /// Set once the body has passed its limit.
     private(set) var refusal: HTTPProblem?
 
     private let connection: ServerConnection
     private let loop: EventLoop
+    private let length: Int?
     private let awaitsContinue: Bool
     private var buffer = Data()
     private var received = 0
@@ -38,8 +38,8 @@ final class RequestBodyStream: BodyStream, @unchecked Sendable {
     private var failure: HTTPProblem?
     private var reader: CheckedContinuation<Data?, any Error>?
 
-    init(framing: ServerLimits.BodyFraming, headers: Headers, on connection: ServerConnection) {
-        length = if case .length(let length) = framing { length } else { nil }
+    init(length: Int?, headers: Headers, on connection: ServerConnection) {
+        self.length = length
         awaitsContinue = headers[.expect]?.equalsIgnoringCase("100-continue") ?? false
         self.connection = connection
         loop = connection.driver.loop

@@ -48,5 +48,4 @@ extension RawResponse {
     }
 }
 
-/// The name of a status, such as "Not Found".
 func reasonPhrase(for status: Int) -> String { String(cString: MHD_get_reason_phrase_for(UInt32(clamping: status))) }

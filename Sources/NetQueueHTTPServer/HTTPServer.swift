@@ -32,13 +32,10 @@ package final class HTTPServer: @unchecked Sendable {
 
     package static func start(
         on listener: ListeningSocket, limits: ServerLimits = ServerLimits(), handler: @escaping Handler
-    )
-        async throws -> HTTPServer
-    {
+    ) async throws -> HTTPServer {
         let loop = try EventLoop.shared()
         return try await loop.result {
-            let driver = try MicroHTTPDriver(on: loop, limits: limits, handler: handler)
-            return try HTTPServer(listener, driver)
+            try HTTPServer(listener, MicroHTTPDriver(on: loop, limits: limits, handler: handler))
         }
     }
 
@@ -119,7 +116,6 @@ package final class HTTPServer: @unchecked Sendable {
         isClosed = true
         graceTimer = nil
         driver.stop()
-        for waiter in closeWaiters { waiter.resume() }
-        closeWaiters = []
+        for waiter in exchange(&closeWaiters, with: []) { waiter.resume() }
     }
 }

@@ -22,8 +22,8 @@ package final class PreparedResponse: @unchecked Sendable {
     package convenience init?(_ response: RawResponse) { self.init(response, isHead: false, from: nil, isLast: false) }
 
     /// Prepares the response to one request. With `isLast`, it announces that the connection will close.
-    init?(_ response: RawResponse, isHead: Bool, from responseBody: ResponseBodyPump?, isLast: Bool) {
-        guard (200...999).contains(response.status), let handle = Self.make(for: response, isHead, responseBody)
+    init?(_ response: RawResponse, isHead: Bool, from pump: ResponseBodyPump?, isLast: Bool) {
+        guard (200...999).contains(response.status), let handle = Self.make(for: response, isHead, pump)
         else { return nil }
         status = UInt32(response.status)
         self.handle = handle
@@ -53,10 +53,10 @@ package final class PreparedResponse: @unchecked Sendable {
         }
     }
 
-    private static func make(for response: RawResponse, _ isHead: Bool, _ responseBody: ResponseBodyPump?)
+    private static func make(for response: RawResponse, _ isHead: Bool, _ pump: ResponseBodyPump?)
         -> OpaquePointer?
     {
-        if let responseBody { return makeStreamed(length: response.body.length, from: responseBody) }
+        if let pump { return makeStreamed(length: response.body.length, from: pump) }
         if response.status == 204 { return nq_response_from_copy(nil, 0) }
         guard sendsBody(status: response.status, isHead: isHead) else {
             // The length is that of the body a GET would have had. An empty one here says nothing about it.
@@ -75,8 +75,8 @@ package final class PreparedResponse: @unchecked Sendable {
     }
 
     /// libmicrohttpd retains the pump through a raw pointer, and releases it with the response.
-    private static func makeStreamed(length: Int?, from responseBody: ResponseBodyPump) -> OpaquePointer? {
-        let context = Unmanaged.passRetained(responseBody)
+    private static func makeStreamed(length: Int?, from pump: ResponseBodyPump) -> OpaquePointer? {
+        let context = Unmanaged.passRetained(pump)
         let handle = MHD_create_response_from_callback(
             length.map(UInt64.init(clamping:)) ?? nq_size_unknown, max(1, min(length ?? blockSize, blockSize)),
             { context, _, space, count in

@@ -170,10 +170,12 @@ final class ServerConnection: @unchecked Sendable {
     private func readHead(_ method: HTTPMethod, _ target: String?) -> Bool {
         do throws(HTTPProblem) {
             guard let target else { throw ServerLimits.targetNotUTF8 }
-            let request = ServerRequest(method: method, target: target, headers: copyHeaders(), client: client)
-            let framing = try driver.limits.framing(of: request)
-            guard case .length(...ServerLimits.maxBufferedBody) = framing else {
-                return callHandler(with: request, streaming: framing)
+            var request = ServerRequest(method: method, target: target, headers: copyHeaders(), client: client)
+            let length = try driver.limits.bodyLength(of: request)
+            guard let length, length <= ServerLimits.maxBufferedBody else {
+                let stream = RequestBodyStream(length: length, headers: request.headers, on: self)
+                request.body = RawBody(stream: stream, length: length)
+                return callHandler(with: request, streaming: stream)
             }
             stage = .bufferingBody(request)
             return true
@@ -202,13 +204,9 @@ final class ServerConnection: @unchecked Sendable {
         return Headers(lines)
     }
 
-    /// Calls the handler. With `framing`, the body has yet to be read, and the handler gets it as a stream.
-    private func callHandler(with request: ServerRequest, streaming framing: ServerLimits.BodyFraming?) -> Bool {
-        let requestBody = framing.map { RequestBodyStream(framing: $0, headers: request.headers, on: self) }
-        var request = request
-        if let requestBody { request.body = RawBody(stream: requestBody, length: requestBody.length) }
+    /// With `requestBody`, the body has yet to be read, and the handler gets it as a stream.
+    private func callHandler(with request: ServerRequest, streaming requestBody: RequestBodyStream?) -> Bool {
         let isHead = request.method == .head
-
         switch driver.handler(request, Responder(connection: self, requestNumber: requestCount)) {
         case .ready(let response):
             // libmicrohttpd closes the connection after a response that comes before the body was read.

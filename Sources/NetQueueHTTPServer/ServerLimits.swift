@@ -2,12 +2,6 @@ import NetQueueCore
 
 /// The limits of one ``HTTPServer``, the check of a request's head against them, and the errors that result.
 package struct ServerLimits: Sendable {
-    /// How a request's body is delimited (RFC 9112, section 6.3).
-    enum BodyFraming: Equatable {
-        case length(Int)
-        case chunked
-    }
-
     /// A body with a `Content-Length` up to this is buffered whole before the handler is called.
     static let maxBufferedBody = 64 << 10
     /// How much of an unwanted body is read and dropped, so that its connection can be used again.
@@ -24,8 +18,8 @@ package struct ServerLimits: Sendable {
 
     package init(routePrefixes: [String] = []) { self.routePrefixes = routePrefixes }
 
-    /// Validates a request's head, and returns how its body is framed.
-    func framing(of request: ServerRequest) throws(HTTPProblem) -> BodyFraming {
+    /// Validates a request's head, and returns its body's length, or nil if it is chunked (RFC 9112, section 6.3).
+    func bodyLength(of request: ServerRequest) throws(HTTPProblem) -> Int? {
         if request.target.utf8.count > Limits.target {
             let prefix = routePrefixes.first { request.target.utf8.starts(with: $0.utf8) } ?? ""
             if request.target.utf8.count - prefix.utf8.count > Limits.target {
@@ -58,7 +52,7 @@ package struct ServerLimits: Sendable {
             throw Self.malformed("a request cannot have both Content-Length and Transfer-Encoding")
         }
         guard length ?? 0 <= body else { throw bodyTooLarge }
-        return isChunked ? .chunked : .length(length ?? 0)
+        return isChunked ? nil : length ?? 0
     }
 
     static let targetNotUTF8 = malformed("the target has bytes that are not UTF-8; percent-encode them")
