@@ -13,12 +13,6 @@ struct CallerResolver: Sendable {
         var isNamed = false
     }
 
-    /// The auth headers of a named caller, and the credential in which they are saved.
-    private struct Login {
-        let credential: String
-        let secrets: Headers
-    }
-
     let upstream: Upstream
     let settings: GatewaySettings
     /// The origins of the other upstreams.
@@ -58,14 +52,15 @@ struct CallerResolver: Sendable {
         }
     }
 
-    /// Nil if the caller has no name, or if the upstream's `credential` applies to it.
-    private func login(in headers: Headers) -> Login? {
+    /// A named caller's auth headers, and the credential in which they are saved. Nil if the caller has no name, or if
+    /// the upstream's `credential` applies to it.
+    private func login(in headers: Headers) -> (credential: String, secrets: Headers)? {
         guard let name = headers[.netqueueIdentity] ?? settings.identity, name != upstream.credential else {
             return nil
         }
         // The upstream's credential replaces a caller's auth headers, unless the caller itself gives a name.
         guard upstream.credential == nil || headers.contains(.netqueueIdentity) else { return nil }
-        let login = Login(credential: credentialName(for: name), secrets: Headers(headers.filter { isSecret($0.name) }))
+        let login = (credential: credentialName(for: name), secrets: Headers(headers.filter { isSecret($0.name) }))
         let isEmpty = login.secrets.isEmpty && credentials[login.credential] == nil
         return isEmpty && upstream.credential != nil ? nil : login
     }

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
@@ -61,9 +60,7 @@ extension Gateway {
         // it is not queued, unless `queue_after` promises to keep every write.
         let keepsEveryWrite = settings.queueAfter != nil
         let job = try await job(for: outgoing, options: options, from: request)
-        let id = try await queue.submit(job, after: failure) {
-            keepsEveryWrite || !request.hasCallerLeft
-        }
+        let id = try await queue.submit(job, after: failure) { keepsEveryWrite || !request.hasCallerLeft }
         return try queuedResponse(for: id, to: request)
     }
 

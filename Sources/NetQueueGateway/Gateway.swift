@@ -144,10 +144,9 @@ private final class PreparedResponseCache: Sendable {
 
     func response(to request: ServerRequest, validIn cache: ResponseCache) -> PreparedResponse? {
         state.withLock { state in
-            guard let entry = state.byTarget[request.target]?.first(where: { $0.headers == request.headers }) else {
-                return nil
-            }
-            return cache.isStillValid(entry.validity) ? entry.response : nil
+            let entry = state.byTarget[request.target]?.first { $0.headers == request.headers }
+            guard let entry, cache.isStillValid(entry.validity) else { return nil }
+            return entry.response
         }
     }
 

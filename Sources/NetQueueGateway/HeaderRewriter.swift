@@ -1,7 +1,6 @@
 import NetQueueCore
 
-/// Translates URLs and cookie scopes in headers between the upstream and its gateway, so a browser stays on the
-/// gateway.
+/// Translates URLs and cookie scopes in headers between upstream and gateway, so a browser stays on the gateway.
 struct HeaderRewriter: Sendable {
     private let base: RawURL
     /// The base's path without its last slash, so empty at the root.

@@ -9,8 +9,8 @@ import NetQueueJobs
 package struct Relay: Sendable {
     /// The daemon's services that all relays share.
     package struct Dependencies: Sendable {
-        package let cache: ResponseCache
-        package let credentials: CredentialStore
+        let cache: ResponseCache
+        let credentials: CredentialStore
         let transport: any Transport
 
         package init(cache: ResponseCache, credentials: CredentialStore, transport: any Transport) {
@@ -34,12 +34,11 @@ package struct Relay: Sendable {
         self.upstream = upstream
         self.delivery = delivery
         self.settings = settings
-        let cache = dependencies.cache
         transport = dependencies.transport
         withCredential = RequestExecutor(
-            cookies: dependencies.credentials.cookieStep, cache: cache, auth: dependencies.credentials.authStep,
-            transport: transport)
-        withoutCredential = RequestExecutor(cache: cache, transport: transport)
+            cookies: dependencies.credentials.cookieStep, cache: dependencies.cache,
+            auth: dependencies.credentials.authStep, transport: transport)
+        withoutCredential = RequestExecutor(cache: dependencies.cache, transport: transport)
     }
 
     /// The request for the server. `path` is the one that `offline_paths` are compared with.
@@ -68,8 +67,8 @@ package struct Relay: Sendable {
     package func send(_ request: RawRequest, canBeQueued: Bool = false) async throws -> RawResponse {
         var response: RawResponse
         do {
-            response = try await (request.cacheRules.trustsIdentityName ? withoutCredential : withCredential).send(
-                request)
+            let executor = request.cacheRules.trustsIdentityName ? withoutCredential : withCredential
+            response = try await executor.send(request)
         } catch let error as RequestError {
             guard !canBeQueued, let page = error.response, page.rule != nil, page.status >= 400 else { throw error }
             response = page

@@ -49,7 +49,6 @@ struct APIRequest: Sendable {
         return number
     }
 
-    /// The `limit` parameter of a paged list.
     func pageLimit() throws -> Int { min(try number("limit", in: 1...Int.max) ?? 100, 1000) }
 
     /// The whole of a small body. A longer one is refused with 413.

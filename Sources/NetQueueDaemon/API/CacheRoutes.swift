@@ -18,7 +18,7 @@ struct CacheRoutes {
         var response: RawResponse
         do {
             if request.method == .get || request.method == .head {
-                response = try await relayed(request)
+                response = try await forward(request)
                 response.headers["Netqueue-Error"] = nil
                 return FetchFraming.encode(response, answering: request.method, request.headers)
             }
@@ -59,7 +59,7 @@ struct CacheRoutes {
         }
     }
 
-    private func relayed(_ incoming: ServerRequest) async throws -> RawResponse {
+    private func forward(_ incoming: ServerRequest) async throws -> RawResponse {
         var headers = incoming.headers
         let isOffline = try Self.takeOffline(from: &headers)
         let options = try JobOptions(takingFrom: &headers)

@@ -14,8 +14,8 @@ struct JobRoutes: Sendable {
         let method = request.method
         guard let first = path.first else {
             if method == .get { return try await list(request) }
-            return method == .delete
-                ? try await change(.remove, matching: request) : .methodNotAllowed([.get, .delete])
+            if method == .delete { return try await change(.remove, matching: request) }
+            return .methodNotAllowed([.get, .delete])
         }
         if path.count == 1, Self.verbs.contains(first) {
             return try await request.on(.post) { try await change(await action(first, request), matching: request) }
@@ -110,7 +110,6 @@ struct JobRoutes: Sendable {
 }
 
 extension JobEdit {
-    /// Reads the optional body of a retry.
     fileprivate init(retryBody body: Data) throws {
         self.init()
         if body.trimmed.isEmpty { return }

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
@@ -52,20 +51,25 @@ extension JobView {
 
         let destination = settings.destination(of: job.partition)
         let status = destination.map(activity.status(of:))
+        let login = activity.logins[job.partition.id]
         if job.waits == .startTime {
             nextAttemptAt = job.options.at
-        } else if job.waits.isEmpty, let status, status.state != .paused, activity.logins[job.partition.id] == nil {
+        } else if job.waits.isEmpty, let status, status.state != .paused, login == nil {
             nextAttemptAt = clock.date(
                 of: max(job.due, clock.now, status.state == .online ? job.due : status.nextTry ?? job.due))
         }
-        note =
-            Self.waitReason(to: job, at: clock.now)
-            ?? activity.logins[job.partition.id].map { "login needed: \($0.cause)" }
-            ?? Self.waitReason(at: destination, status, for: job)
+        note = Self.waitReason(of: job, at: clock.now) ?? login.map { "login needed: \($0.cause)" }
+        guard note == nil else { return }
+        if let destination, let status {
+            guard status.state != .online else { return }
+            note = "\(destination) is \(status.state)" + (status.cause.map { ": \($0)" } ?? "")
+        } else {
+            note = "its upstream \(job.partition.upstream ?? "") is not configured"
+        }
     }
 
     /// Why the job itself cannot be sent yet, if it cannot.
-    private static func waitReason(to job: QueuedJob, at now: QueueTime) -> String? {
+    private static func waitReason(of job: QueuedJob, at now: QueueTime) -> String? {
         if job.waits.contains(.parent), let parent = job.options.after {
             return "waits for job \(parent) to be delivered"
         }
@@ -75,18 +79,5 @@ extension JobView {
         guard job.due > now else { return nil }
         guard let last = job.history.last else { return "delayed" }
         return "backing off: " + (last.error ?? "the server answered \(last.status ?? 0)")
-    }
-
-    /// Why the job's destination takes no jobs now, if it does not.
-    private static func waitReason(
-        at destination: Destination?, _ status: QueueSnapshot.DestinationStatus?, for job: QueuedJob
-    )
-        -> String?
-    {
-        guard let destination, let status else {
-            return "its upstream \(job.partition.upstream ?? "") is not configured"
-        }
-        return status.state == .online
-            ? nil : "\(destination) is \(status.state)" + (status.cause.map { ": \($0)" } ?? "")
     }
 }

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueGateway
 import NetQueueHTTPServer
@@ -12,23 +11,21 @@ struct Router: Sendable {
     let components: DaemonComponents
     /// Where the socket API listens, which systemd may have chosen.
     let socketPath: String
+    private var queue: JobQueue { components.queue }
+    private var cache: CacheRoutes { CacheRoutes(components: components) }
 
     /// The HTTP server's handler. Only `/v1/send` is answered without a task, since it is the hot path.
     func reply(to request: ServerRequest, responder: Responder) -> ServerReply {
         if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
-            return SendRoute(queue: components.queue).reply(to: request, responder: responder)
+            return SendRoute(queue: queue).reply(to: request, responder: responder)
         }
         return .task { await respond(to: request) }
     }
 
     private func respond(to request: ServerRequest) async -> RawResponse {
         do {
-            if request.target.utf8.starts(with: CacheRoutes.fetchPrefix.utf8) {
-                return await CacheRoutes(components: components).fetch(request)
-            }
-            if request.target.utf8.starts(with: CacheRoutes.clearPrefix.utf8) {
-                return try await CacheRoutes(components: components).clear(request)
-            }
+            if request.target.utf8.starts(with: CacheRoutes.fetchPrefix.utf8) { return await cache.fetch(request) }
+            if request.target.utf8.starts(with: CacheRoutes.clearPrefix.utf8) { return try await cache.clear(request) }
             return try await route(APIRequest(request))
         } catch {
             return HTTPProblem(fromQueue: error).response.repeatingProblem(for: request.method)
@@ -39,14 +36,14 @@ struct Router: Sendable {
         let rest = Array(request.path.dropFirst(2))
         switch request.path.prefix(2).joined(separator: "/") {
         case "v1/jobs":
-            return try await JobRoutes(queue: components.queue).respond(to: request, path: rest)
+            return try await JobRoutes(queue: queue).respond(to: request, path: rest)
         case "v1/credentials":
             return try await CredentialRoutes(store: components.credentials, cache: components.cache)
                 .respond(to: request, path: rest)
         case _ where !rest.isEmpty:
             throw HTTPProblem.noSuchRoute
         case "v1/cache":
-            return try await CacheRoutes(components: components).respond(to: request)
+            return try await cache.respond(to: request)
         case "v1/status":
             return try await request.on(.get) { try .json(await components.status()) }
         case "v1/events":
@@ -58,16 +55,15 @@ struct Router: Sendable {
         case "metrics":
             return try await request.on(.get) { try await components.status().metrics }
         case "v1/export":
-            return try await request.on(.get) { try await ExportStream.respond(to: request, from: components.queue) }
+            return try await request.on(.get) { try await ExportStream.respond(to: request, from: queue) }
         case "v1/import":
             return try await request.on(.post) {
-                try await Importer.respond(
-                    to: request, into: components.queue, scratchFolder: components.paths.stateFolder)
+                try await Importer.respond(to: request, into: queue, scratchFolder: components.paths.stateFolder)
             }
         case "v1/flush":
             return try await request.on(.post) {
                 try request.allow([])
-                return try .json(ChangeCount(changed: await components.queue.flush()))
+                return try .json(ChangeCount(changed: await queue.flush()))
             }
         case "v1/pause":
             return try await request.on(.post) { try await set(paused: true, request) }
@@ -80,7 +76,6 @@ struct Router: Sendable {
 
     /// Pauses or resumes the destination in the query, or all destinations if it names none.
     private func set(paused: Bool, _ request: APIRequest) async throws -> RawResponse {
-        let queue = components.queue
         try request.allow(["destination", "group"])
         try request.requireValues()
         var options = JobOptions()

@@ -23,7 +23,6 @@ final class ConfigTable {
         return members.first { $0.key == key }.map(setting.member)
     }
 
-    /// The table under a key, if there is one.
     func table(_ key: String) throws -> ConfigTable? { try self[key].map(ConfigTable.init) }
 
     /// Sets `value` from a key, if the table has it.
@@ -43,8 +42,8 @@ final class ConfigTable {
         known += later
         guard let unknown = members.first(where: { !known.contains($0.key) }) else { return }
         var reason = "unknown key"
-        if let proper = Self.properTables.first(where: { $0.keys.contains(unknown.key) }) {
-            reason += " here; it belongs under \(proper.table). The nearest valid key here is"
+        if let home = Self.tablesOfMisplacedKeys.first(where: { $0.keys.contains(unknown.key) }) {
+            reason += " here; it belongs under \(home.table). The nearest valid key here is"
             reason += " \(unknown.key.nearest(in: known) ?? "none")"
         } else if let nearest = unknown.key.nearest(in: known) {
             reason += "; did you mean \(nearest)?"
@@ -53,7 +52,7 @@ final class ConfigTable {
     }
 
     /// Where keys that are often misplaced belong, for the error message.
-    private static let properTables: [(table: String, keys: Set<String>)] = [
+    private static let tablesOfMisplacedKeys: [(table: String, keys: Set<String>)] = [
         ("[storage]", ["backend", "keep_delivered", "keep_failed", "key_file"]),
         ("[storage] or [cache]", ["max_size"]),
         ("[notify]", ["command", "stuck_after"]),

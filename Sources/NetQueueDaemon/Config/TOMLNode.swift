@@ -32,7 +32,7 @@ struct TOMLNode {
         // The C visitor carries the builder as a raw pointer.
         withUnsafeMutablePointer(to: &builder) { builder in
             nq_toml_walk(text, text.utf8.count, builder) { builder, event in
-                builder?.assumingMemoryBound(to: TOMLTreeBuilder.self).pointee.take(event)
+                builder?.assumingMemoryBound(to: TOMLTreeBuilder.self).pointee.handle(event)
             }
         }
         if let root = builder.root { return root }
@@ -65,7 +65,7 @@ private struct TOMLTreeBuilder {
     private(set) var root: TOMLNode?
     private(set) var failure: Failure = (1, 1, "")
 
-    mutating func take(_ event: nq_toml_event) {
+    mutating func handle(_ event: nq_toml_event) {
         let key = String(decoding: UnsafeRawBufferPointer(start: event.key, count: event.key_size), as: UTF8.self)
         let text = String(decoding: UnsafeRawBufferPointer(start: event.text, count: event.text_size), as: UTF8.self)
         func node(_ value: TOMLNode.Value) -> TOMLNode { TOMLNode(key: key, line: Int(event.line), value: value) }

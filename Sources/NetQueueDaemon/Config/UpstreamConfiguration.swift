@@ -87,7 +87,7 @@ extension Upstream {
     init(name: String, _ table: ConfigTable, defaults: DeliverySettings) throws {
         let url = try table["url"]?.converted { try $0.url() }
         let credential = try table["credential"]?.name()
-        let probe = try table.table("probe").map { try Probe($0) }
+        let probe = try table.table("probe").map { try Self.probe($0) }
         var delivery = defaults
         try delivery.read(table)
         try table.refuseUnknownKeys()
@@ -100,20 +100,17 @@ extension Upstream {
         self.credential = credential
         self.probe = probe
     }
-}
 
-extension Upstream.Probe {
-    fileprivate init(_ table: ConfigTable) throws {
+    private static func probe(_ table: ConfigTable) throws -> Probe {
         let url = try table["url"]?.converted { try $0.url() }
         let status = try table["status"]?.status() ?? 204
         try table.refuseUnknownKeys()
         guard let url else { throw table.error("url", "a probe needs a URL, such as \"http://shop.example/ping\"") }
-        self.init(url: url, status: status)
+        return Probe(url: url, status: status)
     }
 }
 
 extension GatewaySettings {
-    /// Reads the gateway's keys from an upstream's table.
     mutating func read(_ table: ConfigTable) throws {
         try table.read("listen", into: &listen) { setting in
             var address = try ListenAddress(parsing: setting.text("an address in quotes, such as \"127.0.0.1:8080\""))
@@ -169,11 +166,9 @@ extension AnswerRule {
         guard case .array = setting.node.value else {
             throw setting.error("each rule needs a heading of its own with two brackets: [[\(setting.key)]]")
         }
-        return try setting.list(of: AnswerRule.init).enumerated().map { index, rule in
-            var rule = rule
-            rule.name = "\(setting.key) #\(index + 1)"
-            return rule
-        }
+        var rules = try setting.list(of: AnswerRule.init)
+        for index in rules.indices { rules[index].name = "\(setting.key) #\(index + 1)" }
+        return rules
     }
 
     private init(_ setting: ConfigSetting) throws {

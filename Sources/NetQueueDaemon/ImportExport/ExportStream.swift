@@ -54,9 +54,9 @@ actor ExportStream: BodyStream {
         var chunk = Data()
         while chunk.count < Self.chunkSize {
             if let body = openBody {
-                chunk += try await continuation(of: body)
+                chunk += try await nextChunk(of: body)
             } else if let (listed, request) = loaded.popFirst() {
-                if let request { chunk += beginning(of: request, listedAs: listed.state) }
+                if let request { chunk += lineStart(of: request, listedAs: listed.state) }
             } else if try await !load() {
                 break
             }
@@ -86,13 +86,11 @@ actor ExportStream: BodyStream {
     }
 
     /// The job's whole line or, if its body is streamed, the line's start.
-    private func beginning(of request: LoadedRequest, listedAs state: JobState) -> Data {
+    private func lineStart(of request: LoadedRequest, listedAs state: JobState) -> Data {
         let (job, headers, body) = request
         // Skip a job that has ended since its page was read, unless the filter selects its new state.
-        guard
-            job.state == state || !job.state.hasEnded || filter.states.isEmpty
-                || filter.states.contains(job.state)
-        else { return Data() }
+        let isSelected = filter.states.isEmpty || filter.states.contains(job.state)
+        if job.state != state, job.state.hasEnded, !isSelected { return Data() }
         let line = ExportLine(job, headers: headers, clock: queue.traits.clock)
         if let data = body.data { return line.encoded(body: data) }
         let (opening, closing) = line.frame
@@ -100,7 +98,7 @@ actor ExportStream: BodyStream {
         return opening
     }
 
-    private func continuation(of body: OpenBody) async throws -> Data {
+    private func nextChunk(of body: OpenBody) async throws -> Data {
         var body = body
         guard let chunk = try await body.chunks.next() else {
             openBody = nil

@@ -64,9 +64,7 @@ struct Importer {
     }
 
     private func checkSpace() async throws {
-        guard await staged.estimate.refusal(given: try await queue.snapshot(), traits: queue.traits) != nil else {
-            return
-        }
+        if try await staged.estimate.refusal(by: queue) == nil { return }
         // Estimate again without the jobs whose keys exist, which take no space. That costs a lookup for each job, so
         // it is done only when the first estimate does not fit.
         var estimate = ImportSpaceEstimate()
@@ -75,7 +73,7 @@ struct Importer {
                 try estimate.add(line.job, settings: queue.settings)
             }
         }
-        if let refusal = estimate.refusal(given: try await queue.snapshot(), traits: queue.traits) {
+        if let refusal = try await estimate.refusal(by: queue) {
             throw QueueError.full("\(refusal); nothing was imported")
         }
     }
@@ -155,7 +153,8 @@ struct ImportSpaceEstimate: Sendable {
     }
 
     /// Why it does not fit, if it does not.
-    func refusal(given snapshot: QueueSnapshot, traits: StoreTraits) -> String? {
+    func refusal(by queue: JobQueue) async throws -> String? {
+        let snapshot = try await queue.snapshot()
         let kept = snapshot.jobCounts.kept
         let maxSize = snapshot.settings.maxSize
         guard total.count > 0 else { return nil }
@@ -163,8 +162,8 @@ struct ImportSpaceEstimate: Sendable {
             return
                 "the jobs need \(total.size.asByteSize), and max_size leaves \(max(0, maxSize - kept.size).asByteSize)"
         }
-        if let limit = traits.jobLimit, kept.count + total.count > limit {
-            return "the \(traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit"
+        if let limit = queue.traits.jobLimit, kept.count + total.count > limit {
+            return "the \(queue.traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit"
         }
         let used = Dictionary(
             uniqueKeysWithValues: BacklogSummary(snapshot).destinations.map { ($0.destination, $0.bytes) })

@@ -50,7 +50,7 @@ actor StagedImport {
         self.splitter = JSONObjectSplitter()
         defer { self.splitter = splitter }
         do {
-            try splitter.feed(try text.decode(chunk, isLast: isLast)) { try take($0, from: $1) }
+            try splitter.feed(try text.decode(chunk, isLast: isLast)) { try stage($0, from: $1) }
             guard isLast else { return }
             try splitter.finish()
             try endBatch()
@@ -73,7 +73,7 @@ actor StagedImport {
         }
     }
 
-    private func take(_ piece: JSONObjectSplitter.Piece, from number: Int) throws {
+    private func stage(_ piece: JSONObjectSplitter.Piece, from number: Int) throws {
         switch piece {
         case .body(let text, let isBase64):
             if longBody == nil { longBody = (size, isBase64 ? StreamingBase64Decoder() : nil) }
@@ -105,13 +105,11 @@ actor StagedImport {
     }
 
     private func extendBody(with text: Data, isLast: Bool) throws {
-        let bytes: Data
         do {
-            bytes = try longBody?.base64?.decode(text, isLast: isLast) ?? text
-        } catch {
+            try append(longBody?.base64?.decode(text, isLast: isLast) ?? text)
+        } catch let error as InputError {
             throw InputError("body_base64: \(error)")
         }
-        try append(bytes)
     }
 
     private func endBatch() throws {

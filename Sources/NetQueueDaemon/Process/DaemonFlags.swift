@@ -56,7 +56,7 @@ extension DaemonFlags {
         var parser = OptionParser(arguments.map { Data($0.utf8) }, options: Array(paths.keys) + Self.actions.keys)
         while [.run, .checkConfiguration].contains(action), let word = parser.rest.first {
             let text = String(decoding: word, as: UTF8.self)
-            guard let tokens = try? parser.next() else { throw Self.mistake(in: text, among: parser.options) }
+            guard let tokens = try? parser.next() else { throw Self.usageError(in: text, among: parser.options) }
             for token in tokens {
                 guard case .option(let option, let value) = token else {
                     throw InputError("unexpected argument \(text.quoted); see netqueued --help")
@@ -65,7 +65,7 @@ extension DaemonFlags {
                 guard let path = paths[option] else { continue }
                 // In `--config --check-config` the path was forgotten, so the second flag is not taken for one.
                 if value.isEmpty || value.starts(with: "--".utf8) {
-                    throw Self.mistake(in: text, among: parser.options)
+                    throw Self.usageError(in: text, among: parser.options)
                 }
                 self[keyPath: path] = String(decoding: value, as: UTF8.self)
             }
@@ -73,7 +73,7 @@ extension DaemonFlags {
     }
 
     /// Explains a refused option by its whole name, because here `-statedir` is a typo and not a row of short options.
-    private static func mistake(in word: String, among options: [Option]) -> InputError {
+    private static func usageError(in word: String, among options: [Option]) -> InputError {
         let name = word.cut(at: "=")?.before ?? word
         guard let option = options.first(where: { $0.spellings.contains(name) }) else {
             let nearest = name.nearest(in: options.flatMap(\.spellings).sorted()) ?? "--help"

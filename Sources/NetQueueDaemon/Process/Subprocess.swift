@@ -19,18 +19,17 @@ enum Subprocess {
     ///
     /// At the time limit, or if the task is cancelled, it is killed together with whatever it started.
     static func run(_ command: [String], input: Data, timeLimit: Duration) async throws {
-        let cancellation = CancellationFlag()
+        let isCancelled = Atomic(false)
         try await withTaskCancellationHandler {
             try await BlockingExecutor(name: "netqueue-child").run {
-                try supervise(command, input: input, timeLimit: timeLimit, cancellation: cancellation)
+                try supervise(command, input: input, timeLimit: timeLimit) { isCancelled.load(ordering: .relaxed) }
             }
         } onCancel: {
-            cancellation.isRequested.store(true, ordering: .relaxed)
+            isCancelled.store(true, ordering: .relaxed)
         }
     }
 
-    private static func supervise(_ command: [String], input: Data, timeLimit: Duration, cancellation: CancellationFlag)
-        throws
+    private static func supervise(_ command: [String], input: Data, timeLimit: Duration, isCancelled: () -> Bool) throws
     {
         guard let program = command.first?.printable else { throw Failure(description: "there is no program to run") }
         let source = try makeMemoryFile(holding: input)
@@ -44,11 +43,11 @@ enum Subprocess {
         var errorOutput: [UInt8] = []
         var status: Int32 = 0
         while try systemCall("wait for \(program)", { waitpid(child, &status, WNOHANG) }) == 0 {
-            let isCancelled = cancellation.isRequested.load(ordering: .relaxed)
-            if isCancelled || ContinuousClock.now >= deadline {
+            let wasCancelled = isCancelled()
+            if wasCancelled || ContinuousClock.now >= deadline {
                 kill(-child, SIGKILL)
                 try systemCall("wait for \(program)") { waitpid(child, &status, 0) }
-                if isCancelled { throw CancellationError() }
+                if wasCancelled { throw CancellationError() }
                 throw Failure(description: "\(program) was killed after the limit of \(timeLimit.exactText)")
             }
             collect(from: ends[0], into: &errorOutput, waiting: 20)
@@ -111,8 +110,4 @@ enum Subprocess {
         guard code == 0 else { throw SystemError("run \(command[0].printable)", code: code) }
         return child
     }
-}
-
-private final class CancellationFlag: Sendable {
-    let isRequested = Atomic(false)
 }

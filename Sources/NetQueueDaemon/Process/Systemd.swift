@@ -60,7 +60,7 @@ extension DaemonComponents {
     /// Feeds the watchdog only after taking a snapshot, which needs the event loop, the dispatcher and the store's
     /// thread. If any of them hangs, systemd restarts the daemon. An error from the store still counts as an answer,
     /// since a restart would not fix it and status reports it.
-    func feedWatchdog() async {
+    func runWatchdog() async {
         guard let interval = Systemd.watchdogInterval else { return }
         repeat {
             do { _ = try await queue.snapshot() } catch { Log.debug("the store answered the watchdog: \(error)") }

@@ -17,14 +17,14 @@ struct Diagnosis {
     let clock: QueueClock
     let configurationFile: String
     let folder: String?
-    let credential: (_ name: String) -> CredentialSummary?
-    let damagedCredentials: [CredentialSummary]
+    let credentials: CredentialStore
     let silentUpstreams: [(upstream: Upstream, since: QueueTime)]
 
     /// Most urgent first.
     var problems: [Problem] {
-        storageProblems + credentialProblems + destinationProblems + limited(snapshot.laneBlockers, blockedLane)
-            + retryingProblems + deadLetterProblems
+        let deadLetters = summary.deadLetters.sorted { ($1.value, "\($0.key)") < ($0.value, "\($1.key)") }
+        return storageProblems + credentialProblems + destinationProblems + limited(snapshot.laneBlockers, blockedLane)
+            + retryingProblems + limited(deadLetters, failed)
     }
 
     private func limited<Item>(_ items: [Item], _ describe: (Item) -> Problem) -> [Problem] {
@@ -65,16 +65,15 @@ struct Diagnosis {
                 "The queue holds \(storage.size.asByteSize), and refuses jobs at max_size (\(storage.maxSize.asByteSize))."
             problems.append(full(cause, "Raise max_size in \(configurationFile)\(cure)", command, after: atMaxSize))
         }
-        return problems + limited(snapshot.refusals.filter { $0.destination != nil }, fullBacklog)
+        let atMaxBacklog = snapshot.refusals.compactMap { refusal in refusal.destination.map { ($0, refusal) } }
+        return problems + limited(atMaxBacklog, fullBacklog)
     }
 
-    private func fullBacklog(_ refusal: Refusal) -> Problem {
-        let origin = refusal.destination?.origin.description ?? ""
-        let group = refusal.destination?.groupFlag ?? ""
-        return full(
-            "\(refusal.destination?.description ?? "") refuses jobs at max_backlog (\(refusal.limit.asByteSize)).",
+    private func fullBacklog(_ destination: Destination, _ refusal: Refusal) -> Problem {
+        full(
+            "\(destination) refuses jobs at max_backlog (\(refusal.limit.asByteSize)).",
             "Raise max_backlog in \(configurationFile) and reload, or let the backlog drain. To see it",
-            "netqueue list --state waiting,held --destination \(origin.shellWord)\(group)", after: refusal)
+            "netqueue list --state waiting,held --destination \(destination.arguments)", after: refusal)
     }
 
     private func full(_ cause: String, _ cure: String, _ command: String, after refusal: Refusal?) -> Problem {
@@ -94,13 +93,14 @@ struct Diagnosis {
         }.sorted { $0.since < $1.since }
         // A damaged credential that jobs wait for is already reported as a login.
         let awaited = Set(logins.compactMap(\.partition.identity?.name))
-        return limited(logins, loginNeeded) + limited(damagedCredentials.filter { !awaited.contains($0.name) }, damaged)
+        return limited(logins, loginNeeded)
+            + limited(credentials.all.filter { $0.isDamaged && !awaited.contains($0.name) }, damaged)
     }
 
     private func loginNeeded(_ partition: Partition, count: Int, cause: String, since: QueueTime) -> Problem {
         let name = partition.identity?.name ?? ""
         let origin = snapshot.settings.destination(of: partition)?.origin
-        let known = credential(name)
+        let known = credentials[name]
         let selection = "--state waiting --destination \(partition.base.name.shellWord) --identity \(name.shellWord)"
         let (cure, command) =
             if let known, !known.isDamaged, partition.identity?.incarnation ?? known.incarnation != known.incarnation {
@@ -113,19 +113,15 @@ struct Diagnosis {
             } else {
                 ("Give it a new secret, on standard input", Self.command(toSet: name, like: known, for: origin))
             }
-        var problem = Problem(
+        return Problem(
             "login_needed", "Login needed for the credential \(name.quoted): \(cause).", cure, command,
-            destination: origin?.description, since: clock.date(of: since), jobs: count)
-        problem.credential = name
-        return problem
+            destination: origin?.description, since: clock.date(of: since), jobs: count, credential: name)
     }
 
     private func damaged(_ credential: CredentialSummary) -> Problem {
-        var problem = Problem(
+        Problem(
             "login_needed", "The credential \(credential.name.quoted) is damaged.", "Set it again, or remove it",
-            "netqueue credential remove \(credential.name.shellWord)")
-        problem.credential = credential.name
-        return problem
+            "netqueue credential remove \(credential.name.shellWord)", credential: credential.name)
     }
 
     /// The command that sets a credential again with the same kind, header and origins, plus `origin`.
@@ -164,7 +160,6 @@ struct Diagnosis {
         let destination = backlog.destination
         let status = backlog.status
         let cause = status.cause ?? "no more is known"
-        let selection = destination.origin.description.shellWord + destination.groupFlag
         func problem(_ condition: String, _ cure: String, _ command: String = "netqueue flush") -> Problem {
             Problem(
                 status.state.rawValue, "\(destination.description) \(condition).", cure, command,
@@ -201,22 +196,22 @@ struct Diagnosis {
             problem(
                 "is throttled: \(cause)",
                 "Its jobs go when the wait is over. If this is common, set a rate in \(configurationFile). To see them",
-                "netqueue list --state waiting --destination \(selection)")
+                "netqueue list --state waiting --destination \(destination.arguments)")
         case .failing:
             problem("is failing: \(cause)", "Its jobs are retried one at a time. When the server is mended, to try now")
         case .paused where snapshot.activity.pauseState.pausedByRule.contains(destination):
             problem(
                 "is paused by an answer rule", "See what it answered with netqueue list and show. To carry on",
-                "netqueue resume \(selection)")
+                "netqueue resume \(destination.arguments)")
         case .paused, .online:
-            problem("is paused by an operator", "To carry on", "netqueue resume \(selection)")
+            problem("is paused by an operator", "To carry on", "netqueue resume \(destination.arguments)")
         }
     }
 
     private func retrying(_ backlog: BacklogSummary.DestinationBacklog) -> Problem {
         let count = backlog.retrying.values.reduce(0, +)
-        let statuses = backlog.retrying.keys.sorted().map { $0 == 0 ? "no response" : String($0) }.joined(
-            separator: ", ")
+        let statuses = backlog.retrying.keys.sorted().map { $0 == 0 ? "no response" : String($0) }
+            .joined(separator: ", ")
         return Problem(
             "retrying",
             "\(count.counting("job")) for \(backlog.destination) will be tried again, after getting \(statuses).",
@@ -254,21 +249,15 @@ struct Diagnosis {
 
     // MARK: Failed jobs and blocked lanes, which only an operator can move
 
-    private var deadLetterProblems: [Problem] {
-        limited(summary.deadLetters.sorted { ($1.value, "\($0.key)") < ($0.value, "\($1.key)") }, failed)
-    }
-
     private func blockedLane(by job: QueuedJob) -> Problem {
         let lane = job.options.lane ?? ""
         let cause =
             job.state == .held
             ? "job \(job.id) is held" : "strict job \(job.id) failed; \(job.note ?? "no more is known")"
         let (cure, command) = Self.unblocking(job)
-        var problem = Problem(
+        return Problem(
             "blocked_lane", "The lane \(lane.quoted) is blocked: \(cause).", cure, "netqueue " + command,
-            since: job.endedAt.map(clock.date))
-        problem.lane = lane
-        return problem
+            since: job.endedAt.map(clock.date), lane: lane)
     }
 
     /// How to unblock the lane. A retry is suggested only where it is allowed and cannot repeat the work.
@@ -330,19 +319,23 @@ extension StatusView.Problem {
     /// A problem whose cure is a sentence that ends with a shell command.
     init(
         _ kind: String, _ cause: String, _ cure: String, _ command: String, destination: String? = nil,
-        since: Date? = nil, jobs: Int? = nil
+        since: Date? = nil, jobs: Int? = nil, lane: String? = nil, credential: String? = nil
     ) {
         self.init(kind: kind, cause: cause, cure: "\(cure): \(command)")
         self.command = command
         self.destination = destination
         self.since = since
         self.jobs = jobs
+        self.lane = lane
+        self.credential = credential
     }
 }
 
 extension Destination {
-    /// The flag that selects this destination's group, after a space, or nothing.
-    fileprivate var groupFlag: String { group.map { " --group \($0.shellWord)" } ?? "" }
+    /// The origin and any `--group` flag, as they select this destination in a command.
+    fileprivate var arguments: String {
+        origin.description.shellWord + (group.map { " --group \($0.shellWord)" } ?? "")
+    }
 }
 
 extension JobTarget.Base {

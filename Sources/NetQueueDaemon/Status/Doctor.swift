@@ -20,9 +20,7 @@ struct Doctor: Sendable {
         async let upstreams = upstreams()
         var checks = try await components.disk.run { [socketAccess(), stateFolder(), configuration(), clock()] }
         checks += try await storage()
-        if let program = components.configuration.notify.command.first {
-            checks.append(try await notify(program))
-        }
+        if let program = components.configuration.notify.command.first { checks.append(try await notify(program)) }
         return DoctorReport(checks: checks + (await upstreams))
     }
 
@@ -152,9 +150,8 @@ struct Doctor: Sendable {
         guard stored.storage == components.configuration.storage else {
             return .failed(
                 name, "[storage] in \(path) is not what the daemon started with",
-                cure:
-                    "Restart the daemon. Jobs do not follow a change of backend: export them first, and import them after."
-            )
+                cure: "Restart the daemon. Jobs do not follow a change of backend: export them first, "
+                    + "and import them after.")
         }
         return .passed(name, "\(path) is valid")
     }
@@ -206,7 +203,6 @@ private struct StoreInspection {
         var filter = JobFilter()
         filter.states = [.waiting, .held, .failed]
         var checked = 0
-        var damagedCount = 0
         var damaged = [JobID]()
         var cursor = Optional(0)
         do {
@@ -217,9 +213,7 @@ private struct StoreInspection {
                     // One page of large bodies can take far longer than the limit.
                     guard ContinuousClock.now < deadline else { break pages }
                     checked += 1
-                    if try await isIntact(job) { continue }
-                    damagedCount += 1
-                    if damaged.count < Self.maxNamedJobs { damaged.append(job.id) }
+                    if try await !isIntact(job) { damaged.append(job.id) }
                 }
                 cursor = page.next
             }
@@ -228,11 +222,12 @@ private struct StoreInspection {
         }
         let extent = (cursor == nil ? "" : "the oldest ") + checked.counting("job")
         guard damaged.isEmpty else {
-            let which = damaged.count < damagedCount ? "the first \(damaged.count)" : "them"
+            let named = damaged.prefix(Self.maxNamedJobs)
+            let which = named.count < damaged.count ? "the first \(named.count)" : "them"
             return .failed(
-                "store", "checked \(extent), and found \(damagedCount) damaged",
+                "store", "checked \(extent), and found \(damaged.count) damaged",
                 cure: "Check the disk, and send them again from their source. To drop \(which)",
-                command: "netqueue remove " + damaged.map(\.description).joined(separator: " "))
+                command: "netqueue remove " + named.map(\.description).joined(separator: " "))
         }
         let warning = queue.traits.isTransient ? "; it keeps nothing across a restart" : ""
         return .passed("store", "\(queue.traits.backend): checked \(extent), and found no damage" + warning)

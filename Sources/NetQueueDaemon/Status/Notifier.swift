@@ -42,7 +42,7 @@ final class Notifier: Sendable {
     init(_ queue: JobQueue, settings: Configuration.NotifySettings) {
         self.queue = queue
         clock = queue.traits.clock
-        timer = WakeupTimer(queue.traits.clock)
+        timer = WakeupTimer(clock)
         update(settings)
     }
 
@@ -86,15 +86,12 @@ final class Notifier: Sendable {
     private func report(_ status: StatusView, settings: Configuration.NotifySettings, _ state: inout RunState)
         async throws
     {
-        if state.cursor == nil {
-            // Without a valid record, start from the first job: reporting a failure twice is better than never.
-            let record = try await queue.metadata(FailureCursor.metadataKey)
-            state.cursor = try record.flatMap(FailureCursor.read) ?? FailureCursor()
-        }
+        let start = if let cursor = state.cursor { cursor } else { try await FailureCursor.load(from: queue) }
+        state.cursor = start
         var notification = Notification()
         notification.problems = state.problems.update(
             status.problems, at: clock.now, date: status.now, stuckAfter: settings.stuckAfter)
-        let cursor = try await addFailures(after: state.cursor ?? FailureCursor(), to: &notification)
+        let cursor = try await addFailures(after: start, to: &notification)
         guard !notification.isEmpty else { return }
 
         let isSustained = clock.now < state.nextRunAt + state.interval
@@ -102,8 +99,8 @@ final class Notifier: Sendable {
         state.problems.markReported(notification.problems)
         state.interval = isSustained ? min(state.interval * 2, Self.maxInterval) : Self.coalescingDelay * 2
         state.nextRunAt = clock.now + state.interval
-        guard exchange(&state.cursor, with: cursor) != cursor else { return }
-        try await queue.setMetadata(cursor.record, for: FailureCursor.metadataKey)
+        state.cursor = cursor
+        if cursor != start { try await queue.setMetadata(cursor.record, for: FailureCursor.metadataKey) }
     }
 
     private func addFailures(after start: FailureCursor, to notification: inout Notification) async throws
@@ -225,11 +222,12 @@ struct FailureCursor: Equatable {
         return writer.checkedData
     }
 
-    /// Nil if the record is damaged.
-    static func read(_ record: Data) throws -> FailureCursor? {
-        try RecordError.nilIfDamaged {
+    /// Without a valid record it starts from the first job, since reporting a failure twice is better than never.
+    static func load(from queue: JobQueue) async throws -> FailureCursor {
+        guard let record = try await queue.metadata(metadataKey) else { return FailureCursor() }
+        return try RecordError.nilIfDamaged {
             var reader = try RecordReader(checked: record, version: format)
             return FailureCursor(time: try reader.time(), sequence: try reader.int())
-        }
+        } ?? FailureCursor()
     }
 }

@@ -44,9 +44,8 @@ extension DaemonComponents {
 
         let diagnosis = Diagnosis(
             summary: summary, snapshot: snapshot, storage: storage, clock: traits.clock,
-            configurationFile: paths.configuration,
-            folder: traits.folder, credential: { self.credentials[$0] },
-            damagedCredentials: credentials.all.filter(\.isDamaged), silentUpstreams: await gateways.silentUpstreams)
+            configurationFile: paths.configuration, folder: traits.folder, credentials: credentials,
+            silentUpstreams: await gateways.silentUpstreams)
         status.problems = diagnosis.problems
         if let loss = snapshot.loss, try await disk.run({ Files.exists(loss.keptAt) }) {
             let cure = "Check that the server has the latest jobs. Then remove the damaged files"

@@ -103,14 +103,13 @@ extension CredentialStore {
     private static func openShared(in database: PostgresDatabase, keyFile: String?, paths: DaemonPaths) async throws
         -> CredentialStore
     {
-        guard let path = keyFile ?? paths.keyCredential else {
+        let source = CredentialKey(keyFile: keyFile, paths: paths)
+        guard !source.isDefault else {
             throw InputError(
                 "the postgres backend needs key_file in [storage], with the same key for every daemon; "
                     + "make one with: openssl rand -hex \(Cipher.keySize) > netqueue.key")
         }
-        let key = try await BlockingExecutor.files().run {
-            try CredentialKey(keyFile: path, paths: paths).load(isInUse: false)
-        }
+        let key = try await BlockingExecutor.files().run { try source.load(isInUse: false) }
         let storage = try EncryptedStorage(PostgresStorage(database), key: key)
         do {
             // Encrypt a marker, so that a daemon with another key is refused even before any credential exists.
@@ -118,7 +117,7 @@ extension CredentialStore {
             return try await CredentialStore(storage: storage, isShared: true)
         } catch let error as StorageError where error.kind == .wrongKey {
             throw InputError(
-                "the key \(path) is not the one that the other daemons on \(database) use. Nothing was changed")
+                "the key \(source.path) is not the one that the other daemons on \(database) use. Nothing was changed")
         }
     }
 
@@ -143,7 +142,7 @@ extension CredentialStore {
 struct CredentialKey: Sendable {
     let path: String
     /// Whether no key was configured, so that the daemon generates one in the state folder.
-    private let isDefault: Bool
+    let isDefault: Bool
 
     init(keyFile: String?, paths: DaemonPaths) {
         let given = keyFile ?? paths.keyCredential

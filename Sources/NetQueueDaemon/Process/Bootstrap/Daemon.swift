@@ -1,6 +1,5 @@
 import Glibc
 import NetQueueCore
-import NetQueueCredentials
 import NetQueueGateway
 import NetQueueHTTPServer
 import NetQueueJobs

@@ -99,7 +99,7 @@ final class DaemonComponents: Sendable {
     /// Starts the notifier and the reports to systemd, once the socket API is listening.
     func startReporting() {
         runInBackground { await self.notifier.run(status: self.status) }
-        runInBackground(feedWatchdog)
+        runInBackground(runWatchdog)
         runInBackground(showStatusLine)
     }
 

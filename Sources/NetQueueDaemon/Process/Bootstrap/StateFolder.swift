@@ -18,8 +18,7 @@ enum StateFolder {
     }
 
     static func openJobStore(_ storage: Configuration.StorageSettings, in folder: String, database: PostgresDatabase?)
-        throws
-        -> sending any JobStore
+        throws -> sending any JobStore
     {
         for other in [Backend.sqlite, .file] where other != storage.backend {
             try checkNothingIsLeft(on: other, in: folder, for: storage.backend)
@@ -33,9 +32,7 @@ enum StateFolder {
         folder + (backend == .file ? "/queue-files" : "/queue")
     }
 
-    private static func openOnDisk(_ backend: Backend, in folder: String) throws
-        -> sending any JobStore
-    {
+    private static func openOnDisk(_ backend: Backend, in folder: String) throws -> sending any JobStore {
         let path = queueFolder(of: backend, in: folder)
         do {
             if backend == .file { return try FileJobStore(folder: path) }
@@ -46,10 +43,7 @@ enum StateFolder {
     }
 
     /// Throws if a backend that is no longer configured has unfinished jobs, since they would silently never be sent.
-    private static func checkNothingIsLeft(
-        on other: Backend, in folder: String,
-        for chosen: Backend
-    ) throws {
+    private static func checkNothingIsLeft(on other: Backend, in folder: String, for chosen: Backend) throws {
         guard Files.exists(queueFolder(of: other, in: folder)) else { return }
         let store = try openOnDisk(other, in: folder)
         let count = try store.jobCounts().backlogs.values.reduce(0) { $0 + $1.unfinished.count }
