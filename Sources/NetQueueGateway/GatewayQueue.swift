@@ -55,7 +55,7 @@ final class GatewayQueue: Sendable {
         if let cached { return cached }
         do {
             let isEmpty = try await jobs.unfinishedCount(at: .upstream(upstream.name)) == 0
-            let labelled = isEmpty ? [] : try await jobs.jobs(labelled: label, limit: Self.maxPendingCount)
+            let labelled = isEmpty ? [] : try await jobs.jobs(.label(label), limit: Self.maxPendingCount)
             let count = labelled.count { !$0.state.hasEnded }
             pending.state.withLock { state in
                 // On a shared store another daemon may deliver them with no event here, so only 0 is cached.

@@ -43,6 +43,14 @@ package final class EventHub: Sendable {
         package var failed = 0
         /// Jobs that were refused for want of room.
         package var refused = 0
+
+        fileprivate mutating func count(_ change: JobChange) {
+            if change.from == nil { accepted += 1 }
+            if change.wasAttempted { attempts += 1 }
+            guard change.from != change.job.state else { return }
+            if change.job.state == .delivered { delivered += 1 }
+            if change.job.state == .failed { failed += 1 }
+        }
     }
 
     /// Keeps an observer registered for as long as it is kept.
@@ -135,15 +143,5 @@ package final class EventHub: Sendable {
             return state.waiters.values.flatMap(\.values)
         }
         for waiter in waiters { waiter.finish() }
-    }
-}
-
-extension EventHub.Totals {
-    fileprivate mutating func count(_ change: JobChange) {
-        if change.from == nil { accepted += 1 }
-        if change.wasAttempted { attempts += 1 }
-        guard change.from != change.job.state else { return }
-        if change.job.state == .delivered { delivered += 1 }
-        if change.job.state == .failed { failed += 1 }
     }
 }

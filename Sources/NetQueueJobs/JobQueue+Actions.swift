@@ -66,11 +66,8 @@ extension JobQueue {
             if options.publicOnly, case .upstream = target.base {
                 throw InputError("a public-only job cannot name an upstream")
             }
-            let isNamed = edit.credential != nil
-            return (
-                try self.resolve(target, options, settings: settings, requiresCredential: isNamed).partition,
-                target.path
-            )
+            let new = try self.resolve(target, options, settings: settings, requiresCredential: edit.credential != nil)
+            return (new.partition, target.path)
         }
     }
 
@@ -82,16 +79,6 @@ extension JobQueue {
         guard case .retry = action else { return }
         await dispatcher.probeNow()
         await dispatcher.loginChanged(nil)
-    }
-}
-
-extension JobAction {
-    /// Taking the front off a lane lets the next job go, which would be sent before its own step came.
-    fileprivate var goesNewestFirst: Bool {
-        switch self {
-        case .cancel, .remove: true
-        case .retry, .hold, .release: false
-        }
     }
 }
 

@@ -70,9 +70,9 @@ extension JobQueue {
         return (Array(found.prefix(limit)), found.count > limit ? found[limit - 1].id.sequence : nil)
     }
 
-    /// The oldest unfinished and failed jobs with exactly this label.
-    package func jobs(labelled label: String, limit: Int) async throws -> [QueuedJob] {
-        try await committer.read { try $0.store.jobs(.label(label), limit: limit) }
+    /// Runs one of the store's own queries.
+    package func jobs(_ query: JobQuery, limit: Int) async throws -> [QueuedJob] {
+        try await committer.read { try $0.store.jobs(query, limit: limit) }
     }
 
     /// Whether the store's indexes lead to each of these jobs. One that they miss may never be sent.
@@ -81,9 +81,7 @@ extension JobQueue {
     }
 
     /// Whether a new job in this lane would have to wait for another.
-    package func isOccupied(lane: String) async throws -> Bool {
-        try await committer.read { try !$0.store.jobs(.lane(lane), limit: 1).isEmpty }
-    }
+    package func isOccupied(lane: String) async throws -> Bool { try await !jobs(.lane(lane), limit: 1).isEmpty }
 
     /// A small value that is stored beside the jobs, such as how far notifications have come.
     package func metadata(_ name: String) async throws -> Data? {
@@ -92,11 +90,6 @@ extension JobQueue {
 
     package func setMetadata(_ value: Data?, for name: String) async throws {
         try await committer.write { try $0.store.setMetadata(value, for: name) }
-    }
-
-    /// Runs one of the store's own queries.
-    package func jobs(_ query: JobQuery, limit: Int) async throws -> [QueuedJob] {
-        try await committer.read { try $0.store.jobs(query, limit: limit) }
     }
 }
 

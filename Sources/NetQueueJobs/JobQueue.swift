@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 import Synchronization
@@ -33,12 +32,12 @@ package final class JobQueue: Sendable {
     /// The partition of the latest job. Making one takes hashing, and the next job usually has the same.
     let lastPartition = Mutex<Partition?>(nil)
     private let sweeper: Sweeper
-    private let currentSettings: SharedSettings
+    private let currentSettings: SettingsBox
     private let hasStoppedIntake = Atomic(false)
     private let tasks: [Task<Void, Never>]
 
     /// Lets the sweeper read the settings without holding on to the queue.
-    private final class SharedSettings: Sendable {
+    private final class SettingsBox: Sendable {
         let value: Mutex<QueueSettings>
 
         init(_ settings: QueueSettings) { value = Mutex(settings) }
@@ -55,13 +54,15 @@ package final class JobQueue: Sendable {
         self.identify = identify
         let (commits, onCommit) = AsyncStream<CommitEffects>.makeStream()
         let storeThread = try runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")
-        committer = try await GroupCommitter.open(open, on: storeThread, callerExecutor: executor) { effects in
-            if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
-            var rest = effects
-            rest.changes = []
-            onCommit.yield(rest)
+        committer = try await storeThread.run {
+            GroupCommitter(try open(), on: storeThread, callerExecutor: runtime.executor) { effects in
+                if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
+                var rest = effects
+                rest.changes = []
+                onCommit.yield(rest)
+            }
         }
-        currentSettings = SharedSettings(settings)
+        currentSettings = SettingsBox(settings)
         let jobExecutor = JobExecutor(committer: committer, pipeline: pipeline, callers: callers, portals: portals)
         dispatcher = Dispatcher(jobExecutor: jobExecutor, settings: settings, events: events, runtime: runtime)
         let timer = WakeupTimer(committer.traits.clock, executor: executor)
@@ -89,7 +90,7 @@ package final class JobQueue: Sendable {
     package var settings: QueueSettings { currentSettings.value.withLock { $0 } }
     var isStopping: Bool { hasStoppedIntake.load(ordering: .relaxed) }
 
-    /// Takes on new settings, and tries everything that was stuck, since they may be the cure.
+    /// Takes on new settings, and tries everything that was stuck, since they may have fixed the cause.
     package func update(_ settings: QueueSettings) async {
         currentSettings.value.withLock { $0 = settings }
         portals.removeAll()
@@ -121,26 +122,24 @@ package final class JobQueue: Sendable {
 
     /// Pauses or resumes a destination, or all if it is nil. Returns whether that changed anything.
     package func set(paused: Bool, _ destination: Destination?) async throws -> Bool {
-        try await changePauses(announcing: .pause(destination, isPaused: paused)) {
-            $0.set(paused: paused, destination)
-        }
+        try await changePauses(of: destination, isPaused: paused) { $0.set(paused: paused, destination) }
     }
 
-    /// Pauses a destination because a rule says so of an answer to a request that was no job.
+    /// Pauses a destination because an answer rule matched the response to a request that was sent without a job.
     package func pauseByRule(_ destination: Destination) async throws {
-        try await changePauses(announcing: .pause(destination, isPaused: true)) { $0.pauseByRule(destination) }
+        try await changePauses(of: destination, isPaused: true) { $0.pauseByRule(destination) }
     }
 
     @discardableResult
-    private func changePauses(announcing event: QueueEvent, _ change: @escaping @Sendable (inout PauseState) -> Void)
-        async throws -> Bool
-    {
+    private func changePauses(
+        of destination: Destination?, isPaused: Bool, _ change: @escaping @Sendable (inout PauseState) -> Void
+    ) async throws -> Bool {
         let (changed, pauseState) = try await committer.write { machine in
             (try PauseState.update(in: machine, change), try PauseState(in: machine.store))
         }
         // The commit's effects reach the dispatcher too, but perhaps only after this call has returned.
         await dispatcher.apply(CommitEffects(pauseState: pauseState))
-        if changed { events.publish([event]) }
+        if changed { events.publish([.pause(destination, isPaused: isPaused)]) }
         return changed
     }
 

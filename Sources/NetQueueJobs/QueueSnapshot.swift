@@ -1,8 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 
-/// The facts from which status is built. Taking one has a cost that
-/// depends on the number of destinations, not on the number of jobs.
+/// The facts from which status is built. Its cost grows with the number of destinations, not of jobs.
 package struct QueueSnapshot: Sendable {
     package struct DestinationStatus: Sendable {
         package var state = DestinationState.online

@@ -37,20 +37,18 @@ actor PostgresSpool: Spool {
     }
 
     /// Removes only bodies that no job refers to, since a caller whose commit got no response cannot know if one does.
-    nonisolated func remove(_ names: [String]) {
-        Task(executorPreference: EventLoop.background) {
-            await self.purge(
-                "UPDATE bodies SET state = 'dropped' WHERE name = ANY(\(array: names)) AND state = 'loose'")
-        }
-    }
+    nonisolated func remove(_ names: [String]) { dropLooseBodies(where: "name = ANY(\(array: names))") }
 
     /// Ignores `isInUse`, as the table records that. A loose body may be another daemon's upload, so it gets an hour.
     nonisolated func removeOrphans(isInUse: (String) throws -> Bool) -> Bool {
-        Task(executorPreference: EventLoop.background) {
-            await self.purge(
-                "UPDATE bodies SET state = 'dropped' WHERE state = 'loose' AND written_at < now() - interval '1 hour'")
-        }
+        dropLooseBodies(where: "written_at < now() - interval '1 hour'")
         return false
+    }
+
+    private nonisolated func dropLooseBodies(where condition: Statement) {
+        Task(executorPreference: EventLoop.background) {
+            await self.purge("UPDATE bodies SET state = 'dropped' WHERE state = 'loose' AND \(statement: condition)")
+        }
     }
 
     /// Runs `dropping`, then deletes dropped bodies 64 chunks at a time, yielding so that other calls can run.

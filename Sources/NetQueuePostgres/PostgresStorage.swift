@@ -3,44 +3,24 @@ import NetQueueCore
 import NetQueueStorage
 
 /// A storage in PostgreSQL, which any number of processes can share.
-package struct PostgresStorage: Storage {
-    fileprivate static let channel: Statement.Fragment = "netqueue_items"
+package typealias PostgresStorage = BlockingStorage<PostgresBackend>
 
-    private let database: PostgresDatabase
-    private let storage: BlockingStorage<PostgresBackend>
-
+extension PostgresStorage {
     /// Connects when it is first used.
-    package init(_ database: PostgresDatabase) throws {
-        self.database = database
-        storage = try BlockingStorage { PostgresBackend(in: database) }
-    }
+    package init(_ database: PostgresDatabase) throws { try self.init { PostgresBackend(in: database) } }
+}
 
-    package func read(_ key: String) async throws -> Data? { try await storage.read(key) }
-
-    package func write(_ value: Data?, for key: String, durability: Durability) async throws {
-        try await storage.write(value, for: key, durability: durability)
-    }
-
-    package func update(
-        _ key: String, durability: Durability, _ change: @escaping @Sendable (Data?) -> Data?
-    ) async throws {
-        try await storage.update(key, durability: durability, change)
-    }
-
-    package func entries(withPrefix prefix: String) async throws -> [StorageEntry] {
-        try await storage.entries(withPrefix: prefix)
-    }
-
-    /// The keys that other processes write from now on. Nil means that any key may have changed unnoticed.
-    package func peerChanges() throws -> AsyncStream<String?> {
+extension PostgresDatabase {
+    /// The storage keys that other processes write from now on. Nil means that any key may have changed unnoticed.
+    package func storageChanges() throws -> AsyncStream<String?> {
         let (keys, continuation) = AsyncStream<String?>.makeStream()
-        let listener = try NotificationListener(to: database, channel: Self.channel, interval: .seconds(1)) {
-            [database] event, _ in
+        let listener = try NotificationListener(to: self, channel: PostgresBackend.channel, interval: .seconds(1)) {
+            event, _ in
             switch event {
             case .connected: continuation.yield(nil)
             case .tick: break
             case .notified(let notice):
-                guard let (sender, key) = notice.cut(at: " "), sender != String(database.daemon) else { return }
+                guard let (sender, key) = notice.cut(at: " "), sender != String(daemon) else { return }
                 let bytes = key.isEmpty ? nil : Data(base64Encoded: key)
                 continuation.yield(bytes.map { String(decoding: $0, as: UTF8.self) })
             }
@@ -51,7 +31,8 @@ package struct PostgresStorage: Storage {
 }
 
 /// Items are indexed by the hash of their key, because a key can exceed the size limit of an index entry.
-private final class PostgresBackend: BlockingBackend {
+package final class PostgresBackend: BlockingBackend {
+    fileprivate static let channel: Statement.Fragment = "netqueue_items"
     /// A notification holds less than 8,000 bytes.
     private static let maxNotifiedKeySize = 4096
 
@@ -64,7 +45,7 @@ private final class PostgresBackend: BlockingBackend {
         daemon = database.daemon
     }
 
-    func exclusively(_ body: () throws -> Void) throws {
+    package func exclusively(_ body: () throws -> Void) throws {
         defer {
             pending = []
             client.rollBack()
@@ -74,11 +55,11 @@ private final class PostgresBackend: BlockingBackend {
         try client.run("COMMIT", after: pending)
     }
 
-    func read(_ key: String) throws -> Data? {
+    package func read(_ key: String) throws -> Data? {
         try client.run("SELECT value FROM items WHERE hash = sha256(\(key.bytes))").first?.data(0)
     }
 
-    func write(_ value: Data?, for key: String, durability: Durability) {
+    package func write(_ value: Data?, for key: String, durability: Durability) {
         let key = key.bytes
         if let value {
             pending.append(
@@ -90,15 +71,14 @@ private final class PostgresBackend: BlockingBackend {
             pending.append("DELETE FROM items WHERE hash = sha256(\(key))")
         }
         let notice = "\(daemon) " + (key.count <= Self.maxNotifiedKeySize ? key.base64EncodedString() : "")
-        pending.append("SELECT pg_notify('\(sql: PostgresStorage.channel)', \(notice))")
+        pending.append("SELECT pg_notify('\(sql: Self.channel)', \(notice))")
     }
 
-    func entries(withPrefix prefix: String) throws -> [StorageEntry] {
+    package func entries(withPrefix prefix: String) throws -> [StorageEntry] {
         // UTF-8 never contains 0xFF, so that bounds the prefix.
         let first = prefix.bytes
-        return try client.run(
-            "SELECT key, length(value) FROM items WHERE key >= \(first) AND key < \(first + [0xFF] as Data)"
-        )
-        .map { StorageEntry(key: $0.string(0), size: $0.int(1)) }
+        let end: Data = first + [0xFF]
+        return try client.run("SELECT key, length(value) FROM items WHERE key >= \(first) AND key < \(end)")
+            .map { StorageEntry(key: $0.string(0), size: $0.int(1)) }
     }
 }

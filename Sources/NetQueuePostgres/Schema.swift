@@ -1,15 +1,14 @@
-import FoundationEssentials
 import NetQueueSystem
 
 /// The tables and functions of a shared queue, all in the schema `netqueue`.
 enum Schema {
     /// Migrations are only ever appended.
-    private static let migrations: [[Statement]] = [jobs + bodies + others + functions]
+    private static let migrations: [[Statement]] = [format1]
 
     /// A job's `record` is authoritative. The other columns are derived from it, as in the SQLite store, except that
     /// `holder` is the daemon that has claimed it, `version` counts changes and claims, and `is_parent` says that some
     /// job has named it in `after`.
-    private static let jobs: [Statement] = [
+    private static let format1: [Statement] = [
         "CREATE SEQUENCE job_numbers",
         """
         CREATE TABLE jobs (
@@ -43,17 +42,11 @@ enum Schema {
             scope bytea NOT NULL, PRIMARY KEY (bucket, state, cause, shard)
         ) WITH (fillfactor = 50)
         """,
-    ]
-
-    /// A large body is `loose` until a job refers to it, then `used`, and `dropped` while its chunks are deleted.
-    private static let bodies: [Statement] = [
+        // A large body is `loose` until a job refers to it, then `used`, and `dropped` while its chunks are deleted.
         "CREATE TABLE bodies (name text PRIMARY KEY, state text NOT NULL, written_at timestamptz NOT NULL)",
         "CREATE INDEX bodies_unused ON bodies (state, written_at) WHERE state <> 'used'",
         "CREATE TABLE chunks (name text, start bigint, data bytea NOT NULL, PRIMARY KEY (name, start))",
         "ALTER TABLE chunks ALTER data SET STORAGE EXTERNAL",
-    ]
-
-    private static let others: [Statement] = [
         "CREATE TABLE notes (name bytea PRIMARY KEY, value bytea NOT NULL)",
         "CREATE TABLE items (hash bytea PRIMARY KEY, key bytea NOT NULL, value bytea NOT NULL)",
         """
@@ -62,9 +55,6 @@ enum Schema {
             started_at timestamptz NOT NULL, expires_at timestamptz NOT NULL
         )
         """,
-    ]
-
-    private static let functions: [Statement] = [
         // Fails a statement, and with it the rest of its pipeline, so that a check costs no round trip.
         """
         CREATE FUNCTION require(holds boolean, code text, message text) RETURNS void LANGUAGE plpgsql AS $$

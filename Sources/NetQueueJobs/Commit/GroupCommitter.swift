@@ -1,4 +1,3 @@
-import NetQueueCore
 import NetQueueSystem
 import Synchronization
 
@@ -19,9 +18,7 @@ enum CommitTiming: Equatable {
     /// One in a lane never waits, since the lane's next job cannot start before it is committed.
     static func forOutcome(
         of job: QueuedJob, at queue: DestinationQueue, batchSize: Int, busyRate: Double, now: QueueTime
-    )
-        -> CommitTiming
-    {
+    ) -> CommitTiming {
         let isBusy = job.options.lane == nil && queue.sending > 1 && queue.deliveries.perSecond(at: now) >= busyRate
         return isBusy && batchSize > 1 ? .inCompletionBatch(size: batchSize) : .immediately
     }
@@ -50,17 +47,10 @@ final class GroupCommitter: Sendable {
     private let completions = Mutex(CompletionBatch())
     private let failure = Mutex<String?>(nil)
 
-    /// Opens a store on `storeThread`. `onCommit` is called there after each commit, and must not block.
-    static func open(
-        _ open: @escaping @Sendable () throws -> sending any JobStore, on storeThread: any WorkQueue,
-        callerExecutor: (any TaskExecutor)?, onCommit: @escaping @Sendable (CommitEffects) -> Void
-    ) async throws -> GroupCommitter {
-        try await storeThread.run { GroupCommitter(try open(), storeThread, callerExecutor, onCommit) }
-    }
-
-    private init(
-        _ store: sending any JobStore, _ storeThread: any WorkQueue, _ callerExecutor: (any TaskExecutor)?,
-        _ onCommit: @escaping @Sendable (CommitEffects) -> Void
+    /// Call it on `storeThread`. `onCommit` is called there after each commit, and must not block.
+    init(
+        _ store: sending any JobStore, on storeThread: any WorkQueue, callerExecutor: (any TaskExecutor)?,
+        onCommit: @escaping @Sendable (CommitEffects) -> Void
     ) {
         traits = store.traits
         machine = Mutex(JobStateMachine(store: store))

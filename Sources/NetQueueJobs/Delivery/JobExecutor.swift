@@ -18,7 +18,7 @@ struct JobExecutor: Sendable {
         var offlineFor: Duration?
         var wasIntercepted = false
         /// The caller that is owed this answer, once the outcome is on disk.
-        var handover: (caller: WaitingCaller, response: RawResponse)?
+        var handover: Handover?
     }
 
     private struct Unsendable: Error {
@@ -52,7 +52,7 @@ struct JobExecutor: Sendable {
             earlierPortal = try await portal(thatAnswered: job, at: request)
             request.checkForPortals(portals, at: target.upstream, policy: policy, earlier: earlierPortal)
             if job.options.atMostOnce {
-                guard try await prepareAtMostOnce(at: job, &request, through: executor) else {
+                guard try await prepareAtMostOnce(job, &request, through: executor) else {
                     return Result(outcome: .skipped)
                 }
             }
@@ -114,7 +114,7 @@ struct JobExecutor: Sendable {
 
     /// An at-most-once job is marked on disk before it is sent. Connecting first keeps an outage from costing writes,
     /// and a crash during one from making the job uncertain.
-    private func prepareAtMostOnce(at job: QueuedJob, _ request: inout RawRequest, through executor: any Transport)
+    private func prepareAtMostOnce(_ job: QueuedJob, _ request: inout RawRequest, through executor: any Transport)
         async throws -> Bool
     {
         request.transfer.usesFreshConnection = true

@@ -21,6 +21,58 @@ enum Outcome: Equatable, Sendable {
     case unsendable(EndReason, String)
     /// The job was not started after all.
     case skipped
+
+    static let interruption = "the queue stopped while it was being sent"
+
+    /// Reads a failure to get a response.
+    init(_ error: any Error) {
+        guard let error = error as? RequestError else {
+            self = error is CancellationError ? .interrupted : .unanswered("\(error)")
+            return
+        }
+        self =
+            switch error.kind {
+            case .invalidRequest, .forbiddenAddress, .tooManyRedirects: .unsendable(.rejected, error.message)
+            case .portal:
+                .intercepted(error.message, status: error.response?.status, mayHaveBeenSent: error.mayHaveBeenSent)
+            case .loginNeeded: .loginNeeded(error.message)
+            case _ where error.mayHaveBeenSent: .unanswered(error.message)
+            case .untrusted: .unreachable(.untrusted, error.message)
+            default: .unreachable(.offline, error.message)
+            }
+    }
+
+    /// Whether the server may have acted on the request.
+    var mayHaveActed: Bool {
+        switch self {
+        case .unanswered, .interrupted: true
+        case .answered(let status, _, let rule): AttemptEvidence.answer(status: status, rule: rule).mayHaveActed
+        case .intercepted(_, _, let mayHaveBeenSent): mayHaveBeenSent
+        case .unreachable, .loginNeeded, .unsendable, .skipped: false
+        }
+    }
+
+    /// Whether the server may know the job's key from now on. A 408 may come from a front end that passed it on.
+    var leavesDoubt: Bool {
+        if case .answered(408, _, _) = self { true } else { mayHaveActed }
+    }
+
+    /// The rule that gave the answer its meaning.
+    var rule: AnswerRule? {
+        if case .answered(_, _, let rule) = self { rule } else { nil }
+    }
+
+    /// The status and the error for the job's history, if the request may have reached a server.
+    var summary: (status: Int?, error: String?)? {
+        switch self {
+        case .answered(let status, _, let rule):
+            (status, rule == nil || rule?.means == .delivered ? nil : RawResponse.summary(status: status, rule: rule))
+        case .unanswered(let cause): (nil, cause)
+        case .interrupted: (nil, Self.interruption)
+        case .intercepted(let cause, let status, _): (status, cause)
+        default: nil
+        }
+    }
 }
 
 /// What the queue does with a job after one attempt.
@@ -119,60 +171,6 @@ extension RetryPolicy {
             return .failed(.exhausted, note: "gave up after \(job.attempt.counting("attempt")); last, \(cause)")
         }
         return .retry(backoff: backoff(afterAttempt: job.attempt, jitter: job.jitter), demanded: demanded ?? .zero)
-    }
-}
-
-extension Outcome {
-    static let interruption = "the queue stopped while it was being sent"
-
-    /// Reads a failure to get a response.
-    init(_ error: any Error) {
-        guard let error = error as? RequestError else {
-            self = error is CancellationError ? .interrupted : .unanswered("\(error)")
-            return
-        }
-        self =
-            switch error.kind {
-            case .invalidRequest, .forbiddenAddress, .tooManyRedirects: .unsendable(.rejected, error.message)
-            case .portal:
-                .intercepted(error.message, status: error.response?.status, mayHaveBeenSent: error.mayHaveBeenSent)
-            case .loginNeeded: .loginNeeded(error.message)
-            case _ where error.mayHaveBeenSent: .unanswered(error.message)
-            case .untrusted: .unreachable(.untrusted, error.message)
-            default: .unreachable(.offline, error.message)
-            }
-    }
-
-    /// Whether the server may have acted on the request.
-    var mayHaveActed: Bool {
-        switch self {
-        case .unanswered, .interrupted: true
-        case .answered(let status, _, let rule): AttemptEvidence.answer(status: status, rule: rule).mayHaveActed
-        case .intercepted(_, _, let mayHaveBeenSent): mayHaveBeenSent
-        case .unreachable, .loginNeeded, .unsendable, .skipped: false
-        }
-    }
-
-    /// Whether the server may know the job's key from now on. A 408 may come from a front end that passed it on.
-    var leavesDoubt: Bool {
-        if case .answered(408, _, _) = self { true } else { mayHaveActed }
-    }
-
-    /// The rule that gave the answer its meaning.
-    var rule: AnswerRule? {
-        if case .answered(_, _, let rule) = self { rule } else { nil }
-    }
-
-    /// The status and the error for the job's history, if the request may have reached a server.
-    var summary: (status: Int?, error: String?)? {
-        switch self {
-        case .answered(let status, _, let rule):
-            (status, rule == nil || rule?.means == .delivered ? nil : RawResponse.summary(status: status, rule: rule))
-        case .unanswered(let cause): (nil, cause)
-        case .interrupted: (nil, Self.interruption)
-        case .intercepted(let cause, let status, _): (status, cause)
-        default: nil
-        }
     }
 }
 

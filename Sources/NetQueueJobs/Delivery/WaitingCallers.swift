@@ -46,6 +46,8 @@ final class WaitingCaller: Sendable {
     }
 }
 
+typealias Handover = (caller: WaitingCaller, response: RawResponse)
+
 /// The callers that are waiting, by their jobs.
 final class WaitingCallers: Sendable {
     private let callers = Mutex<[JobID: WaitingCaller]>([:])

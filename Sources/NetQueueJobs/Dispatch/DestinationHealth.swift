@@ -43,21 +43,19 @@ struct DestinationHealth: Sendable {
     /// `othersAnswer` says whether any other destination has answered lately, so that the fault is not our link's.
     mutating func record(
         _ signal: Signal, startedAt: QueueTime, at now: QueueTime, settings: DeliverySettings,
-        othersAnswer: Bool = false,
-        jitter: Double = 0.5
+        othersAnswer: Bool = false, jitter: Double = 0.5
     ) {
         // An attempt that was under way when the server asked for a wait cannot end that wait.
         let isCurrent = startedAt >= (state == .throttled ? nextProbe : worsenedAt)
-        func probeLater(_ health: inout Self, as state: DestinationState, _ cause: String) {
+        func probeLater(as new: DestinationState, _ cause: String) {
             guard isCurrent else { return }
-            health.enter(state, cause: cause, at: now)
-            health.failedProbes += 1
-            let isLongOutage = othersAnswer && now - health.since >= Self.longOutage
+            enter(new, cause: cause, at: now)
+            failedProbes += 1
+            let isLongOutage = othersAnswer && now - since >= Self.longOutage
             let longest = isLongOutage ? max(settings.probeMax, Self.slowestProbe) : settings.probeMax
             let shortest = min(settings.retry.backoffMin, .seconds(1), longest)
-            health.nextProbe =
-                now
-                + RetryPolicy.backoff(afterAttempt: health.failedProbes, from: shortest, to: longest, jitter: jitter)
+            let backoff = RetryPolicy.backoff(afterAttempt: failedProbes, from: shortest, to: longest, jitter: jitter)
+            nextProbe = now + backoff
         }
 
         switch signal {
@@ -71,14 +69,14 @@ struct DestinationHealth: Sendable {
         case .retryable(let job, let cause):
             if failingJobs.count < Self.failingThreshold { failingJobs.insert(job) }
             if failingJobs.count >= Self.failingThreshold {
-                probeLater(&self, as: .failing, cause)
+                probeLater(as: .failing, cause)
             } else if state != .online, isCurrent {
                 recover(at: now)
             }
         case .throttled(let until, let cause):
             throttle(until: until, cause: cause, at: now)
         case .unreachable(let state, let cause):
-            probeLater(&self, as: state, cause)
+            probeLater(as: state, cause)
         }
     }
 

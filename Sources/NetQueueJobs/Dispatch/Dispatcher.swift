@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 
 /// Delivers a store's jobs. It is the only part of dispatch that does I/O.
@@ -152,7 +151,7 @@ actor Dispatcher {
                 if mayStart, let rate = partitionQueue.settings.value.rate { queue.limiter.spend(rate: rate, at: now) }
                 lastAttemptNumber += 1
                 let task = Task(executorPreference: runtime.executor) { [lastAttemptNumber] in
-                    await self.run(attempt: lastAttemptNumber, at: job, payload: payload, isSkipped: !mayStart)
+                    await self.run(attempt: lastAttemptNumber, of: job, payload: payload, isSkipped: !mayStart)
                 }
                 let timeout = min(partitionQueue.settings.value.transfer.timeout, Self.slowAfter)
                 attempts[lastAttemptNumber] = RunningAttempt(
@@ -167,7 +166,7 @@ actor Dispatcher {
 
     // MARK: One attempt
 
-    private func run(attempt number: Int, at job: QueuedJob, payload: Payload?, isSkipped: Bool) async {
+    private func run(attempt number: Int, of job: QueuedJob, payload: Payload?, isSkipped: Bool) async {
         guard let partitionQueue = attempts[number]?.partitionQueue, let queue = attempts[number]?.queue else { return }
         let startedAt = clock.now
         let generation = loginGeneration
@@ -206,9 +205,7 @@ actor Dispatcher {
             of: job, at: queue, batchSize: partitionQueue.settings.value.concurrency, busyRate: runtime.busyRate,
             now: now)
         scheduler.adjust(sending: -1, recording: 1, at: queue)
-        await record(report, for: job.id, timing: timing) {
-            if let (caller, response) = result.handover { caller.hand(response) }
-        }
+        await record(report, for: job.id, timing: timing, handover: result.handover)
         if report.pause != nil { await finishPausing(queue) }
         scheduler.adjust(recording: -1, at: queue)
         attempts[number] = nil
@@ -230,13 +227,13 @@ actor Dispatcher {
     }
 
     /// Commits an outcome, and keeps trying while the store fails. The job stays claimed meanwhile, so a failing store
-    /// cannot cause a loop of resends. `afterFirstTry` runs once the first try has ended, however it did.
-    private func record(_ report: AttemptReport, for id: JobID, timing: CommitTiming, afterFirstTry: () -> Void) async {
+    /// cannot cause a loop of resends. A waiting caller gets its answer after the first try, even if that failed.
+    private func record(_ report: AttemptReport, for id: JobID, timing: CommitTiming, handover: Handover?) async {
         var report = report
         var storeErrors = 0
         for tries in 1... {
             do {
-                defer { if tries == 1 { afterFirstTry() } }
+                defer { if tries == 1, let (caller, response) = handover { caller.hand(response) } }
                 return try await committer.write(tries == 1 ? timing : .immediately) { [report] machine in
                     try machine.finish(id, report)
                 } beforeCommit: {

@@ -3,7 +3,6 @@
 struct PeerWatcher: Sendable {
     /// How often to look for abandoned jobs, and for expiry times that other daemons have stored.
     private static let pollInterval = Duration.milliseconds(800)
-    private static let batchSize = 256
 
     let committer: GroupCommitter
     let events: EventHub
@@ -18,10 +17,7 @@ struct PeerWatcher: Sendable {
             var cost = Duration.zero
             do {
                 if nextPoll <= .now {
-                    while try await committer.write(.immediately, { try $0.finishAbandoned(limit: Self.batchSize) })
-                        == Self.batchSize
-                    {
-                    }
+                    while try await committer.write(.immediately, { try $0.finishAbandoned() }) {}
                     sweeper.timer.fire()
                     nextPoll = .now + Self.pollInterval
                 }
@@ -51,15 +47,15 @@ extension JobStateMachine {
         return effects
     }
 
-    /// Ends the attempts whose daemon has lost its lease, and returns how many.
-    fileprivate func finishAbandoned(limit: Int) throws -> Int {
-        let abandoned = try shared?.releaseAbandoned(limit: limit) ?? []
+    /// Ends the attempts whose daemon has lost its lease, and returns whether there may be more.
+    fileprivate func finishAbandoned() throws -> Bool {
+        let abandoned = try shared?.releaseAbandoned(limit: JobQueue.bulkSize) ?? []
         for claimed in abandoned {
             // The job is read again, since ending an earlier one may have changed it.
             var old = try job(claimed.id)
             old.isClaimed = true
             try finishInterrupted(old)
         }
-        return abandoned.count
+        return abandoned.count == JobQueue.bulkSize
     }
 }

@@ -1,4 +1,4 @@
-// What puts a store's jobs right after a crash, or after damage has cost it some of them.
+// Recovery of a store's jobs after a crash, and after corruption has lost some of them.
 
 /// The jobs to check after damage: those that cannot be read, and those that may wait for one that is lost.
 struct DamageReport {
@@ -36,12 +36,7 @@ extension JobStateMachine {
     /// Fails damaged jobs, and moves on whatever waited for them or for jobs that are gone. In a sound store it
     /// writes nothing.
     func repair(_ report: DamageReport) throws {
-        for id in report.damaged {
-            let old = try job(id)
-            var job = old
-            job.end(as: .failed, .damaged, note: job.note, at: now)
-            try save(old, as: job)
-        }
+        for id in report.damaged { try save(job(id)) { $0.failAsDamaged(at: now) } }
         for id in report.waiters {
             let old = try job(id)
             var job = old
@@ -59,6 +54,6 @@ extension JobStateMachine {
             }
             if job != old { try save(old, as: job) }
         }
-        for lane in report.lanes { try advanceLane(in: lane) }
+        for lane in report.lanes { try advanceLane(lane) }
     }
 }

@@ -111,7 +111,7 @@ extension JobStateMachine {
             if job.isClaimed {
                 job.intent = .expire
             } else if job.isDamaged {
-                job.end(as: .failed, .damaged, note: job.note, at: now)
+                job.failAsDamaged(at: now)
             } else {
                 job.expire(at: now)
             }

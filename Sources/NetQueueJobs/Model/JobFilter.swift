@@ -68,15 +68,9 @@ extension RawRepresentable<String> where Self: CaseIterable {
 
 /// A ``JobFilter`` whose destination has been looked up, ready to be run against a store.
 struct JobSelection: Sendable {
-    private let filter: JobFilter
-    private let settings: QueueSettings
+    fileprivate let filter: JobFilter
+    fileprivate let settings: QueueSettings
     fileprivate let destination: JobTarget.Base?
-
-    fileprivate init(_ filter: JobFilter, settings: QueueSettings) throws {
-        self.filter = filter
-        self.settings = settings
-        destination = try filter.destination.map(JobTarget.Base.init(parsing:))
-    }
 
     /// The matches among the next few jobs, and where to go on if there may be more.
     func page(in store: any JobStore, after sequence: Int) throws -> (jobs: [QueuedJob], last: Int?) {
@@ -88,7 +82,7 @@ struct JobSelection: Sendable {
     private func matches(_ job: QueuedJob) -> Bool {
         (filter.states.isEmpty || filter.states.contains(job.visibleState) || filter.states.contains(job.state))
             && (filter.reason == nil || filter.reason == job.reason
-                || (filter.reason == .replaced && job.isReplacedDeadLetter))
+                || (filter.reason == .replaced && job.state == .failed && job.isSuperseded))
             && (filter.status == nil || filter.status == job.lastStatus ?? 0)
             && (filter.lane == nil || filter.lane == job.options.lane)
             && (filter.group == nil || filter.group == job.partition.group)
@@ -110,32 +104,13 @@ extension JobQueue {
     /// Throws for a name that no upstream has or had, since it would match nothing and look like success.
     func selection(_ filter: JobFilter) async throws -> JobSelection {
         let settings = settings
-        let selection = try JobSelection(filter, settings: settings)
-        guard case .upstream(let name) = selection.destination, settings.upstreams[name] == nil else {
-            return selection
-        }
+        let destination = try filter.destination.map(JobTarget.Base.init(parsing:))
+        let selection = JobSelection(filter: filter, settings: settings, destination: destination)
+        guard case .upstream(let name) = destination, settings.upstreams[name] == nil else { return selection }
         let hasJobs = try await committer.read {
             try $0.store.jobCounts().backlogs.values.contains { $0.partition.upstream == name }
         }
         if !hasJobs { _ = try settings.upstream(named: name) }
         return selection
     }
-}
-
-extension JobTarget.Base {
-    /// Reads a destination as people name one: an origin, or an upstream's name. A path is refused, since whoever
-    /// writes one means fewer jobs than the destination has.
-    package init(parsing text: String) throws {
-        let name = text.hasSuffix(":") ? String(text.dropLast()) : text
-        let target =
-            try Upstream.isValid(name: name) ? JobTarget(base: .upstream(name), path: "/") : JobTarget(parsing: text)
-        guard target.path == "/" else {
-            throw InputError("a destination is a whole server, and has no path; write \(target.base)")
-        }
-        self = target.base
-    }
-}
-
-extension QueuedJob {
-    fileprivate var isReplacedDeadLetter: Bool { state == .failed && isSuperseded }
 }

@@ -31,14 +31,15 @@ public struct JobID: Hashable, Sendable, LosslessStringConvertible, Codable {
 
     /// The id as text.
     public var description: String {
-        let sequenceDigits = (Int.bitWidth - sequence.leadingZeroBitCount + 4) / 5
-        return String(unsafeUninitializedCapacity: Self.nonceDigits + sequenceDigits) { text in
-            for index in 0..<Self.nonceDigits + sequenceDigits {
-                let (number, end) =
-                    index < Self.nonceDigits ? (nonce, Self.nonceDigits) : (sequence, Self.nonceDigits + sequenceDigits)
-                text[index] = Self.alphabet[number >> (5 * (end - 1 - index)) & 31]
+        let count = Self.nonceDigits + (Int.bitWidth - sequence.leadingZeroBitCount + 4) / 5
+        return String(unsafeUninitializedCapacity: count) { text in
+            for index in 0..<count {
+                let bits =
+                    index < Self.nonceDigits
+                    ? nonce >> (5 * (Self.nonceDigits - 1 - index)) : sequence >> (5 * (count - 1 - index))
+                text[index] = Self.alphabet[bits & 31]
             }
-            return Self.nonceDigits + sequenceDigits
+            return count
         }
     }
 

@@ -16,12 +16,7 @@ package enum JobOption: String, CaseIterable, Sendable {
 
     package static let headerPrefix = "Netqueue-"
 
-    private static let byHeader = Dictionary(uniqueKeysWithValues: allCases.map { ($0.header, $0) })
-
-    package init?(header: Header.Name) {
-        guard let option = Self.byHeader[header] else { return nil }
-        self = option
-    }
+    fileprivate static let byHeader = Dictionary(uniqueKeysWithValues: allCases.map { ($0.header, $0) })
 
     /// Its name on the socket, such as `Netqueue-Max-Attempts`.
     package var header: Header.Name {
@@ -81,7 +76,7 @@ package struct JobOptions: Equatable, Sendable {
         guard headers.contains(where: isOption) else { return }
         var seen: [JobOption: String] = [:]
         for header in headers where isOption(header) {
-            guard let option = JobOption(header: header.name) else {
+            guard let option = JobOption.byHeader[header.name] else {
                 let nearest = header.name.rawValue.nearest(in: JobOption.allCases.map(\.header.rawValue)) ?? ""
                 throw InputError("\(header.name.rawValue.quoted) is not a job option; did you mean \(nearest)?")
             }

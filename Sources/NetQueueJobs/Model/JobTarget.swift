@@ -6,6 +6,19 @@ package struct JobTarget: Hashable, Sendable, CustomStringConvertible {
         case origin(Origin)
         case upstream(String)
 
+        /// Reads a destination as people name one: an origin, or an upstream's name. A path is refused, since
+        /// whoever writes one means fewer jobs than the destination has.
+        package init(parsing text: String) throws {
+            let name = text.hasSuffix(":") ? String(text.dropLast()) : text
+            let target =
+                try Upstream.isValid(name: name)
+                ? JobTarget(base: .upstream(name), path: "/") : JobTarget(parsing: text)
+            guard target.path == "/" else {
+                throw InputError("a destination is a whole server, and has no path; write \(target.base)")
+            }
+            self = target.base
+        }
+
         package var description: String {
             switch self {
             case .origin(let origin): origin.description

@@ -8,6 +8,7 @@ import NetQueueSystem
 /// backlog follows a changed `url`. It is immutable, and a class only so that copying a job is cheap.
 package final class Partition: Hashable, Sendable {
     package typealias ID = Int
+    private static let format = 1
 
     package let base: JobTarget.Base
     /// The upstream that is named, or that a plain URL lay under when it was accepted.
@@ -84,10 +85,6 @@ package final class Partition: Hashable, Sendable {
         writer.write(optional: identity?.name)
         if let identity { writer.write(optional: identity.incarnation) }
     }
-}
-
-extension Partition {
-    private static let format = 1
 
     /// Its record for storing outside a job, as with its counts.
     package var record: Data {

@@ -17,10 +17,6 @@ package enum QueueError: Error, Equatable, CustomStringConvertible {
     static let bodyTooLarge = QueueError.tooLarge(
         "the body is larger than the limit of \(Limits.requestBody.asByteSize)")
 
-    static func full(maxSize: Int) -> QueueError {
-        .full("the queue is at max_size (\(maxSize.asByteSize)); remove failed jobs, or let the backlog drain")
-    }
-
     package var description: String {
         switch self {
         case .noSuchJob(let id): "there is no job \(id.quoted)"
@@ -42,7 +38,7 @@ extension Error {
 }
 
 extension Optional {
-    func orThrow(_ error: @autoclosure () -> any Error) throws -> Wrapped {
+    package func orThrow(_ error: @autoclosure () -> any Error) throws -> Wrapped {
         guard let self else { throw error() }
         return self
     }

@@ -47,8 +47,7 @@ package struct QueueClock: Sendable {
 
     /// Makes a clock that reads `time` now.
     package init(_ source: any TimeSource, startingAt time: QueueTime) {
-        self.source = source
-        bootTime = time - source.uptime
+        self.init(source, bootedAt: time - source.uptime)
     }
 
     /// Makes a clock that reads `time` when the source's uptime is zero.
@@ -92,9 +91,4 @@ extension QueueClock.Anchor {
         writer.write(bootTime.microseconds)
         writer.write(wall.milliseconds)
     }
-}
-
-extension RecordReader {
-    package mutating func time() throws -> QueueTime { QueueTime(microseconds: try int()) }
-    package mutating func optionalTime() throws -> QueueTime? { try optionalInt().map(QueueTime.init) }
 }

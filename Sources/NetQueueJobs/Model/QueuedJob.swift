@@ -89,6 +89,7 @@ package struct QueuedJob: Equatable, Sendable {
 
     /// How many attempts a job remembers: its first, and the latest.
     static let historyLimit = 20
+    private static let unreadable = HTTPMethod(rawValue: "?")
 
     package var id: JobID
     package var partition: Partition
@@ -136,8 +137,7 @@ package struct QueuedJob: Equatable, Sendable {
     /// Makes a job that waits for nothing but `due`.
     package init(
         id: JobID, partition: Partition, method: HTTPMethod, path: String, options: JobOptions, createdAt: Date,
-        body: StoredBody,
-        size: Int, due: QueueTime
+        body: StoredBody, size: Int, due: QueueTime
     ) {
         self.id = id
         self.partition = partition
@@ -152,9 +152,30 @@ package struct QueuedJob: Equatable, Sendable {
         notBefore = due
     }
 
+    /// Makes a stub for a job whose record cannot be read, so that it can be failed and its lane can advance.
+    package init(damaged id: JobID, partition: Partition?, state: JobState, size: Int, at now: QueueTime) {
+        self.init(
+            id: id, partition: partition ?? Partition(base: .upstream("unknown")), method: Self.unreadable, path: "/",
+            options: JobOptions(), createdAt: .init(milliseconds: 0), body: .dropped, size: size, due: now)
+        self.state = state
+        note = "its record is damaged"
+        if state.hasEnded { endedAt = now }
+        if state == .failed { reason = .damaged }
+    }
+
     package var key: String { options.key ?? "" }
     package var target: JobTarget { JobTarget(base: partition.base, path: path) }
     package var visibleState: JobState { isClaimed && state == .waiting ? .running : state }
+    /// Whether the job's request is lost, because its record could not be read.
+    package var isDamaged: Bool { method == Self.unreadable }
+
+    /// The spooled bodies that belong to the job.
+    package var spooledNames: [String] {
+        switch (body.spooledName, response?.body.spooledName) {
+        case (nil, nil): []
+        case (let request, let response): [request, response].compactMap(\.self)
+        }
+    }
 
     var countedAttempts: Int { attempts - forgivenAttempts }
     /// What the last attempt that still counts was answered.
@@ -165,9 +186,14 @@ package struct QueuedJob: Equatable, Sendable {
     var stateAsParent: JobState { gaveErrorToCaller ? .failed : state }
     var isRunnable: Bool { state == .waiting && waits.isEmpty }
     var isBackingOff: Bool { state == .waiting && countedAttempts > 0 && due > notBefore }
-
+    var expiryNote: String { "it was not delivered within \(options.expire?.roughText ?? "its time")" }
     /// Whether later jobs in its lane must wait for it.
     var occupiesLane: Bool { options.lane != nil && (!state.hasEnded || (state == .failed && options.isStrict)) }
+
+    var timer: (kind: JobColumns.Timer, time: QueueTime)? {
+        if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
+        return intent == nil ? expiresAt.map { (.expires, $0) } : nil
+    }
 
     mutating func stopWaiting(for cause: Waits, at now: QueueTime) {
         waits.remove(cause)
@@ -187,5 +213,26 @@ package struct QueuedJob: Equatable, Sendable {
         attempts += 1
         history.append(attempt)
         if history.count > Self.historyLimit { history.remove(at: 1) }
+    }
+
+    mutating func fail(after parent: JobID, which state: JobState?, at now: QueueTime) {
+        let fate = state.map { $0 == .failed ? "failed" : "was cancelled" } ?? "was removed"
+        end(as: .failed, .dependency, note: "it follows job \(parent), which \(fate)", at: now)
+    }
+
+    mutating func expire(at now: QueueTime) { end(as: .failed, .expired, note: expiryNote, at: now) }
+    mutating func failAsDamaged(at now: QueueTime) { end(as: .failed, .damaged, note: note, at: now) }
+
+    /// Makes a failed job wait again, at its old place in its lane, with all its attempts before it.
+    mutating func revive(at now: QueueTime) {
+        if options.lane != nil, !occupiesLane { waits.insert(.lane) }
+        state = .waiting
+        reason = nil
+        note = nil
+        endedAt = nil
+        forgivenAttempts = attempts
+        due = max(notBefore, min(due, now))
+        clearedAt = now
+        if let expiresAt, expiresAt <= now { self.expiresAt = options.expire.map { now + $0 } }
     }
 }

@@ -8,7 +8,9 @@ struct Quota: Sendable {
     var maxBacklog: (size: Int, bases: [JobTarget.Base])?
     var partition: Partition
 
-    var maxSizeError: QueueError { .full(maxSize: maxSize) }
+    var maxSizeError: QueueError {
+        .full("the queue is at max_size (\(maxSize.asByteSize)); remove failed jobs, or let the backlog drain")
+    }
 
     var maxBacklogError: QueueError {
         .full("the backlog of \(partition.base) is at max_backlog (\((maxBacklog?.size ?? 0).asByteSize))")
@@ -46,7 +48,7 @@ package struct Refusal: Sendable {
 
 /// Counts the jobs that are refused for want of room, which only their senders would otherwise hear of.
 final class Refusals: Sendable {
-    private static let mostDestinations = 1024
+    private static let maxDestinations = 1024
     private static let logInterval = Duration.seconds(60)
 
     private let runs = Mutex<[Destination?: Refusal]>([:])
@@ -54,7 +56,7 @@ final class Refusals: Sendable {
     /// Counts one refusal. Returns how many there have been in its run, if it is time to log that.
     func record(size: Int, quota: Quota, at destination: Destination?, now: QueueTime) -> Int? {
         runs.withLock { runs in
-            if runs[destination] == nil, runs.count >= Self.mostDestinations { runs.remove(at: runs.startIndex) }
+            if runs[destination] == nil, runs.count >= Self.maxDestinations { runs.remove(at: runs.startIndex) }
             var run = runs[destination] ?? Refusal(destination: destination, since: now, latest: (now, size, quota))
             defer { runs[destination] = run }
             run.count += 1

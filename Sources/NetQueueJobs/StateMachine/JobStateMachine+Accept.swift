@@ -119,14 +119,13 @@ extension JobStateMachine {
 
     /// Cancels a job that a newer one replaces. A failed one stays a dead letter, but can no longer be retried.
     private func supersede(_ id: JobID) throws {
-        let older = try job(id)
-        var job = older
-        job.isSuperseded = true
-        if job.isClaimed {
-            job.intent = job.intent == .cancel ? .cancel : .replace
-        } else if !job.state.hasEnded {
-            job.end(as: .cancelled, .replaced, at: now)
+        try save(job(id)) { job in
+            job.isSuperseded = true
+            if job.isClaimed {
+                job.intent = job.intent == .cancel ? .cancel : .replace
+            } else if !job.state.hasEnded {
+                job.end(as: .cancelled, .replaced, at: now)
+            }
         }
-        try save(older, as: job)
     }
 }

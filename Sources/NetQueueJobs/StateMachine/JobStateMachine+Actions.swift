@@ -6,6 +6,14 @@ package enum JobAction: Sendable {
     case retry(JobEdit = JobEdit())
     case cancel, hold, release, remove
 
+    /// Ending a lane's head frees the next job, which could be sent before a later transaction reached it.
+    var goesNewestFirst: Bool {
+        switch self {
+        case .cancel, .remove: true
+        case .retry, .hold, .release: false
+        }
+    }
+
     var pastTense: String {
         switch self {
         case .retry: "retried"
@@ -60,11 +68,7 @@ extension JobStateMachine {
     func flush(after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
         let page = try store.jobs(.marked(.backingOff, after: sequence), limit: limit)
         let backingOff = page.filter { $0.due > max(now, $0.notBefore) && !$0.isClaimed }
-        for old in backingOff {
-            var job = old
-            job.due = max(now, job.notBefore)
-            try save(old, as: job)
-        }
+        for job in backingOff { try save(job) { $0.due = max(now, $0.notBefore) } }
         return (backingOff.count, page.count == limit ? page.last?.id.sequence : nil)
     }
 

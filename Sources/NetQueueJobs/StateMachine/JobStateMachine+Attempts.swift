@@ -18,12 +18,10 @@ struct AttemptReport: Sendable {
 
     /// Gives up the response's body, for a store that has no room for it, and returns what it was.
     mutating func dropResponseBody() -> StoredBody? {
-        guard var (summary, payload) = response, summary.body.size > 0 else { return nil }
-        let body = summary.body
-        summary.body = .empty
-        summary.isTruncated = true
-        payload.inlineBody = Data()
-        response = (summary, payload)
+        guard let body = response?.summary.body, body.size > 0 else { return nil }
+        response?.summary.body = .empty
+        response?.summary.isTruncated = true
+        response?.payload.inlineBody = Data()
         return body
     }
 }
@@ -43,17 +41,14 @@ extension AttemptReport {
     }
 }
 
-// The start and the end of an attempt.
 extension JobStateMachine {
     /// Records that an at-most-once job is about to be sent. Returns false if it has been cancelled, held or lost
     /// to another daemon meanwhile.
     func markSending(_ id: JobID) throws -> Bool {
-        guard let old = try find(id), old.isClaimed, old.intent == nil, try shared?.holds(id) ?? true else {
+        guard let job = try find(id), job.isClaimed, job.intent == nil, try shared?.holds(id) ?? true else {
             return false
         }
-        var job = old
-        job.isSending = true
-        try save(old, as: job)
+        try save(job) { $0.isSending = true }
         return true
     }
 
@@ -67,10 +62,10 @@ extension JobStateMachine {
         }
         var job = old
         job.isClaimed = false
-        let hasNews = report.response != nil || (report.leavesDoubt && !old.mayHaveBeenSeen)
-        if report.verdict == .wait, old.intent == nil, !old.isSending, !hasNews {
+        let hasSomethingToStore = report.response != nil || (report.leavesDoubt && !old.mayHaveBeenSeen)
+        if report.verdict == .wait, old.intent == nil, !old.isSending, !hasSomethingToStore {
             effects.markRunnable(job)
-            if let lane = job.options.lane { try advanceLane(in: lane) }
+            if let lane = job.options.lane { try advanceLane(lane) }
             return
         }
         var report = report
@@ -97,9 +92,8 @@ extension JobStateMachine {
         job.isClaimed = false
         var report = AttemptReport(verdict: .wait, leavesDoubt: true)
         if job.isSending {
-            let cause = Outcome.interruption
-            report.verdict = .failed(.uncertain, note: cause)
-            report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: cause)
+            report.verdict = .failed(.uncertain, note: Outcome.interruption)
+            report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: Outcome.interruption)
         }
         job.apply(report, at: now)
         try save(old, as: job)
@@ -136,10 +130,4 @@ extension QueuedJob {
         default: break
         }
     }
-
-    mutating func expire(at now: QueueTime) {
-        end(as: .failed, .expired, note: expiryNote, at: now)
-    }
-
-    var expiryNote: String { "it was not delivered within \(options.expire?.roughText ?? "its time")" }
 }

@@ -16,7 +16,7 @@ struct DependentWork {
 
 extension JobStateMachine {
     /// Dependents go when their parent is delivered, fail with it, and are revived with it.
-    func updateDependents(of parent: JobID, now state: JobState?, after start: Int = 0) throws {
+    func updateDependents(of parent: JobID, whoseStateIs state: JobState?, after start: Int = 0) throws {
         var last = start
         while true {
             let limit = dependentWork.budget > 0 ? DependentWork.pageSize : 1
@@ -35,7 +35,7 @@ extension JobStateMachine {
         var left = try storedPositions()
         while dependentWork.budget > 0, let (parent, after) = left.popLast() {
             dependentWork.budget -= 1
-            try updateDependents(of: parent, now: try find(parent)?.stateAsParent, after: after)
+            try updateDependents(of: parent, whoseStateIs: try find(parent)?.stateAsParent, after: after)
         }
         try setStoredPositions(left)
         try propagate()
@@ -49,9 +49,7 @@ extension JobStateMachine {
     }
 
     private func update(_ child: QueuedJob, after parent: JobID, which state: JobState?) throws {
-        if child.isDamaged, !child.state.hasEnded {
-            return try change(child) { $0.end(as: .failed, .damaged, note: $0.note, at: now) }
-        }
+        if child.isDamaged, !child.state.hasEnded { return try change(child) { $0.failAsDamaged(at: now) } }
         guard child.options.after == parent, child.waits.contains(.parent) else { return }
         let mayRevive = child.reason == .dependency && !child.isSuperseded
         switch state {
@@ -96,12 +94,5 @@ extension JobStateMachine {
             for number in [position.parent.sequence, position.parent.nonce, position.after] { writer.write(number) }
         }
         try store.setMetadata(positions.isEmpty ? nil : writer.checkedData, for: DependentWork.metadataKey)
-    }
-}
-
-extension QueuedJob {
-    mutating func fail(after parent: JobID, which state: JobState?, at now: QueueTime) {
-        let fate = state.map { $0 == .failed ? "failed" : "was cancelled" } ?? "was removed"
-        end(as: .failed, .dependency, note: "it follows job \(parent), which \(fate)", at: now)
     }
 }

@@ -49,17 +49,23 @@ final class JobStateMachine {
         try propagate()
     }
 
+    /// Edits a job, stores it, and propagates that to other jobs.
+    func save(_ job: QueuedJob, _ edit: (inout QueuedJob) -> Void) throws {
+        try change(job, edit)
+        try propagate()
+    }
+
     /// Updates the lanes, replacements and dependents of the jobs that have changed, until nothing more changes.
     func propagate() throws {
         while let (old, new) = unpropagated.popLast() {
             if let lane = old.options.lane, old.occupiesLane != (new?.occupiesLane ?? false) || old.isClaimed {
-                try advanceLane(in: lane)
+                try advanceLane(lane)
             }
             if let tag = old.options.replace, old.isSuperseded, old.intent != nil, new?.intent == nil {
                 try releaseReplacement(of: old, tag: tag)
             }
             if old.state != new?.state, old.state.hasEnded || new?.state.hasEnded != false {
-                try updateDependents(of: old.id, now: new?.stateAsParent)
+                try updateDependents(of: old.id, whoseStateIs: new?.stateAsParent)
             }
         }
         try storePostponedDependents()
@@ -90,7 +96,7 @@ final class JobStateMachine {
     ///
     /// This makes the oldest job the head. A job that is retried takes its old place back from a newer head, unless
     /// that is running.
-    func advanceLane(in lane: String) throws {
+    func advanceLane(_ lane: String) throws {
         let front = try store.jobs(.lane(lane), limit: 2)
         guard let next = front.first(where: { $0.waits.contains(.lane) }) else { return }
         if let head = front.first(where: { !$0.waits.contains(.lane) }) {
@@ -113,21 +119,6 @@ final class JobStateMachine {
         var changed = job
         edit(&changed)
         try write(job, as: changed)
-    }
-}
-
-extension QueuedJob {
-    /// Makes a failed job wait again, at its old place in its lane, with all its attempts before it.
-    mutating func revive(at now: QueueTime) {
-        if options.lane != nil, !occupiesLane { waits.insert(.lane) }
-        state = .waiting
-        reason = nil
-        note = nil
-        endedAt = nil
-        forgivenAttempts = attempts
-        due = max(notBefore, min(due, now))
-        clearedAt = now
-        if let expiresAt, expiresAt <= now { self.expiresAt = options.expire.map { now + $0 } }
     }
 }
 

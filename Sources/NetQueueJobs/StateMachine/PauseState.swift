@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 import Synchronization

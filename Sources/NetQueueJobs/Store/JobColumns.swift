@@ -1,5 +1,4 @@
 import NetQueueCore
-import NetQueueSystem
 
 /// The values by which every backend indexes a job, derived from its record. A nil leaves the job out of that index.
 package struct JobColumns: Equatable, Sendable {
@@ -58,27 +57,4 @@ package struct JobColumns: Equatable, Sendable {
         timer = job.timer?.kind
         timerTime = job.timer?.time
     }
-}
-
-extension QueuedJob {
-    private static let unreadable = HTTPMethod(rawValue: "?")
-
-    var timer: (kind: JobColumns.Timer, time: QueueTime)? {
-        if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
-        return intent == nil ? expiresAt.map { (.expires, $0) } : nil
-    }
-
-    /// Makes a placeholder for a job whose record cannot be read, so that it can be failed and its lane can advance.
-    package init(damaged id: JobID, partition: Partition?, state: JobState, size: Int, at now: QueueTime) {
-        self.init(
-            id: id, partition: partition ?? Partition(base: .upstream("unknown")), method: Self.unreadable, path: "/",
-            options: JobOptions(), createdAt: .init(milliseconds: 0), body: .dropped, size: size, due: now)
-        self.state = state
-        note = "its record is damaged"
-        if state.hasEnded { endedAt = now }
-        if state == .failed { reason = .damaged }
-    }
-
-    /// Whether the job's request is lost, because its record could not be read.
-    package var isDamaged: Bool { method == Self.unreadable }
 }

@@ -1,8 +1,8 @@
 /// Job counts and sizes for quotas and status. A store updates them with each change, so no query has to count rows.
 package struct JobCounts: Sendable {
     package struct Total: Equatable, Sendable {
-        package var count = 0
-        package var size = 0
+        package var count: Int
+        package var size: Int
 
         package init(count: Int = 0, size: Int = 0) {
             self.count = count

@@ -113,8 +113,10 @@ extension QueuedJob {
 }
 
 extension RecordReader {
+    package mutating func time() throws -> QueueTime { QueueTime(microseconds: try int()) }
+    package mutating func optionalTime() throws -> QueueTime? { try optionalInt().map(QueueTime.init) }
+
     fileprivate mutating func word<Word: RawRepresentable<String>>(_: Word.Type) throws -> Word {
-        guard let word = Word(rawValue: try string()) else { throw RecordError.unknownValue }
-        return word
+        try Word(rawValue: string()).orThrow(RecordError.unknownValue)
     }
 }

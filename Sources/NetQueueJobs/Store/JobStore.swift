@@ -18,7 +18,7 @@ package protocol JobStore: AnyObject {
     func nextSequence() throws -> Int
     /// Adds a job if `old` is nil, removes it with its payloads if `new` is nil, and otherwise rewrites it.
     func replace(_ old: QueuedJob?, with new: QueuedJob?) throws
-    /// A job whose record is damaged is returned as a placeholder; see ``QueuedJob/isDamaged``.
+    /// A job whose record is damaged is returned as a stub; see ``QueuedJob/isDamaged``.
     func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob]
     /// Scans a bounded number of jobs after `sequence`, and returns up to `limit` of those in `states` (empty means
     /// any). `last` is the cursor for the next page, or nil at the end.
@@ -124,19 +124,15 @@ package struct ClaimPosition: Comparable, Sendable {
     package var due: QueueTime
     package var sequence: Int
 
-    package init(rank: Int, due: QueueTime, sequence: Int) {
-        self.rank = rank
-        self.due = due
-        self.sequence = sequence
-    }
-
-    package init(of job: QueuedJob) { self.init(rank: -job.options.priority, due: job.due, sequence: job.id.sequence) }
-
     package static let start = ClaimPosition(rank: .min, due: .distantPast, sequence: 0)
 
     package static func < (left: Self, right: Self) -> Bool {
         (left.rank, left.due, left.sequence) < (right.rank, right.due, right.sequence)
     }
+}
+
+extension ClaimPosition {
+    package init(of job: QueuedJob) { self.init(rank: -job.options.priority, due: job.due, sequence: job.id.sequence) }
 }
 
 package struct ClaimRequest: Sendable {

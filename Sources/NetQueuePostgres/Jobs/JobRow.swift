@@ -38,8 +38,7 @@ struct JobRow {
         }
         job = QueuedJob(
             damaged: JobID(sequence: row.int(0), nonce: row.int(8)), partition: partitions(bucket.partition),
-            state: bucket.state,
-            size: row.int(9), at: now)
+            state: bucket.state, size: row.int(9), at: now)
         job.options.key = row.string(10)
         job.options.lane = row.isNull(11) ? nil : row.string(11)
         if row.bool(12) { job.waits = .lane }

@@ -14,17 +14,17 @@ struct PendingWrites {
     var payloads: [PayloadKey: Payload?] = [:]
     /// Whether each of these spooled bodies now belongs to a job.
     var bodies: [String: Bool] = [:]
-    var notes: [String: Data?] = [:]
+    var metadata: [String: Data?] = [:]
 
-    var isEmpty: Bool { saved.isEmpty && removed.isEmpty && payloads.isEmpty && bodies.isEmpty && notes.isEmpty }
+    var isEmpty: Bool { saved.isEmpty && removed.isEmpty && payloads.isEmpty && bodies.isEmpty && metadata.isEmpty }
     /// Whether these writes touch rows that other daemons can see, and so need the queue lock.
-    var touchExistingRows: Bool { !removed.isEmpty || !notes.isEmpty || saved.values.contains { $0.version > 0 } }
+    var touchExistingRows: Bool { !removed.isEmpty || !metadata.isEmpty || saved.values.contains { $0.version > 0 } }
 
     func concern(_ query: JobQuery) -> Bool {
         saved.values.contains { query.concerns($0.job) } || removed.values.contains { query.concerns($0.job) }
     }
 
-    var statements: [Statement] { jobStatements + payloadStatements + bodyStatements + noteStatements }
+    var statements: [Statement] { jobStatements + payloadStatements + bodyStatements + metadataStatements }
 
     private var jobStatements: [Statement] {
         let rows = saved.values.sorted { $0.sequence < $1.sequence }
@@ -124,8 +124,8 @@ struct PendingWrites {
         ]
     }
 
-    private var noteStatements: [Statement] {
-        notes.sorted { $0.key < $1.key }.map { name, value in
+    private var metadataStatements: [Statement] {
+        metadata.sorted { $0.key < $1.key }.map { name, value in
             guard let value else { return "DELETE FROM notes WHERE name = \(name.bytes)" }
             return """
                 INSERT INTO notes VALUES (\(name.bytes), \(value))

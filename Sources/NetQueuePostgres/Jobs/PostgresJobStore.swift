@@ -1,5 +1,4 @@
 import FoundationEssentials
-import NetQueueCore
 import NetQueueJobs
 
 /// The job store that any number of daemons can share. ``Transaction`` isolates their changes from each other, and
@@ -7,7 +6,7 @@ import NetQueueJobs
 package final class PostgresJobStore: SharedJobStore {
     /// After a conflict, this many batches take the queue lock exclusively, since more conflicts are likely.
     private static let exclusiveBatchesAfterConflict = 8
-    private static let maxAttempts = 5
+    private static let maxTries = 5
     private static let cleanupInterval = Duration.seconds(10)
 
     package let traits: StoreTraits
@@ -36,12 +35,7 @@ package final class PostgresJobStore: SharedJobStore {
         self.traits = traits
     }
 
-    var client: PostgresClient {
-        get throws {
-            guard let openClient else { throw QueueError.stopped }
-            return openClient
-        }
-    }
+    var client: PostgresClient { get throws { try openClient.orThrow(QueueError.stopped) } }
 
     /// The open transaction, which every write needs.
     var writing: Transaction {
@@ -51,7 +45,7 @@ package final class PostgresJobStore: SharedJobStore {
 
     package func transaction(_ changes: () throws -> Void) throws {
         exclusiveBatchesLeft = max(0, exclusiveBatchesLeft - 1)
-        for _ in 1...Self.maxAttempts {
+        for _ in 1...Self.maxTries {
             do {
                 return try runOnce(changes)
             } catch let error as PostgresError where error.isConflict {
@@ -102,13 +96,15 @@ package final class PostgresJobStore: SharedJobStore {
     }
 
     package func metadata(_ name: String) throws -> Data? {
-        if let pending = current?.writes.notes[name] { return pending }
-        let value = try read("SELECT value FROM notes WHERE name = \(name.bytes)", under: .note(name)).first?.data(0)
-        if value != nil { current?.reliesOnReads = true }
-        return value
+        if let pending = current?.writes.metadata[name] { return pending }
+        let rows = try read("SELECT value FROM notes WHERE name = \(name.bytes)", under: .metadata(name))
+        if !rows.isEmpty { current?.reliesOnReads = true }
+        return rows.first?.data(0)
     }
 
-    package func setMetadata(_ value: Data?, for name: String) { writing.writes.notes.updateValue(value, forKey: name) }
+    package func setMetadata(_ value: Data?, for name: String) {
+        writing.writes.metadata.updateValue(value, forKey: name)
+    }
 
     package func tryLockSweep() throws -> Bool {
         try read("SELECT pg_try_advisory_xact_lock(\(AdvisoryLock.sweep.id))").first?.bool(0) ?? false
@@ -152,10 +148,7 @@ package final class PostgresJobStore: SharedJobStore {
     // MARK: Reading and changing jobs
 
     package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
-        let stored = try old.map { old in
-            guard let row = try row(old.id.sequence) else { throw PostgresError.conflict }
-            return row
-        }
+        let stored = try old.map { try row($0.id.sequence).orThrow(PostgresError.conflict) }
         if let stored { counts.count(stored, times: -1) }
         if let new {
             var row = stored ?? JobRow(new: new)

@@ -85,6 +85,6 @@ struct SharedJobCounts {
 
     mutating func rollBack() {
         for (bucket, (change, partition)) in uncommitted { current.add(-change, to: bucket, of: partition) }
-        uncommitted = [:]
+        commit()
     }
 }

@@ -1,13 +1,12 @@
-import NetQueueJobs
 import NetQueueSystem
 
 /// One attempt by ``PostgresJobStore`` to commit a batch of changes, concurrently with other daemons.
 ///
 /// Writes are buffered until a query needs them or the commit, so a batch of plain jobs costs one round trip. Two
 /// mechanisms isolate batches. A job is written only if it still has the version that was read (optimistic locking),
-/// and reading a lane, key, tag or metadata entry takes its advisory lock. Those locks are tried and never waited for, since
-/// batches take them in no fixed order. A failure of either throws ``PostgresError/conflict``, and the batch is retried
-/// under the exclusive queue lock.
+/// and reading a lane, key, tag or metadata entry takes its advisory lock. Those locks are tried and never waited for,
+/// since batches take them in no fixed order. A failure of either throws ``PostgresError/conflict``, and the batch is
+/// retried under the exclusive queue lock.
 final class Transaction {
     /// PostgreSQL's lock table is small. A batch that needs more locks is retried under the exclusive queue lock.
     private static let maxLocks = 300
@@ -20,8 +19,8 @@ final class Transaction {
     /// Whether a caller may be told that something is stored because it was found, as for a repeated key.
     var reliesOnReads = false
     private(set) var hasWritten = false
-    let isExclusive: Bool
 
+    private let isExclusive: Bool
     private let client: PostgresClient
     private var hasBegun = false
     private var hasQueueLock = false
@@ -126,7 +125,7 @@ enum AdvisoryLock: Hashable {
     case lane(String)
     case key(String, keyspace: Int)
     case tag(String, keyspace: Int)
-    case note(String)
+    case metadata(String)
 
     /// Daemons of every version must agree on this number.
     var id: Int {
@@ -139,7 +138,7 @@ enum AdvisoryLock: Hashable {
             case .lane(let lane): "lane \(lane)"
             case .key(let key, let keyspace): "key \(keyspace) \(key)"
             case .tag(let tag, let keyspace): "tag \(keyspace) \(tag)"
-            case .note(let name): "note \(name)"
+            case .metadata(let name): "note \(name)"
             }
         return Int(truncatingIfNeeded: Digest(of: "netqueue \(name)".bytes).high)
     }

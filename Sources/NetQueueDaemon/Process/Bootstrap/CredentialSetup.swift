@@ -186,7 +186,7 @@ extension DaemonComponents {
         let (misses, missed) = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
         async let recovery: Void = catchUpWithAll(after: misses)
         do {
-            for await key in try PostgresStorage(database).peerChanges() {
+            for await key in try database.storageChanges() {
                 let item = key.map { String($0.utf8.dropFirst(EncryptedStorage.keyPrefix.utf8.count)) ?? "" }
                 do {
                     try await catchUp(with: item)

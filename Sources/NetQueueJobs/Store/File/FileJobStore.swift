@@ -21,7 +21,6 @@ package final class FileJobStore: JobStore {
     /// Holds every job's record and the claims, but no payloads.
     private let index: SQLiteJobStore
     private var session: StoreSession
-    private var lastSequence = 0
     /// What the current transaction has changed. Nil is a removal.
     private var stagedJobs: [JobID: JobFile?] = [:]
     private var stagedMetadata: [String: Data?] = [:]
@@ -36,14 +35,13 @@ package final class FileJobStore: JobStore {
         traits.folder = path
         traits.jobLimit = Self.jobLimit
         traits.recoveredAt = session.recoveredAt
-        index = try SQLiteJobStore.index(session: session, spool: traits.spool)
+        index = try SQLiteJobStore(in: SQLiteJobStore.memoryDatabase(), session: session, spool: traits.spool)
 
         var damage = DamageReport()
         try index.transaction {
             try files.forEachJob(at: session.clock.now) { job in
                 try index.replace(nil, with: job)
                 damage.add(job)
-                lastSequence = job.id.sequence
                 WatchdogProgress.advance()
             }
         }
@@ -76,10 +74,7 @@ package final class FileJobStore: JobStore {
         }
     }
 
-    package func nextSequence() -> Int {
-        lastSequence += 1
-        return lastSequence
-    }
+    package func nextSequence() -> Int { index.nextSequence() }
 
     package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
         try index.replace(old, with: new)

@@ -5,6 +5,7 @@ import NetQueueSystem
 // The layout of a FileJobStore's folder: which file holds each job and each metadata value.
 extension LoggedFiles {
     private static let format = 1
+    private static let jobSuffix = ".job"
 
     static func openJobFolder(_ path: String) throws -> LoggedFiles {
         let isCurrent = try hasCurrentFormat(path + "/format")
@@ -18,12 +19,14 @@ extension LoggedFiles {
         }
     }
 
-    /// Visits the jobs in order of acceptance. An unreadable file is quarantined, and its job becomes a placeholder.
+    /// Visits the jobs in order of acceptance. An unreadable file is quarantined, and its job becomes a stub.
     func forEachJob(at now: QueueTime, _ visit: (QueuedJob) throws -> Void) throws {
         let quarantine = Quarantine(in: folder.path)
         var ids: [JobID] = []
         for name in try names(in: "jobs") {
-            if let id = JobFile.id(named: name) { ids.append(id) }
+            if name.hasSuffix(Self.jobSuffix), let id = JobID(String(name.dropLast(Self.jobSuffix.count))) {
+                ids.append(id)
+            }
             WatchdogProgress.advance()
         }
         ids.sort { ($0.sequence, $0.nonce) < ($1.sequence, $1.nonce) }
@@ -73,7 +76,7 @@ extension LoggedFiles {
         try commit(changes, mayUseHeadroom: jobs.values.allSatisfy { $0 == nil })
     }
 
-    private static func path(of id: JobID) -> String { "jobs/" + JobFile.name(of: id) }
+    private static func path(of id: JobID) -> String { "jobs/" + id.description + jobSuffix }
     private static func path(ofMetadata name: String) -> String { "notes/\(Digest(of: Data(name.utf8)))" }
 
     private static func head(at path: String) throws -> JobFile.Head? {
@@ -120,17 +123,11 @@ struct JobFile {
     }
 
     static let format = 1
-    private static let suffix = ".job"
 
     var revision = 0
     var job: QueuedJob
     var request: Payload?
     var response: Payload?
-
-    static func name(of id: JobID) -> String { id.description + suffix }
-    static func id(named name: String) -> JobID? {
-        name.hasSuffix(suffix) ? JobID(String(name.dropLast(suffix.count))) : nil
-    }
 
     subscript(part: JobPart) -> Payload? {
         get { part == .request ? request : response }

@@ -135,7 +135,7 @@ struct DatabaseRecovery {
             resuming: metadata.first { $0.0 == StoreSession.metadataKey }?.1 ?? Data(), time: time)
         let draft = try JobDatabase.connect(to: draftPath, logLimit: folder.logLimit)
         draft.reportProgress(true)
-        let store = try SQLiteJobStore.draft(in: draft, session: session)
+        let store = try SQLiteJobStore(in: draft, session: session)
         var damage = DamageReport()
         var saved = 0
         var unreadable = 0
@@ -150,10 +150,8 @@ struct DatabaseRecovery {
                     job.isClaimed = false
                     try store.replace(nil, with: job)
                     for part in [JobPart.request, .response] {
-                        if let payload = try nilIfCorrupt({ try JobSchema.payload(part, of: job.id, in: copy) }) ?? nil
-                        {
-                            try store.setPayload(payload, part, of: job.id)
-                        }
+                        let payload = try nilIfCorrupt { try JobSchema.payload(part, of: job.id, in: copy) }
+                        if let payload = payload ?? nil { try store.setPayload(payload, part, of: job.id) }
                     }
                     if claimed[job.id.sequence] == nil { damage.add(job) }
                     if job.isDamaged { unreadable += 1 } else { saved += 1 }
@@ -185,7 +183,7 @@ private struct DamagedRowReader {
     mutating func next() throws -> [QueuedJob] {
         // With ">", SQLite would look at the row before, and so fail again for the first row after a bad page.
         let sql =
-            "SELECT \(JobSchema.placeholderColumns), record FROM jobs WHERE sequence >= ? ORDER BY sequence LIMIT 500"
+            "SELECT \(JobSchema.stubColumns), record FROM jobs WHERE sequence >= ? ORDER BY sequence LIMIT 500"
         var jobs: [QueuedJob] = []
         var blindSteps = 0
         while blindSteps < Self.maxBlindSteps {
@@ -212,14 +210,13 @@ private struct DamagedRowReader {
     /// Uses the sequence number in the record, so that a job with a damaged row id is still read.
     private mutating func read(_ row: SQLiteStatement.Row, into jobs: inout [QueuedJob]) throws -> Bool {
         let job =
-            try QueuedJob.unlessDamaged(row.data(JobSchema.placeholderColumnCount))
-            ?? JobSchema.placeholder(in: row, at: now) { _ in nil }
+            try QueuedJob.unlessDamaged(row.data(JobSchema.stubColumnCount))
+            ?? JobSchema.stub(in: row, at: now) { _ in nil }
         // A row that is damaged throughout may have any number, and following it could skip all the rest.
-        guard (position + 1..<1 << 60).contains(job.id.sequence), !job.isDamaged || hasRequest(job.id) else {
-            return true
+        if (position + 1..<1 << 60).contains(job.id.sequence), !job.isDamaged || hasRequest(job.id) {
+            position = job.id.sequence
+            jobs.append(job)
         }
-        position = job.id.sequence
-        jobs.append(job)
         return true
     }
 

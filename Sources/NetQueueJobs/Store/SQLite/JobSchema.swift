@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
@@ -73,11 +72,11 @@ enum JobSchema {
         ).bind(job.sequence).first { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
     }
 
-    /// The columns from which a placeholder is built for a job whose record is damaged.
-    static let placeholderColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
-    static let placeholderColumnCount: Int32 = 10
+    /// The columns from which a stub is built for a job whose record is damaged.
+    static let stubColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
+    static let stubColumnCount: Int32 = 10
 
-    static func placeholder(in row: SQLiteStatement.Row, at now: QueueTime, partition: (Partition.ID) -> Partition?)
+    static func stub(in row: SQLiteStatement.Row, at now: QueueTime, partition: (Partition.ID) -> Partition?)
         -> QueuedJob
     {
         var job = QueuedJob(

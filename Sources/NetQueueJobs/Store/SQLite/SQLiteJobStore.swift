@@ -35,23 +35,15 @@ package final class SQLiteJobStore: JobStore {
         try SQLiteJobStore(memoryDatabase(), backend: "transient", disk: nil, spool: MemorySpool(), time: time)
     }
 
-    /// Makes the in-memory index of a ``FileJobStore``.
-    static func index(session: StoreSession, spool: any Spool) throws -> SQLiteJobStore {
-        try draft(in: memoryDatabase(), session: session, spool: spool)
-    }
-
-    private static func memoryDatabase() throws -> SQLiteConnection {
+    static func memoryDatabase() throws -> SQLiteConnection {
         let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
         try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
         return database
     }
 
-    /// Makes a store without a folder of its own, such as the one that ``DatabaseRecovery`` fills.
-    static func draft(in database: SQLiteConnection, session: StoreSession, spool: any Spool = MemorySpool()) throws
-        -> SQLiteJobStore
-    {
-        try SQLiteJobStore(
-            database, backend: "draft", disk: nil, spool: spool, time: session.clock.source, session: session)
+    /// Makes a store without a folder of its own: the index of a ``FileJobStore``, or what ``DatabaseRecovery`` fills.
+    convenience init(in database: SQLiteConnection, session: StoreSession, spool: any Spool = MemorySpool()) throws {
+        try self.init(database, backend: "draft", disk: nil, spool: spool, time: session.clock.source, session: session)
     }
 
     private init(
@@ -65,11 +57,10 @@ package final class SQLiteJobStore: JobStore {
         counts = try StoredJobCounts(in: database)
         lastSequence = try database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
 
-        var traits = StoreTraits(backend: backend, clock: session.clock, spool: spool)
+        traits = StoreTraits(backend: backend, clock: session.clock, spool: spool)
         traits.folder = disk?.path
         traits.isTransient = disk == nil
         traits.recoveredAt = session.recoveredAt
-        self.traits = traits
         do {
             try saveSession()
         } catch  where error.meansDiskFull {
@@ -115,6 +106,7 @@ package final class SQLiteJobStore: JobStore {
         hasChanges = true
         if let old { try counts.subtract(old, in: database) }
         if let new {
+            lastSequence = max(lastSequence, new.id.sequence)
             let bucket = JobCounts.Bucket(of: new)
             counts.add(new, to: bucket)
             let statement = try database.statement(at: old == nil ? JobSchema.insert : JobSchema.update)
@@ -274,9 +266,8 @@ package final class SQLiteJobStore: JobStore {
     private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
         if let claimed = claims[sequence] { return claimed }
         if let job = try QueuedJob.unlessDamaged(record), job.id.sequence == sequence { return job }
-        return try database.statement("SELECT \(JobSchema.placeholderColumns) FROM jobs WHERE sequence = ?").bind(
-            sequence
-        )
-        .first { JobSchema.placeholder(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.partition } }
+        let select = try database.statement("SELECT \(JobSchema.stubColumns) FROM jobs WHERE sequence = ?")
+        return try select.bind(sequence)
+            .first { JobSchema.stub(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.partition } }
     }
 }

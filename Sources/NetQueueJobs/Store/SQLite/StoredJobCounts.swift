@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueSystem
 
 /// The ``JobCounts`` of a ``SQLiteJobStore``, in memory and in the `tallies` table, which each transaction updates.

@@ -44,16 +44,6 @@ extension StoredBody {
     }
 }
 
-extension QueuedJob {
-    /// The spooled bodies that belong to the job.
-    package var spooledNames: [String] {
-        switch (body.spooledName, response?.body.spooledName) {
-        case (nil, nil): []
-        case (let request, let response): [request, response].compactMap(\.self)
-        }
-    }
-}
-
 /// Storage for the bodies that are too large to keep with their jobs. Each backend has one, in ``StoreTraits``.
 package protocol Spool: Sendable {
     /// Starts a new body.
@@ -178,8 +168,7 @@ final class MemorySpool: Spool {
     func create() -> any SpoolWriter { Writer(spool: self) }
 
     func open(_ name: String, expecting body: StoredBody) throws -> RawBody {
-        guard let data = bodies.withLock({ $0[name] }) else { throw RecordError.damaged }
-        return RawBody(data)
+        RawBody(try bodies.withLock { $0[name] }.orThrow(RecordError.damaged))
     }
 
     func remove(_ names: [String]) {

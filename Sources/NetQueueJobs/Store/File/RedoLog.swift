@@ -94,11 +94,9 @@ final class RedoLog {
         guard data[position...].starts(with: marker), let length = data[(position + Self.markerSize)...].length,
             length <= data.count - start
         else { return nil }
-        do {
+        return try RecordError.nilIfDamaged {
             var reader = try RecordReader(checked: data[start..<start + length], version: Self.format)
             return (try reader.list { (try $0.string(), try $0.bool() ? try $0.data() : nil) }, start + length)
-        } catch RecordError.damaged {
-            return nil
         }
     }
 }
