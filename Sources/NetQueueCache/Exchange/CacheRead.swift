@@ -163,7 +163,8 @@ struct CacheRead: Sendable {
                     task.cancel()
                     cache.backgroundFetches.release(key)
                 }
-                let late = try await result.value(by: start + request.transfer.timeout * 2, on: cache.time)
+                let limit = min(request.transfer.timeout, .longest) * 2
+                let late = try await result.value(by: start + limit, on: cache.time)
                 try await late?.get().body.drainIntoCache()
             }
         } else {
