@@ -1,18 +1,10 @@
-import FoundationEssentials
 import NetQueueCore
 
 /// Adds one credential's current secret to a request, and after a 401 refreshes the token and sends again.
 /// ``Credential`` uses it for an app, and ``AuthStep`` for the daemon.
 struct Authenticator: Middleware {
-    /// What to do about a 401.
-    enum UnauthorizedAction: Equatable {
-        /// The secret was replaced while the request was in flight.
-        case resend
-        case refresh
-        case needsLogin
-        /// The token was just refreshed, so the 401 concerns this request alone.
-        case none
-    }
+    /// The credentials, by incarnation, whose refresh closure this task is running.
+    @TaskLocal static var refreshing: Set<String> = []
 
     let handle: CredentialHandle
     let refresher: TokenRefresher
@@ -21,16 +13,9 @@ struct Authenticator: Middleware {
     /// An app's origins, which override the stored ones. If empty, only the request's first origin gets the secret.
     var boundOrigins: [Origin]?
 
-    static func actionAfter401(sent: CredentialRecord, latest: CredentialRecord, wasJustRefreshed: Bool)
-        -> UnauthorizedAction
-    {
-        // CookieStep has already added the old cookies, so it is the one to resend, when it sees `needsLogin`.
-        if latest.revision != sent.revision { return sent.secret.kind == .cookies ? .needsLogin : .resend }
-        if wasJustRefreshed { return .none }
-        return sent.secret.isRefreshable ? .refresh : .needsLogin
-    }
-
     func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+        // A refresh closure that uses the same client would otherwise wait for itself.
+        if let own = handle.initial?.incarnation, Self.refreshing.contains(own) { return try await next.send(request) }
         do {
             return try await exchange(request, next: next)
         } catch var error as RequestError where error.request == nil {
@@ -60,17 +45,19 @@ struct Authenticator: Middleware {
 
             do {
                 let latest = try await handle.load()
-                switch Self.actionAfter401(sent: record, latest: latest, wasJustRefreshed: wasJustRefreshed) {
-                case .none:
-                    return response
-                case .needsLogin:
-                    response.needsLogin = true
-                    return response
-                case .resend:
+                let wasReplaced = latest.revision != record.revision
+                // CookieStep has already added the old cookies, so it is the one to resend, when it sees `needsLogin`.
+                if wasReplaced, record.secret.kind != .cookies {
                     record = latest
                     wasJustRefreshed = false
-                case .refresh:
+                } else if wasJustRefreshed, !wasReplaced {
+                    // The token is new, so the 401 concerns this request alone.
+                    return response
+                } else if record.secret.isRefreshable {
                     try await refresh()
+                } else {
+                    response.needsLogin = true
+                    return response
                 }
             } catch let error as RequestError where error.kind == .loginNeeded {
                 response.needsLogin = true

@@ -11,9 +11,6 @@ import NetQueueSystem
 /// Without `origins`, it is bound to its client's base URL. A response cache keeps credentials apart by `name`, so
 /// give one that stands for the person if the cache should outlive a change of secret.
 public final class Credential: Sendable, CustomStringConvertible, CustomReflectable {
-    /// The credentials, by incarnation, whose refresh closure this task is running.
-    @TaskLocal private static var refreshing: Set<String> = []
-
     /// The identity that keys this credential's cached responses. It must be on the request before the cache sees it.
     package let identity: Identity
     private let origins: [Origin]
@@ -70,7 +67,8 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         let fingerprint = token.map { Data($0.utf8) } ?? SecureRandom.bytes(16)
         return Credential(.appToken, token: token, name: name, fingerprint: fingerprint, origins: origins) { record in
             do {
-                let value = try await $refreshing.withValue(refreshing.union([record.incarnation]), operation: refresh)
+                let refreshing = Authenticator.refreshing.union([record.incarnation])
+                let value = try await Authenticator.$refreshing.withValue(refreshing, operation: refresh)
                 return .granted(AccessToken(value: value), refreshToken: nil)
             } catch let error as RequestError
                 where error.isOutOfReach || RefreshResult.isTemporaryFailure(status: error.response?.status ?? 0)
@@ -127,16 +125,6 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
     package func step(defaultOrigin: Origin?) -> any Middleware {
         var authenticator = authenticator
         authenticator.boundOrigins = origins.isEmpty ? defaultOrigin.map { [$0] } ?? [] : origins
-        return Step(authenticator: authenticator)
-    }
-
-    private struct Step: Middleware {
-        let authenticator: Authenticator
-
-        func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
-            // A refresh closure that uses the same client would otherwise wait for itself.
-            let isRefreshing = authenticator.handle.initial.map { refreshing.contains($0.incarnation) } ?? false
-            return try await isRefreshing ? next.send(request) : authenticator.send(request, next: next)
-        }
+        return authenticator
     }
 }

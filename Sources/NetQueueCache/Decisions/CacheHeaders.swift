@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 
 extension Header.Name {

@@ -96,7 +96,7 @@ struct CacheLookup {
             } else {
                 missReason = .varyMiss
                 if nearMatch == nil, !key.isForAllCallers, request.identity != nil,
-                    stored.selector.matches(request, salt: salt, .ignoringSecrets)
+                    stored.selector.matches(request, salt: salt, ignoringSecrets: true)
                 {
                     nearMatch = CacheCandidate(key: key, stored: stored)
                 }

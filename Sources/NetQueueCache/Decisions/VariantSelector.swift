@@ -15,11 +15,6 @@ struct VariantSelector: Equatable {
     /// The response's `Content-Language`, if it varies by language.
     private let language: String?
 
-    /// Whether to ignore a token or cookie that has changed since, which is safe only within one identity.
-    enum Strictness {
-        case exact, ignoringSecrets
-    }
-
     init(response headers: Headers, to request: RawRequest, salt: Data) {
         names = Set(headers.members(of: .vary).map { $0.lowercased() }).sorted().map { Header.Name($0) }
         secrets = Self.hash(names.filter(request.isSecret), of: request, salt: salt)
@@ -28,13 +23,12 @@ struct VariantSelector: Equatable {
         language = names.contains(.acceptLanguage) ? headers[.contentLanguage]?.lowercased() : nil
     }
 
-    func matches(_ request: RawRequest, salt: Data, _ strictness: Strictness = .exact) -> Bool {
+    /// `ignoringSecrets` overlooks a token or cookie that has changed since, which is safe only within one identity.
+    func matches(_ request: RawRequest, salt: Data, ignoringSecrets: Bool = false) -> Bool {
         if names.isEmpty { return true }
-        guard
-            others
-                == Self.hash(names.filter { !request.isSecret($0) && $0 != .acceptLanguage }, of: request, salt: salt),
-            strictness == .ignoringSecrets
-                || secrets == Self.hash(names.filter(request.isSecret), of: request, salt: salt)
+        let otherNames = names.filter { !request.isSecret($0) && $0 != .acceptLanguage }
+        guard others == Self.hash(otherNames, of: request, salt: salt),
+            ignoringSecrets || secrets == Self.hash(names.filter(request.isSecret), of: request, salt: salt)
         else { return false }
         return languages == Self.hash(names.filter { $0 == .acceptLanguage }, of: request, salt: salt)
             || (language != nil && language == Self.preferredLanguage(in: request.headers))

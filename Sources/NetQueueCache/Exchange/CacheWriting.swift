@@ -48,13 +48,12 @@ final class PendingEntry: Sendable {
         var stored = stored
         stored.body = body
         var isAdded = false
-        // Within one identity, this response also replaces those that were fetched with an older token or cookie.
-        let strictness: VariantSelector.Strictness = key.isForAllCallers ? .exact : .ignoringSecrets
         await store.modify(key) { record in
             guard token.isValid else { return false }
             let identity = key.isForAllCallers ? nil : request.identity?.name
             record = record ?? CacheRecord(url: request.url.description.maskingQuery, identity: identity)
-            record?.add(stored) { $0.selector.matches(request, salt: salt, strictness) }
+            // Within one identity, this response also replaces those that were fetched with an older token or cookie.
+            record?.add(stored) { $0.selector.matches(request, salt: salt, ignoringSecrets: !key.isForAllCallers) }
             isAdded = true
             return true
         }
@@ -85,8 +84,7 @@ actor CacheWritingStream: BodyStream {
 
     func read() async throws -> Data? {
         if readAhead.isEmpty { return try await next() }
-        defer { readAhead = Data() }
-        return readAhead
+        return exchange(&readAhead, with: Data())
     }
 
     private func next() async throws -> Data? {

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 
 /// Forwards a ``CacheRead`` to the origin server, and updates the cache from the answer (RFC 9111, sections 3 and 4.3).

@@ -2,8 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// Identifies a record by keyed hashes of its URL (`resource`) and identity (`owner`), so that its name reveals
-/// neither.
+/// Identifies a record by keyed hashes of its URL (`resource`) and identity (`owner`). Its name reveals neither.
 struct CacheKey: Hashable, Comparable {
     /// Starts the name of every storage item. The number is the version of the layout, chunks included.
     static let prefix = "cache1-"

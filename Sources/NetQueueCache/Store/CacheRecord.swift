@@ -81,7 +81,7 @@ struct StoredResponse {
     let freshness: Freshness
     let isKeptForOffline: Bool
     /// Whether it needs validation unless the server is out of reach, as after a write to its URL.
-    var isFallbackOnly: Bool
+    var isFallbackOnly = false
     var body = CachedBody.inline(Data())
 
     /// The age in seconds (RFC 9111, section 4.2.3).
@@ -109,7 +109,6 @@ struct StoredResponse {
         freshness = Freshness(
             status: status, headers: headers, directives: directives, isShared: isShared, receivedAt: arrival.wall)
         isKeptForOffline = request.cacheRules.keepsForOffline
-        isFallbackOnly = false
 
         let withheld = directives.uncachedFields + (isShared ? directives.privateFields : [])
         headers.removeHopByHop()

@@ -261,9 +261,6 @@ struct BestEffortStorage: Sendable {
     /// Writes or removes an item without an fsync, and returns whether that succeeded.
     @discardableResult
     func write(_ value: Data?, for name: String) async -> Bool {
-        await attempt { storage in
-            try await storage.write(value, for: name, durability: .expendable)
-            return true
-        } ?? false
+        await attempt { try await $0.write(value, for: name, durability: .expendable) } != nil
     }
 }

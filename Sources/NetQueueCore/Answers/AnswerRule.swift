@@ -93,13 +93,13 @@ public struct AnswerRule: Hashable, Sendable {
         }
     }
 
+    /// Whether the document has nothing at one of the rule's pointers.
     func lacksValue(in document: JSON) -> Bool { json.keys.contains { document.value(atPointer: $0) == nil } }
 
     /// Whether the conditions on the body hold. `document` is that body as JSON, if it is JSON.
     func matches(body decoded: Data, document: () -> JSON?) -> Bool {
         if let body, decoded.firstRange(of: body) == nil { return false }
-        return json.allSatisfy { pointer, wanted in document()?.value(atPointer: pointer)?.hasValue(of: wanted) == true
-        }
+        return json.allSatisfy { document()?.value(atPointer: $0.key)?.hasValue(of: $0.value) == true }
     }
 }
 

@@ -6,7 +6,7 @@ import Synchronization
 /// from a server that has just acted on it. Sending the request again to find out could repeat its effect. So the
 /// question is always put with a harmless GET, which a portal redirects to the same place.
 package struct PortalCheck: Sendable {
-    /// What a portal answers to everything.
+    /// The response that a portal gives to every request.
     package enum Signature: Equatable, Sendable {
         case status511
         case redirect(to: Origin)
@@ -32,7 +32,7 @@ package struct PortalCheck: Sendable {
         }
     }
 
-    /// The servers that were last seen to be behind a portal. No request goes there until a GET has got through.
+    /// The origins last seen behind a portal. Requests to them are held back until the harmless GET succeeds.
     package final class Sightings: Sendable {
         private static let limit = 1024
 
@@ -56,7 +56,7 @@ package struct PortalCheck: Sendable {
     private let sightings: Sightings
     private let base: RawURL?
     private let ownStatuses: [Int]
-    /// The portal that answered this same request before, which a restart does not forget.
+    /// The portal that answered an earlier attempt of this request. Unlike `sightings`, it survives a restart.
     package var earlier: Signature?
 
     /// The GET asks for `base`, or else for the server's root. A status in `ownStatuses` is always the server's.

@@ -1,5 +1,3 @@
-import FoundationEssentials
-
 /// Any JSON value, for data that has no fixed shape.
 ///
 ///     let json = try JSON(parsing: #"{"user": {"id": 9007199254740993, "tags": ["a"]}}"#)

@@ -67,9 +67,7 @@ public struct Header: Hashable, Sendable {
             throw InputError("the header \(name) has a line break (CR or LF) or a NUL in its value")
         }
     }
-}
 
-extension Header {
     /// A header's name. It keeps its case, and ignores case when compared.
     public struct Name: Hashable, Sendable, ExpressibleByStringLiteral, CustomStringConvertible {
         /// The name as it goes on the wire.

@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueSystem
 
 /// Header lines in their original order, repeats included.

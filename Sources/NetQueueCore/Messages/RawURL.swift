@@ -61,8 +61,7 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
         } else if reference.hasPrefix("?") {
             url.target = path + reference
         } else if !reference.isEmpty {
-            let folders = path.utf8.split(separator: UInt8(ascii: "/"), omittingEmptySubsequences: false).dropLast()
-            url.target = folders.map { String(decoding: $0, as: UTF8.self) + "/" }.joined() + reference
+            url.target = path.fields(separatedBy: "/").dropLast().map { $0 + "/" }.joined() + reference
         }
         url.target = Self.removingDotSegments(from: url.path) + (url.query.map { "?" + $0 } ?? "")
         return url
@@ -93,8 +92,7 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
     }
 
     private static func removingDotSegments(from path: String) -> String {
-        let segments = path.utf8.split(separator: UInt8(ascii: "/"), omittingEmptySubsequences: false)
-            .dropFirst().map { String(decoding: $0, as: UTF8.self) }
+        let segments = path.fields(separatedBy: "/").dropFirst()
         var kept: [String] = []
         for segment in segments where segment != "." {
             if segment == ".." { _ = kept.popLast() } else { kept.append(segment) }

@@ -63,11 +63,9 @@ package final class PauseSwitch: Sendable {
     package func set(on isOn: Bool) {
         let released = state.withLock { state in
             state.isOn = isOn
-            if isOn { return [@Sendable () -> Void]() }
-            defer { state.paused = [:] }
-            return Array(state.paused.values)
+            return isOn ? [:] : exchange(&state.paused, with: [:])
         }
-        for resume in released { resume() }
+        for resume in released.values { resume() }
     }
 
     /// Returns whether the transfer must pause. If so, `resume` is called once, on any thread, when this is turned off.

@@ -68,18 +68,16 @@ extension Header {
     /// The placeholder that views and traces show for a secret.
     package static let mask = "***"
 
-    /// The header, with its value masked unless its name is on an allowlist, since an API key can have any name.
-    package var masked: Header { name.isAllowlisted ? self : Header(name, Self.mask) }
-}
-
-extension Header.Name {
-    private static let allowlist: Set<Self> = [
+    private static let allowlist: Set<Name> = [
         .cacheControl, .connection, .date, .eTag, .host, .idempotencyKey, .retryAfter, .transferEncoding, .userAgent,
         "Age", "Allow", "Cache-Status", "Expires", "Last-Modified", "Prefer", "Range", "Server", "Vary", "X-Request-ID",
     ]
 
-    fileprivate var isAllowlisted: Bool {
-        Self.allowlist.contains(self) || hasPrefix("Accept") || hasPrefix("If-")
-            || (hasPrefix("Content-") && self != "Content-Location")
+    /// The header, with its value masked unless its name is on an allowlist, since an API key can have any name.
+    package var masked: Header { isAllowlisted ? self : Header(name, Self.mask) }
+
+    private var isAllowlisted: Bool {
+        Self.allowlist.contains(name) || name.hasPrefix("Accept") || name.hasPrefix("If-")
+            || (name.hasPrefix("Content-") && name != "Content-Location")
     }
 }

@@ -32,8 +32,7 @@ package struct TextDecoder {
         case nil:
             return Data()
         case .utf8:
-            defer { pending = Data() }
-            return pending
+            return exchange(&pending, with: Data())
         case .utf16(let bigEndian):
             let bytes = [UInt8](pending)
             var units = stride(from: 0, to: bytes.count - 1, by: 2).map {

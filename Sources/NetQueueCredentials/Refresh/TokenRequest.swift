@@ -1,6 +1,5 @@
 import FoundationEssentials
 import NetQueueCore
-import NetQueueSystem
 
 extension OAuth2 {
     private static let maxResponseSize = 1 << 20

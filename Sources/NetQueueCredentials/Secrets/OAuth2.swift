@@ -1,4 +1,3 @@
-import FoundationEssentials
 import NetQueueCore
 
 /// How to get access tokens from an OAuth 2 server: by a refresh token if there is one, else by client credentials.

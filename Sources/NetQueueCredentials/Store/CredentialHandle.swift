@@ -36,7 +36,6 @@ struct CredentialHandle: Sendable {
     }
 
     /// Changes the record atomically and durably, and returns what it became.
-    @discardableResult
     func modify(_ edit: @escaping @Sendable (inout CredentialRecord) -> Void) async throws -> CredentialRecord {
         do {
             return try await storage.modify(key) { data in

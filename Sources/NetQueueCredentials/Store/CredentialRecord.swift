@@ -40,8 +40,8 @@ struct CredentialRecord: Equatable, Sendable {
     }
 
     mutating func apply(_ result: RefreshResult, at now: Date) {
-        switch (result, secret) {
-        case (.granted(let granted, let rotated), _):
+        switch result {
+        case .granted(let granted, let rotated):
             token = granted
             refreshCount &+= 1
             refusal = nil
@@ -49,9 +49,9 @@ struct CredentialRecord: Equatable, Sendable {
             guard case .oauth2(var grant) = secret, grant.refreshToken != nil, let rotated else { return }
             grant.refreshToken = rotated
             secret = .oauth2(grant)
-        case (.refused(let cause), .oauth2):
-            refusal = Refusal(cause: cause, time: now.milliseconds)
-        case (.refused, _), (.unavailable, _):
+        case .refused(let cause):
+            if case .oauth2 = secret { refusal = Refusal(cause: cause, time: now.milliseconds) }
+        case .unavailable:
             return
         }
     }

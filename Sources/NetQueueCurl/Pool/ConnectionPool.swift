@@ -71,7 +71,7 @@ final class ConnectionPool: @unchecked Sendable {
                 return 0
             })
         // These closures retain the pool on purpose, until ``close()`` clears them.
-        timer.onFire = { self.checkDeadlines() }
+        timer.onFire = { self.timerDidFire() }
         sockets.onReady = { descriptor, readiness in
             self.socketAction(descriptor, readiness)
             self.processPendingSoon()
@@ -152,7 +152,7 @@ final class ConnectionPool: @unchecked Sendable {
         }
     }
 
-    private func checkDeadlines() {
+    private func timerDidFire() {
         socketAction(CURL_SOCKET_TIMEOUT, 0)
         collectFinished()
         let now = MonotonicTime.now

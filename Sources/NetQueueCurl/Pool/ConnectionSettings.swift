@@ -2,11 +2,9 @@ internal import CCurl
 import Glibc
 import NetQueueCore
 
-/// The libcurl options that are set once on an ``EasyHandle``, which is then reused only for requests with equal
-/// settings.
+/// The libcurl options that are set once on an ``EasyHandle``. It is reused only for requests with equal settings.
 struct ConnectionSettings: Equatable {
-    /// libcurl's default of a minute would keep a captive portal's false answers, or a moved server's address, too
-    /// long.
+    /// libcurl's default of a minute is too long to keep a captive portal's answers, or a moved server's address.
     static let dnsCacheSeconds = 10
     private static let environmentNamesProxy = ["http_proxy", "https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]
         .contains { (name: String) in getenv(name) != nil }
@@ -71,8 +69,7 @@ struct ConnectionSettings: Equatable {
             nq_set_string(easy, CURLOPT_CAPATH, nil)
             nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 0)
         } else if let bundle = nq_get_string(easy, CURLINFO_CAINFO), access(bundle, R_OK) == 0 {
-            // Parsing the system's CA bundle blocks the loop, and libcurl caches the result only if no CA folder is
-            // set.
+            // Parsing the system's CA bundle blocks the loop, and libcurl caches it only if no CA folder is set.
             nq_set_string(easy, CURLOPT_CAPATH, nil)
             nq_set_long(easy, CURLOPT_CA_CACHE_TIMEOUT, 300)
         }

@@ -22,7 +22,7 @@ final class EasyHandle {
         self.settings = settings
         settings.apply(to: pointer)
         nq_set_pointer(pointer, CURLOPT_ERRORBUFFER, errorText)
-        sockets.installCloseCallback(by: pointer)
+        sockets.installCloseCallback(on: pointer)
         installCallbacks()
     }
 

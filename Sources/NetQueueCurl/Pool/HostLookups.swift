@@ -1,8 +1,7 @@
 internal import CCurl
 import NetQueueCore
 
-/// Fills libcurl's DNS cache for a ``ConnectionPool``, with one lookup at a time for each server and a limit on the
-/// total.
+/// Fills libcurl's DNS cache for a ``ConnectionPool``, with one lookup at a time for each server and a total limit.
 ///
 /// By default libcurl starts a thread for each transfer's lookup and abandons it when the transfer times out, so an
 /// unresponsive resolver piles up threads. Here each lookup has its own easy handle, which never connects and outlives

@@ -57,8 +57,7 @@ final class SocketWatcher {
         descriptors(to: peer).first { self.localPort(of: $0) == localPort }
     }
 
-    /// libcurl has no call to drop chosen connections, so this shuts them down, and libcurl sees that before it reuses
-    /// one.
+    /// libcurl has no call to drop chosen connections, so this shuts them down, which libcurl sees before a reuse.
     func shutDownIdleConnections(to peer: Origin, sparing busyPorts: Set<Int32>) {
         for descriptor in descriptors(to: peer) where !busyPorts.contains(localPort(of: descriptor)) {
             guard let connection = connections[descriptor], connection.isIdle || connection.watched.isEmpty else {
@@ -69,7 +68,7 @@ final class SocketWatcher {
     }
 
     /// Makes a handle close its connections through this watcher, which must outlive them.
-    func installCloseCallback(by easy: UnsafeMutableRawPointer) {
+    func installCloseCallback(on easy: UnsafeMutableRawPointer) {
         nq_set_pointer(easy, CURLOPT_CLOSESOCKETDATA, Unmanaged.passUnretained(self).toOpaque())
         nq_set_close_callback(easy, CURLOPT_CLOSESOCKETFUNCTION) { context, descriptor in
             if let context { Unmanaged<SocketWatcher>.fromOpaque(context).takeUnretainedValue().forget(descriptor) }

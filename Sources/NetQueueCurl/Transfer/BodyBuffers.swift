@@ -99,10 +99,7 @@ struct ResponseBodyBuffer {
         tail.removeFirst(max(0, tail.count - Self.lastChunk.count))
     }
 
-    mutating func take() -> Data {
-        defer { unread = Data() }
-        return unread
-    }
+    mutating func take() -> Data { exchange(&unread, with: Data()) }
 }
 
 /// A response's body that is still arriving. Dropping it ends the transfer.

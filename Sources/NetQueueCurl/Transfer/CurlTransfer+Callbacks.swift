@@ -180,8 +180,7 @@ extension CurlTransfer {
 
     /// Has the pool call ``deliver()`` after libcurl returns, so that the caller is woken once for all that arrived.
     private func scheduleDelivery() {
-        guard !isDeliveryScheduled else { return }
-        isDeliveryScheduled = true
+        guard !exchange(&isDeliveryScheduled, with: true) else { return }
         pool?.scheduleDelivery(for: self)
     }
 

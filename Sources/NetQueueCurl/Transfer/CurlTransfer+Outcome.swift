@@ -109,19 +109,14 @@ extension CurlTransfer {
             // Time spent paused does not count. ``resume()`` starts the timeout again.
             if isPaused || isPausedByCaller { return deadline = .never }
             if isUploadStillMoving(on: handle) { return }
+            if isResponseWhole(despite: CURLE_OPERATION_TIMEDOUT, on: handle) {
+                return end(with: nil, keepsConnection: false)
+            }
         }
         let pool = pool
-        if attempt.sends == 0 {
-            end(with: error(CurlFailure(CURLE_OPERATION_TIMEDOUT, on: handle)))
-        } else if isResponseWhole(despite: CURLE_OPERATION_TIMEDOUT, on: handle) {
-            return end(with: nil, keepsConnection: false)
-        } else if history.refusal != nil {
-            end(with: error(CurlFailure(CURLE_OPERATION_TIMEDOUT, on: handle)))
-        } else {
-            end(with: timeoutError)
-        }
-        // Whatever broke this connection, such as a NAT that dropped its mapping, has probably broken the idle ones
-        // too.
+        let isWaitingForServer = attempt.sends > 0 && history.refusal == nil
+        end(with: isWaitingForServer ? timeoutError : error(CurlFailure(CURLE_OPERATION_TIMEDOUT, on: handle)))
+        // What broke this connection, such as a NAT that dropped its mapping, has probably broken the idle ones too.
         pool?.retireIdleConnections(to: peer)
     }
 

@@ -1,5 +1,4 @@
 import FoundationEssentials
-import NetQueueCore
 import NetQueueSystem
 import Synchronization
 

@@ -71,9 +71,8 @@ private final class BlockingQueue: @unchecked Sendable {
     func take() -> [@Sendable () -> Void]? {
         while true {
             let (batch, isClosed) = state.withLock { state in
-                defer { state.work = [] }
                 state.isWaiting = state.work.isEmpty
-                return (state.work, state.isClosed)
+                return (exchange(&state.work, with: []), state.isClosed)
             }
             if !batch.isEmpty { return batch }
             if isClosed { return nil }
@@ -84,8 +83,7 @@ private final class BlockingQueue: @unchecked Sendable {
     private func wake(after change: (inout State) -> Void) {
         let wasWaiting = state.withLock { state in
             change(&state)
-            defer { state.isWaiting = false }
-            return state.isWaiting
+            return exchange(&state.isWaiting, with: false)
         }
         if wasWaiting { sem_post(semaphore) }
     }

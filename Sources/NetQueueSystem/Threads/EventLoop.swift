@@ -115,8 +115,7 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     private func add(_ work: Work) {
         let wasAsleep = inbox.withLock { inbox in
             inbox.work.append(work)
-            defer { inbox.isAsleep = false }
-            return inbox.isAsleep
+            return exchange(&inbox.isAsleep, with: false)
         }
         if wasAsleep { eventfd_write(wakeupEvent, 1) }
     }

@@ -46,13 +46,13 @@ package final class LoopTimer {
 /// open a file. The daemon must survive running out of descriptors, so this timer is opened with the loop.
 package final class TimerQueue: Sendable {
     private struct State {
-        var lastID = 0
         var waiters: [Int: (deadline: Duration, continuation: UnsafeContinuation<Void, any Error>)] = [:]
         var armedFor: Duration?
     }
 
     let descriptor: Int32
     private let state = Mutex(State())
+    private let lastID = Atomic(0)
 
     /// The time since boot, including time spent suspended.
     package static var uptime: Duration {
@@ -65,10 +65,7 @@ package final class TimerQueue: Sendable {
 
     /// Returns when ``uptime`` reaches `deadline`, and throws if the task is cancelled first.
     package func sleep(until deadline: Duration) async throws {
-        let id = state.withLock { state in
-            state.lastID += 1
-            return state.lastID
-        }
+        let id = lastID.add(1, ordering: .relaxed).newValue
         try await withTaskCancellationHandler {
             try await withUnsafeThrowingContinuation { (continuation: UnsafeContinuation<Void, any Error>) in
                 let isWaiting = state.withLock { state in
