@@ -101,7 +101,7 @@ public final class ResponseCache: Middleware {
     private func write(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         let sent = time.reading
         var response = try await next.send(request)
-        guard (200..<400).contains(response.status), !request.takesForPortal(response), let salt = await store.open()
+        guard (200..<400).contains(response.status), !request.suspectsPortal(response), let salt = await store.open()
         else { return response }
 
         let contentLocation = response.headers[.contentLocation].flatMap { try? request.url.resolving($0) }

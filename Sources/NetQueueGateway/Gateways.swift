@@ -98,6 +98,7 @@ package actor Gateways {
 
     /// Closes every listening socket, and waits up to `grace` for the requests in progress.
     package func close(within grace: Duration) async {
+        for entry in running.values { entry.slot.current.silence.stop() }
         let servers = exchange(&running, with: [:]).values.map(\.server)
         await withDiscardingTaskGroup { group in
             for server in servers { group.addTask { await server.close(within: grace) } }

@@ -73,7 +73,7 @@ package struct Relay: Sendable {
             guard !canBeQueued, let page = error.response, page.rule != nil, page.status >= 400 else { throw error }
             response = page
         }
-        if request.takesForPortal(response) {
+        if request.suspectsPortal(response) {
             guard response.status != 511, await shouldPassOnRedirect(request) else {
                 let hint = response.status == 511 ? "" : " (if the server itself redirects, set redirect_origins)"
                 throw RequestError(.portal, "a captive portal seems to answer\(hint)", request: request)

@@ -24,7 +24,7 @@ struct RequestGuards: Sendable {
             throw HTTPProblem(status: 405, detail: "a gateway does not pass on \(request.method)")
         }
         guard request.target.utf8.first == UInt8(ascii: "/"), !request.target.utf8.contains(UInt8(ascii: "#")),
-            !RawURL.climbs(request.path)
+            !RawURL.hasParentSegment(request.path)
         else { throw HTTPProblem(status: 400, detail: "the target must be a path, with no \"..\" segment or fragment") }
         if request.headers.contains(.netqueueCredential) {
             throw HTTPProblem(

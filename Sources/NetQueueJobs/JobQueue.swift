@@ -24,7 +24,7 @@ package final class JobQueue: Sendable {
     /// Shared with whoever sends a write that would be queued here.
     package let portals = PortalCheck.Sightings()
     let callers = WaitingCallers()
-    let refusals = Refusals()
+    let refusals = QuotaRefusals()
     let committer: GroupCommitter
     let dispatcher: Dispatcher
     let identify: Identify

@@ -47,7 +47,7 @@ package struct QueueSnapshot: Sendable {
     package var space: StoreSpace
     package var storeFailure: String?
     package var loss: StoreLoss?
-    package var refusals: [Refusal]
+    package var refusals: [QuotaRefusal]
 }
 
 extension JobQueue {

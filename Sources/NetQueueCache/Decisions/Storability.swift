@@ -18,7 +18,7 @@ enum Storability: Equatable {
         let status = response.status
         let headers = response.headers
         guard status >= 200, status != 304, status != 412, status != 416, !response.needsLogin,
-            !response.isFailureByRule, !request.takesForPortal(response), !response.isEndlessStream,
+            !response.isFailureByRule, !request.suspectsPortal(response), !response.isEndlessStream,
             !headers.members(of: .vary).contains("*") || rules.keepsForOffline,
             status != 206 || (request.headers.contains(.range) && ContentRange(headers: headers) != nil)
         else {

@@ -187,7 +187,7 @@ struct CacheRead: Sendable {
         let isOutOfReach =
             switch result {
             case .success(let response):
-                request.takesForPortal(response)
+                request.suspectsPortal(response)
                     || fallback?.stored.replacesGatewayError(response.status, rules: request.cacheRules) == true
             case .failure(let error): (error as? RequestError)?.isOutOfReach == true
             }

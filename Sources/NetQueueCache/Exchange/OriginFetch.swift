@@ -56,7 +56,7 @@ struct OriginFetch: Sendable {
     /// Hands cookies to the jar at once, because the reader may have left, or may get a stored response instead.
     private func send(_ outgoing: RawRequest) async throws -> RawResponse {
         var response = try await read.next.send(outgoing)
-        if let keep = request.keepCookies, !request.takesForPortal(response) { try await keep(&response) }
+        if let keep = request.keepCookies, !request.suspectsPortal(response) { try await keep(&response) }
         return response
     }
 

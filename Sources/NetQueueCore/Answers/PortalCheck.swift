@@ -46,7 +46,9 @@ package struct PortalCheck: Sendable {
             get { signatures.withLock { $0.isEmpty ? nil : $0[origin] } }
             set {
                 signatures.withLock { signatures in
-                    if signatures.count >= Self.limit { signatures.remove(at: signatures.startIndex) }
+                    if newValue != nil, signatures[origin] == nil, signatures.count >= Self.limit {
+                        signatures.remove(at: signatures.startIndex)
+                    }
                     signatures[origin] = newValue
                 }
             }
@@ -132,7 +134,7 @@ extension RawRequest {
     }
 
     /// Whether `response` seems to come from a captive portal, not from the server.
-    package func takesForPortal(_ response: RawResponse) -> Bool { suspectedPortal(in: response) != nil }
+    package func suspectsPortal(_ response: RawResponse) -> Bool { suspectedPortal(in: response) != nil }
 }
 
 extension RequestError {

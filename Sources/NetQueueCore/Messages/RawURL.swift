@@ -76,11 +76,11 @@ public struct RawURL: Hashable, Sendable, CustomStringConvertible {
         if prefix.isEmpty { return true }
         let path = path
         return path.utf8.split(separator: UInt8(ascii: "/")).starts(with: prefix) { $0.elementsEqual($1) }
-            && !Self.climbs(path)
+            && !Self.hasParentSegment(path)
     }
 
     /// Whether a path has a ".." segment, also one that is percent-encoded or set off by backslashes.
-    package static func climbs(_ path: String) -> Bool {
+    package static func hasParentSegment(_ path: String) -> Bool {
         path.utf8.percentDecoded.split { $0 == UInt8(ascii: "/") || $0 == UInt8(ascii: "\\") }
             .contains { $0.prefix { $0 != UInt8(ascii: ";") }.elementsEqual("..".utf8) }
     }

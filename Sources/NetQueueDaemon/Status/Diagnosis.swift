@@ -69,14 +69,14 @@ struct Diagnosis {
         return problems + limited(atMaxBacklog, fullBacklog)
     }
 
-    private func fullBacklog(_ destination: Destination, _ refusal: Refusal) -> Problem {
+    private func fullBacklog(_ destination: Destination, _ refusal: QuotaRefusal) -> Problem {
         full(
             "\(destination) refuses jobs at max_backlog (\(refusal.limit.asByteSize)).",
             "Raise max_backlog in \(configurationFile) and reload, or let the backlog drain. To see it",
             "netqueue list --state waiting,held --destination \(destination.arguments)", after: refusal)
     }
 
-    private func full(_ cause: String, _ cure: String, _ command: String, after refusal: Refusal?) -> Problem {
+    private func full(_ cause: String, _ cure: String, _ command: String, after refusal: QuotaRefusal?) -> Problem {
         let count = refusal.map { " It has refused \($0.count.counting("job"))." } ?? ""
         return Problem(
             "full", cause + count, cure, command, destination: refusal?.destination?.origin.description,

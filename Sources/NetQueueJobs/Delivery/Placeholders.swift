@@ -46,7 +46,7 @@ package struct Placeholders {
             // An empty or dot segment would name another resource, such as the whole collection.
             guard
                 filled.contains(UInt8(ascii: "?"))
-                    || !(text.isEmpty || text == "." || text == ".." || RawURL.climbs(text))
+                    || !(text.isEmpty || text == "." || text == ".." || RawURL.hasParentSegment(text))
             else { throw InputError("the value for a placeholder in its path is empty or a dot segment") }
             filled += text.utf8.percentEncoded().utf8
             try Self.check(filled, of: "target", against: Limits.target)

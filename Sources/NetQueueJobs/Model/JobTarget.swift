@@ -45,7 +45,7 @@ package struct JobTarget: Hashable, Sendable, CustomStringConvertible {
         } else if let (name, rest) = text.cut(at: ":"), Upstream.isValid(name: name), rest.hasPrefix("/") {
             self.init(base: .upstream(name), path: rest.cut(at: "#")?.before ?? rest)
             try RawURL.validate(target: path)
-            guard !RawURL.climbs(path.cut(at: "?")?.before ?? path) else {
+            guard !RawURL.hasParentSegment(path.cut(at: "?")?.before ?? path) else {
                 throw InputError("a path under the upstream \(name) may not have a \"..\" segment")
             }
         } else {

@@ -24,7 +24,7 @@ struct Quota: Sendable {
 }
 
 /// A run of jobs that one limit has refused.
-package struct Refusal: Sendable {
+package struct QuotaRefusal: Sendable {
     /// How long a job that could never fit stays a problem. Any other does until there is room for it.
     private static let oversizeMemory = Duration.seconds(600)
 
@@ -47,17 +47,18 @@ package struct Refusal: Sendable {
 }
 
 /// Counts the jobs that are refused for want of room, which only their senders would otherwise hear of.
-final class Refusals: Sendable {
+final class QuotaRefusals: Sendable {
     private static let maxDestinations = 1024
     private static let logInterval = Duration.seconds(60)
 
-    private let runs = Mutex<[Destination?: Refusal]>([:])
+    private let runs = Mutex<[Destination?: QuotaRefusal]>([:])
 
     /// Counts one refusal. Returns how many there have been in its run, if it is time to log that.
     func record(size: Int, quota: Quota, at destination: Destination?, now: QueueTime) -> Int? {
         runs.withLock { runs in
             if runs[destination] == nil, runs.count >= Self.maxDestinations { runs.remove(at: runs.startIndex) }
-            var run = runs[destination] ?? Refusal(destination: destination, since: now, latest: (now, size, quota))
+            var run =
+                runs[destination] ?? QuotaRefusal(destination: destination, since: now, latest: (now, size, quota))
             defer { runs[destination] = run }
             run.count += 1
             run.latest = (now, size, quota)
@@ -68,7 +69,7 @@ final class Refusals: Sendable {
     }
 
     /// The runs that have not ended, oldest first. It forgets the others.
-    func current(in counts: JobCounts, at now: QueueTime) -> [Refusal] {
+    func current(in counts: JobCounts, at now: QueueTime) -> [QuotaRefusal] {
         runs.withLock { runs in
             runs = runs.filter { $0.value.stillHolds(in: counts, at: now) }
             return runs.values.sorted { $0.since < $1.since }
