@@ -200,7 +200,7 @@ def test_every_job_option_and_filter_is_described():
         return {components.get(one.get("$ref", "").split("/")[-1], one)["name"] for one in parameters}
 
     model = PROJECT / "Sources/NetQueueJobs/Model"
-    cases = re.findall(r"^    case (.*)", (model / "JobOption.swift").read_text(), re.MULTILINE)
+    cases = re.findall(r"^    case (.*)", (model / "JobOptions.swift").read_text().partition("\n}\n")[0], re.MULTILINE)
     options = {case.split('"')[-2] if '"' in case else case for line in cases for case in line.split(", ")}
     headers = {"Idempotency-Key" if option == "key" else f"Netqueue-{option.title()}" for option in options}
     assert names("/v1/send/{target}") == {"target", *headers}
