@@ -119,11 +119,11 @@ extension JobStoreCheck {
         job.reason = .rejected
         job.note = "no"
         job.attempts = 3
-        job.forgivenAttempts = 1
+        job.attemptsBeforeRetry = 1
         job.history = [QueuedJob.Attempt(at: Date(milliseconds: 1), status: 400, error: "e")]
         job.response = QueuedJob.Response(status: 400, body: StoredBody(inline: Data(0...255)), isTruncated: true)
         job.waits = [.parent]
-        job.intent = .hold
+        job.pendingAction = .hold
         job.isSending = true
         job.mayHaveBeenSeen = true
         job.isSuperseded = true
@@ -195,7 +195,7 @@ extension JobStoreCheck {
                     $0.waits = .startTime
                 }
             }
-            try expect(store.ids(.marked(.unsettled, after: 0)), [sending.id])
+            try expect(store.ids(.marked(.needsRecovery, after: 0)), [sending.id])
             try expect(store.ids(.marked(.blockingLane, after: 0)), [held.id])
             try expect(store.ids(.awaitingStart), [starts[1].id, starts[0].id])
         },

@@ -155,7 +155,7 @@ struct ExportLine {
             "exported_at": .string(RFC3339.format(clock.source.now)),
         ]
         fields["reason"] = job.reason.map { .string($0.rawValue) }
-        if job.forgivenAttempts > 0 { fields["forgiven_attempts"] = JSON(job.forgivenAttempts) }
+        if job.attemptsBeforeRetry > 0 { fields["forgiven_attempts"] = JSON(job.attemptsBeforeRetry) }
         if let last = job.history.last, let status = last.status {
             fields["last_status"] = JSON(status)
             fields["last_attempt_at"] = .string(RFC3339.format(last.at))
@@ -206,14 +206,14 @@ extension QueuedJob {
         var job = self
         guard visibleState == .running else { return job }
         job.attempts += 1
-        if intent == .cancel || intent == .replace {
+        if pendingAction == .cancel || pendingAction == .replace {
             job.state = .cancelled
-            job.reason = intent == .cancel ? .operator : .replaced
+            job.reason = pendingAction == .cancel ? .operator : .replaced
         } else if isSending {
             job.state = .failed
             job.reason = .uncertain
             job.note = "it was being sent when it was exported"
-        } else if intent == .hold {
+        } else if pendingAction == .hold {
             job.state = .held
         }
         return job

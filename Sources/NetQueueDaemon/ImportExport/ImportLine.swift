@@ -86,7 +86,7 @@ struct ImportLine: Sendable {
         prior.createdAt = try read("created_at") { try RFC3339.parse($0) }
         let attempts = Self.integer("a number of attempts", in: 0...1_000_000_000)
         prior.attempts = try read("attempts", attempts) ?? 0
-        prior.forgivenAttempts = try read("forgiven_attempts", attempts) ?? 0
+        prior.attemptsBeforeRetry = try read("forgiven_attempts", attempts) ?? 0
         let attemptedAt = try read("last_attempt_at") { try RFC3339.parse($0) } ?? now
         let lastStatus = try read("last_status", Self.integer("an HTTP status", in: 100...999))
         prior.lastAttempt = lastStatus.map { QueuedJob.Attempt(at: attemptedAt, status: $0) }

@@ -3,7 +3,7 @@ import NetQueueCore
 import NetQueueSystem
 
 /// Makes one attempt at one job: builds its request, sends it through a `RequestExecutor`, and stores the response.
-/// It decides nothing: its result goes to the ``Verdict``.
+/// It reports an ``Outcome``, from which `Verdict.swift` decides what becomes of the job.
 struct JobExecutor: Sendable {
     /// How an attempt went.
     struct Result: Sendable {
@@ -38,7 +38,8 @@ struct JobExecutor: Sendable {
 
     func attempt(_ job: QueuedJob, payload: Payload?, settings: QueueSettings) async -> Result {
         guard !job.isDamaged else { return Result(outcome: .unsendable(.damaged, "its record is damaged")) }
-        guard job.intent == nil, let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
+        guard job.pendingAction == nil,
+            let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
         else { return Result(outcome: .skipped) }
 
         let policy = target.delivery.retry.applying(job.options)
@@ -72,7 +73,7 @@ struct JobExecutor: Sendable {
         }
     }
 
-    /// A portal's answer is kept as the job's response, so that after a restart the job is still not the probe.
+    /// The portal whose answer is stored as the job's response. A GET then tests whether it has gone, also after a restart.
     private func portal(thatAnswered job: QueuedJob, at request: RawRequest) async throws -> PortalCheck.Signature? {
         guard let status = job.response?.status, status == 511 || (300..<400).contains(status) else { return nil }
         let payload = try await committer.read { try $0.store.payload(.response, of: job.id) }
@@ -118,11 +119,11 @@ struct JobExecutor: Sendable {
         async throws -> Bool
     {
         request.transfer.usesFreshConnection = true
-        var probe = request
-        probe.method = .head
-        probe.body = .empty
-        probe.transfer.connectsOnly = true
-        _ = try await executor.send(probe)
+        var connectOnly = request
+        connectOnly.method = .head
+        connectOnly.body = .empty
+        connectOnly.transfer.connectsOnly = true
+        _ = try await executor.send(connectOnly)
         return try await committer.write { try $0.markSending(job.id) }
     }
 

@@ -53,7 +53,7 @@ enum Outcome: Equatable, Sendable {
     }
 
     /// Whether the server may know the job's key from now on. A 408 may come from a front end that passed it on.
-    var leavesDoubt: Bool {
+    var mayHaveBeenSeen: Bool {
         if case .answered(408, _, _) = self { true } else { mayHaveActed }
     }
 
@@ -70,7 +70,7 @@ enum Outcome: Equatable, Sendable {
         case .unanswered(let cause): (nil, cause)
         case .interrupted: (nil, Self.interruption)
         case .intercepted(let cause, let status, _): (status, cause)
-        default: nil
+        case .unreachable, .loginNeeded, .unsendable, .skipped: nil
         }
     }
 }
@@ -95,7 +95,7 @@ extension RetryPolicy {
         var attempt = 1
         var atMostOnce = false
         /// Whether an earlier attempt may have been seen.
-        var mayBeKnown = false
+        var mayHaveBeenSeen = false
         /// How long the server has been answering 409.
         var inConflictFor = Duration.zero
         /// Whether a captive portal seems to have answered an earlier attempt.
@@ -103,7 +103,7 @@ extension RetryPolicy {
         var jitter = 0.5
 
         /// Whether a 409 may mean that the server is still working on an earlier attempt.
-        fileprivate var mayStillBeInProgress: Bool { mayBeKnown && !atMostOnce && inConflictFor < conflictWindow }
+        fileprivate var mayStillBeInProgress: Bool { mayHaveBeenSeen && !atMostOnce && inConflictFor < conflictWindow }
     }
 
     /// The policy with a job's own options laid over it.
@@ -181,7 +181,7 @@ extension JobExecutor.Result {
         if handover != nil { return .delivered }
         let circumstances = RetryPolicy.Circumstances(
             attempt: job.countedAttempts + 1, atMostOnce: job.options.atMostOnce,
-            mayBeKnown: job.mayHaveBeenSeen || job.clearedAt <= recoveredAt ?? .distantPast,
+            mayHaveBeenSeen: job.mayHaveBeenSeen || job.unblockedAt <= recoveredAt ?? .distantPast,
             inConflictFor: now - (job.conflictSince ?? now), wasIntercepted: wasIntercepted, jitter: jitter)
         return policy.verdict(on: outcome, circumstances)
     }

@@ -47,7 +47,7 @@ final class DestinationQueue {
         let most = health.state == .online ? Self.partitionsPerClaim : 1
         for offset in partitionQueues.indices where due.count < most {
             let candidate = partitionQueues[(roundRobinStart + offset) % partitionQueues.count]
-            guard let time = candidate.due, candidate.login == nil else { continue }
+            guard let time = candidate.due, candidate.loginNeeded == nil else { continue }
             if time > now {
                 nextDue = min(nextDue ?? time, time)
             } else if due.isEmpty || candidate.settings === due[0].settings {
@@ -72,7 +72,7 @@ final class DestinationQueue {
     }
 
     func status(at now: QueueTime) -> QueueSnapshot.DestinationStatus {
-        let due = partitionQueues.lazy.filter { $0.login == nil }.compactMap(\.due).min()
+        let due = partitionQueues.lazy.filter { $0.loginNeeded == nil }.compactMap(\.due).min()
         let next = health.state == .online ? due : max(health.nextProbe, due ?? .distantPast)
         return QueueSnapshot.DestinationStatus(
             state: health.state, since: health.since, cause: health.cause, errorCause: errorCause,
@@ -96,7 +96,7 @@ final class PartitionQueue {
     /// The earliest time at which it may have a job to claim. This is a hint, and the claim finds out.
     var due: QueueTime?
     /// Why its jobs wait for a login, if they do.
-    var login: (cause: String, since: QueueTime)?
+    var loginNeeded: (cause: String, since: QueueTime)?
     /// The job that made the last probe, if the next probe should be made with the one after it.
     var lastProbe = ClaimPosition.start
 

@@ -146,7 +146,7 @@ actor Dispatcher {
                 let partitionQueue =
                     reservation.partitionQueues.first { $0.partition == job.partition }
                     ?? reservation.partitionQueues[0]
-                let mayStart = allowance > 0 && partitionQueue.login == nil
+                let mayStart = allowance > 0 && partitionQueue.loginNeeded == nil
                 allowance -= 1
                 if mayStart, let rate = partitionQueue.settings.value.rate { queue.limiter.spend(rate: rate, at: now) }
                 lastAttemptNumber += 1
@@ -192,8 +192,10 @@ actor Dispatcher {
             if verdict == .wait { jobExecutor.callers[job.id]?.release() }
         }
         if queue.health.state != .online { jobExecutor.callers.releaseAll(at: queue.destination) }
-        if case .loginNeeded(let cause) = result.outcome, generation == loginGeneration, partitionQueue.login == nil {
-            partitionQueue.login = (cause, now)
+        if case .loginNeeded(let cause) = result.outcome, generation == loginGeneration,
+            partitionQueue.loginNeeded == nil
+        {
+            partitionQueue.loginNeeded = (cause, now)
             events.publish([.loginNeeded(partitionQueue.partition, cause: cause)])
         }
         if result.outcome.rule?.means == .pause {
@@ -278,7 +280,7 @@ actor Dispatcher {
         activity.destinations.reserveCapacity(partitions?.count ?? scheduler.destinationQueues.count)
         let chosen = partitions?.compactMap { scheduler.partitionQueues[$0.id] }
         for partitionQueue in chosen ?? Array(scheduler.partitionQueues.values) {
-            activity.logins[partitionQueue.partition.id] = partitionQueue.login
+            activity.logins[partitionQueue.partition.id] = partitionQueue.loginNeeded
             guard let queue = partitionQueue.destinationQueue, activity.destinations[queue.destination] == nil,
                 !scheduler.pauseState.isPaused(queue.destination)
             else { continue }

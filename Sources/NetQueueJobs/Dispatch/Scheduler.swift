@@ -87,8 +87,8 @@ final class Scheduler {
     /// Lets the jobs that wait for a login try again: those of one identity, or all.
     func clearLogins(of name: String?) {
         for partitionQueue in partitionQueues.values
-        where partitionQueue.login != nil && (name == nil || partitionQueue.partition.identity?.name == name) {
-            partitionQueue.login = nil
+        where partitionQueue.loginNeeded != nil && (name == nil || partitionQueue.partition.identity?.name == name) {
+            partitionQueue.loginNeeded = nil
             if let queue = partitionQueue.destinationQueue { wake(queue) }
         }
     }

@@ -28,7 +28,7 @@ extension JobStateMachine {
     /// Most such jobs are simply still waiting. Only those that were at most once, or had a pending cancel, hold or
     /// expiry, left a mark in the store.
     func recoverInterrupted(limit: Int) throws -> Int {
-        let interrupted = try store.jobs(.marked(.unsettled, after: 0), limit: limit).filter { !$0.isClaimed }
+        let interrupted = try store.jobs(.marked(.needsRecovery, after: 0), limit: limit).filter { !$0.isClaimed }
         for id in interrupted.map(\.id) { try finishInterrupted(job(id)) }
         return interrupted.count
     }

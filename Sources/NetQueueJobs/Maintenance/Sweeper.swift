@@ -109,7 +109,7 @@ extension JobStateMachine {
             if let expiresAt = old.expiresAt, expiresAt > now { return expiresAt }
             var job = old
             if job.isClaimed {
-                job.intent = .expire
+                job.pendingAction = .expire
             } else if job.isDamaged {
                 job.failAsDamaged(at: now)
             } else {

@@ -12,12 +12,12 @@ package struct NewJob: Sendable {
         package var note: String?
         package var attempts = 0
         /// The attempts before its last retry, which no longer count against it.
-        package var forgivenAttempts = 0
+        package var attemptsBeforeRetry = 0
         /// Whether a newer job had its replace tag. That job is missing from an export if it was delivered.
         package var isSuperseded = false
         package var createdAt: Date?
         package var lastAttempt: QueuedJob.Attempt?
-        /// A captive portal's answer to it. It is stored as the job's response, so that the job is never the probe.
+        /// A captive portal's answer to it. It is stored, so that a GET and not this job tests whether the portal has gone.
         package var portalAnswer: RawResponse?
 
         package init() {}

@@ -58,7 +58,7 @@ package struct QueuedJob: Equatable, Sendable {
     }
 
     /// What was decided for a job while it ran. It takes effect when the attempt ends, unless that delivers it.
-    package enum Intent: Int, Sendable {
+    package enum PendingAction: Int, Sendable {
         case hold = 1
         case expire, replace, cancel
     }
@@ -109,13 +109,13 @@ package struct QueuedJob: Equatable, Sendable {
     package var note: String?
     package var attempts = 0
     /// The attempts that came before the last retry by an operator, and no longer count against it.
-    package var forgivenAttempts = 0
+    package var attemptsBeforeRetry = 0
     package var history: [Attempt] = []
     package var response: Response?
 
     package var waits: Waits = []
     /// When `waits` last became empty. If that was before a crash, the job may have been sent without a record of it.
-    package var clearedAt: QueueTime
+    package var unblockedAt: QueueTime
     package var due: QueueTime
     /// The part of the wait that a flush does not cut short: a delay, or the server's `Retry-After`.
     package var notBefore: QueueTime
@@ -124,7 +124,7 @@ package struct QueuedJob: Equatable, Sendable {
     /// When the server first answered 409 to a key that it may already have seen.
     package var conflictSince: QueueTime?
 
-    package var intent: Intent?
+    package var pendingAction: PendingAction?
     /// An at-most-once job stores this before it is sent, so that a crash makes it uncertain.
     package var isSending = false
     /// Whether the server may know its key from an earlier attempt.
@@ -148,7 +148,7 @@ package struct QueuedJob: Equatable, Sendable {
         self.body = body
         self.size = size
         self.due = due
-        clearedAt = due
+        unblockedAt = due
         notBefore = due
     }
 
@@ -177,7 +177,7 @@ package struct QueuedJob: Equatable, Sendable {
         }
     }
 
-    var countedAttempts: Int { attempts - forgivenAttempts }
+    var countedAttempts: Int { attempts - attemptsBeforeRetry }
     /// What the last attempt that still counts was answered.
     var lastStatus: Int? { countedAttempts > 0 ? history.last?.status : nil }
     /// Whether it counts as delivered only because its waiting caller got the server's answer, which was an error.
@@ -192,12 +192,12 @@ package struct QueuedJob: Equatable, Sendable {
 
     var timer: (kind: JobColumns.Timer, time: QueueTime)? {
         if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
-        return intent == nil ? expiresAt.map { (.expires, $0) } : nil
+        return pendingAction == nil ? expiresAt.map { (.expires, $0) } : nil
     }
 
     mutating func stopWaiting(for cause: Waits, at now: QueueTime) {
         waits.remove(cause)
-        if waits.isEmpty { clearedAt = now }
+        if waits.isEmpty { unblockedAt = now }
     }
 
     mutating func end(as state: JobState, _ reason: EndReason? = nil, note: String? = nil, at now: QueueTime) {
@@ -205,7 +205,7 @@ package struct QueuedJob: Equatable, Sendable {
         self.reason = reason
         self.note = note
         endedAt = now
-        intent = nil
+        pendingAction = nil
         conflictSince = nil
     }
 
@@ -230,9 +230,9 @@ package struct QueuedJob: Equatable, Sendable {
         reason = nil
         note = nil
         endedAt = nil
-        forgivenAttempts = attempts
+        attemptsBeforeRetry = attempts
         due = max(notBefore, min(due, now))
-        clearedAt = now
+        unblockedAt = now
         if let expiresAt, expiresAt <= now { self.expiresAt = options.expire.map { now + $0 } }
     }
 }

@@ -105,7 +105,7 @@ extension JobStateMachine {
         if let start = options.at, start > date { job.waits.insert(.startTime) }
         guard let prior = new.priorState else { return job }
         job.attempts = prior.attempts
-        job.forgivenAttempts = min(prior.forgivenAttempts, prior.attempts)
+        job.attemptsBeforeRetry = min(prior.attemptsBeforeRetry, prior.attempts)
         job.isSuperseded = prior.isSuperseded && prior.state.hasEnded
         if prior.attempts > 0, let last = prior.lastAttempt { job.history = [last] }
         job.mayHaveBeenSeen = prior.attempts > 0
@@ -122,7 +122,7 @@ extension JobStateMachine {
         try save(job(id)) { job in
             job.isSuperseded = true
             if job.isClaimed {
-                job.intent = job.intent == .cancel ? .cancel : .replace
+                job.pendingAction = job.pendingAction == .cancel ? .cancel : .replace
             } else if !job.state.hasEnded {
                 job.end(as: .cancelled, .replaced, at: now)
             }

@@ -41,15 +41,15 @@ extension JobStateMachine {
         case (.cancel, .waiting), (.cancel, .held), (.cancel, .failed):
             job.end(as: .cancelled, .operator, at: now)
         case (.cancel, .running):
-            job.intent = .cancel
+            job.pendingAction = .cancel
         case (.hold, .waiting):
             job.state = .held
         case (.hold, .running):
-            job.intent = job.intent ?? .hold
+            job.pendingAction = job.pendingAction ?? .hold
         case (.release, .held):
             job.state = .waiting
         case (.release, .running):
-            if job.intent == .hold { job.intent = nil }
+            if job.pendingAction == .hold { job.pendingAction = nil }
         case (.cancel, .cancelled), (.hold, .held), (.release, .waiting):
             break
         case (.remove, let state) where state != .running:
@@ -86,10 +86,10 @@ extension JobStateMachine {
         if edit.renewsKey {
             job.options.key = NewJob.makeKey(at: store.traits.clock.source.now)
             // No server has seen this key, so a 409 cannot mean that one is still working on it. Nor can it
-            // have been sent just before an earlier crash, which is what `clearedAt` is compared with.
+            // have been sent just before an earlier crash, which is what `unblockedAt` is compared with.
             job.mayHaveBeenSeen = false
             job.conflictSince = nil
-            job.clearedAt = now
+            job.unblockedAt = now
         }
         if job.partition.keyspace != old.partition.keyspace || job.key != old.key,
             let other = try self.job(withKey: job.key, in: job.partition)

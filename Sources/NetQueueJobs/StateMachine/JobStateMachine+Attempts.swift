@@ -8,7 +8,7 @@ struct AttemptReport: Sendable {
     var attempt: QueuedJob.Attempt?
     var response: (summary: QueuedJob.Response, payload: Payload)?
     /// Whether the server may have acted on the request without the queue knowing.
-    var leavesDoubt = false
+    var mayHaveBeenSeen = false
     /// A `Retry-After` that applies to the whole destination.
     var throttle: (destination: Destination, until: QueueTime)?
     /// The destination that an answer rule pauses.
@@ -28,7 +28,7 @@ struct AttemptReport: Sendable {
 
 extension AttemptReport {
     init(_ result: JobExecutor.Result, verdict: Verdict, at date: Date) {
-        self.init(verdict: verdict, response: result.response, leavesDoubt: result.outcome.leavesDoubt)
+        self.init(verdict: verdict, response: result.response, mayHaveBeenSeen: result.outcome.mayHaveBeenSeen)
         guard verdict != .wait else { return }
         attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
         guard verdict == .delivered, case .answered(let status, let retryAfter, let rule) = result.outcome,
@@ -45,7 +45,7 @@ extension JobStateMachine {
     /// Records that an at-most-once job is about to be sent. Returns false if it has been cancelled, held or lost
     /// to another daemon meanwhile.
     func markSending(_ id: JobID) throws -> Bool {
-        guard let job = try find(id), job.isClaimed, job.intent == nil, try shared?.holds(id) ?? true else {
+        guard let job = try find(id), job.isClaimed, job.pendingAction == nil, try shared?.holds(id) ?? true else {
             return false
         }
         try save(job) { $0.isSending = true }
@@ -62,8 +62,8 @@ extension JobStateMachine {
         }
         var job = old
         job.isClaimed = false
-        let hasSomethingToStore = report.response != nil || (report.leavesDoubt && !old.mayHaveBeenSeen)
-        if report.verdict == .wait, old.intent == nil, !old.isSending, !hasSomethingToStore {
+        let hasSomethingToStore = report.response != nil || (report.mayHaveBeenSeen && !old.mayHaveBeenSeen)
+        if report.verdict == .wait, old.pendingAction == nil, !old.isSending, !hasSomethingToStore {
             effects.markRunnable(job)
             if let lane = job.options.lane { try advanceLane(lane) }
             return
@@ -90,7 +90,7 @@ extension JobStateMachine {
     func finishInterrupted(_ old: QueuedJob) throws {
         var job = old
         job.isClaimed = false
-        var report = AttemptReport(verdict: .wait, leavesDoubt: true)
+        var report = AttemptReport(verdict: .wait, mayHaveBeenSeen: true)
         if job.isSending {
             report.verdict = .failed(.uncertain, note: Outcome.interruption)
             report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: Outcome.interruption)
@@ -103,11 +103,11 @@ extension JobStateMachine {
 extension QueuedJob {
     /// Applies a verdict, and then whatever an operator or the sweeper asked for while the job was running.
     fileprivate mutating func apply(_ report: AttemptReport, at now: QueueTime) {
-        let pending = intent
-        intent = nil
+        let pending = pendingAction
+        pendingAction = nil
         isSending = false
         if let attempt = report.attempt { addToHistory(attempt) }
-        if report.leavesDoubt { mayHaveBeenSeen = true }
+        if report.mayHaveBeenSeen { mayHaveBeenSeen = true }
 
         switch report.verdict {
         case .delivered:

@@ -61,7 +61,7 @@ final class JobStateMachine {
             if let lane = old.options.lane, old.occupiesLane != (new?.occupiesLane ?? false) || old.isClaimed {
                 try advanceLane(lane)
             }
-            if let tag = old.options.replace, old.isSuperseded, old.intent != nil, new?.intent == nil {
+            if let tag = old.options.replace, old.isSuperseded, old.pendingAction != nil, new?.pendingAction == nil {
                 try releaseReplacement(of: old, tag: tag)
             }
             if old.state != new?.state, old.state.hasEnded || new?.state.hasEnded != false {

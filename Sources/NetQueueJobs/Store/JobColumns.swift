@@ -5,7 +5,7 @@ package struct JobColumns: Equatable, Sendable {
     /// Flags the few jobs that must be found by their condition alone. The raw values are stored.
     package enum Mark: Int, Sendable {
         /// Crash recovery must finish its attempt: it is at most once, or has a pending cancel, hold or expiry.
-        case unsettled = 1
+        case needsRecovery = 1
         /// It is the head of its lane and is held or failed, so the lane waits for an operator.
         case blockingLane
         case backingOff
@@ -42,13 +42,13 @@ package struct JobColumns: Equatable, Sendable {
         rank = -job.options.priority
         lane = job.occupiesLane ? job.options.lane : nil
         isBehindInLane = job.waits.contains(.lane)
-        tag = isKept && (!job.isSuperseded || job.intent != nil) ? job.options.replace : nil
+        tag = isKept && (!job.isSuperseded || job.pendingAction != nil) ? job.options.replace : nil
         parent = isKept ? job.options.after?.sequence : nil
         label = isKept ? job.options.label : nil
         startsAt = !job.state.hasEnded && job.waits.contains(.startTime) ? job.options.at?.milliseconds : nil
 
-        if job.intent != nil || job.isSending {
-            mark = .unsettled
+        if job.pendingAction != nil || job.isSending {
+            mark = .needsRecovery
         } else if job.occupiesLane, !isBehindInLane, job.state != .waiting {
             mark = .blockingLane
         } else if job.isBackingOff {

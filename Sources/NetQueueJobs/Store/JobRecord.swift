@@ -48,12 +48,14 @@ extension QueuedJob {
         writer.write(createdAt.milliseconds)
         body.write(to: &writer)
         writer.write(size)
-        for time in [clearedAt, due, notBefore] { writer.write(time.microseconds) }
+        for time in [unblockedAt, due, notBefore] { writer.write(time.microseconds) }
         for time in [expiresAt, endedAt, conflictSince] { writer.write(optional: time?.microseconds) }
         writer.write(state.rawValue)
         writer.write(optional: reason?.rawValue)
         writer.write(optional: note)
-        for number in [attempts, forgivenAttempts, waits.rawValue, intent?.rawValue ?? 0] { writer.write(number) }
+        for number in [attempts, attemptsBeforeRetry, waits.rawValue, pendingAction?.rawValue ?? 0] {
+            writer.write(number)
+        }
         for flag in [isSending, mayHaveBeenSeen, isSuperseded] { writer.write(flag) }
         writer.write(history) { writer, attempt in
             writer.write(attempt.at.milliseconds)
@@ -86,7 +88,7 @@ extension QueuedJob {
         createdAt = Date(milliseconds: try reader.int())
         body = try StoredBody(from: &reader)
         size = try reader.int()
-        clearedAt = try reader.time()
+        unblockedAt = try reader.time()
         due = try reader.time()
         notBefore = try reader.time()
         expiresAt = try reader.optionalTime()
@@ -96,10 +98,11 @@ extension QueuedJob {
         reason = try reader.bool() ? try reader.word(EndReason.self) : nil
         note = try reader.optionalString()
         attempts = try reader.int()
-        forgivenAttempts = try reader.int()
+        attemptsBeforeRetry = try reader.int()
         waits = Waits(rawValue: try reader.int())
-        let storedIntent = try reader.int()
-        intent = storedIntent == 0 ? nil : try Intent(rawValue: storedIntent).orThrow(RecordError.unknownValue)
+        let storedAction = try reader.int()
+        pendingAction =
+            storedAction == 0 ? nil : try PendingAction(rawValue: storedAction).orThrow(RecordError.unknownValue)
         isSending = try reader.bool()
         mayHaveBeenSeen = try reader.bool()
         isSuperseded = try reader.bool()

@@ -125,11 +125,11 @@ package final class PostgresJobStore: SharedJobStore {
     package func close() throws {
         defer { openClient = nil }
         do {
-            // A job marked as unsettled keeps its holder, so that another daemon finds it abandoned and settles it.
+            // A job marked as needsRecovery keeps its holder, so that another daemon finds it abandoned and settles it.
             try client.run(
                 """
                 UPDATE jobs SET holder = NULL, version = version + 1
-                WHERE holder = \(daemon) AND mark IS DISTINCT FROM \(JobColumns.Mark.unsettled.rawValue)
+                WHERE holder = \(daemon) AND mark IS DISTINCT FROM \(JobColumns.Mark.needsRecovery.rawValue)
                 """, after: [Transaction.sharedQueueLock])
             try heartbeat.leave(using: client)
         } catch is StoreUnavailable {

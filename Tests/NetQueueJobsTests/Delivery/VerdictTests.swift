@@ -40,9 +40,11 @@ import Testing
 
     @Test func aConflictIsRetriedForFiveMinutesIfTheKeyMayBeKnown() {
         #expect(
-            verdict(.answered(status: 409)) { ($0.mayBeKnown, $0.inConflictFor) = (true, .seconds(299)) } == "retry")
+            verdict(.answered(status: 409)) { ($0.mayHaveBeenSeen, $0.inConflictFor) = (true, .seconds(299)) }
+                == "retry")
         #expect(
-            verdict(.answered(status: 409)) { ($0.mayBeKnown, $0.inConflictFor) = (true, .seconds(300)) } == "rejected")
+            verdict(.answered(status: 409)) { ($0.mayHaveBeenSeen, $0.inConflictFor) = (true, .seconds(300)) }
+                == "rejected")
     }
 
     @Test func onlyAPortalsFirstAnswerInARowIsFree() {
@@ -68,7 +70,7 @@ import Testing
         let outcome = Outcome.answered(status: status, rule: AnswerRule(status: status, means: means))
         var policy = RetryPolicy()
         policy.successOn = [status]
-        #expect(verdict(outcome, policy: policy) { $0.mayBeKnown = true } == usually)
+        #expect(verdict(outcome, policy: policy) { $0.mayHaveBeenSeen = true } == usually)
         #expect(verdict(outcome, policy: policy) { $0.atMostOnce = true } == atMostOnce)
     }
 

@@ -32,7 +32,7 @@ extension CredentialStore {
 
     private static func openOnDisk(_ configuration: Configuration, paths: DaemonPaths) async throws -> CredentialStore {
         let folder = paths.stateFolder + "/credentials"
-        let disk = try BlockingExecutor(name: "credentials")
+        let disk = try BlockingExecutor(name: "netqueue-creds")
         let filesPath = folder + "/files"
         let databasePath = folder + "/credentials.db"
         func storage(inFiles: Bool) async throws -> any Storage {

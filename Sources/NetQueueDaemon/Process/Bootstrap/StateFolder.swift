@@ -23,9 +23,11 @@ enum StateFolder {
         for other in [Backend.sqlite, .file] where other != storage.backend {
             try checkNothingIsLeft(on: other, in: folder, for: storage.backend)
         }
-        if let database { return try PostgresJobStore(database, lease: storage.lease) }
-        if storage.backend == .transient { return try SQLiteJobStore.inMemory() }
-        return try openOnDisk(storage.backend, in: folder)
+        switch storage.backend {
+        case .sqlite, .file: return try openOnDisk(storage.backend, in: folder)
+        case .transient: return try SQLiteJobStore.inMemory()
+        case .postgres: return try PostgresJobStore(database.orThrow(InputError("no url is set")), lease: storage.lease)
+        }
     }
 
     private static func queueFolder(of backend: Backend, in folder: String) -> String {
