@@ -125,7 +125,7 @@ package final class PostgresJobStore: SharedJobStore {
     package func close() throws {
         defer { openClient = nil }
         do {
-            // A job marked as needsRecovery keeps its holder, so that another daemon finds it abandoned and settles it.
+            // A job that needs recovery keeps its holder, so that another daemon finds it abandoned and ends its attempt.
             try client.run(
                 """
                 UPDATE jobs SET holder = NULL, version = version + 1
