@@ -131,7 +131,10 @@ final class ServerConnection: @unchecked Sendable {
             let room = max(0, MicroHTTPDriver.poolSize - nq_pool_taken_by_request(handle))
             guard response.headSize <= room else {
                 if case .handling(let pending) = stage { pending.end() }
-                return queue(ServerLimits.responseHeadTooLarge(status: Int(response.status), room: room))
+                var refusal = ServerLimits.responseHeadTooLarge(status: Int(response.status), room: room).response
+                // It takes the place of a relayed response, so it must not pass for the upstream's own.
+                refusal.headers["Netqueue-Error"] = "true"
+                return PreparedResponse(refusal).map { queue($0) } ?? false
             }
         }
         if !hasMore { stage = .responding }

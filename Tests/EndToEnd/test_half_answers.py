@@ -155,3 +155,13 @@ def test_http_version_keeps_an_upstream_to_http_1(new_daemon, nginx, origin, cer
     for target in [nginx.url, "old:/", nginx.url]:
         daemon.wait(daemon.send(target))
     assert [request.header("X-Protocol") for request in origin.requests] == ["HTTP/2.0", "HTTP/1.1", "HTTP/2.0"]
+
+
+def test_a_head_that_is_too_large_costs_one_attempt_and_no_file(daemon, origin):
+    origin.script(Reply(200, headers=[(f"X-{number}", "x" * 1000) for number in range(300)]))
+    assert ending(daemon.wait(daemon.send(origin.url))) == ("failed", "exhausted", 1)
+    origin.answer(Reply(200, headers={"X-Large": "x" * 72_000}))
+    (daemon.folder / "prices").write_text("good")
+    fetched = daemon.run("fetch", "-o", "prices", origin.url, check=False)
+    assert fetched.returncode != 0 and "limit" in fetched.stderr
+    assert (daemon.folder / "prices").read_text() == "good"

@@ -55,6 +55,9 @@ package struct PortalCheck: Sendable {
         }
     }
 
+    /// Added to a portal's answer, so that it can be told from a server's once it has been stored.
+    package static let marker: Header.Name = "Netqueue-Portal"
+
     private let sightings: Sightings
     private let base: RawURL?
     private let ownStatuses: [Int]
@@ -87,6 +90,7 @@ package struct PortalCheck: Sendable {
         sightings[origin] = suspect
         var error = RequestError(.portal, suspect.cause, request: request)
         error.response = RawResponse(status: response.status, headers: response.headers)
+        error.response?.headers[Self.marker] = "true"
         throw error
     }
 

@@ -77,7 +77,7 @@ struct JobExecutor: Sendable {
     private func portal(thatAnswered job: QueuedJob, at request: RawRequest) async throws -> PortalCheck.Signature? {
         guard let status = job.response?.status, status == 511 || (300..<400).contains(status) else { return nil }
         let payload = try await committer.read { try $0.store.payload(.response, of: job.id) }
-        let headers = (try? payload?.headers()) ?? Headers()
+        guard let headers = try? payload?.headers(), headers.contains(PortalCheck.marker) else { return nil }
         return request.suspectedPortal(in: RawResponse(status: status, headers: headers))
     }
 
@@ -133,6 +133,8 @@ struct JobExecutor: Sendable {
         let isByRule = error.response?.rule != nil
         result.isDestinationAtFault = error.request?.url.origin == origin && error.kind != .local && !isByRule
         guard let response = error.response else { return result }
+        // The server did answer, and would only give the same oversized head again.
+        if error.cause == .headTooLarge { result.policy.maxAttempts = 1 }
         if isByRule { result.offlineFor = retryAfter(in: response) }
         if error.kind == .portal {
             let summary = QueuedJob.Response(status: response.status, body: .empty, isTruncated: false)
