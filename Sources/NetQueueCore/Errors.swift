@@ -53,6 +53,8 @@ public struct RequestError: Error, CustomStringConvertible {
         case tooSlow
         /// The server answered, with a head that is over the limit.
         case headTooLarge
+        /// The credential's token endpoint gave neither a token nor a refusal. The server itself was not tried.
+        case tokenEndpoint
     }
 
     /// What went wrong.

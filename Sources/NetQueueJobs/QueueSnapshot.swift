@@ -26,6 +26,7 @@ package struct QueueSnapshot: Sendable {
     package struct Activity: Sendable {
         package var destinations: [Destination: DestinationStatus] = [:]
         package var logins: [Partition.ID: (cause: String, since: QueueTime)] = [:]
+        package var tokenFailures: [Partition: (cause: String, since: QueueTime)] = [:]
         package var pauseState = PauseState()
         package var slowAttempts: [SlowAttempt] = []
 

@@ -200,3 +200,20 @@ def test_each_line_of_a_webhook_secret_gives_a_signature(daemon, origin):
     for secret, signature in zip(secrets, request.header("webhook-signature").split(" "), strict=True):
         assert Webhook(secret).verify(request.body, dict(request.headers)) == {"sale": 7}
         assert Webhook(secret).verify(request.body, dict(request.headers) | {"webhook-signature": signature})
+
+
+def test_a_broken_token_endpoint_holds_back_only_its_own_jobs(new_daemon, origin, auth):
+    daemon = new_daemon().configure(delivery={"backoff_min": "1s", "backoff_max": "1h", "probe_max": "1h"}).start()
+    auth.answer(404)
+    set_grant(daemon, origin.url, auth.url)
+    waiting = daemon.send(origin.url, credential="shop")
+    assert wait_for_problem(daemon, "token endpoint")["credential"] == "shop"
+    release = origin.hold()
+    other = daemon.send(origin.url)
+    origin.wait_for(1)
+    assert [row["state"] for row in daemon.status()["destinations"]] == ["online"]
+    eventually(lambda: "token endpoint" in (daemon.job(waiting)["note"] or ""))
+    release.set()
+    assert daemon.wait(other)["state"] == "delivered"
+    auth.answer(GRANTED)
+    assert daemon.wait(waiting)["attempts"] == 1

@@ -58,7 +58,9 @@ struct CredentialHandle: Sendable {
     func refusal(_ cause: String) -> RequestError { loginNeeded("could not be renewed: \(cause)") }
 
     func temporaryFailure(_ cause: String) -> RequestError {
-        RequestError(.offline, "\(title) cannot be renewed: \(cause)")
+        var error = RequestError(.offline, "\(title) cannot be renewed: \(cause)")
+        error.cause = .tokenEndpoint
+        return error
     }
 
     func loginNeeded(_ cause: String) -> RequestError { RequestError(.loginNeeded, "\(title) \(cause)") }

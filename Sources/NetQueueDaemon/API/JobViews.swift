@@ -58,7 +58,9 @@ extension JobView {
             nextAttemptAt = clock.date(
                 of: max(job.due, clock.now, status.state == .online ? job.due : status.nextTry ?? job.due))
         }
-        note = Self.waitReason(of: job, at: clock.now) ?? login.map { "login needed: \($0.cause)" }
+        let credentialProblem =
+            login.map { "login needed: \($0.cause)" } ?? activity.tokenFailures[job.partition]?.cause
+        note = Self.waitReason(of: job, at: clock.now) ?? credentialProblem
         guard note == nil else { return }
         if let destination, let status {
             guard status.state != .online else { return }

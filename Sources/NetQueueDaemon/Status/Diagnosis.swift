@@ -94,6 +94,7 @@ struct Diagnosis {
         // A damaged credential that jobs wait for is already reported as a login.
         let awaited = Set(logins.compactMap(\.partition.identity?.name))
         return limited(logins, loginNeeded)
+            + limited(snapshot.activity.tokenFailures.sorted { $0.value.since < $1.value.since }, tokenFailure)
             + limited(credentials.all.filter { $0.isDamaged && !awaited.contains($0.name) }, damaged)
     }
 
@@ -118,6 +119,15 @@ struct Diagnosis {
             destination: origin?.description, since: clock.date(of: since), jobs: count, credential: name)
     }
 
+    private func tokenFailure(_ partition: Partition, _ failure: (cause: String, since: QueueTime)) -> Problem {
+        Problem(
+            "offline", "Jobs for \(partition.base.name) wait: \(failure.cause).",
+            "They go once it gives a token. Check the endpoint and the credential's settings; to try now",
+            "netqueue flush",
+            destination: snapshot.settings.destination(of: partition)?.origin.description,
+            since: clock.date(of: failure.since), credential: partition.identity?.name)
+    }
+
     private func damaged(_ credential: CredentialSummary) -> Problem {
         Problem(
             "login_needed", "The credential \(credential.name.quoted) is damaged.", "Set it again, or remove it",
@@ -137,9 +147,11 @@ struct Diagnosis {
     // MARK: Servers that are unreachable, failing, paused or no longer configured
 
     private var destinationProblems: [Problem] {
+        // A token endpoint's failure is reported with its credential.
+        let destinations = summary.destinations.filter { $0.status.errorCause != .tokenEndpoint }
         let byState = DestinationState.allCases.filter { $0 != .online }.flatMap { state in
             state == .paused && snapshot.activity.pauseState.pausesAll
-                ? [allPaused] : limited(summary.destinations.filter { $0.status.state == state }, notOnline)
+                ? [allPaused] : limited(destinations.filter { $0.status.state == state }, notOnline)
         }
         return limited(summary.unknownUpstreams.sorted { $0.key < $1.key }, unknownUpstream) + byState
             + limited(silentUpstreams, silent)

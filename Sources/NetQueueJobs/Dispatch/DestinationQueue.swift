@@ -47,7 +47,7 @@ final class DestinationQueue {
         let most = health.state == .online ? Self.partitionsPerClaim : 1
         for offset in partitionQueues.indices where due.count < most {
             let candidate = partitionQueues[(roundRobinStart + offset) % partitionQueues.count]
-            guard let time = candidate.due, candidate.loginNeeded == nil else { continue }
+            guard let time = candidate.nextClaim else { continue }
             if time > now {
                 nextDue = min(nextDue ?? time, time)
             } else if due.isEmpty || candidate.settings === due[0].settings {
@@ -72,7 +72,12 @@ final class DestinationQueue {
     }
 
     func status(at now: QueueTime) -> QueueSnapshot.DestinationStatus {
-        let due = partitionQueues.lazy.filter { $0.loginNeeded == nil }.compactMap(\.due).min()
+        let due = partitionQueues.lazy.compactMap(\.nextClaim).min()
+        // If no job can get a token, the destination is as good as offline.
+        let tokenFailure =
+            partitionQueues.allSatisfy { $0.tokenFailure != nil } ? partitionQueues.first?.tokenFailure : nil
+        let errorCause = health.state == .online && tokenFailure != nil ? .tokenEndpoint : errorCause
+        let health = health.state == .online ? tokenFailure ?? health : health
         let next = health.state == .online ? due : max(health.nextProbe, due ?? .distantPast)
         return QueueSnapshot.DestinationStatus(
             state: health.state, since: health.since, cause: health.cause, errorCause: errorCause,
@@ -97,6 +102,8 @@ final class PartitionQueue {
     var due: QueueTime?
     /// Why its jobs wait for a login, if they do.
     var loginNeeded: (cause: String, since: QueueTime)?
+    /// Set while its credential's token endpoint fails. It backs off alone, so other identities' jobs go on.
+    var tokenFailure: DestinationHealth?
     /// The job that made the last probe, if the next probe should be made with the one after it.
     var lastProbe = ClaimPosition.start
 
@@ -104,6 +111,9 @@ final class PartitionQueue {
         self.partition = partition
         self.settings = settings
     }
+
+    /// When a claim is next worth making.
+    var nextClaim: QueueTime? { loginNeeded == nil ? due.map { max($0, tokenFailure?.nextProbe ?? $0) } : nil }
 
     func markDue(at time: QueueTime?) {
         if let time { due = min(due ?? time, time) }

@@ -180,12 +180,16 @@ actor Dispatcher {
             for: job, recoveredAt: committer.traits.recoveredAt, at: now, jitter: runtime.jitter())
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
         if verdict == .delivered { queue.deliveries.record(at: now) }
-        if let signal = DestinationHealth.Signal(result, of: job.id, at: now) {
+        let signal = DestinationHealth.Signal(result, of: job.id, at: now)
+        if let signal, result.errorCause == .tokenEndpoint {
+            recordTokenFailure(signal, of: partitionQueue, startedAt: startedAt)
+        } else if let signal {
             queue.errorCause = result.errorCause
             updateHealth(of: queue, by: signal, settings: partitionQueue.settings.value, startedAt: startedAt)
             if case .throttled(let until, _) = signal { report.throttle = (queue.destination, until) }
         }
         if !isSkipped {
+            if result.errorCause != .tokenEndpoint { partitionQueue.tokenFailure = nil }
             // If the fault may be this job's own, the next probe is made with another.
             let mayBeAtFault = verdict == .wait && !result.isDestinationAtFault
             partitionQueue.lastProbe = mayBeAtFault ? ClaimPosition(of: job) : .start
@@ -226,6 +230,15 @@ actor Dispatcher {
             jitter: runtime.jitter())
         guard queue.health.state != before else { return }
         events.publish([.destination(queue.destination, queue.health.state, cause: queue.health.cause)])
+    }
+
+    private func recordTokenFailure(_ signal: DestinationHealth.Signal, of queue: PartitionQueue, startedAt: QueueTime)
+    {
+        var health = queue.tokenFailure ?? DestinationHealth(at: clock.now)
+        health.record(
+            signal, startedAt: startedAt, at: clock.now, settings: queue.settings.value, jitter: runtime.jitter())
+        if queue.tokenFailure == nil, let cause = health.cause { events.warn(cause) }
+        queue.tokenFailure = health
     }
 
     /// Commits an outcome, and keeps trying while the store fails. The job stays claimed meanwhile, so a failing store
@@ -281,6 +294,9 @@ actor Dispatcher {
         let chosen = partitions?.compactMap { scheduler.partitionQueues[$0.id] }
         for partitionQueue in chosen ?? Array(scheduler.partitionQueues.values) {
             activity.logins[partitionQueue.partition.id] = partitionQueue.loginNeeded
+            activity.tokenFailures[partitionQueue.partition] = partitionQueue.tokenFailure.map {
+                ($0.cause ?? "", $0.since)
+            }
             guard let queue = partitionQueue.destinationQueue, activity.destinations[queue.destination] == nil,
                 !scheduler.pauseState.isPaused(queue.destination)
             else { continue }

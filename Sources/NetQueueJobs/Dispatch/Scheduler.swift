@@ -80,6 +80,7 @@ final class Scheduler {
     func probeAll() {
         for queue in destinationQueues.values {
             queue.health.probeNow()
+            for partitionQueue in queue.partitionQueues { partitionQueue.tokenFailure?.probeNow() }
             wake(queue)
         }
     }
@@ -87,8 +88,11 @@ final class Scheduler {
     /// Lets the jobs that wait for a login try again: those of one identity, or all.
     func clearLogins(of name: String?) {
         for partitionQueue in partitionQueues.values
-        where partitionQueue.loginNeeded != nil && (name == nil || partitionQueue.partition.identity?.name == name) {
+        where (partitionQueue.loginNeeded != nil || partitionQueue.tokenFailure != nil)
+            && (name == nil || partitionQueue.partition.identity?.name == name)
+        {
             partitionQueue.loginNeeded = nil
+            partitionQueue.tokenFailure?.probeNow()
             if let queue = partitionQueue.destinationQueue { wake(queue) }
         }
     }
