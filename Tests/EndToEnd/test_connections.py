@@ -8,12 +8,14 @@ import ssl
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
 from gateways.gateway import Gateway
 from harness import Reply, eventually
+from harness.messages import read_request
 from harness.tls_servers import HTTP2Server, TLSServer
 
 
@@ -156,3 +158,50 @@ def test_slow_upload_that_moves_is_not_cut(trusting):
         daemon = trusting(timeout="1500ms", max_attempts=1)
         job = daemon.wait(daemon.send(f"http://127.0.0.1:{listener.getsockname()[1]}", b"x" * size))
         assert job["state"] == "delivered"
+
+
+class ForgottenServer(HTTP2Server):
+    """Has each of its first 8 connections answer one request, all at the same time, and then go silent."""
+
+    def __init__(self, certificates):
+        super().__init__(certificates)
+        self.everyone = threading.Barrier(8, timeout=30)
+        self.handler = self.take
+        self.unanswered = []
+
+    def take(self, stream):
+        if stream.connection > 8:
+            stream.accept()
+        elif stream.id == 1:
+            self.everyone.wait()
+            stream.accept()
+        else:
+            self.unanswered.append(stream.connection)
+
+    def serve(self, peer, number):
+        if number > 8 or peer.selected_alpn_protocol() == "h2":
+            return super().serve(peer, number)
+        with peer.makefile("rb") as stream:
+            read_request(stream, number, peer)
+            self.everyone.wait()
+            peer.sendall(Reply().encode("GET"))
+            read_request(stream, number, peer)
+            self.unanswered.append(number)
+            stream.read()
+
+
+@pytest.mark.parametrize("version", [{}, {"http_version": "1.1"}], ids=["2", "1.1"])
+@pytest.mark.parametrize("caller", ["read", "write", "fetch"])
+def test_caller_that_gives_up_retires_idle_connections(new_daemon, certificates, caller, version):
+    with closing(ForgottenServer(certificates)) as server, ThreadPoolExecutor(8) as threads:
+        gateway = Gateway(new_daemon(), server.url).start(ca_file=str(certificates.pem("ca")), **version)
+        assert [response.status for response in threads.map(gateway.get, [f"/{n}" for n in range(8)])] == [200] * 8
+        if caller == "fetch":
+            assert gateway.daemon.run("fetch", "-m", "2", "shop:/lost", check=False).returncode != 0
+        else:
+            body = ["-d", "sale"] if caller == "write" else []
+            command = ["curl", "-s", "--noproxy", "*", "-m", "2", *body, f"{gateway.url}/lost"]
+            assert subprocess.run(command, check=False).returncode == 28
+        eventually(lambda: len(server.closed) == 8, lambda: server.closed)
+        assert gateway.call("POST", "/next", "sale").status == 200
+        assert len(server.unanswered) == 1

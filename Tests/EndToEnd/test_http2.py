@@ -1,6 +1,7 @@
 """HTTP/2 servers that refuse, go away, answer early or stall."""
 
 import contextlib
+import subprocess
 import threading
 import time
 from contextlib import closing
@@ -9,7 +10,7 @@ import pytest
 from h2.errors import ErrorCodes
 
 from gateways.gateway import Gateway
-from harness import eventually, stays
+from harness import Reply, eventually, stays
 from harness.tls_servers import HTTP2Server
 from harness.usage import cpu_seconds
 
@@ -56,6 +57,57 @@ def test_full_answer_before_the_upload_ends_is_the_answer(trusting, http2, statu
     assert outcome(job) == ("delivered" if status < 300 else "failed", 1)
     assert (job["response"]["status"], len(http2.streams)) == (status, 1)
     assert daemon.call("GET", f"/v1/jobs/{job['id']}/response").body == text
+
+
+def loses_what_comes_with_a_reset(daemon):
+    version = subprocess.run(["curl", "--version"], env=daemon.env, capture_output=True, text=True, check=True)
+    return "libcurl/7." in version.stdout
+
+
+@pytest.mark.parametrize("window", [0, 65535, 1 << 20])
+@pytest.mark.parametrize("connection", ["new", "reused"])
+@pytest.mark.parametrize(("status", "text"), [(204, b""), (200, b"ok"), (413, b"no")])
+def test_answer_and_reset_in_one_write(trusting, certificates, status, text, connection, window):
+    with closing(HTTP2Server(certificates, window)) as server:
+        daemon = trusting()
+        if connection == "reused":
+            assert daemon.call("GET", f"/v1/fetch/{server.url}/").status == 200
+            server.streams.clear()
+        server.handler = lambda stream: stream.finish_and_reset(status, text)
+        server.reply = Reply(status, text)
+        job = daemon.wait(daemon.send(server.url, LARGE))
+        resends = 1 if loses_what_comes_with_a_reset(daemon) else 0
+        assert outcome(job) == ("delivered" if status < 300 else "failed", 1 + resends)
+        assert (job["response"]["status"], len(server.streams), len(server.requests)) == (status, 1, resends)
+        assert daemon.call("GET", f"/v1/jobs/{job['id']}/response").body == text
+
+
+def test_body_that_comes_with_the_reset_is_never_cut(trusting, http2):
+    def answer_in_two_writes(stream):
+        stream.answer(200, b"o", has_length=False, ends=False)
+        stream.finish_and_reset(None, b"k")
+
+    http2.handler = answer_in_two_writes
+    http2.reply = Reply(200, b"ok")
+    daemon = trusting()
+    job = daemon.wait(daemon.send(http2.url, LARGE))
+    assert daemon.call("GET", f"/v1/jobs/{job['id']}/response").body == b"ok"
+    assert outcome(job) == ("delivered", 2 if loses_what_comes_with_a_reset(daemon) else 1)
+
+
+def test_lost_answer_is_not_sent_again_at_most_once(trusting, http2):
+    http2.handler = lambda stream: stream.finish_and_reset(204, b"")
+    daemon = trusting()
+    job = daemon.wait(daemon.send(http2.url, LARGE, at_most_once=True))
+    assert job.get("reason") == ("uncertain" if loses_what_comes_with_a_reset(daemon) else None)
+    assert (len(http2.streams), http2.requests) == (1, [])
+
+
+def test_server_without_http1_stays_in_reach_after_a_lost_answer(trusting, certificates):
+    with closing(HTTP2Server(certificates, protocols=("h2",))) as server:
+        server.script = [lambda stream: stream.finish_and_reset(204, b"")]
+        daemon = trusting()
+        assert daemon.wait(daemon.send(server.url, LARGE))["state"] == "delivered"
 
 
 @pytest.mark.parametrize(("status", "text"), [(204, b""), (200, b"ok")])

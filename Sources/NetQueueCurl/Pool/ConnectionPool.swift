@@ -174,7 +174,8 @@ private func owningPool(_ context: UnsafeMutableRawPointer?) -> ConnectionPool? 
     context.map { Unmanaged<ConnectionPool>.fromOpaque($0).takeUnretainedValue() }
 }
 
-/// The servers that have answered HTTP/2 with `HTTP_1_1_REQUIRED`. When there are too many, the oldest is forgotten.
+/// The servers that sent `HTTP_1_1_REQUIRED`, or whose HTTP/2 answer libcurl lost. When there are too many, the oldest
+/// is forgotten.
 struct HTTP1Origins {
     private static let maxCount = 1024
     /// Confined to the loop's thread. It outlives a pool, since a change of network does not change the servers.
@@ -189,5 +190,9 @@ struct HTTP1Origins {
         guard members.insert(origin).inserted else { return }
         oldestFirst.append(origin)
         if oldestFirst.count > Self.maxCount { members.remove(oldestFirst.removeFirst()) }
+    }
+
+    mutating func remove(_ origin: Origin) {
+        if members.remove(origin) != nil { oldestFirst.removeAll { $0 == origin } }
     }
 }

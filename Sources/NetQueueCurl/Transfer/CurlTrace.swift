@@ -26,6 +26,8 @@ struct CurlTrace {
 
     private static let refusedStreamCode = 7
     private static let http1RequiredCode = 13
+    /// A RST_STREAM frame's 13 bytes, and the most that an AEAD cipher adds. A DATA frame beside it would not fit.
+    private static let maxLoneResetRecord = 13 + 24
     private static let handshakeFailure: UInt8 = 40
     /// The alerts that object to a certificate (RFC 8446, section 6.2).
     private static let certificateAlerts: [UInt8: String] = [
@@ -43,6 +45,10 @@ struct CurlTrace {
     private var isAlertNext = false
     private var isStreamRefused = false
     private var isDowngraded = false
+    private var lastRecordSize = 0
+
+    /// Whether the stream closed cleanly, by a TLS record too small to have held any of the body as well.
+    var hasResetComeAlone: Bool { hasStreamClosedCleanly && lastRecordSize <= Self.maxLoneResetRecord }
 
     /// Whether the server has asked for HTTP/1.1, for this request or for those after it.
     var asksForHTTP1: Bool { isDowngraded || goAway?.code == Self.http1RequiredCode }
@@ -77,9 +83,11 @@ struct CurlTrace {
         }
     }
 
-    /// Takes a message of the TLS protocol. An alert is a level and a description.
+    /// Takes a message of the TLS protocol. An alert is a level and a description. A record's header is a type (23 for
+    /// application data), a version and a size.
     mutating func record(tlsMessage bytes: UnsafeRawBufferPointer) {
         if exchange(&isAlertNext, with: false), bytes.count == 2, alert == nil { alert = bytes[1] }
+        if bytes.count == 5, bytes[0] == 23 { lastRecordSize = Int(bytes[3]) << 8 | Int(bytes[4]) }
     }
 
     /// Takes HTTP/2 frames that libcurl did not get to read. Bytes that are not whole frames are ignored.

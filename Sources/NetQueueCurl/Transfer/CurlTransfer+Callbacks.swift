@@ -85,6 +85,7 @@ extension CurlTransfer {
         // The trace so far describes the idle connections that libcurl looked through, not this one.
         if !exchange(&attempt.isConnectionNew, with: false) { attempt.trace = CurlTrace() }
         attempt.sends += 1
+        attempt.sendStart = .now
         history.record(.sendStarted)
         recordProgress()
         return true

@@ -8,6 +8,8 @@ extension CurlTransfer {
     private static let maxResends = 2
     /// About what TCP sends without waiting for an acknowledgement.
     private static let maxUnwatchedUpload = 8 << 10
+    /// Longer than most round trips, and shorter than most callers' patience.
+    private static let suspectSilenceMilliseconds = 400
 
     // MARK: libcurl's result
 
@@ -39,7 +41,15 @@ extension CurlTransfer {
         } else if mayResend {
             resends += 1
             restart(releasing: handle)
+        } else if code == CURLE_HTTP2_STREAM, attempt.trace.hasStreamClosedCleanly {
+            // The server answered, but libcurl 7.88 discards whatever it reads together with a stream's reset.
+            HTTP1Origins.shared.insert(request.url.origin)
+            end(with: error(.connectionLost, "libcurl lost an early HTTP/2 answer; the next request will use HTTP/1.1"))
         } else {
+            // A server that speaks only HTTP/2 must not stay out of reach.
+            if settings.forcesHTTP1, head.status == 0, attempt.sends > 0 || code == CURLE_SSL_CONNECT_ERROR {
+                HTTP1Origins.shared.remove(request.url.origin)
+            }
             end(with: error(CurlFailure(code, on: handle)))
         }
     }
@@ -56,7 +66,7 @@ extension CurlTransfer {
         if let length = download.length { return download.received == length }
         guard download.received >= nq_get_size(handle.pointer, CURLINFO_SIZE_DOWNLOAD_T) else { return false }
         // libcurl 7.88 fails the rest of an upload on a stream that the server ended without error.
-        if attempt.trace.stream != nil { return code == CURLE_HTTP2_STREAM && attempt.trace.hasStreamClosedCleanly }
+        if attempt.trace.stream != nil { return code == CURLE_HTTP2_STREAM && attempt.trace.hasResetComeAlone }
         if head.isChunked { return download.endsWithLastChunk }
         // The body ends with the connection. Many servers leave out TLS's close_notify, which libcurl 8 insists on.
         if attempt.trace.wasClosedWithoutNotify { return true }
@@ -72,6 +82,11 @@ extension CurlTransfer {
 
     /// Whether the request body may still be in the kernel's send buffer, where no callback reports its progress.
     var isWatchingUpload: Bool { !head.isComplete && request.body.length ?? .max > Self.maxUnwatchedUpload }
+
+    /// Whether the request went out on a pooled connection a while ago, and nothing of a response has come.
+    var isReusedConnectionSilent: Bool {
+        !attempt.hasOpenedSocket && !head.hasBegun && attempt.sendStart <= .now - Self.suspectSilenceMilliseconds
+    }
 
     /// Sets the deadline for connecting. Once the request is going out, ``updateDeadline()`` takes over.
     func setDeadline(after time: Duration) {

@@ -217,7 +217,13 @@ final class CurlTransfer: @unchecked Sendable {
 
     // MARK: Ending
 
-    func cancel() { loop.execute { self.abort(with: CancellationError()) } }
+    func cancel() {
+        loop.execute { [self] in
+            // Callers that give up before the timeout would otherwise try each dead connection in turn.
+            if isReusedConnectionSilent { pool?.retireIdleConnections(to: peer) }
+            abort(with: CancellationError())
+        }
+    }
 
     /// Ends the transfer from outside the pool's own processing, and lets the pool act on that.
     func abort(with error: any Error) {
@@ -265,6 +271,7 @@ struct ConnectionAttempt {
     var lookup = Lookup.notAsked
     /// How many times the request has started to go out. libcurl sends again when a reused connection closes.
     var sends = 0
+    var sendStart = MonotonicTime.never
     /// Whether `publicOnly` rejected one of the host's addresses.
     var hasRefusedAddress = false
     var hasOpenedSocket = false

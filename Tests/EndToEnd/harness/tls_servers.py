@@ -37,6 +37,8 @@ class TLSServer:
         self.requests: list[Request] = []
         """The HTTP/1.1 requests that arrived whole."""
         self.connection_count = 0
+        self.closed: list[int] = []
+        """The numbers of the connections that have ended."""
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._context.maximum_version = version
         self._context.load_cert_chain(certificates.pem("server"), certificates.key("server"))
@@ -74,6 +76,7 @@ class TLSServer:
             self._context.wrap_socket(peer, server_side=True) as secured,
         ):
             self.serve(secured, number)
+        self.closed.append(number)
 
 
 @dataclass
@@ -98,6 +101,15 @@ class Stream:
         self.session.send_headers(self.id, [(":status", str(status)), *length], end_stream=ends and not body)
         if body:
             self.session.send_data(self.id, body, end_stream=ends)
+        self.flush()
+
+    def finish_and_reset(self, status: int | None, body: bytes) -> None:
+        """Send the answer and `RST_STREAM(NO_ERROR)` in one write. With no status, the head has gone already."""
+        if status:
+            self.session.send_headers(self.id, [(":status", str(status))], end_stream=not body)
+        if body:
+            self.session.send_data(self.id, body, end_stream=True)
+        self.session.reset_stream(self.id)
         self.flush()
 
     def reset(self, code: ErrorCodes) -> None:
@@ -127,15 +139,22 @@ class HTTP2Server(TLSServer):
     A handler is called when the head arrives. The stream gets no more window unless the handler accepts it.
     """
 
-    def __init__(self, certificates: Certificates, window: int = 65535, **options: Any) -> None:
+    def __init__(
+        self,
+        certificates: Certificates,
+        window: int = 65535,
+        protocols: tuple[str, ...] = ("h2", "http/1.1"),
+        **options: Any,
+    ) -> None:
         self.script: list[Callable[[Stream], object]] = []
         self.handler: Callable[[Stream], object] = Stream.accept
         self.streams: list[Stream] = []
         self._window = window
-        super().__init__(certificates, protocols=("h2", "http/1.1"), **options)
+        self._speaks_http1 = "http/1.1" in protocols
+        super().__init__(certificates, protocols=protocols, **options)
 
     def serve(self, peer: ssl.SSLSocket, number: int) -> None:
-        if peer.selected_alpn_protocol() != "h2":
+        if peer.selected_alpn_protocol() != "h2" and self._speaks_http1:
             return super().serve(peer, number)
         session = H2Connection(H2Configuration(client_side=False))
         session.initiate_connection()
