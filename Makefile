@@ -18,6 +18,8 @@ PYTHON_TOOLS := $(VENV)/installed
 SWIFT_SOURCES := Package.swift Sources Tests Benchmarks/ClientLoad $(wildcard Examples/Package.swift Examples/Sources Examples/Tests)
 SHELL_SCRIPTS := .ci/run $(wildcard scripts/*.sh packaging/*.sh packaging/debian/p*)
 HARNESS := PYTHONPATH=Tests/EndToEnd
+# SwiftPM locks its folder. With one of its own, the optimised build can run beside the unoptimised one.
+BUILD_RELEASE = swift build -c release --static-swift-stdlib --scratch-path .build/optimised $(SWIFT_FLAGS)
 
 .PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
 .PHONY: test-libraries chaos sizes soak fuzz sanitize fixtures
@@ -26,8 +28,9 @@ HARNESS := PYTHONPATH=Tests/EndToEnd
 .NOTPARALLEL:
 
 build: packages-build ## Build netqueued and netqueue in .build/release
-	swift build -c release --static-swift-stdlib --product netqueued $(SWIFT_FLAGS)
-	swift build -c release --static-swift-stdlib --product netqueue $(SWIFT_FLAGS)
+	$(BUILD_RELEASE) --product netqueued
+	$(BUILD_RELEASE) --product netqueue
+	ln -sfn optimised/release .build/release
 
 debug: packages-build ## Build them, unoptimised, in .build/debug
 	swift build $(SWIFT_FLAGS)
@@ -72,7 +75,7 @@ demo: debug packages-python ## Show requests surviving an outage and a crash
 	$(HARNESS) python3 scripts/demo.py
 
 bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
-	NETQUEUE_BENCH=1 swift build -c release --static-swift-stdlib --product ClientLoad $(SWIFT_FLAGS)
+	NETQUEUE_BENCH=1 $(BUILD_RELEASE) --product ClientLoad
 	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
 
 postgres-trial: build packages-test $(PYTHON_TOOLS) ## Put JOBS jobs through three daemons, with and without faults
