@@ -140,4 +140,22 @@ import Testing
         pauseSwitch.set(on: false)
         #expect(try await second.text() == "held")
     }
+
+    @Test(arguments: [
+        ("", "2\r\nok\r\nA;note=1\r\n0123456789\r\n0\r\n\r\n", "ok0123456789"),
+        ("", "0\r\n\r\n", ""),
+        ("", "2\r\nok\r\n", nil),
+        ("", "2\r\nok\r\n0\r\n", nil),
+        ("", "9\r\nok\r\n", nil),
+        ("", "-2\r\nok\r\n0\r\n\r\n", nil),
+        ("", "7fffffffffffffff\r\nok\r\n0\r\n\r\n", nil),
+        ("9\r\nok", "2\r\nok\r\n0\r\n\r\n", nil),
+    ])
+    func unreadChunksCountOnlyIfTheyAreTheWholeBody(readByCurl: String, unread: String, body: String?) {
+        var buffer = ResponseBodyBuffer()
+        Array(readByCurl.utf8).withUnsafeBytes { buffer.recordWireBytes($0) }
+        Array(unread.utf8).withUnsafeBytes { buffer.append(chunked: $0) }
+        #expect(buffer.endsWithLastChunk == (body != nil))
+        #expect((buffer.hasGap ? nil : String(decoding: buffer.unread, as: UTF8.self)) == body)
+    }
 }

@@ -93,6 +93,21 @@ struct ResponseBodyBuffer {
         received += bytes.count
     }
 
+    /// Decodes a chunked body that libcurl left unread (RFC 9112, section 7.1). If libcurl had begun on it, or it is
+    /// not whole, there is a gap.
+    mutating func append(chunked wire: UnsafeRawBufferPointer) {
+        var rest = wire[...]
+        while tail.count == 2, let lineEnd = rest.firstIndex(of: UInt8(ascii: "\n")) {
+            let digits = String(decoding: rest[..<lineEnd].prefix { !";\r".utf8.contains($0) }, as: UTF8.self)
+            rest = rest[(lineEnd + 1)...]
+            guard let size = Int(digits, radix: 16), size >= 0, size <= rest.count - 2 else { break }
+            if size == 0 { return tail = Self.lastChunk }
+            append(UnsafeRawBufferPointer(rebasing: rest.prefix(size)))
+            rest = rest.dropFirst(size + 2)
+        }
+        hasGap = true
+    }
+
     /// Remembers the end of the body's raw bytes, chunk framing included, for ``endsWithLastChunk``.
     mutating func recordWireBytes(_ bytes: UnsafeRawBufferPointer) {
         tail.append(contentsOf: bytes.suffix(Self.lastChunk.count))

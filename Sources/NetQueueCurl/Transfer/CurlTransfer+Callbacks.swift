@@ -276,11 +276,9 @@ extension CurlTransfer {
             rest = rest[(end + 1)...]
         }
         guard head.isComplete, !rest.isEmpty else { return }
-        // Only libcurl can decode a chunked body, and bytes that it buffered while paused would have to come first.
-        if head.isChunked || isPaused {
-            download.hasGap = true
-        } else {
-            download.append(UnsafeRawBufferPointer(rebasing: rest))
-        }
+        // Bytes that libcurl buffered while paused would have to come first.
+        guard !isPaused else { return download.hasGap = true }
+        let body = UnsafeRawBufferPointer(rebasing: rest)
+        if head.isChunked { download.append(chunked: body) } else { download.append(body) }
     }
 }
