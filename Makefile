@@ -45,7 +45,7 @@ swift-test: packages-build packages-test ## Run the library's tests
 	SWIFT_DETERMINISTIC_HASHING=1 swift test $(SWIFT_FLAGS) $(ARGS)
 
 end-to-end-test: $(if $(filter debug,$(BUILD)),debug,build) packages-test $(PYTHON_TOOLS) ## Run the tests that drive the optimised binaries, or with BUILD=debug the others
-	NETQUEUE_BIN=.build/$(BUILD) $(VENV)/bin/pytest --numprocesses 4 $(ARGS)
+	NETQUEUE_BIN=.build/$(BUILD) $(VENV)/bin/pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 test-libraries: packages-build packages-test $(PYTHON_TOOLS) ## Test the transport and the server with newer libcurl and libmicrohttpd
 	swift build --build-tests $(SWIFT_FLAGS)
