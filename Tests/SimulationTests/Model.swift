@@ -27,6 +27,8 @@ final class Model: @unchecked Sendable {
         var hasMetThisPortal = false
         var commands: Set<String> = []
         var retries = 0
+        /// Holds during an attempt. Each keeps that attempt from failing the job, so a release sends it once more.
+        var holds = 0
         var doubtfulArrivals = 0
         var notBefore = Duration.zero
         var isClaimed = false
@@ -124,7 +126,7 @@ final class Model: @unchecked Sendable {
     /// Each send spends an attempt, but for those that a restart or a pause ends, and a portal's first in a row.
     private func checkBound(on request: Request) {
         let attempts = (request.options.maxAttempts ?? Self.maxAttempts) * (1 + request.retries)
-        let allowed = attempts + restarts + request.answers.count { $0 == .gone }
+        let allowed = attempts + restarts + request.holds + request.answers.count { $0 == .gone }
         check(request.arrivals <= allowed && request.sends <= 2 * allowed, "\(request.number) is sent without bound")
     }
 

@@ -93,6 +93,7 @@ extension Simulation {
         model.log("\(name) \(request.number)")
         request.commands.insert(name)
         if name == "retry" { request.retries += 1 }
+        if name == "hold", request.isClaimed { request.holds += 1 }
         let actions: [String: JobAction] = ["cancel": .cancel, "hold": .hold, "release": .release, "remove": .remove]
         launch { try await $0.perform(actions[name] ?? .retry(), on: id) }
     }
