@@ -74,6 +74,7 @@ final class WatchedStore: JobStore, @unchecked Sendable {
     func jobCounts() throws -> JobCounts { try real.jobCounts() }
     func running() throws -> [Partition.ID: Int] { try real.running() }
     func metadata(_ name: String) throws -> Data? { try real.metadata(name) }
+    func metadata(withPrefix prefix: String) throws -> [String: Data] { try real.metadata(withPrefix: prefix) }
     func space() -> StoreSpace { store?.space() ?? .ample }
     func compact() throws -> Bool { try real.compact() }
     func close() throws { try real.close() }

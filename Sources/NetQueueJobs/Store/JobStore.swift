@@ -38,6 +38,8 @@ package protocol JobStore: AnyObject {
 
     /// Reads a small named value that outlives a restart, such as the pauses. Stored names call these "notes".
     func metadata(_ name: String) throws -> Data?
+    /// Every value whose name starts with the bytes of `prefix`, by its whole name.
+    func metadata(withPrefix prefix: String) throws -> [String: Data]
     func setMetadata(_ value: Data?, for name: String) throws
 
     func space() -> StoreSpace

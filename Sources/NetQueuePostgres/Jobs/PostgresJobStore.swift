@@ -102,6 +102,18 @@ package final class PostgresJobStore: SharedJobStore {
         return rows.first?.data(0)
     }
 
+    package func metadata(withPrefix prefix: String) throws -> [String: Data] {
+        // No UTF-8 text has the byte 0xFF, so that bounds the range.
+        let end = prefix.bytes + [0xFF]
+        let rows = try read("SELECT name, value FROM notes WHERE name >= \(prefix.bytes) AND name < \(end)")
+        var values = Dictionary(rows.map { (String(decoding: $0.data(0), as: UTF8.self), $0.data(1)) }) { $1 }
+        if !rows.isEmpty { current?.reliesOnReads = true }
+        for (name, value) in current?.writes.metadata ?? [:] where name.utf8.starts(with: prefix.utf8) {
+            values[name] = value
+        }
+        return values
+    }
+
     package func setMetadata(_ value: Data?, for name: String) {
         writing.writes.metadata.updateValue(value, forKey: name)
     }

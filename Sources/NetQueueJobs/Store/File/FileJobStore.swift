@@ -124,6 +124,12 @@ package final class FileJobStore: JobStore {
         return try files.metadata(name)
     }
 
+    package func metadata(withPrefix prefix: String) throws -> [String: Data] {
+        var values = try files.namedMetadata()
+        for (name, value) in stagedMetadata { values[name] = value }
+        return values.filter { $0.key.utf8.starts(with: prefix.utf8) }
+    }
+
     package func setMetadata(_ value: Data?, for name: String) { stagedMetadata.updateValue(value, forKey: name) }
 
     /// Reports `full` unless the staged files will fit as well as the log, which cannot be truncated until they do.

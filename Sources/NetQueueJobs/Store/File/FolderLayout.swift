@@ -65,12 +65,27 @@ extension LoggedFiles {
         return value ?? Data()
     }
 
+    /// The intact values whose files hold their names, which those of format 1 do not.
+    func namedMetadata() throws -> [String: Data] {
+        var values: [String: Data] = [:]
+        for file in try names(in: "notes") {
+            _ = try Self.unlessDamaged {
+                guard let stored = try read("notes/" + file) else { return }
+                var reader = try RecordReader(checked: stored, version: Self.format)
+                let value = try reader.data()
+                values[try reader.string()] = value
+            }
+        }
+        return values
+    }
+
     func commit(jobs: [JobID: JobFile?], metadata: [String: Data?]) throws {
         var changes = FileChanges()
         for (id, file) in jobs { changes.updateValue(file?.data, forKey: Self.path(of: id)) }
         for (name, value) in metadata {
             var writer = RecordWriter(version: Self.format)
             writer.write(value ?? Data())
+            writer.write(name)
             changes.updateValue(value == nil ? nil : writer.checkedData, forKey: Self.path(ofMetadata: name))
         }
         try commit(changes, mayUseHeadroom: jobs.values.allSatisfy { $0 == nil })

@@ -197,6 +197,13 @@ package final class SQLiteJobStore: JobStore {
 
     package func metadata(_ name: String) throws -> Data? { try Self.metadata(name, in: database) }
 
+    package func metadata(withPrefix prefix: String) throws -> [String: Data] {
+        // No UTF-8 text has the byte 0xFF, so that bounds the range.
+        let rows = try database.statement("SELECT name, value FROM notes WHERE name >= ?1 AND name < ?1 || x'ff'")
+            .bind(prefix).all { ($0.string(0), $0.data(1)) }
+        return Dictionary(rows) { $1 }
+    }
+
     package func setMetadata(_ value: Data?, for name: String) throws {
         hasChanges = true
         guard let value else { return try database.statement("DELETE FROM notes WHERE name = ?").bind(name).run() }
