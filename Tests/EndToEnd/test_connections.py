@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -42,6 +43,18 @@ def test_refused_client_certificate_spends_nothing(new_daemon, certificates, ver
         configure("client").reload()
         job = daemon.wait(job_id)
         assert (job["state"], job["attempts"], len(arrivals)) == ("delivered", 1, 1)
+
+
+@pytest.mark.parametrize("kind", [TLSServer, HTTP2Server])
+def test_refused_client_certificate_is_named_when_the_first_write_fails(new_daemon, certificates, kind):
+    """strace holds back each write, so that the server has sent its alert and reset the connection by then."""
+    with closing(kind(certificates, demands_certificate=True)) as server:
+        daemon = new_daemon().configure(delivery={"ca_file": certificates.pem("ca")})
+        delay = ["--trace=sendto", "--inject=sendto:delay_enter=30ms"]
+        daemon.start(wrapper=["strace", "--follow-forks", "--seccomp-bpf", "--output=/dev/null", *delay])
+        daemon.send(server.url, "sale", at_most_once=True)
+        first_report = eventually(lambda: re.search(r"is offline: (.*)\n", daemon.log), lambda: daemon.log)
+        assert first_report[1] == "the server refused the client's certificate: none is set"
 
 
 def test_hang_up_after_an_accepted_certificate_leaves_doubt(new_daemon, certificates):

@@ -231,6 +231,10 @@ extension CurlTransfer {
         case .socketWriteFailed where !request.url.origin.isSecure:
             guard let socket else { return }
             drainAfterFailedWrite { recv(socket, $0.baseAddress, $0.count, Int32(MSG_DONTWAIT)) }
+        case .tlsWriteFailed where attempt.isConnectionNew:
+            // Under TLS 1.3 a server refuses the client's certificate after the client's handshake is over, so the
+            // write that fails can be HTTP/2's preface. No request is on this connection, and only an alert matters.
+            _ = Self.drain { nq_read_tls(handle.pointer, $0.baseAddress, Int32($0.count)) }
         case .tlsWriteFailed:
             // OpenSSL has returned by now, and libcurl has not yet left the connection.
             drainAfterFailedWrite { nq_read_tls(handle.pointer, $0.baseAddress, Int32($0.count)) }
@@ -253,11 +257,7 @@ extension CurlTransfer {
     /// early response, a GOAWAY, or a TLS alert, which arrives through the debug callback.
     private func drainAfterFailedWrite(_ read: (UnsafeMutableRawBufferPointer) -> Int) {
         guard attempt.sends > 0, !exchange(&attempt.hasWriteFailed, with: true) else { return }
-        var unread: [UInt8] = []
-        var piece = [UInt8](repeating: 0, count: 16 << 10)
-        while unread.count < Self.maxDrainSize, case let count = piece.withUnsafeMutableBytes(read), count > 0 {
-            unread += piece.prefix(count)
-        }
+        let unread = Self.drain(read)
         if attempt.trace.stream != nil {
             attempt.trace.record(unreadFrames: unread)
         } else if unread.count < Self.maxDrainSize {
@@ -265,6 +265,16 @@ extension CurlTransfer {
         } else {
             download.hasGap = true
         }
+    }
+
+    /// Reads until nothing is left, or up to ``maxDrainSize``.
+    private static func drain(_ read: (UnsafeMutableRawBufferPointer) -> Int) -> [UInt8] {
+        var unread: [UInt8] = []
+        var piece = [UInt8](repeating: 0, count: 16 << 10)
+        while unread.count < maxDrainSize, case let count = piece.withUnsafeMutableBytes(read), count > 0 {
+            unread += piece.prefix(count)
+        }
+        return unread
     }
 
     /// Parses the HTTP/1 bytes that libcurl left unread.
