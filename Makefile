@@ -12,6 +12,8 @@ FUZZ_SECONDS ?= 60
 BUILD ?= release
 # The sets of conda-forge packages that `make test-libraries` tries. libcurl 8.16.0 has a fault of its own.
 LIBRARIES ?= libcurl=8.23.0,libmicrohttpd=1.0.10 libcurl=8.16.0,libmicrohttpd=1.0.10
+# A folder with the netqueued of release 0.1.0, which `make bench` measures too. By default it is built from its commit.
+NETQUEUE_RELEASE_BIN ?= .build/bench-0.1.0
 
 VENV := .build/venv
 PYTHON_TOOLS := $(VENV)/installed
@@ -74,9 +76,9 @@ format: $(PYTHON_TOOLS) ## Format the sources in place
 demo: debug packages-python ## Show requests surviving an outage and a crash
 	$(HARNESS) python3 scripts/demo.py
 
-bench: build packages-bench packages-python .build/loadgen ## Measure against other servers
+bench: build packages-bench packages-python .build/loadgen $(NETQUEUE_RELEASE_BIN)/netqueued ## Measure against other servers
 	NETQUEUE_BENCH=1 $(BUILD_RELEASE) --product ClientLoad
-	$(HARNESS) NETQUEUE_BIN=.build/release python3 Benchmarks/run.py $(ARGS)
+	$(HARNESS) NETQUEUE_BIN=.build/release NETQUEUE_RELEASE_BIN='$(NETQUEUE_RELEASE_BIN)' python3 Benchmarks/run.py $(ARGS)
 
 postgres-trial: build packages-test $(PYTHON_TOOLS) ## Put JOBS jobs through three daemons, with and without faults
 	NETQUEUE_BIN=.build/release NETQUEUE_TRIAL_JOBS=$(JOBS) $(VENV)/bin/pytest -s Tests/EndToEnd/test_postgres_trial.py
@@ -136,6 +138,14 @@ $(PYTHON_TOOLS): scripts/packages/pypi.txt | packages-python
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@
+
+.build/bench-0.1.0/netqueued: | packages-build
+	mkdir -p $(@D)/source
+	git archive --output $(@D)/source.tar c6810dca6194265251c5a9c7bea4b43f9944db71
+	tar --extract --file $(@D)/source.tar --directory $(@D)/source
+	swift build -c release --static-swift-stdlib --package-path $(@D)/source --product netqueued $(SWIFT_FLAGS)
+	mv $(@D)/source/.build/release/netqueued $@
+	rm -rf $(@D)/source $(@D)/source.tar
 
 .build/loadgen: Benchmarks/loadgen.c
 	mkdir -p .build

@@ -10,24 +10,32 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import accepts, backlog, cache, client, command, drain, idle, postgres
+from bench import accepts, backlog, cache, client, command, drain, file_backend, idle, lane, postgres, written
 from bench.comparison import Row
 
 TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {
     "accepts": accepts.comparisons,
     "drain": drain.comparisons,
+    "lane": lane.comparisons,
+    "bytes": written.comparisons,
     "cache": cache.comparisons,
     "client": client.comparisons,
     "command": command.comparisons,
+    "file": file_backend.comparisons,
     "postgres": postgres.comparisons,
     "idle": idle.comparisons,
     "backlog": backlog.comparisons,
+    "memory": backlog.memory,
 }
+# `memory` takes tens of GB of disk.
+USUAL_TOPICS = [topic for topic in TOPICS if topic != "memory"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; by default, all")
+    parser.add_argument(
+        "topics", nargs="*", metavar="TOPIC", help=f"any of {', '.join(TOPICS)}; by default, all but memory"
+    )
     parser.add_argument("--only", default="", help="run the rows whose titles contain this")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every count")
@@ -39,7 +47,7 @@ def main() -> None:
         parser.error(f"{unknown[0]!r} is not one of {', '.join(TOPICS)}")
     if options.rounds < 1 or not options.scale > 0:
         parser.error("--rounds and --scale must be more than 0")
-    rows = [row for topic in options.topics or TOPICS for row in TOPICS[topic](options.scale)]
+    rows = [row for topic in options.topics or USUAL_TOPICS for row in TOPICS[topic](options.scale)]
     chosen = [row for row in rows if options.only.lower() in row.title.lower()]
     if not chosen:
         parser.error(f"no row's title contains {options.only!r}")

@@ -1,5 +1,6 @@
 """Whether a million waiting jobs cost more memory or time than a tenth as many."""
 
+import shutil
 import statistics
 import tempfile
 import time
@@ -8,14 +9,17 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
 
-from bench.comparison import Figures, Target, medians, number, scaled
+from bench.comparison import CPU, Figures, Target, medians, number, scaled
 from bench.origin import origin
-from bench.processes import peak_mebibytes
+from bench.processes import cost_so_far, peak_mebibytes
 from bench.servers import control, expect, job_request, load, netqueued, unfinished, wait_until
 from harness import Daemon, free_port
 
 SLOWDOWN = Target(1.5, 1.1, at_most=True)
-MUST_MIB, GOAL_MIB, GOAL_JOBS = 64, 32, 10_000_000
+MEMORY = Target(64, 32, at_most=True, unit=" MiB")
+ROOMY = '[storage]\nmax_size = "1000GiB"\n'
+DISK_FOR_A_JOB = 2_500
+"""Bytes, with a margin: the body, the rest of the record, and its index entries."""
 DRAIN_SECONDS = 2
 
 
@@ -42,12 +46,14 @@ class Backlog:
         """Start, grow to `size` jobs, take each figure once, and stop. All are times, so that less is better."""
         figures = {"restart, ms": self.time_start()}
         self.fill(size)
+        before = cost_so_far(self.daemon.pid)
         figures["accept, µs a job"] = 1e6 / self.accept(sample)
+        figures["accept, µs of CPU"] = (cost_so_far(self.daemon.pid) - before).cpu_for_each(sample)[CPU]
         figures["status, ms"] = statistics.median(self.time_status() for _ in range(21))
         self.check()
         self.daemon.kill()
         figures["after a crash, ms"] = self.time_start()
-        figures["drain, µs a job"] = 1e6 / self.drain(sample)
+        figures |= self.drain(sample)
         self.stop()
         return figures
 
@@ -86,10 +92,11 @@ class Backlog:
         self.daemon.start()
         return (time.perf_counter() - start) * 1000
 
-    def drain(self, count: int) -> float:
-        """Deliver about `count` jobs, or as many as there is time for. Returns deliveries a second."""
+    def drain(self, count: int) -> Figures:
+        """Deliver about `count` jobs, or as many as there is time for."""
         self.pause()
         with origin(self.daemon.folder, self.port) as server:
+            before = cost_so_far(self.daemon.pid)
             start = time.perf_counter()
             control(self.daemon, "resume")
             control(self.daemon, "flush")
@@ -97,11 +104,12 @@ class Backlog:
             wait_until(lambda: server.arrivals() >= count or time.perf_counter() > start + DRAIN_SECONDS, "the drain")
             self.pause()
             elapsed = time.perf_counter() - start
+            cost = cost_so_far(self.daemon.pid) - before
             arrivals = server.arrivals()
         self.delivered += arrivals
         self.check()
         control(self.daemon, "resume")
-        return arrivals / elapsed
+        return {"drain, µs a job": elapsed * 1e6 / arrivals, "drain, µs of CPU": cost.cpu_for_each(arrivals)[CPU]}
 
     def pause(self) -> None:
         control(self.daemon, "pause")
@@ -114,7 +122,7 @@ class Backlog:
 
 
 @dataclass
-class Growth:
+class Scaling:
     """Fills one store to a tenth of `size` and another to `size`, and measures them in turn."""
 
     title: str
@@ -122,15 +130,13 @@ class Growth:
     size: int
 
     def run(self, rounds: int, parent: Path) -> str:
-        # The default max_size does not hold the goal's ten million.
-        config = '[storage]\nmax_size = "1000GiB"\n' if self.size > GOAL_JOBS // 2 else ""
         sizes = [self.size // 10, self.size]
         samples: list[list[Figures]] = [[], []]
         with ExitStack() as cleanup:
             backlogs = []
             for size in sizes:
                 folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=parent)))
-                backlogs.append(Backlog(cleanup.enter_context(netqueued(folder, config)), self.shape))
+                backlogs.append(Backlog(cleanup.enter_context(netqueued(folder, ROOMY)), self.shape))
                 backlogs[-1].fill(size)
                 backlogs[-1].stop()
             for turn in range(rounds):
@@ -146,16 +152,44 @@ class Growth:
         for name in small:
             verdict = f"=> {SLOWDOWN.judge(large[name] / small[name])}"
             lines.append(line(name, number(small[name]), number(large[name]), verdict))
-        lines.append(line("peak memory, MiB", number(peaks[0]), number(peaks[1]), self.judge_memory(peaks[1])))
+        verdict = f"=> {Target(MEMORY.must, None, at_most=True, unit=MEMORY.unit).judge(peaks[1])}"
+        lines.append(line("peak memory, MiB", number(peaks[0]), number(peaks[1]), verdict))
         return "\n".join(lines)
 
-    def judge_memory(self, peak: float) -> str:
-        must = "met" if peak <= MUST_MIB else "MISSED"
-        goal = "MISSED" if peak > GOAL_MIB else "met" if self.size >= GOAL_JOBS else "needs --scale 10"
-        return f"=> must <= {MUST_MIB} {must}; goal <= {GOAL_MIB} at {GOAL_JOBS:,} {goal}"
+
+@dataclass
+class Memory:
+    """Fills one store, and takes the daemon's peak memory through that, a start after a crash, status and a drain."""
+
+    title: str
+    size: int
+
+    def run(self, rounds: int, parent: Path) -> str:
+        needed = self.size * DISK_FOR_A_JOB
+        if (free := shutil.disk_usage(parent).free) < needed:
+            raise RuntimeError(f"this needs {needed / 1e9:.1f} GB in {parent}, which has {free / 1e9:.1f} GB free")
+        with tempfile.TemporaryDirectory(dir=parent) as folder, netqueued(Path(folder), ROOMY) as daemon:
+            backlog = Backlog(daemon, Shape())
+            figures = {"fill, jobs a second": backlog.accept(self.size)}
+            backlog.check()
+            figures["peak while filling, MiB"] = backlog.peak
+            figures["on disk, MB"] = sum(file.stat().st_size for file in daemon.state.rglob("*")) / 1e6
+            daemon.kill()
+            figures["after a crash, ms"] = backlog.time_start()
+            figures["status, ms"] = backlog.time_status()
+            figures |= backlog.drain(self.size // 1_000)
+            figures["peak since the crash, MiB"] = peak_mebibytes(daemon.pid)
+            backlog.stop()
+        lines = [f"  {name:<28}{number(value):>12}" for name, value in figures.items()]
+        return "\n".join([*lines, f"  => peak memory: {MEMORY.judge(backlog.peak)}"])
 
 
-def comparisons(scale: float) -> list[Growth]:
+def memory(scale: float) -> list[Memory]:
+    size = scaled(10_000_000, scale, least=1_000)
+    return [Memory(f"Memory with {size:,} jobs", size)]
+
+
+def comparisons(scale: float) -> list[Scaling]:
     lanes, destinations = (scaled(count, min(scale, 1), least=2) for count in (100_000, 10_000))
     shapes = {
         "one offline destination": Shape(),
@@ -164,4 +198,4 @@ def comparisons(scale: float) -> list[Growth]:
         f"{destinations:,} destinations": Shape(host="{ip}", distinct=destinations),
     }
     size = scaled(1_000_000, scale, least=1_000)
-    return [Growth(f"A large backlog: {name}", shape, size) for name, shape in shapes.items()]
+    return [Scaling(f"A large backlog: {name}", shape, size) for name, shape in shapes.items()]

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench.comparison import Comparison, Figures, Target, scaled
+from bench.comparison import Comparison, Figures, Target, Verdict, scaled
+from bench.processes import cost_of_ended_children
 from bench.servers import BODY, expect, netqueued, unfinished
 from harness import binary, free_port
 
@@ -28,14 +29,16 @@ def processes(folder: Path, command: Command, total: int) -> Figures:
     times = []
     with netqueued(folder) as daemon:
         words = [*command(daemon.socket, f"http://127.0.0.1:{free_port()}/jobs"), "--data-binary", f"@{folder}/body"]
+        before = cost_of_ended_children()
         for _ in range(total):
             start = time.perf_counter()
             # With a timeout, Python would poll for the exit, and round the time up.
             done = subprocess.run(words, env=daemon.env, capture_output=True, check=False)
             times.append((time.perf_counter() - start) * 1000)
             expect(f"the exit status after {done.stderr!r}", done.returncode, 0)
+        cost = cost_of_ended_children() - before
         expect("queued jobs", unfinished(daemon), total)
-    return {"ms p50": statistics.median(times), "ms p99": sorted(times)[total * 99 // 100]}
+    return {"ms p50": statistics.median(times), "ms p99": sorted(times)[total * 99 // 100]} | cost.cpu_for_each(total)
 
 
 def comparisons(scale: float) -> list[Comparison]:
@@ -44,6 +47,6 @@ def comparisons(scale: float) -> list[Comparison]:
         Comparison(
             "One send process",
             {"netqueue send": partial(measure, command=send), "curl": partial(measure, command=curl)},
-            Target(1.5, 1.0, at_most=True),
+            [Verdict("netqueue send", Target(1.5, 1.0, at_most=True), "curl")],
         )
     ]

@@ -2,13 +2,16 @@
 
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 Figures = dict[str, float]
 """One round's results by their units. The first is the one that is compared."""
+
+CPU = "µs of CPU each"
+WRITTEN = "B written each"
 
 Contender = Callable[[Path], Figures]
 """Measures once, starting from nothing in the given empty folder."""
@@ -23,18 +26,39 @@ class Row(Protocol):
 
 @dataclass
 class Target:
-    """What a ratio must reach, and should. With `at_most` it is a ratio of costs, so less is better."""
+    """What a figure must reach, and should. With `at_most` it is a cost, so less is better."""
 
-    must: float
-    goal: float
+    must: float | None
+    goal: float | None
     at_most: bool = False
+    unit: str = "x"
 
-    def judge(self, ratio: float) -> str:
-        def mark(bound: float) -> str:
-            is_met = ratio <= bound if self.at_most else ratio >= bound
-            return f"{'<=' if self.at_most else '>='} {bound:g}x {'met' if is_met else 'MISSED'}"
+    def judge(self, value: float) -> str:
+        verdicts = [f"{number(value)}{self.unit}"]
+        for kind, bound in {"must": self.must, "goal": self.goal}.items():
+            if bound is not None:
+                is_met = value <= bound if self.at_most else value >= bound
+                relation = "<=" if self.at_most else ">="
+                verdicts.append(f"{kind} {relation} {round(bound, 2):,g}{self.unit} {'met' if is_met else 'MISSED'}")
+        return "; ".join(verdicts)
 
-        return f"{ratio:.2f}x; must {mark(self.must)}; goal {mark(self.goal)}"
+
+@dataclass
+class Verdict:
+    """A target for one contender's first figure."""
+
+    of: str
+    target: Target
+    beside: str | None = None
+    """The contender whose figure it is divided by, if the target is a ratio."""
+
+    def judge(self, results: dict[str, Figures]) -> str:
+        ours = results[self.of]
+        if not self.beside:
+            return f"{self.of}: {self.target.judge(first(ours))}"
+        theirs = results[self.beside]
+        cpu = f"{number(ours[CPU])} beside {number(theirs[CPU])} {CPU}"
+        return f"{self.of} beside {self.beside}: {self.target.judge(first(ours) / first(theirs))} ({cpu})"
 
 
 @dataclass
@@ -42,19 +66,13 @@ class Comparison:
     title: str
     contenders: dict[str, Contender]
     """netqueue comes first."""
-    target: Target | None = None
-    beside: tuple[str, ...] = ()
-    """The target applies beside the best of these; by default, of all the others."""
+    verdicts: Sequence[Verdict] = ()
     most_rounds: int | None = None
 
     def run(self, rounds: int, parent: Path) -> str:
         results = self.measure(min(rounds, self.most_rounds or rounds), parent)
-        if not self.target:
-            return report(results)
-        firsts = {name: next(iter(medians(figures).values())) for name, figures in results.items()}
-        ours, *others = firsts
-        best = (min if self.target.at_most else max)(self.beside or others, key=firsts.__getitem__)
-        return f"{report(results)}\n  => beside {best}: {self.target.judge(firsts[ours] / firsts[best])}"
+        middles = {name: medians(figures) for name, figures in results.items()}
+        return "\n".join([report(results), *(f"  => {verdict.judge(middles)}" for verdict in self.verdicts)])
 
     def measure(self, rounds: int, parent: Path) -> dict[str, list[Figures]]:
         results: dict[str, list[Figures]] = {name: [] for name in self.contenders}
@@ -70,6 +88,10 @@ class Comparison:
 
 def scaled(count: int, scale: float, least: int = 64) -> int:
     return max(least, round(count * scale))
+
+
+def first(figures: Figures) -> float:
+    return next(iter(figures.values()))
 
 
 def medians(rounds: list[Figures]) -> Figures:
@@ -90,7 +112,7 @@ def report(results: dict[str, list[Figures]]) -> str:
             ours = median
         elif ours and median:
             cells.append(f"the first is {ours / median:.2f}x")
-        lines.append(f"  {name:<26}" + "  ".join(cells).rstrip())
+        lines.append(f"  {name:<30}" + "  ".join(cells).rstrip())
     return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.comparison import Comparison, Figures
-from bench.processes import processor_seconds, sleeps
+from bench.processes import cost_so_far, sleeps
 from bench.servers import expect, job_request, load, netqueued, unfinished
 from harness import free_port
 
@@ -15,9 +15,9 @@ def wake_ups(folder: Path, jobs: int, seconds: float) -> Figures:
         if jobs:
             load("http", daemon.socket, job_request(f"http://127.0.0.1:{free_port()}"), 1, jobs)
         time.sleep(seconds / 3)
-        before, used = sleeps(daemon.pid), processor_seconds(daemon.pid)
+        before, used = sleeps(daemon.pid), cost_so_far(daemon.pid).seconds
         time.sleep(seconds)
-        after, used = sleeps(daemon.pid), processor_seconds(daemon.pid) - used
+        after, used = sleeps(daemon.pid), cost_so_far(daemon.pid).seconds - used
         expect("queued jobs", unfinished(daemon), jobs)
     # A thread that has ended woke at least once to do so.
     count = len(before.keys() - after.keys()) + sum(n - before.get(thread, 0) for thread, n in after.items())
