@@ -175,6 +175,18 @@ extension JobStoreCheck {
             try expect(store.ids(.dependents(of: parent.id.sequence, after: jobs[1].id.sequence)), [jobs[2].id])
             try expect(store.ids(.unfinished(in: Partition.shop.id)), [parent.id] + kept)
         },
+        .onStore("the unfinished jobs with a label are counted a page at a time") { store in
+            let jobs = try ["l", "l", "other", "l"].map { label in try store.add { $0.options.label = label } }
+            try store.change(jobs[0]) {
+                $0.state = .failed
+                $0.reason = .rejected
+                $0.endedAt = store.now
+            }
+            let first = try store.countUnfinished(label: "l", after: 0, limit: 2)
+            try expect([first.count, first.last], [1, jobs[1].id.sequence])
+            let rest = try store.countUnfinished(label: "l", after: jobs[1].id.sequence, limit: 2)
+            try expect([rest.count, rest.last], [1, nil])
+        },
         .onStore("timers come earliest first, and go on from a position") { store in
             let now = store.now
             let jobs = try [30, 10, 10].map { seconds in try store.add { $0.expiresAt = now + .seconds(seconds) } }

@@ -68,6 +68,10 @@ final class WatchedStore: JobStore, @unchecked Sendable {
         try real.page(after: sequence, states: states, limit: limit)
     }
 
+    func countUnfinished(label: String, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
+        try real.countUnfinished(label: label, after: sequence, limit: limit)
+    }
+
     func nextSequence() throws -> Int { try real.nextSequence() }
     func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] { try real.jobs(query, limit: limit) }
     func payload(_ part: JobPart, of job: JobID) throws -> Payload? { try real.payload(part, of: job) }

@@ -23,6 +23,9 @@ package protocol JobStore: AnyObject {
     /// Scans a bounded number of jobs after `sequence`, and returns up to `limit` of those in `states` (empty means
     /// any). `last` is the cursor for the next page, or nil at the end.
     func page(after sequence: Int, states: Set<JobState>, limit: Int) throws -> (jobs: [QueuedJob], last: Int?)
+    /// Counts the unfinished jobs among the next `limit` that ``JobQuery/label(_:)`` finds after `sequence`, without
+    /// decoding any. `last` is the cursor for the next count, or nil at the end.
+    func countUnfinished(label: String, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?)
 
     func payload(_ part: JobPart, of job: JobID) throws -> Payload?
     func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws

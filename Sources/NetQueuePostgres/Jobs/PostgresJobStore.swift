@@ -213,6 +213,18 @@ package final class PostgresJobStore: SharedJobStore {
         return (rows.map(\.visibleJob), rows.count == limit ? rows.last?.sequence : scanEnd)
     }
 
+    package func countUnfinished(label: String, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
+        let label = JobRow.stored(label: label)
+        return try read(
+            """
+            SELECT count(scope), count(*), coalesce(max(sequence), 0) FROM (
+                SELECT scope, sequence FROM jobs WHERE (label, sequence) > (\(label), \(sequence)) AND label <= \(label)
+                ORDER BY label, sequence LIMIT \(limit)
+            ) AS labelled
+            """, seeingWrites: true
+        ).first.map { ($0.int(0), $0.int(1) == limit ? $0.int(2) : nil) } ?? (0, nil)
+    }
+
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
         let key = PendingWrites.PayloadKey(sequence: job.sequence, isResponse: part == .response)
         if let pending = current?.writes.payloads[key] { return pending }

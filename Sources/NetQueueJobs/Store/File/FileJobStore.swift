@@ -94,6 +94,10 @@ package final class FileJobStore: JobStore {
         try index.page(after: sequence, states: states, limit: limit)
     }
 
+    package func countUnfinished(label: String, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
+        try index.countUnfinished(label: label, after: sequence, limit: limit)
+    }
+
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? { try file(of: job)?[part] }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of id: JobID) throws {

@@ -156,6 +156,15 @@ package final class SQLiteJobStore: JobStore {
         return (try rows.compactMap(decode), last)
     }
 
+    package func countUnfinished(label: String, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
+        try database.statement(
+            """
+            SELECT count(scope), count(*), max(sequence)
+            FROM (SELECT scope, sequence FROM jobs WHERE label = ? AND sequence > ? ORDER BY sequence LIMIT ? + 0)
+            """
+        ).bind(label).bind(sequence).bind(limit).first { ($0.int(0), $0.int(1) == limit ? $0.int(2) : nil) } ?? (0, nil)
+    }
+
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
         try JobSchema.payload(part, of: job, in: database)
     }
