@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import accepts, backlog, cache, client, command, drain, file_backend, idle, lane, postgres, written
+from bench import accepts, backlog, cache, client, command, drain, file_backend, growth, idle, lane, postgres, written
 from bench.comparison import Row
 
 TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {
@@ -19,6 +19,7 @@ TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {
     "lane": lane.comparisons,
     "bytes": written.comparisons,
     "cache": cache.comparisons,
+    "growth": growth.comparisons,
     "client": client.comparisons,
     "command": command.comparisons,
     "file": file_backend.comparisons,

@@ -9,6 +9,7 @@ from bench.servers import BODY, BUILDS, OURS, RANDOM_KEY, expect, job_request, l
 from harness import free_port
 
 REDIS = "Redis, appendfsync always"
+REDIS_PUSH = b"*3\r\n$5\r\nRPUSH\r\n$4\r\njobs\r\n$%d\r\n%s\r\n" % (len(BODY), BODY)
 
 
 def figures_for(cost: Cost, clients: int, total: int) -> Figures:
@@ -37,12 +38,13 @@ def other(command: list[str | Path], socket: Path, request: bytes, clients: int,
         return figures | figures_for(cost_so_far(pid) - before, clients, total)
 
 
+def redis_command(folder: Path) -> list[str | Path]:
+    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+    return ["redis-server", "--port", "0", "--unixsocket", folder / "socket", "--dir", folder, *durable]
+
+
 def redis(folder: Path, clients: int, total: int) -> Figures:
-    socket = folder / "socket"
-    command: list[str | Path] = ["redis-server", "--port", "0", "--unixsocket", socket, "--dir", folder]
-    command += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-    request = b"*3\r\n$5\r\nRPUSH\r\n$4\r\njobs\r\n$%d\r\n%s\r\n" % (len(BODY), BODY)
-    return other(command, socket, request, clients, total)
+    return other(redis_command(folder), folder / "socket", REDIS_PUSH, clients, total)
 
 
 def beanstalkd(folder: Path, clients: int, total: int) -> Figures:

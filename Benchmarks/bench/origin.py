@@ -30,7 +30,10 @@ def nginx_command(folder: Path, http: str, workers: str) -> list[str | Path]:
 
 
 class Origin:
-    """Takes 1 KiB POSTs at /jobs. Serves 1 KiB at /plain, and the same, fresh for an hour, under /cached."""
+    """Takes 1 KiB POSTs at /jobs. Serves 1 KiB at /plain, and the same, fresh for an hour, under /cached.
+
+    Other paths have what its `locations` say.
+    """
 
     def __init__(self, port: int) -> None:
         self.port = port
@@ -44,8 +47,19 @@ class Origin:
 
 
 @contextmanager
-def origin(parent: Path, port: int | None = None) -> Iterator[Origin]:
-    """It answers at every address in 127.0.0.0/8, and at no other machine's request."""
+def loopback_listener(port: int) -> Iterator[socket.socket]:
+    """It takes connections to every address in 127.0.0.0/8, and none from another machine."""
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(("", port))
+        listener.listen(4096)
+        listener.setblocking(False)
+        yield listener
+
+
+@contextmanager
+def origin(parent: Path, port: int | None = None, locations: str = "") -> Iterator[Origin]:
     port = port or free_port()
     server = f"""server {{
         listen {port} backlog=4096;
@@ -53,14 +67,10 @@ def origin(parent: Path, port: int | None = None) -> Iterator[Origin]:
         location = /jobs {{ if ($content_length != {len(BODY)}) {{ return 400; }} return 200 ok; }}
         location = /plain {{ return 200 {BODY.decode()}; }}
         location /cached {{ add_header Cache-Control max-age=3600; return 200 {BODY.decode()}; }}
+        {locations}
     }}"""
-    with tempfile.TemporaryDirectory(dir=parent) as folder, socket.socket() as listener:
+    with tempfile.TemporaryDirectory(dir=parent) as folder, loopback_listener(port) as listener:
         # nginx cannot tie a socket to the loopback device, but it adopts those named in $NGINX.
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(("", port))
-        listener.listen(4096)
-        listener.setblocking(False)
         command = nginx_command(Path(folder), server, workers="1")
         with peer(["env", f"NGINX={listener.fileno()};", *command], port, inherits=(listener.fileno(),)):
             listener.close()

@@ -107,9 +107,11 @@ def load(
 
 
 @contextmanager
-def background_load(address: Path | int, request: bytes, clients: int, pause_ms: int = 0) -> Iterator[Figures]:
-    """Send an HTTP request over and over while the block lasts. The figures are filled in when it ends."""
-    command = [PROJECT / ".build/loadgen", "-p", pause_ms, "http", address, clients, 10**8, "/dev/stdin"]
+def background_load(
+    protocol: str, address: Path | int, request: bytes, clients: int, pause_ms: int = 0
+) -> Iterator[Figures]:
+    """Send `request` over and over while the block lasts. The figures are filled in when it ends."""
+    command = [PROJECT / ".build/loadgen", "-p", pause_ms, protocol, address, clients, 10**8, "/dev/stdin"]
     figures: Figures = {}
     with subprocess.Popen(list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin
