@@ -5,6 +5,7 @@
 #include <linux/rtnetlink.h>
 #include <spawn.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
@@ -29,3 +30,10 @@ static inline int nq_memory_file(void) { return (int)syscall(SYS_memfd_create, "
 static inline int nq_accept(int listener) {
     return (int)syscall(SYS_accept4, listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 }
+
+// The Swift runtime's hook for a program's own global executor, and its call that runs a job as that executor.
+extern void *swift_task_enqueueGlobal_hook;
+extern __attribute__((swiftcall)) void swift_job_run(void *job, void *executor, void *witness);
+
+static inline void *nq_global_executor_hook(void) { return &swift_task_enqueueGlobal_hook; }
+static inline void nq_run_global_job(uintptr_t job) { swift_job_run((void *)job, NULL, NULL); }

@@ -15,7 +15,7 @@ final class ServerConnection: @unchecked Sendable {
         case idle
         /// The target is nil if it is not UTF-8.
         case readingHead(target: String?)
-        case bufferingBody(ServerRequest)
+        case bufferingBody
         case handling(PendingRequest)
         /// The whole response is queued in libmicrohttpd.
         case responding
@@ -31,6 +31,8 @@ final class ServerConnection: @unchecked Sendable {
     private let client: ClientSocket
     private var handle: OpaquePointer?
     private var stage = Stage.idle
+    /// The request whose body is being buffered. As a payload of `stage`, every look at that would copy it.
+    private var bufferedRequest: ServerRequest?
     private var bufferedBody = Data()
     private var isSuspended = false
     private var isAborted = false
@@ -81,7 +83,8 @@ final class ServerConnection: @unchecked Sendable {
                 bufferedBody.append(contentsOf: chunk)
             }
             return true
-        case .bufferingBody(var request):
+        case .bufferingBody:
+            guard var request = bufferedRequest.take() else { return false }
             if !bufferedBody.isEmpty { request.body = RawBody(exchange(&bufferedBody, with: Data())) }
             return callHandler(with: request, streaming: nil)
         case .handling(let pending):
@@ -99,7 +102,9 @@ final class ServerConnection: @unchecked Sendable {
             isUnanswered = !pending.hasResponded
             pending.end()
         case .idle, .responding: isUnanswered = false
-        case .readingHead, .bufferingBody: bufferedBody = Data()
+        case .readingHead, .bufferingBody:
+            bufferedRequest = nil
+            bufferedBody = Data()
         }
         if timedOut, isUnanswered { DirectResponse.send(last: driver.limits.requestTimeout.response, to: socket) }
         stage = .idle
@@ -180,7 +185,8 @@ final class ServerConnection: @unchecked Sendable {
                 request.body = RawBody(stream: stream, length: length)
                 return callHandler(with: request, streaming: stream)
             }
-            stage = .bufferingBody(request)
+            bufferedRequest = request
+            stage = .bufferingBody
             return true
         } catch {
             // After a response to the head alone, libmicrohttpd closes the connection without reading the body.

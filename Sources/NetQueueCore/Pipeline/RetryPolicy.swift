@@ -20,6 +20,9 @@ package struct RetryPolicy: Sendable, Equatable {
 
     package init() {}
 
+    /// The statuses that the caller has given a meaning, so that none is taken for a redirect, a login or a portal.
+    package var ownStatuses: [Int] { retryOn.isEmpty ? successOn : successOn + retryOn }
+
     /// A 403, 413 or 423 is final, unless it comes with `Retry-After`: rate limiters and quotas answer that way.
     package func classify(status: Int, hasRetryAfter: Bool = false) -> StatusClass {
         if successOn.contains(status) { return .success }

@@ -91,6 +91,11 @@ extension String {
         return try text.withUTF8 { bytes in Result { () throws(Failure) in try body(bytes) } }.get()
     }
 
+    /// A faster `utf8.starts(with:)`.
+    package func hasBytePrefix(_ prefix: String) -> Bool {
+        withBytes { text in prefix.withBytes { text.starts(with: $0) } }
+    }
+
     /// Decodes UTF-8 and lowercases it. Lower-case ASCII, the usual input, skips the Unicode tables.
     init(lowercasing bytes: UnsafeBufferPointer<UInt8>) {
         self.init(decoding: bytes, as: UTF8.self)

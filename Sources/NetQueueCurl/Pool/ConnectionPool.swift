@@ -22,7 +22,6 @@ final class ConnectionPool: @unchecked Sendable {
     private let loop: EventLoop
     private let timer: DeadlineTimer
     private var transfers: Set<CurlTransfer> = []
-    private var busyHandles: [UnsafeMutableRawPointer: EasyHandle] = [:]
     private var idleHandles: [EasyHandle] = []
     /// The transfers that received something during the current call into libcurl.
     private var pendingDeliveries: [CurlTransfer] = []
@@ -83,14 +82,14 @@ final class ConnectionPool: @unchecked Sendable {
     func scheduleDelivery(for transfer: CurlTransfer) { pendingDeliveries.append(transfer) }
     func checkDeadlines(by deadline: MonotonicTime) { timer.fire(by: deadline) }
 
-    /// Hands a transfer to libcurl, which starts on it at the next ``processPending()``.
+    /// Hands a transfer to libcurl, which starts on it at the next ``processPending()``. The transfer keeps the handle
+    /// alive until it calls ``detach(_:isReusable:)``.
     func attach(_ transfer: CurlTransfer) -> EasyHandle? {
         let idle = idleHandles.lastIndex { $0.settings == transfer.settings }.map { idleHandles.remove(at: $0) }
         guard let handle = idle ?? EasyHandle(settings: transfer.settings, sockets: sockets) else { return nil }
         handle.prepare(for: transfer.request, framing: transfer.framing, isTraced: transfer.needsTrace)
         guard curl_multi_add_handle(multi, handle.pointer) == CURLM_OK else { return nil }
         handle.transfer = transfer
-        busyHandles[handle.pointer] = handle
         curlHasWork = true
         return handle
     }
@@ -99,7 +98,6 @@ final class ConnectionPool: @unchecked Sendable {
     func detach(_ handle: EasyHandle, isReusable: Bool) {
         handle.transfer = nil
         curl_multi_remove_handle(multi, handle.pointer)
-        busyHandles[handle.pointer] = nil
         guard isReusable else { return }
         if idleHandles.count == Self.maxIdle { idleHandles.removeFirst() }
         idleHandles.append(handle)
@@ -121,8 +119,9 @@ final class ConnectionPool: @unchecked Sendable {
         timer.fire(by: curlHasWork ? .now : curlDeadline)
     }
 
-    /// Coalesces the processing for all sockets that were ready together, so that their callers' thread is woken once.
-    private func processPendingSoon() {
+    /// Coalesces the processing for all transfers that start together and all sockets that are ready together. Their
+    /// callers' thread is then woken once, and libcurl's code stays in the processor's cache.
+    func processPendingSoon() {
         guard !exchange(&isProcessingScheduled, with: true) else { return }
         loop.execute {
             self.isProcessingScheduled = false
@@ -144,7 +143,7 @@ final class ConnectionPool: @unchecked Sendable {
         var remaining: Int32 = 0
         while let message = curl_multi_info_read(multi, &remaining)?.pointee {
             guard message.msg == CURLMSG_DONE, let easy = message.easy_handle else { continue }
-            if let handle = busyHandles[easy] {
+            if let handle = EasyHandle.owning(easy) {
                 handle.transfer?.curlDidFinish(with: message.data.result)
             } else {
                 for transfer in lookups.finish(easy) { transfer.lookupDidFinish(with: message.data.result) }

@@ -31,6 +31,11 @@ final class EasyHandle {
         errorText.deallocate()
     }
 
+    /// The object for a libcurl handle, or nil if it is a lookup's or libcurl's own, which have no private pointer.
+    static func owning(_ easy: UnsafeMutableRawPointer) -> EasyHandle? {
+        nq_get_string(easy, CURLINFO_PRIVATE).map { Unmanaged.fromOpaque($0).takeUnretainedValue() }
+    }
+
     /// libcurl's error text for the last failure. For some codes it quotes a URL.
     var errorDetail: String { String(cString: errorText) }
 
@@ -77,11 +82,11 @@ final class EasyHandle {
     }
 
     private func installCallbacks() {
-        // Unretained, because libcurl calls back only while the pool holds this handle.
+        // Unretained, because libcurl calls back only while a transfer or the pool holds this handle.
         let context = Unmanaged.passUnretained(self).toOpaque()
         let slots = [
             CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_XFERINFODATA, CURLOPT_PREREQDATA,
-            CURLOPT_RESOLVER_START_DATA, CURLOPT_OPENSOCKETDATA, CURLOPT_DEBUGDATA, CURLOPT_PRIVATE,
+            CURLOPT_RESOLVER_START_DATA, CURLOPT_OPENSOCKETDATA, CURLOPT_PRIVATE,
         ]
         for slot in slots { nq_set_pointer(pointer, slot, context) }
 
@@ -104,11 +109,10 @@ final class EasyHandle {
         nq_set_data_callback(pointer, CURLOPT_WRITEFUNCTION) { bytes, _, count, context in
             currentTransfer(context)?.receiveBody(.init(start: bytes, count: count)) ?? 0
         }
-        nq_set_debug_callback(pointer, CURLOPT_DEBUGFUNCTION) { easy, type, bytes, count, context in
-            // libcurl copies this callback to an internal handle that closes connections, and which may outlive
-            // `context`. That handle has no private pointer.
-            guard let easy, nq_get_string(easy, CURLINFO_PRIVATE) != nil else { return 0 }
-            currentTransfer(context)?.receiveTrace(.init(start: bytes, count: count), of: type)
+        nq_set_debug_callback(pointer, CURLOPT_DEBUGFUNCTION) { easy, type, bytes, count, _ in
+            // libcurl copies this callback to an internal handle that closes connections, and which may outlive the
+            // context. So the private pointer is used instead.
+            easy.flatMap(EasyHandle.owning)?.transfer?.receiveTrace(.init(start: bytes, count: count), of: type)
             return 0
         }
         nq_set_progress_callback(pointer, CURLOPT_XFERINFOFUNCTION) { context, _, received, _, sent in

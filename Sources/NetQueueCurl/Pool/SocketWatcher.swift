@@ -8,7 +8,7 @@ import NetQueueSystem
 /// libcurl stops and starts watching a connection around every request. That would cost two system calls, so an idle
 /// connection stays in epoll until it closes or has an event.
 final class SocketWatcher {
-    private struct Connection {
+    private final class Connection {
         /// The server or the proxy at the other end.
         let peer: Origin
         var watched: EventLoop.Events = []
@@ -17,6 +17,8 @@ final class SocketWatcher {
         var localPort = Int32(0)
         /// How much had been written when the socket was last found writable, and how often in a row that was so.
         var written = (bytes: 0, times: 0)
+
+        init(peer: Origin) { self.peer = peer }
     }
 
     private static let stallMilliseconds = 250
@@ -26,7 +28,7 @@ final class SocketWatcher {
 
     private let loop: EventLoop
     /// The sockets opened here. libcurl's others, for DNS lookups, are not tracked, since it closes them unannounced.
-    private var connections: [Int32: Connection] = [:]
+    private var connections = DescriptorTable<Connection>()
     /// Connections that libcurl asks to write to but writes nothing on. They are not watched for writing meanwhile.
     private var stalled: Set<Int32> = []
     private let stallTimer: DeadlineTimer
@@ -87,20 +89,21 @@ final class SocketWatcher {
             }
         endStall(of: descriptor)
         if let known = connections[descriptor] {
-            connections[descriptor]?.isIdle = events.isEmpty
+            known.isIdle = events.isEmpty
             if events.isEmpty || events == known.watched { return }
-            connections[descriptor]?.watched = events
+            known.watched = events
         } else if events.isEmpty {
             return loop.unwatch(descriptor)
         }
         watch(descriptor, for: events)
     }
 
-    private func descriptors(to peer: Origin) -> [Int32] { connections.compactMap { $1.peer == peer ? $0 : nil } }
+    private func descriptors(to peer: Origin) -> [Int32] { connections.descriptors { $0.peer == peer } }
 
     private func localPort(of descriptor: Int32) -> Int32 {
-        if connections[descriptor]?.localPort == 0 { connections[descriptor]?.localPort = nq_local_port(descriptor) }
-        return connections[descriptor]?.localPort ?? 0
+        guard let connection = connections[descriptor] else { return 0 }
+        if connection.localPort == 0 { connection.localPort = nq_local_port(descriptor) }
+        return connection.localPort
     }
 
     private func watch(_ descriptor: Int32, for events: EventLoop.Events) {
@@ -113,8 +116,8 @@ final class SocketWatcher {
     }
 
     private func dispatch(_ events: EventLoop.Events, on descriptor: Int32) {
-        if connections[descriptor]?.isIdle == true {
-            connections[descriptor]?.watched = []
+        if let connection = connections[descriptor], connection.isIdle {
+            connection.watched = []
             return loop.unwatch(descriptor)
         }
         // A broken socket counts as readable, so that whatever the server said before it broke is still read.
@@ -132,7 +135,7 @@ final class SocketWatcher {
         else { return }
         let bytes = nq_written_bytes(descriptor)
         let times = bytes == connection.written.bytes ? connection.written.times + 1 : 0
-        connections[descriptor]?.written = (bytes, times)
+        connection.written = (bytes, times)
         guard times >= 2 else { return }
         stalled.insert(descriptor)
         watch(descriptor, for: connection.watched.subtracting(.writable))
@@ -140,7 +143,9 @@ final class SocketWatcher {
     }
 
     private func endStall(of descriptor: Int32) {
-        guard stalled.remove(descriptor) != nil, let connection = connections[descriptor] else { return }
+        guard !stalled.isEmpty, stalled.remove(descriptor) != nil, let connection = connections[descriptor] else {
+            return
+        }
         watch(descriptor, for: connection.watched)
     }
 

@@ -72,6 +72,7 @@ struct ResponseBodyBuffer {
 
     /// In bytes a second. Under `cutsSlowResponse`, anything slower does not count as progress.
     static let minimumRate = 1 << 10
+    private static let lineEnding = Array("\r\n".utf8)
     private static let lastChunk = Array("\r\n0\r\n\r\n".utf8)
 
     private(set) var unread = Data()
@@ -79,7 +80,7 @@ struct ResponseBodyBuffer {
     /// Set if bytes arrived that could not be kept, so that the body is not whole.
     var hasGap = false
     /// The last bytes on the wire, starting with the line ending that closed the head.
-    private var tail = Array("\r\n".utf8)
+    private var tail = Self.lineEnding
     var length: Int?
     var reader: UnsafeContinuation<Data?, any Error>?
 

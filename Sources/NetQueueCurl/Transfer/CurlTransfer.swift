@@ -137,7 +137,7 @@ final class CurlTransfer: @unchecked Sendable {
             pool.register(self)
             setDeadline(after: settings.connectTimeout)
             attachToCurl()
-            pool.processPending()
+            pool.processPendingSoon()
         } catch {
             end(with: self.error(.local, "\(error)"))
         }

@@ -16,7 +16,7 @@ struct Router: Sendable {
 
     /// The HTTP server's handler. Only `/v1/send` is answered without a task, since it is the hot path.
     func reply(to request: ServerRequest, responder: Responder) -> ServerReply {
-        if request.target.utf8.starts(with: SendRoute.prefix.utf8) {
+        if request.target.hasBytePrefix(SendRoute.prefix) {
             return SendRoute(queue: queue).reply(to: request, responder: responder)
         }
         return .task { await respond(to: request) }
@@ -24,8 +24,8 @@ struct Router: Sendable {
 
     private func respond(to request: ServerRequest) async -> RawResponse {
         do {
-            if request.target.utf8.starts(with: CacheRoutes.fetchPrefix.utf8) { return await cache.fetch(request) }
-            if request.target.utf8.starts(with: CacheRoutes.clearPrefix.utf8) { return try await cache.clear(request) }
+            if request.target.hasBytePrefix(CacheRoutes.fetchPrefix) { return await cache.fetch(request) }
+            if request.target.hasBytePrefix(CacheRoutes.clearPrefix) { return try await cache.clear(request) }
             return try await route(APIRequest(request))
         } catch {
             return HTTPProblem(fromQueue: error).response.repeatingProblem(for: request.method)

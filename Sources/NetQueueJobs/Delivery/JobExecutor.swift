@@ -42,15 +42,16 @@ struct JobExecutor: Sendable {
             let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
         else { return Result(outcome: .skipped) }
 
-        let policy = target.delivery.retry.applying(job.options)
+        let delivery = target.delivery
+        let policy = delivery.retry.applying(job.options)
         let redirects = RedirectPolicy.delivering(
-            otherOrigins: target.delivery.redirectOrigins, stoppingAt: policy.successOn + policy.retryOn)
+            otherOrigins: delivery.redirectOrigins, stoppingAt: policy.ownStatuses)
         let executor = pipeline(job.partition.identity, redirects)
         var hasStarted = false
         var earlierPortal: PortalCheck.Signature?
         do {
-            var request = try await request(for: job, payload: payload, to: target)
-            earlierPortal = try await portal(thatAnswered: job, at: request)
+            var request = try await request(for: job, payload: payload, to: target, by: delivery)
+            if job.response != nil { earlierPortal = try await portal(thatAnswered: job, at: request) }
             request.checkForPortals(portals, at: target.upstream, policy: policy, earlier: earlierPortal)
             if job.options.atMostOnce {
                 guard try await prepareAtMostOnce(job, &request, through: executor) else {
@@ -81,7 +82,9 @@ struct JobExecutor: Sendable {
         return request.suspectedPortal(in: RawResponse(status: status, headers: headers))
     }
 
-    private func request(for job: QueuedJob, payload: Payload?, to target: ResolvedTarget) async throws -> RawRequest {
+    private func request(
+        for job: QueuedJob, payload: Payload?, to target: ResolvedTarget, by delivery: DeliverySettings
+    ) async throws -> RawRequest {
         if let expiresAt = job.expiresAt, expiresAt <= committer.traits.clock.now {
             throw Unsendable(reason: .expired, note: job.expiryNote)
         }
@@ -96,11 +99,11 @@ struct JobExecutor: Sendable {
         request.headers.append(Header(.idempotencyKey, job.key))
         request.identity = job.partition.identity
         request.cachePolicy = .bypass
-        request.transfer = target.delivery.transfer
+        request.transfer = delivery.transfer
         request.transfer.cutsSlowResponse = true
         if let caller = callers[job.id] { request.transfer.isReadByCaller = { caller.isClaimed } }
-        request.answerRules = target.delivery.answerRules
-        request.cacheRules.redirectOrigins = target.delivery.redirectOrigins
+        request.answerRules = delivery.answerRules
+        request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = target.upstream?.probe != nil
         if job.options.publicOnly { request.transfer.publicOnly = true }
         if job.options.after != nil {
@@ -154,7 +157,7 @@ struct JobExecutor: Sendable {
             caller.claim()
         {
             result.handover = (caller, response)
-        } else if response.needsLogin, response.rule != nil || !(policy.successOn + policy.retryOn).contains(status) {
+        } else if response.needsLogin, response.rule != nil || !policy.ownStatuses.contains(status) {
             return Result(outcome: .loginNeeded(response.summary))
         }
 
@@ -189,7 +192,7 @@ extension RawRequest {
         earlier: PortalCheck.Signature? = nil
     ) {
         portalCheck = PortalCheck(
-            sightings: sightings, base: upstream?.url(for: "/"), ownStatuses: policy.successOn + policy.retryOn)
+            sightings: sightings, base: upstream?.url(for: "/"), ownStatuses: policy.ownStatuses)
         portalCheck?.earlier = earlier
     }
 }

@@ -110,6 +110,7 @@ extension RetryPolicy {
     package func applying(_ options: JobOptions) -> RetryPolicy {
         var policy = self
         policy.maxAttempts = options.maxAttempts ?? maxAttempts
+        if options.retryOn.isEmpty, options.successOn.isEmpty { return policy }
         policy.retryOn += options.retryOn
         policy.successOn = successOn.filter { !options.retryOn.contains($0) } + options.successOn
         return policy

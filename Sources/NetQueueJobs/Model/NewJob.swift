@@ -23,6 +23,8 @@ package struct NewJob: Sendable {
         package init() {}
     }
 
+    private static let hexDigits = Array("0123456789abcdef".utf8)
+
     package var method: HTTPMethod
     package var target: JobTarget
     package var headers: Headers
@@ -93,16 +95,17 @@ package struct NewJob: Sendable {
         let entropy = SecureRandom()
         let high = UInt64(truncatingIfNeeded: date.milliseconds) << 16 | 0x7000 | entropy.next() >> 52
         let low = 1 << 63 | entropy.next() >> 2
+        let hexDigits = hexDigits
         return String(unsafeUninitializedCapacity: 36) { text in
-            var digit = 0
-            for index in 0..<36 {
+            var bits = UInt128(high) << 64 | UInt128(low)
+            for index in (0..<36).reversed() {
                 if index == 8 || index == 13 || index == 18 || index == 23 {
                     text[index] = UInt8(ascii: "-")
                     continue
                 }
-                let nibble = UInt8((digit < 16 ? high : low) >> (60 - 4 * (digit % 16)) & 15)
-                text[index] = nibble + (nibble < 10 ? 48 : 87)
-                digit += 1
+                // From a table, since a branch on each random digit would be mispredicted.
+                text[index] = hexDigits[Int(truncatingIfNeeded: bits) & 15]
+                bits >>= 4
             }
             return 36
         }

@@ -12,7 +12,7 @@ package struct QueueSettings: Sendable {
     package var keepFailed: Duration?
     /// Attempts under way at once, for all destinations together.
     package var maxInFlight = 256
-    package var delivery = DeliverySettings()
+    @Indirect package var delivery = DeliverySettings()
     /// By name.
     package var upstreams: [String: Upstream] = [:]
 
@@ -39,11 +39,11 @@ package struct QueueSettings: Sendable {
         switch target.base {
         case .upstream(let name):
             let upstream = try upstream(named: name)
-            return ResolvedTarget(url: upstream.url(for: target.path), upstream: upstream, delivery: upstream.delivery)
+            return ResolvedTarget(url: upstream.url(for: target.path), upstream: upstream, settings: self)
         case .origin(let origin):
             let url = RawURL(origin: origin, target: target.path)
             let upstream = publicOnly ? nil : upstream(above: url)
-            return ResolvedTarget(url: url, upstream: upstream, delivery: upstream?.delivery ?? delivery)
+            return ResolvedTarget(url: url, upstream: upstream, settings: self)
         }
     }
 
@@ -72,7 +72,9 @@ package struct QueueSettings: Sendable {
 package struct ResolvedTarget: Sendable {
     package var url: RawURL
     package var upstream: Upstream?
-    package var delivery: DeliverySettings
+    fileprivate var settings: QueueSettings
+
+    package var delivery: DeliverySettings { upstream?.delivery ?? settings.delivery }
 }
 
 /// How jobs are delivered: the `[delivery]` table, or an upstream's version of it.
@@ -114,7 +116,7 @@ package struct Upstream: Sendable {
     package var name: String
     /// The base of its targets. It has no query.
     package var url: RawURL
-    package var delivery: DeliverySettings
+    @Indirect package var delivery: DeliverySettings
     /// The credential of jobs that name none.
     package var credential: String?
     package var probe: Probe?

@@ -96,7 +96,7 @@ package struct QueuedJob: Equatable, Sendable {
     package var method: HTTPMethod
     package var path: String
     /// Its `key` is always set.
-    package var options: JobOptions
+    @Indirect package var options: JobOptions
     package var createdAt: Date
     package var body: StoredBody
     /// What the job counts for against `max_size`.

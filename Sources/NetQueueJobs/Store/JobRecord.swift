@@ -77,17 +77,11 @@ extension QueuedJob {
 
     package init(record: Data) throws {
         var reader = try RecordReader(checked: record, version: Self.format)
-        id = JobID(sequence: try reader.int(), nonce: try reader.int())
-        partition = try Partition(from: &reader)
-        method = HTTPMethod(rawValue: try reader.string())
-        path = try reader.string()
-        options = JobOptions()
-        for (option, text) in try reader.list(each: { (try $0.word(JobOption.self), try $0.string()) }) {
-            try options.restore(option, from: text)
-        }
-        createdAt = Date(milliseconds: try reader.int())
-        body = try StoredBody(from: &reader)
-        size = try reader.int()
+        self.init(
+            id: JobID(sequence: try reader.int(), nonce: try reader.int()), partition: try Partition(from: &reader),
+            method: HTTPMethod(rawValue: try reader.string()), path: try reader.string(), options: try reader.options(),
+            createdAt: Date(milliseconds: try reader.int()), body: try StoredBody(from: &reader),
+            size: try reader.int(), due: .distantPast)
         unblockedAt = try reader.time()
         due = try reader.time()
         notBefore = try reader.time()
@@ -118,6 +112,12 @@ extension QueuedJob {
 extension RecordReader {
     package mutating func time() throws -> QueueTime { QueueTime(microseconds: try int()) }
     package mutating func optionalTime() throws -> QueueTime? { try optionalInt().map(QueueTime.init) }
+
+    fileprivate mutating func options() throws -> JobOptions {
+        var options = JobOptions()
+        _ = try list { try options.restore($0.word(JobOption.self), from: $0.string()) }
+        return options
+    }
 
     fileprivate mutating func word<Word: RawRepresentable<String>>(_: Word.Type) throws -> Word {
         try Word(rawValue: string()).orThrow(RecordError.unknownValue)

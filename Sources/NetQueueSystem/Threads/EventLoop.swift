@@ -24,6 +24,8 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
 
     private enum Work {
         case job(UnownedJob)
+        /// The address of a job that Swift's global executor was given.
+        case globalJob(UInt)
         case closure(@Sendable () -> Void)
     }
 
@@ -33,6 +35,8 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     }
 
     private static let instance = Mutex<EventLoop?>(nil)
+    /// Set once, before any task could read it.
+    nonisolated(unsafe) private static var globalExecutor: EventLoop?
     private static let takesBackgroundTasks = Atomic(false)
 
     package let timers: TimerQueue
@@ -40,7 +44,7 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     private let wakeupEvent: Int32
     private let inbox = Mutex(Inbox())
     private let thread = Atomic<pthread_t>(0)
-    private var handlers: [Int32: (Events) -> Void] = [:]
+    private var handlers = DescriptorTable<(Events) -> Void>()
     private var busyPoll = BusyPollPolicy()
 
     /// The loop that the whole process shares, started on first use.
@@ -57,8 +61,18 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
         takesBackgroundTasks.load(ordering: .relaxed) ? instance.withLock { $0 } : nil
     }
 
-    /// Runs unstructured tasks here, so that the process never starts libdispatch. ``TimerQueue`` says why.
-    package func takeBackgroundTasks() { Self.takesBackgroundTasks.store(true, ordering: .relaxed) }
+    /// Makes the shared loop Swift's global executor, so that every task runs on it. Call it before any task starts.
+    ///
+    /// The process then never starts libdispatch, and ``TimerQueue`` says why it must not. This is also cheaper than a
+    /// task's preference for the loop, which the runtime looks up under a lock at each `await`.
+    package static func becomeGlobalExecutor() throws {
+        globalExecutor = try shared()
+        takesBackgroundTasks.store(true, ordering: .relaxed)
+        typealias Hook = @convention(thin) (_ job: UInt, _ original: UInt) -> Void
+        nq_global_executor_hook().assumingMemoryBound(to: Hook.self).pointee = { job, _ in
+            EventLoop.globalExecutor?.add(.globalJob(job))
+        }
+    }
 
     private init() throws {
         timers = try TimerQueue()
@@ -109,7 +123,7 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     /// Stops watching a descriptor. Call it on the loop, before closing the descriptor.
     package func unwatch(_ descriptor: Int32) {
         preconditionIsCurrent()
-        if handlers.removeValue(forKey: descriptor) != nil { epoll_ctl(epoll, EPOLL_CTL_DEL, descriptor, nil) }
+        if exchange(&handlers[descriptor], with: nil) != nil { epoll_ctl(epoll, EPOLL_CTL_DEL, descriptor, nil) }
     }
 
     private func add(_ work: Work) {
@@ -160,6 +174,7 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
             for work in batch {
                 switch work {
                 case .job(let job): job.runSynchronously(on: asUnownedTaskExecutor())
+                case .globalJob(let address): nq_run_global_job(address)
                 case .closure(let closure): closure()
                 }
             }

@@ -37,8 +37,8 @@ package enum Daemon {
         raiseDescriptorLimit()
         Systemd.keepAliveDuringLongWork()
         SQLiteConnection.disableMemoryStatistics()
-        loop.takeBackgroundTasks()
-        Task(executorPreference: loop) {
+        try EventLoop.becomeGlobalExecutor()
+        Task {
             do {
                 try await serve(configuration, paths: paths, signals: signals)
                 Log.flush()

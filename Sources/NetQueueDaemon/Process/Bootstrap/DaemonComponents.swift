@@ -49,7 +49,7 @@ final class DaemonComponents: Sendable {
         eventLog = events.observe(EventLog.write)
         queue = try await JobQueue(
             store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder, database: database) },
-            settings: configuration.queue, events: events, runtime: QueueRuntime(executor: loop),
+            settings: configuration.queue, events: events,
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
             },
