@@ -5,6 +5,8 @@
 // those are neither asserted nor handed to the optimiser.
 #undef NDEBUG
 #define TOML_ASSERT(condition) static_assert(true)
+// Optimising the parser would be the slowest step of a build, and it only ever reads one small file.
+#pragma clang optimize off
 #include <toml++/toml.h>
 
 namespace {

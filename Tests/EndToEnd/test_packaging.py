@@ -27,7 +27,8 @@ def test_installing_follows_the_prefix_and_keeps_existing_settings(folder):
 
 
 def test_the_package_declares_its_libraries_and_its_settings(folder):
-    package = run(PROJECT / "packaging/deb.sh", DIST=str(folder)).strip()
+    # Compression would take most of the time, and changes nothing that is checked here.
+    package = run(PROJECT / "packaging/deb.sh", DIST=str(folder), DPKG_DEB_COMPRESSOR_TYPE="none").strip()
     depends = run("dpkg-deb", "--field", package, "Depends")
     assert all(name in depends for name in ["libcurl", "libmicrohttpd", "libsqlite3", "ca-certificates"])
     assert run("dpkg-deb", "--info", package, "conffiles") == "/etc/netqueue/netqueue.toml\n"
