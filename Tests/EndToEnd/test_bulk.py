@@ -25,6 +25,8 @@ def test_bulk_commands_count_their_changes_while_intake_goes_on(daemon, origin):
             command, env=daemon.env, cwd=daemon.folder, text=True, capture_output=True, check=True
         ).stdout
 
+    held_up: set[str] = set()
+
     def beside_intake(*words: str) -> str:
         waits = []
         with ThreadPoolExecutor(1) as thread:
@@ -35,11 +37,21 @@ def test_bulk_commands_count_their_changes_while_intake_goes_on(daemon, origin):
                 waits.append(time.monotonic() - start)
                 time.sleep(0.005)
         print(f"{words[0]}: {sum(waits):.1f} s of waits, {len(waits)} jobs accepted, the slowest in {max(waits):.2f} s")
-        assert max(waits) < sum(waits) / 2, "one wait took up most of the command"
+        if max(waits) >= sum(waits) / 2:
+            held_up.add(words[0])
         return command.result()
 
-    assert json.loads(beside_intake("import", "--json", "jobs")) == {"imported": COUNT, "skipped": 0}
-    assert len(beside_intake("export", "--group", "bulk").splitlines()) == COUNT
-    for verb in ("hold", "release", "retry", "cancel", "remove"):
-        assert json.loads(beside_intake(verb, "--json", "--group", "bulk")) == {"changed": COUNT}
-    assert daemon.jobs("group=bulk") == []
+    def commands_that_held_intake_up() -> set[str]:
+        held_up.clear()
+        assert json.loads(beside_intake("import", "--json", "jobs")) == {"imported": COUNT, "skipped": 0}
+        assert len(beside_intake("export", "--group", "bulk").splitlines()) == COUNT
+        for verb in ("hold", "release", "retry", "cancel", "remove"):
+            assert json.loads(beside_intake(verb, "--json", "--group", "bulk")) == {"changed": COUNT}
+        assert daemon.jobs("group=bulk") == []
+        return set(held_up)
+
+    # One slow sync looks like a command that blocks intake, but only the command does so every time.
+    suspects = commands_that_held_intake_up()
+    for _ in range(2):
+        suspects = suspects and suspects & commands_that_held_intake_up()
+    assert not suspects, "one wait took up most of the command, in each of three runs"

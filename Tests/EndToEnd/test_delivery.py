@@ -88,6 +88,9 @@ def test_at_most_once_waits_out_an_outage_but_not_a_crash(daemon, origin):
     origin.answer(HANG)
     job_id = daemon.send(origin.url, at_most_once=True)
     daemon.wait_for_destination(origin.url, "offline")
+    # The destination's state changes before the first attempt's end is on disk. A later accept is stored after that.
+    daemon.wait_for_counts(waiting=1)
+    daemon.send(origin.url, delay="1h")
     daemon.kill()
     daemon.start()
     origin.start().wait_for(1)

@@ -47,6 +47,8 @@ def test_a_job_takes_values_from_the_one_it_follows_and_shares_its_fate(daemon, 
 def test_of_many_offline_updates_only_the_last_is_sent(daemon, origin):
     origin.stop()
     ids = [daemon.send(origin.url, str(number), replace="price") for number in range(100)]
+    # One that was being tried when it was replaced is cancelled only when that attempt ends.
+    daemon.wait_for_counts(cancelled=99)
     origin.start()
     daemon.wait_for_counts(delivered=1, cancelled=99)
     assert origin.bodies == [b"99"]

@@ -45,10 +45,17 @@ def test_a_new_address_brings_the_next_probe_forward(new_daemon):
     subprocess.run([*ip, "link", "set", "lo", "up"], check=True)
     with listen_beside(daemon.pid) as server:
         daemon.send(f"http://192.0.2.1:{server.getsockname()[1]}/")
-        eventually(lambda: seconds_to_next_try(daemon) > 3)
+
+        def distant_probe() -> float | None:
+            asked = time.monotonic()
+            seconds = seconds_to_next_try(daemon)
+            return asked + seconds if seconds > 3 else None
+
+        scheduled = eventually(distant_probe)
         subprocess.run([*ip, "address", "add", "192.0.2.1/24", "dev", "lo"], check=True)
-        server.settimeout(1)
+        server.settimeout(30)
         server.accept()[0].close()
+        assert time.monotonic() < scheduled - 0.5
 
 
 def test_a_server_that_returns_gets_one_probe_and_then_a_ramp(daemon, origin):

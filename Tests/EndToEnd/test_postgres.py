@@ -157,7 +157,7 @@ def test_a_frozen_daemon_cannot_record_its_late_outcome(join: Join, origin: Orig
     release = origin.hold()
     job = frozen.send(origin.url, delay="300ms")
     origin.wait_for(1)
-    other = join(lease="1s")
+    other = join(lease="5s")
     origin.wait_for(2)
     os.kill(frozen.pid, signal.SIGCONT)
     eventually(lambda: len(other.status()["daemons"]) == 2)

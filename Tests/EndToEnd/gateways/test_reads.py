@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -51,8 +52,10 @@ def test_callers_never_see_each_others_copies(gateway, origin):
 def test_a_hit_ages_and_ends_with_a_write(gateway, origin):
     gateway.start()
     origin.answer(lambda _: Reply(200, str(len(origin.requests)), FRESH))
+    start = time.monotonic()
     assert gateway.get("/a").text == "1"
-    eventually(lambda: gateway.get("/a").headers["Age"] == "1")
+    age = eventually(lambda: int(gateway.get("/a").headers["Age"]))
+    assert 1 <= age <= time.monotonic() - start + 1
     gateway.call("PUT", "/a")
     assert [gateway.get("/a").text for _ in range(3)] == ["3"] * 3
     gateway.daemon.wait(gateway.daemon.send("shop:/a"))

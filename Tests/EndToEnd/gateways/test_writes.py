@@ -36,8 +36,8 @@ def test_a_202_survives_a_kill_and_later_writes_stay_behind_it(gateway, origin):
     assert response.headers["Location"] == f"/.netqueue/jobs/{job}"
 
     gateway.daemon.start()
-    origin.start()
     release = origin.hold()
+    origin.start()
     origin.wait_for(1)
     origin.answer(200)
     last = gateway.queue("/sales?second", "2")
