@@ -55,6 +55,8 @@ public struct RequestError: Error, CustomStringConvertible {
         case headTooLarge
         /// The credential's token endpoint gave neither a token nor a refusal. The server itself was not tried.
         case tokenEndpoint
+        /// The task was cancelled before the request's turn came; see `TransferOptions.reportsUnsentCancellation`.
+        case cancelled
     }
 
     /// What went wrong.

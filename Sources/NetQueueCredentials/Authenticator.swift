@@ -28,10 +28,14 @@ struct Authenticator: Middleware {
         var record = try await handle.load()
         var wasJustRefreshed = false
         func refresh() async throws {
-            let refreshed = try await refresher.refreshed(
-                after: record, in: handle, refresh: refreshOperation(for: request, over: next))
-            wasJustRefreshed = refreshed.revision == record.revision
-            record = refreshed
+            do {
+                let refreshed = try await refresher.refreshed(
+                    after: record, in: handle, refresh: refreshOperation(for: request, over: next))
+                wasJustRefreshed = refreshed.revision == record.revision
+                record = refreshed
+            } catch is CancellationError {
+                throw request.cancellationBeforeSending
+            }
         }
 
         while true {

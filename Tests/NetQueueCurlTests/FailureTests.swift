@@ -114,6 +114,16 @@ import Testing
         try await eventually { server.openConnectionCount == 0 }
     }
 
+    @Test func aCancellationDuringTheHandshakeIsNoSend() async throws {
+        let server = try LoopbackServer { _, _ in }
+        let url = try RawURL("https://127.0.0.1:\(server.port)/")
+        let sending = Task { try await send(.post, url) { $0.reportsUnsentCancellation = true } }
+        try await eventually { server.openConnectionCount == 1 }
+        sending.cancel()
+        let error = try await failure { try await sending.value }
+        #expect(error.cause == .cancelled && !error.mayHaveBeenSent)
+    }
+
     @Test func transfersToOneNameAllGetItsAddress() async throws {
         let server = try LoopbackServer()
         let url = try RawURL("http://localhost:\(server.port)/")

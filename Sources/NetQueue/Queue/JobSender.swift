@@ -62,6 +62,7 @@ final class JobSender: Sendable {
         request.transfer.usesFreshConnection = stored.transfer.usesFreshConnection
         request.transfer.connectsOnly = stored.transfer.connectsOnly
         request.transfer.cutsSlowResponse = stored.transfer.cutsSlowResponse
+        request.transfer.reportsUnsentCancellation = stored.transfer.reportsUnsentCancellation
         request.answerRules = client.settings.pipeline.steps.answerRules
         return request
     }

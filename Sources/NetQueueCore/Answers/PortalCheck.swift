@@ -112,6 +112,10 @@ package struct PortalCheck: Sendable {
             return probe.suspectedPortal(in: try await transport.send(probe))
         } catch let error as RequestError {
             throw error.asFailedProbe(before: request)
+        } catch is CancellationError {
+            throw request.cancellationBeforeSending
+        } catch {
+            throw RequestError(.offline, "\(error)", request: request)
         }
     }
 }
@@ -127,6 +131,14 @@ extension RawRequest {
         request.transfer.pauseSwitch = nil
         request.transfer.timeout = min(transfer.timeout, transfer.connectTimeout)
         return request
+    }
+
+    /// What a step throws if it is cancelled while this request waits for it, as for a probe or a token.
+    package var cancellationBeforeSending: any Error {
+        guard transfer.reportsUnsentCancellation else { return CancellationError() }
+        var error = RequestError(.local, "it was cancelled before it was sent", request: self)
+        error.cause = .cancelled
+        return error
     }
 
     /// The portal that `response` seems to come from, unless the settings, a rule or a check say that it does not.

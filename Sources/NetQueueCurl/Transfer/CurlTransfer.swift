@@ -221,7 +221,7 @@ final class CurlTransfer: @unchecked Sendable {
         loop.execute { [self] in
             // Callers that give up before the timeout would otherwise try each dead connection in turn.
             if isReusedConnectionSilent { pool?.retireIdleConnections(to: peer) }
-            abort(with: CancellationError())
+            abort(with: history.sendsStarted == 0 ? request.cancellationBeforeSending : CancellationError())
         }
     }
 
