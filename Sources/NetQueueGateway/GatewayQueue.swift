@@ -74,7 +74,7 @@ final class GatewayQueue: Sendable {
     /// Whether a write must not be sent at once: its lane has a backlog, or an operator has paused its destination.
     func isBlocked(_ options: JobOptions) async throws -> Bool {
         let destination = Destination(origin: upstream.url.origin, group: options.group)
-        if await jobs.activity(of: []).status(of: destination).state == .paused { return true }
+        if jobs.activity(of: []).pauseState.isPaused(destination) { return true }
         return try await jobs.isOccupied(lane: options.lane ?? upstream.name)
     }
 

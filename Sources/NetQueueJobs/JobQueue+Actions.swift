@@ -77,8 +77,8 @@ extension JobQueue {
         // next attempt records the portal again.
         portals.removeAll()
         guard case .retry = action else { return }
-        await dispatcher.probeNow()
-        await dispatcher.loginChanged(nil)
+        dispatcher.probeNow()
+        dispatcher.loginChanged(nil)
     }
 }
 

@@ -89,8 +89,8 @@ extension JobQueue {
         }.id
         defer { callers.remove(caller, for: id) }
 
-        let activity = await activity(of: [partition])
-        if activity.logins[partition.id] != nil || destination.map(activity.status)?.state != .online {
+        let activity = activity(of: [partition])
+        if activity.blocks[partition.id] != nil || destination.map(activity.status)?.state != .online {
             caller.release()
         }
         let timeout = Task(executorPreference: executor) {

@@ -33,6 +33,7 @@ package final class JobQueue: Sendable {
     let lastPartition = Mutex<Partition?>(nil)
     private let sweeper: Sweeper
     private let currentSettings: SettingsBox
+    private let listeners = CommitListeners()
     private let hasStoppedIntake = Atomic(false)
     private let tasks: [Task<Void, Never>]
 
@@ -41,6 +42,18 @@ package final class JobQueue: Sendable {
         let value: Mutex<QueueSettings>
 
         init(_ settings: QueueSettings) { value = Mutex(settings) }
+    }
+
+    /// Passes each commit's effects on, from the store's thread. The sweeper and the dispatcher need the committer, so
+    /// they are set after it has been made.
+    private final class CommitListeners: Sendable {
+        let value = Mutex<(sweeper: Sweeper, dispatcher: Dispatcher)?>(nil)
+
+        func apply(_ effects: CommitEffects) {
+            guard let (sweeper, dispatcher) = value.withLock({ $0 }) else { return }
+            sweeper.schedule(after: effects)
+            dispatcher.apply(effects)
+        }
     }
 
     /// Opens a store, ends the attempts that a crash interrupted, and starts delivering.
@@ -52,14 +65,11 @@ package final class JobQueue: Sendable {
         executor = runtime.executor
         self.events = events
         self.identify = identify
-        let (commits, onCommit) = AsyncStream<CommitEffects>.makeStream()
         let storeThread = try runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")
-        committer = try await storeThread.run {
+        committer = try await storeThread.run { [listeners] in
             GroupCommitter(try open(), on: storeThread, callerExecutor: runtime.executor) { effects in
                 if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
-                var rest = effects
-                rest.changes = []
-                onCommit.yield(rest)
+                listeners.apply(effects)
             }
         }
         currentSettings = SettingsBox(settings)
@@ -70,19 +80,17 @@ package final class JobQueue: Sendable {
             currentSettings.value.withLock { $0 }
         }
         while try await committer.write(.immediately, { try $0.recoverInterrupted(limit: Self.bulkSize) }) > 0 {}
-        await dispatcher.apply(try await committer.read { try $0.outstandingWork() })
+        try await committer.read { [listeners, sweeper, dispatcher] machine in
+            let work = try machine.outstandingWork()
+            listeners.value.withLock { $0 = (sweeper, dispatcher) }
+            dispatcher.apply(work)
+        }
 
         let peerWatcher = PeerWatcher(committer: committer, events: events, sweeper: sweeper)
         tasks = [
             Task(executorPreference: executor) { [dispatcher] in await dispatcher.runTimer() },
             Task(executorPreference: executor) { [sweeper] in await sweeper.run() },
             Task(executorPreference: executor) { await peerWatcher.run() },
-            Task(executorPreference: executor) { [sweeper, dispatcher] in
-                for await effects in commits {
-                    sweeper.schedule(after: effects)
-                    await dispatcher.apply(effects)
-                }
-            },
         ]
     }
 
@@ -96,14 +104,14 @@ package final class JobQueue: Sendable {
         portals.removeAll()
         refusals.removeAll()
         sweeper.timer.fire()
-        await dispatcher.update(settings)
+        dispatcher.update(settings)
     }
 
     /// Probes every destination that is out of reach now, as when the network has changed.
-    package func probeNow() async { await dispatcher.probeNow() }
+    package func probeNow() async { dispatcher.probeNow() }
 
     /// Lets the jobs that wait for this identity to log in try again.
-    package func identityChanged(_ name: String) async { await dispatcher.loginChanged(name) }
+    package func identityChanged(_ name: String) async { dispatcher.loginChanged(name) }
 
     /// Probes and retries now. Delays and `Retry-After` still hold. Returns how many backoffs were cut short.
     @discardableResult
@@ -115,30 +123,26 @@ package final class JobQueue: Sendable {
             total += count
             cursor = last
         }
-        await dispatcher.probeNow()
-        await dispatcher.loginChanged(nil)
+        dispatcher.probeNow()
+        dispatcher.loginChanged(nil)
         return total
     }
 
     /// Pauses or resumes a destination, or all if it is nil. Returns whether that changed anything.
     package func set(paused: Bool, _ destination: Destination?) async throws -> Bool {
-        try await changePauses(of: destination, isPaused: paused) { $0.set(paused: paused, destination) }
+        try await changePauses(of: destination, isPaused: paused) { try $0.set(paused: paused, destination) }
     }
 
     /// Pauses a destination because an answer rule matched the response to a request that was sent without a job.
     package func pauseByRule(_ destination: Destination) async throws {
-        try await changePauses(of: destination, isPaused: true) { $0.pauseByRule(destination) }
+        try await changePauses(of: destination, isPaused: true) { try $0.pauseByRule(destination) }
     }
 
     @discardableResult
     private func changePauses(
-        of destination: Destination?, isPaused: Bool, _ change: @escaping @Sendable (inout PauseState) -> Void
+        of destination: Destination?, isPaused: Bool, _ change: @escaping @Sendable (JobStateMachine) throws -> Bool
     ) async throws -> Bool {
-        let (changed, pauseState) = try await committer.write { machine in
-            (try PauseState.update(in: machine, change), try PauseState(in: machine.store))
-        }
-        // The commit's effects reach the dispatcher too, but perhaps only after this call has returned.
-        await dispatcher.apply(CommitEffects(pauseState: pauseState))
+        let changed = try await committer.write(.immediately, change)
         if changed { events.publish([.pause(destination, isPaused: isPaused)]) }
         return changed
     }
@@ -155,6 +159,7 @@ package final class JobQueue: Sendable {
         await dispatcher.stop(grace: grace)
         for task in tasks { task.cancel() }
         for task in tasks { await task.value }
+        listeners.value.withLock { $0 = nil }
         try await committer.read { try $0.store.close() }
     }
 }

@@ -1,7 +1,9 @@
 import FoundationEssentials
 import NetQueueCore
 
-/// The facts from which status is built. Its cost grows with the number of destinations, not of jobs.
+/// The store's part of the facts from which status is built.
+///
+/// Its counts are flat copies. Holding on to the store's own tables would make its next change copy them all.
 package struct QueueSnapshot: Sendable {
     package struct DestinationStatus: Sendable {
         package var state = DestinationState.online
@@ -9,10 +11,20 @@ package struct QueueSnapshot: Sendable {
         package var cause: String?
         /// The setting or the party to blame, while it is out of reach.
         package var errorCause: RequestError.Cause?
-        /// When something is next sent there, if that is known and in the future.
-        package var nextTry: QueueTime?
+        /// Whether the state is that of its partitions' blocks, and says nothing about the server.
+        package var isBlocked = false
         /// Deliveries a second, lately.
         package var rate = 0.0
+        var asOf = QueueTime.distantPast
+        var nextProbe = QueueTime.distantPast
+        /// The earliest time at which one of the partitions that were asked about has a job to claim.
+        var nextClaim: QueueTime?
+
+        /// When something is next sent there, if that is known and in the future.
+        package var nextTry: QueueTime? {
+            let next = state == .online ? nextClaim : max(nextProbe, nextClaim ?? .distantPast)
+            return next.flatMap { $0 > asOf ? $0 : nil }
+        }
     }
 
     /// An attempt that has been under way for longer than its size explains.
@@ -22,26 +34,25 @@ package struct QueueSnapshot: Sendable {
         package var startedAt: QueueTime
     }
 
-    /// The dispatcher's part of a snapshot, which is in memory and needs no store.
+    /// What the dispatcher knows about some partitions and their destinations. It is in memory, and needs no store.
     package struct Activity: Sendable {
         package var destinations: [Destination: DestinationStatus] = [:]
-        package var logins: [Partition.ID: (cause: String, since: QueueTime)] = [:]
-        package var tokenFailures: [Partition: (cause: String, since: QueueTime)] = [:]
+        package var blocks: [Partition.ID: PartitionBlock] = [:]
         package var pauseState = PauseState()
-        package var slowAttempts: [SlowAttempt] = []
 
         /// A destination's status. One that has no jobs is online, unless it is paused.
         package func status(of destination: Destination) -> DestinationStatus {
             destinations[destination] ?? DestinationStatus(state: pauseState.isPaused(destination) ? .paused : .online)
         }
-
-        /// The destinations that were paused by name.
-        package var paused: [Destination] { pauseState.pauses.filter(\.value).map(\.key) }
     }
 
     package var settings: QueueSettings
-    package var activity: Activity
-    package var jobCounts: JobCounts
+    /// The partitions that have unfinished or failed jobs.
+    package var backlogs: [JobCounts.Backlog]
+    package var buckets: [(key: JobCounts.Bucket, value: JobCounts.Total)]
+    /// Unfinished and failed jobs.
+    package var kept: JobCounts.Total
+    package var slowAttempts: [SlowAttempt]
     package var running: [Partition.ID: Int]
     /// Some of the held and failed jobs that other jobs in their lanes wait for.
     package var laneBlockers: [QueuedJob]
@@ -52,8 +63,10 @@ package struct QueueSnapshot: Sendable {
 }
 
 extension JobQueue {
+    private static let oldestJobsPerRead = 64
+
     package func snapshot() async throws -> QueueSnapshot {
-        let activity = await dispatcher.activity()
+        let slowAttempts = dispatcher.slowAttempts
         let settings = settings
         let failure = committer.lastFailure
         return try await committer.read { machine in
@@ -63,7 +76,8 @@ extension JobQueue {
             }
             let jobCounts = try store.jobCounts()
             return QueueSnapshot(
-                settings: settings, activity: activity, jobCounts: jobCounts, running: try store.running(),
+                settings: settings, backlogs: Array(jobCounts.backlogs.values), buckets: Array(jobCounts.buckets),
+                kept: jobCounts.kept, slowAttempts: slowAttempts, running: try store.running(),
                 laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss,
                 refusals: self.refusals.current(in: jobCounts, at: store.traits.clock.now))
         }
@@ -74,18 +88,29 @@ extension JobQueue {
         traits.peerChanges == nil ? nil : try await committer.read { try $0.shared?.daemons() }
     }
 
-    /// What the dispatcher knows about some partitions and their destinations.
-    package func activity(of partitions: Set<Partition>) async -> QueueSnapshot.Activity {
-        await dispatcher.activity(of: partitions)
+    /// What the dispatcher knows about some partitions and their destinations. Any thread may ask.
+    package func activity(of partitions: [Partition]) -> QueueSnapshot.Activity { dispatcher.activity(of: partitions) }
+
+    /// The totals of unfinished and failed jobs, and of delivered and cancelled ones.
+    package func totals() async throws -> (kept: JobCounts.Total, done: JobCounts.Total) {
+        try await committer.read { machine in
+            let counts = try machine.store.jobCounts()
+            return (counts.kept, counts.done)
+        }
     }
 
-    /// When the oldest unfinished job of each partition was accepted.
+    /// When the oldest unfinished job of each partition was accepted. New jobs are accepted between every few.
     package func oldestJobs(in partitions: [Partition.ID]) async throws -> [Partition.ID: Date] {
-        try await committer.read { machine in
-            try partitions.reduce(into: [:]) {
-                $0[$1] = try machine.store.jobs(.unfinished(in: $1), limit: 1).first?.createdAt
+        var oldest: [Partition.ID: Date] = [:]
+        for start in stride(from: 0, to: partitions.count, by: Self.oldestJobsPerRead) {
+            let found: [Partition.ID: Date] = try await committer.read { machine in
+                try partitions[start...].prefix(Self.oldestJobsPerRead).reduce(into: [:]) {
+                    $0[$1] = try machine.store.jobs(.unfinished(in: $1), limit: 1).first?.createdAt
+                }
             }
+            oldest.merge(found) { $1 }
         }
+        return oldest
     }
 
     /// How many unfinished jobs there are, for one base or for all.

@@ -94,6 +94,25 @@ import Testing
         #expect(try store.client.run("SELECT FROM tallies").isEmpty)
     }
 
+    @Test func pausesAreSharedWithADaemonOfTheFirstRelease() async throws {
+        let harness = try await QueueHarness { [url] in try PostgresJobStore.open(url) }
+        let old = try PostgresJobStore.open(url)
+        let shop = Destination(origin: Origin(isSecure: true, host: "shop.example"))
+        try await harness.resume()
+        _ = try await harness.queue.set(paused: true, shop)
+        var reader = try RecordReader(checked: #require(try old.metadata("restraints")), version: 1)
+        let pausesAll = try reader.bool()
+        let pauses = try reader.list { "\(try $0.string()) \(try $0.optionalString() ?? "-") \(try $0.int())" }
+        #expect(!pausesAll && pauses == ["https://shop.example - 1"])
+
+        let id = try await harness.send("/a")
+        var resumed = RecordWriter(version: 1)
+        for emptyField in [0, 0, 0] { resumed.write(emptyField) }
+        try old.transaction { old.setMetadata(resumed.checkedData, for: "restraints") }
+        #expect(try await harness.outcome(of: id) == "delivered")
+        try await harness.queue.stop(grace: .zero)
+    }
+
     @Test func oneKeyGivesOneJobAcrossDaemons() async throws {
         let harnesses = try await [
             QueueHarness { [url] in try PostgresJobStore.open(url) },

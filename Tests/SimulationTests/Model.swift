@@ -63,7 +63,8 @@ final class Model: @unchecked Sendable {
     static let retention = Duration.seconds(600)
 
     var requests: [Request] = []
-    var pausedHosts: Set<String> = []
+    var paused: Set<Destination> = []
+    var maxInFlight = 0
     /// Time as it really passes, whatever the machine's clocks say.
     var now = Duration.zero
     private(set) var restarts = 0
@@ -99,7 +100,8 @@ final class Model: @unchecked Sendable {
         check(
             !request.isClaimed && request.stored?.state == .waiting,
             "\(request.number) was claimed twice, or not waiting")
-        check(!pausedHosts.contains(request.host), "\(request.number) was claimed while paused")
+        let destination = Destination(origin: Servers.origin(of: request.host), group: request.options.group)
+        check(!paused.contains(destination), "\(request.number) was claimed while paused")
         request.isClaimed = true
         for other in requests
         where other !== request && request.options.lane != nil && other.options.lane == request.options.lane {
@@ -167,6 +169,7 @@ final class Model: @unchecked Sendable {
         request.isAtServer = true
         let atServer = requests.count { $0.isAtServer && $0.host == request.host && $0.options.group == options.group }
         check(atServer <= Self.concurrency, "\(atServer) requests are at \(request.host) at once")
+        check(requests.count { $0.isAtServer } <= maxInFlight, "more requests than max_in_flight are under way")
         return request
     }
 

@@ -39,6 +39,7 @@ final class Servers: @unchecked Sendable {
     }
 
     static let hosts = ["a.example", "b.example"]
+    static let groups = ["red", "green", "blue"]
     static let rules = [
         AnswerRule(status: 200, json: ["/ok": false], means: .retry),
         AnswerRule(status: 503, body: "maintenance", means: .offline),
@@ -53,6 +54,8 @@ final class Servers: @unchecked Sendable {
     }
     /// The identities whose tokens have expired.
     var expired: Set<String> = []
+    /// How many connections each host has refused.
+    var refusals: [String: Int] = [:]
     private let model: Model
     private let threads: SimulatedThreads
     private let clock: ManualClock
@@ -77,7 +80,9 @@ final class Servers: @unchecked Sendable {
     private func answer(_ raw: RawRequest, restarts: Int) async throws -> RawResponse {
         let weather = weather[raw.url.origin.host] ?? .flaky
         switch weather {
-        case .offline: throw RequestError(.offline, "refused", request: raw)
+        case .offline:
+            refusals[raw.url.origin.host, default: 0] += 1
+            throw RequestError(.offline, "refused", request: raw)
         case .untrusted: throw RequestError(.untrusted, "expired", request: raw)
         case .portal: throw RequestError(.portal, "probe failed", request: raw)
         case .redirectingPortal where raw.url.origin.isSecure: throw RequestError(.untrusted, "portal", request: raw)

@@ -19,7 +19,7 @@ extension Simulation {
             }
             command(name, on: dice.pick(likely.isEmpty || dice.chance(30) ? model.requests : likely))
         case 85..<87: launch { try await $0.flush() }
-        case 87..<89: togglePause(dice.pick(Servers.hosts))
+        case 87..<89: togglePause(dice.pick(Servers.hosts), group: dice.chance(40) ? dice.pick(Servers.groups) : nil)
         case 89..<92:
             let name = dice.pick(["ann", "bob"])
             if !servers.expired.insert(name).inserted { logIn(name) }
@@ -45,7 +45,7 @@ extension Simulation {
         if dice.chance(55) { (options.lane, options.isStrict) = (dice.pick(["x", "y", "z"]), dice.chance(15)) }
         if dice.chance(30) { options.key = "key-\(model.requests.count)" }
         if dice.chance(20) { options.replace = dice.pick(["p", "q"]) }
-        if dice.chance(15) { options.group = "tenant" }
+        if dice.chance(35) { options.group = dice.pick(Servers.groups) }
         if dice.chance(20) { options.credential = dice.pick(["ann", "bob"]) }
         if dice.chance(10) { options.delay = .seconds(dice.roll(1..<10)) }
         if dice.chance(5) { options.at = clock.now + Double(dice.roll(-5..<20)) }
@@ -103,12 +103,16 @@ extension Simulation {
         launch { await $0.identityChanged(name) }
     }
 
-    private func togglePause(_ host: String) {
-        let (pauses, rate) = (model.pausedHosts.remove(host) == nil, faultRate)
-        faultRate = 0
-        launch { _ = try await $0.set(paused: pauses, Destination(origin: Servers.origin(of: host))) }
+    /// A host's pause or resume replaces those of its groups.
+    private func togglePause(_ host: String, group: String?) {
+        let groups = group.map { [$0] } ?? [nil] + Servers.groups
+        let destinations = groups.map { Destination(origin: Servers.origin(of: host), group: $0) }
+        let pauses = !model.paused.contains(destinations[0])
+        let rate = exchange(&faultRate, with: 0)
+        model.paused.subtract(destinations)
+        launch { _ = try await $0.set(paused: pauses, destinations[0]) }
         settle()
         faultRate = rate
-        if pauses { model.pausedHosts.insert(host) }
+        if pauses { model.paused.formUnion(destinations) }
     }
 }

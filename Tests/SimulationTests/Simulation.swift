@@ -72,7 +72,10 @@ final class Simulation: @unchecked Sendable {
 
     func start() {
         var settings = QueueSettings()
-        (settings.keepDelivered, settings.maxInFlight) = (Model.retention, 5)
+        settings.keepDelivered = Model.retention
+        // From 16 on, some slots are reserved.
+        settings.maxInFlight = dice.pick([5, 5, 16])
+        model.maxInFlight = settings.maxInFlight
         (settings.delivery.concurrency, settings.delivery.retry.maxAttempts) = (Model.concurrency, Model.maxAttempts)
         settings.delivery.retry.backoffMax = .seconds(60)
         settings.delivery.answerRules = Servers.rules
@@ -127,7 +130,7 @@ final class Simulation: @unchecked Sendable {
         return watched
     }
 
-    /// Promise 2: once time has done what it can, being offline writes nothing.
+    /// Promise 2: once time has done what it can, being offline writes nothing, and a host is probed as one.
     private func sitOutAnOutage() {
         model.log("outage")
         for host in Servers.hosts { servers.weather[host] = .offline }
@@ -139,8 +142,11 @@ final class Simulation: @unchecked Sendable {
         }
         pass(.seconds(10))
         let before = model.writes
+        servers.refusals = [:]
         pass(.seconds(60))
         model.check(model.writes == before, "the queue wrote while it was offline")
+        // A host's probes are 10 to 15 seconds apart by now.
+        model.check(servers.refusals.values.allSatisfy { $0 <= 7 }, "each group probes its host: \(servers.refusals)")
     }
 
     /// Mends everything that needs an operator. The rest must go without so much as a flush.
@@ -148,7 +154,7 @@ final class Simulation: @unchecked Sendable {
         model.log("fine weather")
         for host in Servers.hosts { servers.weather[host] = .fine }
         for name in servers.expired { logIn(name) }
-        model.pausedHosts = []
+        model.paused = []
         for _ in 0..<400 where model.violations.isEmpty {
             launch { _ = try await $0.set(paused: false, nil) }
             for request in model.requests {

@@ -101,11 +101,11 @@ final class EmbeddedBackend: QueueBackend {
     func isStalled() async throws -> Bool {
         let snapshot = try await queue.snapshot()
         guard snapshot.running.values.allSatisfy({ $0 == 0 }) else { return false }
-        return snapshot.jobCounts.backlogs.values.allSatisfy { backlog in
-            guard backlog.unfinished.count > 0, snapshot.activity.logins[backlog.partition.id] == nil else {
-                return true
-            }
-            let flow = snapshot.settings.destination(of: backlog.partition).map(snapshot.activity.status(of:))
+        let partitions = snapshot.backlogs.filter { $0.unfinished.count > 0 }.map(\.partition)
+        let activity = queue.activity(of: partitions)
+        return partitions.allSatisfy { partition in
+            if activity.blocks[partition.id]?.needsLogin == true { return true }
+            let flow = snapshot.settings.destination(of: partition).map(activity.status(of:))
             return flow?.state.isStalled(hasNextTry: flow?.nextTry != nil) ?? true
         }
     }

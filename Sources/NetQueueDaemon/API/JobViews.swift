@@ -5,7 +5,7 @@ import NetQueueWire
 extension JobQueue {
     /// Jobs as the socket API shows them, without their headers.
     func views(of jobs: [QueuedJob], revealing: Bool) async -> [JobView] {
-        let activity = await activity(of: Set(jobs.filter { $0.state == .waiting }.map(\.partition)))
+        let activity = activity(of: jobs.filter { $0.state == .waiting }.map(\.partition))
         let settings = settings
         let clock = traits.clock
         return jobs.map { JobView($0, revealing: revealing, settings: settings, activity: activity, clock: clock) }
@@ -51,16 +51,14 @@ extension JobView {
 
         let destination = settings.destination(of: job.partition)
         let status = destination.map(activity.status(of:))
-        let login = activity.logins[job.partition.id]
+        let block = activity.blocks[job.partition.id]
         if job.waits == .startTime {
             nextAttemptAt = job.options.at
-        } else if job.waits.isEmpty, let status, status.state != .paused, login == nil {
+        } else if job.waits.isEmpty, let status, status.state != .paused, block?.needsLogin != true {
             nextAttemptAt = clock.date(
                 of: max(job.due, clock.now, status.state == .online ? job.due : status.nextTry ?? job.due))
         }
-        let credentialProblem =
-            login.map { "login needed: \($0.cause)" } ?? activity.tokenFailures[job.partition]?.cause
-        note = Self.waitReason(of: job, at: clock.now) ?? credentialProblem
+        note = Self.waitReason(of: job, at: clock.now) ?? block?.note
         guard note == nil else { return }
         if let destination, let status {
             guard status.state != .online else { return }

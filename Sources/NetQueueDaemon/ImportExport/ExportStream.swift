@@ -41,13 +41,13 @@ actor ExportStream: BodyStream {
 
     /// Reads the first page, so that a bad filter is refused before the reply begins.
     private init(_ queue: JobQueue, _ filter: JobFilter) async throws {
-        let jobCounts = try await queue.snapshot().jobCounts
+        let totals = try await queue.totals()
         let first = try await queue.jobs(matching: filter, limit: Self.pageSize)
         self.queue = queue
         self.filter = filter
         page = first.jobs[...]
         cursor = first.next
-        remaining = jobCounts.kept.count + jobCounts.done.count
+        remaining = totals.kept.count + totals.done.count
     }
 
     func read() async throws -> Data? {

@@ -155,7 +155,7 @@ struct ImportSpaceEstimate: Sendable {
     /// Why it does not fit, if it does not.
     func refusal(by queue: JobQueue) async throws -> String? {
         let snapshot = try await queue.snapshot()
-        let kept = snapshot.jobCounts.kept
+        let kept = snapshot.kept
         let maxSize = snapshot.settings.maxSize
         guard total.count > 0 else { return nil }
         if kept.size + total.size > maxSize {
@@ -165,8 +165,13 @@ struct ImportSpaceEstimate: Sendable {
         if let limit = queue.traits.jobLimit, kept.count + total.count > limit {
             return "the \(queue.traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit"
         }
-        let used = Dictionary(
-            uniqueKeysWithValues: BacklogSummary(snapshot).destinations.map { ($0.destination, $0.bytes) })
+        var used: [Destination: Int] = [:]
+        for (index, backlog) in snapshot.backlogs.enumerated() where !backlogs.isEmpty {
+            if index % 256 == 255 { await Task.yield() }
+            guard let destination = snapshot.settings.destination(of: backlog.partition), backlogs[destination] != nil
+            else { continue }
+            used[destination, default: 0] += backlog.unfinished.size
+        }
         for (destination, (size, limit)) in backlogs {
             let free = max(0, limit - used[destination, default: 0])
             guard size > free else { continue }

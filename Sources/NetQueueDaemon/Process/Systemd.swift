@@ -57,13 +57,14 @@ enum Systemd {
 
 // The background tasks that report to systemd. Each runs until it is cancelled.
 extension DaemonComponents {
-    /// Feeds the watchdog only after taking a snapshot, which needs the event loop, the dispatcher and the store's
+    /// Feeds the watchdog only after a query that needs the event loop, the dispatcher's lock and the store's
     /// thread. If any of them hangs, systemd restarts the daemon. An error from the store still counts as an answer,
     /// since a restart would not fix it and status reports it.
     func runWatchdog() async {
         guard let interval = Systemd.watchdogInterval else { return }
         repeat {
-            do { _ = try await queue.snapshot() } catch { Log.debug("the store answered the watchdog: \(error)") }
+            _ = queue.activity(of: [])
+            do { _ = try await queue.totals() } catch { Log.debug("the store answered the watchdog: \(error)") }
             Systemd.feedWatchdog()
         } while (try? await SystemTime().sleep(for: interval)) != nil
     }
@@ -77,9 +78,11 @@ extension DaemonComponents {
         defer { subscription.cancel() }
         var shown: String?
         repeat {
+            let start = ContinuousClock.now
             let line: String
             do { line = try await status().line } catch { line = "The store is failing: \(error)" }
             if exchange(&shown, with: line) != line, !Task.isCancelled { Systemd.status(line) }
+            await StatusView.rest(afterBuildingFor: start.duration(to: .now))
         } while (try? await statusLineTimer.wait()) != nil
     }
 }

@@ -8,9 +8,6 @@ import NetQueueWire
 struct Diagnosis {
     typealias Problem = StatusView.Problem
 
-    /// How many problems of one kind are listed. One more entry counts the rest.
-    private static let maxPerKind = 10
-
     let summary: BacklogSummary
     let snapshot: QueueSnapshot
     let storage: StatusView.Storage
@@ -22,16 +19,23 @@ struct Diagnosis {
 
     /// Most urgent first.
     var problems: [Problem] {
-        let deadLetters = summary.deadLetters.sorted { ($1.value, "\($0.key)") < ($0.value, "\($1.key)") }
-        return storageProblems + credentialProblems + destinationProblems + limited(snapshot.laneBlockers, blockedLane)
-            + retryingProblems + limited(deadLetters, failed)
+        storageProblems + credentialProblems + destinationProblems + limited(snapshot.laneBlockers, blockedLane)
+            + retryingProblems + limited(summary.deadLetters) { failed($0.group, $0.count) }
     }
 
     private func limited<Item>(_ items: [Item], _ describe: (Item) -> Problem) -> [Problem] {
-        let problems = items.prefix(Self.maxPerKind).map(describe)
-        guard items.count > problems.count, let kind = problems.first?.kind else { return problems }
+        limited(items.prefix(BacklogSummary.problemsPerKind).map(describe), of: items.count)
+    }
+
+    private func limited<Item>(_ items: Ranking<Item>, _ describe: (Item) -> Problem) -> [Problem] {
+        limited(items.best.map(describe), of: items.count)
+    }
+
+    /// Adds an entry that counts the problems which are not listed.
+    private func limited(_ problems: [Problem], of count: Int) -> [Problem] {
+        guard count > problems.count, let kind = problems.first?.kind else { return problems }
         let command = "netqueue list --state " + (kind == "failed" ? "failed" : "waiting")
-        let cause = "\(items.count - problems.count) more problems of the kind \(kind) are not shown."
+        let cause = "\(count - problems.count) more problems of the kind \(kind) are not shown."
         return problems + [Problem(kind, cause, "Mend those above, or look at the jobs", command)]
     }
 
@@ -86,16 +90,16 @@ struct Diagnosis {
     // MARK: Credentials that were refused, are missing or are damaged
 
     private var credentialProblems: [Problem] {
-        let logins = snapshot.activity.logins.compactMap { id, login in
-            snapshot.jobCounts.backlogs[id].map {
-                (partition: $0.partition, count: $0.unfinished.count, cause: login.cause, since: login.since)
-            }
-        }.sorted { $0.since < $1.since }
         // A damaged credential that jobs wait for is already reported as a login.
-        let awaited = Set(logins.compactMap(\.partition.identity?.name))
-        return limited(logins, loginNeeded)
-            + limited(snapshot.activity.tokenFailures.sorted { $0.value.since < $1.value.since }, tokenFailure)
-            + limited(credentials.all.filter { $0.isDamaged && !awaited.contains($0.name) }, damaged)
+        let unreported = credentials.all.filter { $0.isDamaged && !summary.awaitedLogins.contains($0.name) }
+        return limited(summary.logins, blocked) + limited(summary.backoffs, blocked) + limited(unreported, damaged)
+    }
+
+    private func blocked(_ item: BacklogSummary.BlockedPartition) -> Problem {
+        let (partition, count, block) = item
+        return block.needsLogin
+            ? loginNeeded(partition, count: count, cause: block.cause, since: block.since)
+            : tokenFailure(partition, block)
     }
 
     private func loginNeeded(_ partition: Partition, count: Int, cause: String, since: QueueTime) -> Problem {
@@ -119,7 +123,7 @@ struct Diagnosis {
             destination: origin?.description, since: clock.date(of: since), jobs: count, credential: name)
     }
 
-    private func tokenFailure(_ partition: Partition, _ failure: (cause: String, since: QueueTime)) -> Problem {
+    private func tokenFailure(_ partition: Partition, _ failure: PartitionBlock) -> Problem {
         Problem(
             "offline", "Jobs for \(partition.base.name) wait: \(failure.cause).",
             "They go once it gives a token. Check the endpoint and the credential's settings; to try now",
@@ -147,19 +151,16 @@ struct Diagnosis {
     // MARK: Servers that are unreachable, failing, paused or no longer configured
 
     private var destinationProblems: [Problem] {
-        // A token endpoint's failure is reported with its credential.
-        let destinations = summary.destinations.filter { $0.status.errorCause != .tokenEndpoint }
         let byState = DestinationState.allCases.filter { $0 != .online }.flatMap { state in
-            state == .paused && snapshot.activity.pauseState.pausesAll
-                ? [allPaused] : limited(destinations.filter { $0.status.state == state }, notOnline)
+            state == .paused && summary.pauseState.pausesAll
+                ? [allPaused] : summary.notOnline[state].map { limited($0, notOnline) } ?? []
         }
         return limited(summary.unknownUpstreams.sorted { $0.key < $1.key }, unknownUpstream) + byState
             + limited(silentUpstreams, silent)
     }
 
     private var retryingProblems: [Problem] {
-        limited(summary.destinations.filter { $0.status.state == .online && !$0.retrying.isEmpty }, retrying)
-            + limited(snapshot.activity.slowAttempts, slow)
+        limited(summary.retrying, retrying) + limited(snapshot.slowAttempts, slow)
     }
 
     private var allPaused: Problem {
@@ -211,7 +212,7 @@ struct Diagnosis {
                 "netqueue list --state waiting --destination \(destination.arguments)")
         case .failing:
             problem("is failing: \(cause)", "Its jobs are retried one at a time. When the server is mended, to try now")
-        case .paused where snapshot.activity.pauseState.pausedByRule.contains(destination):
+        case .paused where summary.pauseState.isPausedByRule(destination):
             problem(
                 "is paused by an answer rule", "See what it answered with netqueue list and show. To carry on",
                 "netqueue resume \(destination.arguments)")
@@ -295,7 +296,7 @@ struct Diagnosis {
     private func failed(_ group: BacklogSummary.DeadLetterGroup, _ count: Int) -> Problem {
         let destination = group.base.name
         var selection = "--state failed --destination \(destination.shellWord) --reason \(group.reason)"
-        if summary.deadLetters.keys.count(where: { $0.base == group.base && $0.reason == group.reason }) > 1 {
+        if summary.ambiguousDeadLetters.contains(group) {
             selection += " --status \(group.status.map(String.init) ?? "none")"
         }
         let (cure, verb) =

@@ -72,10 +72,14 @@ final class Notifier: Sendable {
                 continue
             }
             do {
-                try await report(try await status(), settings: settings, &state)
+                let start = ContinuousClock.now
+                let status = try await status()
+                let cost = start.duration(to: .now)
+                try await report(status, settings: settings, &state)
                 state.failures = 0
                 shared.withLock { $0.lastFailure = nil }
                 if let due = state.problems.nextDue(stuckAfter: settings.stuckAfter) { timer.fire(by: due) }
+                await StatusView.rest(afterBuildingFor: cost)
             } catch {
                 if Task.isCancelled { return }
                 backOff(after: error, &state)

@@ -19,7 +19,8 @@ enum CommitTiming: Equatable {
     static func forOutcome(
         of job: QueuedJob, at queue: DestinationQueue, batchSize: Int, busyRate: Double, now: QueueTime
     ) -> CommitTiming {
-        let isBusy = job.options.lane == nil && queue.sending > 1 && queue.deliveries.perSecond(at: now) >= busyRate
+        let isBusy =
+            job.options.lane == nil && queue.sending > 1 && queue.history.deliveries.perSecond(at: now) >= busyRate
         return isBusy && batchSize > 1 ? .inCompletionBatch(size: batchSize) : .immediately
     }
 }
@@ -44,7 +45,7 @@ final class GroupCommitter: Sendable {
     private let machine: Mutex<JobStateMachine>
     private let pending = Mutex<(changes: [PendingChange], isScheduled: Bool)>(([], false))
     private let isEndOfTurnScheduled = Atomic(false)
-    private let completions = Mutex(CompletionBatch())
+    private let scheduledClaim = Mutex<(@Sendable () -> Void)?>(nil)
     private let failure = Mutex<String?>(nil)
 
     /// Call it on `storeThread`. `onCommit` is called there after each commit, and must not block.
@@ -71,35 +72,46 @@ final class GroupCommitter: Sendable {
         }
     }
 
-    /// Publishes what other daemons have changed, in order with this one's commits. Returns how long reading it took.
-    func publishPeerChanges(_ query: @escaping @Sendable (JobStateMachine) throws -> CommitEffects) async throws
-        -> Duration
-    {
+    /// Publishes what other daemons have changed, in order with this one's commits. `cost` is how long reading it took.
+    func publishPeerChanges<Value: Sendable>(
+        _ query: @escaping @Sendable (JobStateMachine) throws -> (CommitEffects, Value)
+    ) async throws -> (value: Value, cost: Duration) {
         try await read { [self] machine in
             let start = ContinuousClock.now
-            onCommit(try query(machine))
+            let (effects, value) = try query(machine)
+            onCommit(effects)
             failure.withLock { $0 = nil }
-            return start.duration(to: .now)
+            return (value, start.duration(to: .now))
         }
     }
 
-    /// Claims jobs for each request, or gives nil for one that the store failed. `reply` runs on the store's thread.
+    // MARK: Claiming
+
+    /// Runs the dispatcher's `claim` on the store's thread. It goes ahead of any commit that has not begun, so that its
+    /// jobs are being sent while that syncs.
+    func scheduleClaim(_ claim: @escaping @Sendable () -> Void) {
+        scheduledClaim.withLock { $0 = claim }
+        storeThread.execute { self.runScheduledClaim() }
+    }
+
+    private func runScheduledClaim() { scheduledClaim.withLock { $0.take() }?() }
+
+    /// Claims jobs for each request, or gives nil for one that the store failed. Call it on the store's thread.
     ///
     /// A shared store's pauses are read after the claims, so that no job starts once another daemon has paused it. If
     /// they cannot be read, the last that were known still apply.
-    func claim(_ requests: [ClaimRequest], then reply: @escaping @Sendable ([Claim?], PauseState?) -> Void) {
-        storeThread.execute {
-            let claims = self.machine.withLock { machine in
-                requests.map { request -> Claim? in
-                    do {
-                        return try self.recoveringFromDamage(machine) { try machine.store.claim(request) }
-                    } catch {
-                        self.failure.withLock { $0 = "\(error)" }
-                        return nil
-                    }
+    func claim(_ wanted: [(request: ClaimRequest, destination: Destination)]) -> ([Claim?], [PauseChange]) {
+        machine.withLock { machine in
+            let claims = wanted.map { request, _ -> Claim? in
+                do {
+                    return try recoveringFromDamage(machine) { try machine.store.claim(request) }
+                } catch {
+                    failure.withLock { $0 = "\(error)" }
+                    return nil
                 }
             }
-            reply(claims, self.machine.withLock { $0.shared.flatMap { try? PauseState(in: $0) } })
+            guard machine.shared != nil else { return (claims, []) }
+            return (claims, (try? machine.peersPauses(for: wanted.map(\.destination))) ?? [])
         }
     }
 
@@ -117,36 +129,16 @@ final class GroupCommitter: Sendable {
     }
 
     /// Makes a change, and returns once it is on disk.
-    ///
-    /// `beforeCommit` lets the dispatcher ask for its next jobs first. The store's thread works in order, so those
-    /// jobs are being sent while it syncs.
     nonisolated(nonsending) func write<Value: Sendable>(
-        _ timing: CommitTiming = .immediately, _ change: @escaping @Sendable (JobStateMachine) throws -> Value,
-        beforeCommit: () -> Void = {}
+        _ timing: CommitTiming = .immediately, _ change: @escaping @Sendable (JobStateMachine) throws -> Value
     ) async throws -> Value {
-        var batch: Int?
-        if case .inCompletionBatch(let size) = timing {
-            batch = completions.withLock { $0.add(wanting: size, at: traits.clock.now) }
-        }
-        defer { if let batch { completions.withLock { $0.remove(from: batch) } } }
-        return try await withUnsafeThrowingContinuation { continuation in
-            enqueue(change) { continuation.resume(with: $0) }
-            beforeCommit()
-            schedule(timing)
+        try await withUnsafeThrowingContinuation { continuation in
+            write(timing, change) { continuation.resume(with: $0) }
         }
     }
 
-    /// Whether a completion batch is being committed. The dispatcher waits for that, and then claims for all of it.
-    var isCommittingCompletions: Bool { completions.withLock { $0.isCommitting } }
-
-    /// Commits the completion batch if it is due. Otherwise returns when to call this again, if one is waiting.
-    func commitCompletionsIfDue(expectingMore: Bool, at now: QueueTime) -> QueueTime? {
-        let (isDue, deadline) = completions.withLock {
-            ($0.closeIfDue(expectingMore: expectingMore, at: now), $0.deadline)
-        }
-        if isDue { schedule(.immediately) }
-        return deadline
-    }
+    /// Commits the changes that are waiting. The dispatcher calls it when its ``CompletionBatch`` is due.
+    func commitWaitingChanges() { schedule(.immediately) }
 
     private func enqueue<Value: Sendable>(
         _ change: @escaping @Sendable (JobStateMachine) throws -> Value,
@@ -178,7 +170,7 @@ final class GroupCommitter: Sendable {
                 schedule(.immediately)
             }
         case .inCompletionBatch:
-            // `commitCompletionsIfDue` starts this commit.
+            // `commitWaitingChanges` starts this commit.
             break
         }
     }
@@ -186,6 +178,7 @@ final class GroupCommitter: Sendable {
     // MARK: On the store's thread
 
     private func commitPending() {
+        runScheduledClaim()
         let group = pending.withLock { exchange(&$0, with: ([], false)).changes }
         machine.withLock { machine in
             do {

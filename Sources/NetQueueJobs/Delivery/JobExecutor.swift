@@ -12,6 +12,8 @@ struct JobExecutor: Sendable {
         var policy = RetryPolicy()
         /// Whether it was stopped by something that every job for its destination would meet too.
         var isDestinationAtFault = false
+        /// Whether it shows that no group can reach the job's host.
+        var isHostOutOfReach = false
         /// The setting or the party to blame, if the server was not reached.
         var errorCause: RequestError.Cause?
         /// The `Retry-After` of an answer that a rule calls `offline`.
@@ -101,6 +103,7 @@ struct JobExecutor: Sendable {
         request.cachePolicy = .bypass
         request.transfer = delivery.transfer
         request.transfer.cutsSlowResponse = true
+        request.transfer.reportsUnsentCancellation = true
         if let caller = callers[job.id] { request.transfer.isReadByCaller = { caller.isClaimed } }
         request.answerRules = delivery.answerRules
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
@@ -134,7 +137,8 @@ struct JobExecutor: Sendable {
         var result = Result(outcome: Outcome(error), policy: policy, errorCause: error.cause)
         // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
         let isByRule = error.response?.rule != nil
-        result.isDestinationAtFault = error.request?.url.origin == origin && error.kind != .local && !isByRule
+        result.isHostOutOfReach = error.request?.url.origin == origin && error.kind != .local
+        result.isDestinationAtFault = result.isHostOutOfReach && !isByRule
         guard let response = error.response else { return result }
         // The server did answer, and would only give the same oversized head again.
         if error.cause == .headTooLarge { result.policy.maxAttempts = 1 }

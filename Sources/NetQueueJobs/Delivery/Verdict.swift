@@ -32,6 +32,7 @@ enum Outcome: Equatable, Sendable {
         }
         self =
             switch error.kind {
+            case _ where error.cause == .cancelled: error.mayHaveBeenSent ? .interrupted : .skipped
             case .invalidRequest, .forbiddenAddress, .tooManyRedirects: .unsendable(.rejected, error.message)
             case .portal:
                 .intercepted(error.message, status: error.response?.status, mayHaveBeenSent: error.mayHaveBeenSent)
@@ -177,13 +178,19 @@ extension RetryPolicy {
 
 extension JobExecutor.Result {
     /// Decides what becomes of a job after this result. `recoveredAt` is when its store was last opened after a crash.
-    func verdict(for job: QueuedJob, recoveredAt: QueueTime?, at now: QueueTime, jitter: Double) -> Verdict {
+    func verdict(for job: QueuedJob, recoveredAt: QueueTime?, at now: QueueTime, jitter: () -> Double) -> Verdict {
         // An answer that a waiting caller gets is that caller's to act on.
         if handover != nil { return .delivered }
+        if case .answered(let status, let retryAfter, let rule) = outcome,
+            policy.meaning(ofStatus: status, retryAfter: retryAfter, rule: rule) == .delivered
+        {
+            // This spares a delivery the drawing of a random number.
+            return .delivered
+        }
         let circumstances = RetryPolicy.Circumstances(
             attempt: job.countedAttempts + 1, atMostOnce: job.options.atMostOnce,
             mayHaveBeenSeen: job.mayHaveBeenSeen || job.unblockedAt <= recoveredAt ?? .distantPast,
-            inConflictFor: now - (job.conflictSince ?? now), wasIntercepted: wasIntercepted, jitter: jitter)
+            inConflictFor: now - (job.conflictSince ?? now), wasIntercepted: wasIntercepted, jitter: jitter())
         return policy.verdict(on: outcome, circumstances)
     }
 }

@@ -48,22 +48,50 @@ final class WaitingCaller: Sendable {
 
 typealias Handover = (caller: WaitingCaller, response: RawResponse)
 
-/// The callers that are waiting, by their jobs.
+/// The callers that are waiting, by their jobs and by their destinations.
 final class WaitingCallers: Sendable {
-    private let callers = Mutex<[JobID: WaitingCaller]>([:])
+    private struct State {
+        var byJob: [JobID: WaitingCaller] = [:]
+        /// By origin and then by group. An entry goes when its callers are released.
+        var byDestination: [Origin: [String?: [JobID: WaitingCaller]]] = [:]
+    }
 
-    subscript(id: JobID) -> WaitingCaller? { callers.withLock { $0.isEmpty ? nil : $0[id] } }
+    private let state = Mutex(State())
+
+    subscript(id: JobID) -> WaitingCaller? { state.withLock { $0.byJob.isEmpty ? nil : $0.byJob[id] } }
 
     /// Of two callers with the same key, and so the same job, the first gets the answer.
-    func add(_ caller: WaitingCaller, for id: JobID) { callers.withLock { $0[id] = $0[id] ?? caller } }
+    func add(_ caller: WaitingCaller, for id: JobID) {
+        state.withLock { state in
+            guard state.byJob[id] == nil else { return }
+            state.byJob[id] = caller
+            guard let destination = caller.destination else { return }
+            state.byDestination[destination.origin, default: [:]][destination.group, default: [:]][id] = caller
+        }
+    }
 
     func remove(_ caller: WaitingCaller, for id: JobID) {
         caller.release()
-        callers.withLock { if $0[id] === caller { $0[id] = nil } }
+        state.withLock { state in
+            guard state.byJob[id] === caller else { return }
+            state.byJob[id] = nil
+            guard let origin = caller.destination?.origin else { return }
+            let group = caller.destination?.group
+            state.byDestination[origin]?[group]?[id] = nil
+            if state.byDestination[origin]?[group]?.isEmpty == true { state.byDestination[origin]?[group] = nil }
+            if state.byDestination[origin]?.isEmpty == true { state.byDestination[origin] = nil }
+        }
     }
 
     /// Ends the waits for a destination that will not answer soon.
     func releaseAll(at destination: Destination) {
-        for caller in callers.withLock({ $0.values.filter { $0.destination == destination } }) { caller.release() }
+        let callers = state.withLock { $0.byDestination[destination.origin]?.removeValue(forKey: destination.group) }
+        for caller in (callers ?? [:]).values { caller.release() }
+    }
+
+    /// Ends the waits for every group at a host that is out of reach.
+    func releaseAll(at origin: Origin) {
+        let groups = state.withLock { $0.byDestination.removeValue(forKey: origin) } ?? [:]
+        for caller in groups.values.flatMap(\.values) { caller.release() }
     }
 }

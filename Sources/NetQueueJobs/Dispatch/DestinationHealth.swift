@@ -1,14 +1,17 @@
 import NetQueueCore
 
-/// The circuit breaker of one destination. It does no I/O.
+/// A circuit breaker. A host has one for whether it can be reached, and each of its groups one for how it is answered.
+/// It does no I/O.
 ///
-/// While the destination is online, attempts run up to its concurrency. Once it is not, one attempt at a time probes
-/// it, with backoff. After a probe succeeds, concurrency ramps up again as in TCP's slow start.
+/// While it is online, attempts run up to the concurrency. Once it is not, one attempt at a time is a probe, with
+/// backoff. After a probe succeeds, concurrency ramps up again as in TCP's slow start.
 struct DestinationHealth: Sendable {
     /// What one attempt says about its destination.
     enum Signal: Equatable, Sendable {
         /// Any answer that is not worth a retry.
         case answered
+        /// The request got through to a host, but no answer came.
+        case connected
         case retryable(job: Int, cause: String)
         case throttled(until: QueueTime, cause: String)
         case unreachable(DestinationState, cause: String)
@@ -62,10 +65,12 @@ struct DestinationHealth: Sendable {
         case .answered:
             failingJobs = []
             if state == .online {
-                if window < settings.concurrency { window += 1 }
+                if window < .max { window += 1 }
             } else if isCurrent || state == .failing || state == .portal {
                 recover(at: now)
             }
+        case .connected:
+            if state != .online, isCurrent { recover(at: now) }
         case .retryable(let job, let cause):
             if failingJobs.count < Self.failingThreshold { failingJobs.insert(job) }
             if failingJobs.count >= Self.failingThreshold {

@@ -1,122 +1,138 @@
 import Glibc
 import NetQueueCore
 
-/// The dispatcher's state for one destination: its health, its limits, its partitions and its attempts under way.
+/// The dispatcher's state for one destination, which is one group at one host: its limits, its throttle, its due
+/// partitions and its attempts under way.
 ///
 /// It holds no jobs. Those stay in the store until they are claimed.
-final class DestinationQueue {
+final class DestinationQueue: Schedulable {
     /// What the destination can do now.
     enum Plan {
-        case claim([PartitionQueue], limit: Int)
+        case claim(limit: Int)
         case sleep(until: QueueTime)
         /// Nothing, until an attempt ends or a job arrives.
         case idle
     }
 
+    /// What attempts have shown about this group alone.
+    final class History {
+        var health: DestinationHealth
+        /// The setting or the party to blame for the latest attempt that failed for this group's own reasons.
+        var errorCause: RequestError.Cause?
+        var limiter = RateLimiter()
+        var deliveries = RateMeter()
+        /// Answers that a rule calls `pause`, and whose pauses are not committed yet.
+        var pendingPauses = 0
+
+        init(since: QueueTime) { health = DestinationHealth(at: since) }
+    }
+
     /// How many partitions one claim covers. The others are next in the round robin.
     private static let partitionsPerClaim = 16
 
-    let destination: Destination
-    var partitionQueues: [PartitionQueue] = []
-    var health: DestinationHealth
-    /// The setting or the party to blame for the latest attempt that did not reach it.
-    var errorCause: RequestError.Cause?
-    /// Answers that a rule calls `pause`, and whose pauses are not committed yet.
-    var pendingPauses = 0
-    var limiter = RateLimiter()
-    var deliveries = RateMeter()
+    let host: HostQueue
+    let group: String?
+    private let createdAt: QueueTime
+    /// Nil before the first attempt, so that the groups which wait out a pause or an outage take little memory.
+    private(set) var knownHistory: History?
+    /// The partitions that have a job to claim now, in the order that they get slots.
+    private var due = FIFO<PartitionQueue>()
+    var partitionCount = 0
+    /// How many of its partitions have a ``PartitionBlock`` with a backoff.
+    var backingOffCount = 0
     /// Attempts under way, and slots that are reserved for a claim.
     var sending = 0
     /// Attempts that are over, and whose outcomes are not committed yet.
     var recording = 0
-    /// Whether it is in the scheduler's list of ready destinations.
-    var isReady = false
-    /// The time of its entry in the scheduler's timers. Any other entry is out of date.
-    var wakesAt: QueueTime?
-    private var roundRobinStart = 0
+    /// Whether it is among its host's ready or parked groups.
+    var isListed = false
+    var isRemoved = false
+    /// The state that observers were last told of.
+    var announcedState = DestinationState.online
 
-    init(_ destination: Destination, at now: QueueTime) {
-        self.destination = destination
-        health = DestinationHealth(at: now)
+    init(group: String?, at host: HostQueue, now: QueueTime) {
+        self.host = host
+        self.group = group
+        createdAt = now
     }
 
-    /// Decides how many jobs to claim, and from which partitions. `slots` is its share of `max_in_flight`.
-    func plan(slots: Int, at now: QueueTime) -> Plan {
-        var due: [PartitionQueue] = []
-        var nextDue: QueueTime?
-        let most = health.state == .online ? Self.partitionsPerClaim : 1
-        for offset in partitionQueues.indices where due.count < most {
-            let candidate = partitionQueues[(roundRobinStart + offset) % partitionQueues.count]
-            guard let time = candidate.nextClaim else { continue }
-            if time > now {
-                nextDue = min(nextDue ?? time, time)
-            } else if due.isEmpty || candidate.settings === due[0].settings {
-                due.append(candidate)
-            }
-        }
-        guard let first = due.first else { return nextDue.map(Plan.sleep) ?? .idle }
+    var destination: Destination { Destination(origin: host.origin, group: group) }
+    var hasDuePartitions: Bool { !due.isEmpty }
+    var isOnline: Bool { host.isReachable && knownHistory?.health.state ?? .online == .online }
 
-        let settings = first.settings.value
-        let limit = health.limit(concurrency: settings.concurrency, at: now)
-        guard limit > 0 else { return .sleep(until: health.nextProbe) }
+    var history: History {
+        let history = knownHistory ?? History(since: createdAt)
+        knownHistory = history
+        return history
+    }
+
+    /// The health that decides its state. A wait that the server asked of this group comes before the host's outage.
+    func condition(at now: QueueTime) -> (health: DestinationHealth, errorCause: RequestError.Cause?) {
+        let own = knownHistory?.health ?? DestinationHealth(at: createdAt)
+        if own.state == .throttled, own.nextProbe > now { return (own, knownHistory?.errorCause) }
+        let isHosts = !host.isReachable || (own.state == .online && host.reachability.since > own.since)
+        return isHosts ? (host.reachability, host.errorCause) : (own, knownHistory?.errorCause)
+    }
+
+    /// How many of its attempts may be under way now, provided that the host admits any.
+    func limit(concurrency: Int, at now: QueueTime) -> Int {
+        let own = knownHistory?.health.limit(concurrency: concurrency, at: now) ?? concurrency
+        return min(own, host.isReachable ? host.reachability.limit(concurrency: concurrency, at: now) : 1)
+    }
+
+    func addDue(_ partitionQueue: PartitionQueue) {
+        guard !partitionQueue.isListed else { return }
+        due.prune(live: partitionCount) { $0.destinationQueue === self }
+        partitionQueue.isListed = true
+        due.append(partitionQueue)
+    }
+
+    /// Decides how many jobs to claim. `slots` is its share of `max_in_flight`, and `later` gets each partition that
+    /// turns out not to be due.
+    func plan(slots: Int, at now: QueueTime, later: (PartitionQueue) -> Void) -> Plan {
+        guard let settings = firstDue(at: now, later: later)?.settings else { return .idle }
+        let limit = limit(concurrency: settings.value.concurrency, at: now)
+        guard limit > 0 else { return .sleep(until: history.health.nextProbe) }
         // Sending goes on while outcomes are synced, up to twice the limit, since a crash sends all of those again.
         var free = min(slots, limit - sending, 2 * limit - sending - recording)
-        if health.state != .online, recording > 0 { free = 0 }
+        if recording > 0, !isOnline { free = 0 }
         guard free > 0 else { return .idle }
-        if let rate = settings.rate {
+        if let rate = settings.value.rate {
+            let limiter = knownHistory?.limiter ?? RateLimiter()
             free = min(free, limiter.allowance(rate: rate, at: now))
             guard free > 0 else { return .sleep(until: limiter.nextAllowance(rate: rate)) }
         }
-        roundRobinStart = (partitionQueues.firstIndex { $0 === first } ?? 0) + 1
-        return .claim(due, limit: free)
+        return .claim(limit: free)
     }
 
-    func status(at now: QueueTime) -> QueueSnapshot.DestinationStatus {
-        let due = partitionQueues.lazy.compactMap(\.nextClaim).min()
-        // If no job can get a token, the destination is as good as offline.
-        let tokenFailure =
-            partitionQueues.allSatisfy { $0.tokenFailure != nil } ? partitionQueues.first?.tokenFailure : nil
-        let errorCause = health.state == .online && tokenFailure != nil ? .tokenEndpoint : errorCause
-        let health = health.state == .online ? tokenFailure ?? health : health
-        let next = health.state == .online ? due : max(health.nextProbe, due ?? .distantPast)
-        return QueueSnapshot.DestinationStatus(
-            state: health.state, since: health.since, cause: health.cause, errorCause: errorCause,
-            nextTry: next.flatMap { $0 > now ? $0 : nil }, rate: deliveries.perSecond(at: now))
-    }
-}
-
-/// The dispatcher's state for one ``Partition`` that has unfinished jobs.
-final class PartitionQueue {
-    /// One copy of an upstream's settings, shared by all of its partitions to save memory.
-    final class SharedSettings {
-        let value: DeliverySettings
-
-        init(_ value: DeliverySettings) { self.value = value }
+    /// Takes the partitions for one claim: the first that is due, and those after it that have the same settings.
+    func takeDue(at now: QueueTime, later: (PartitionQueue) -> Void) -> [PartitionQueue] {
+        var taken: [PartitionQueue] = []
+        for _ in 0..<min(due.count, isOnline ? Self.partitionsPerClaim : 1) {
+            guard let candidate = firstDue(at: now, later: later) else { break }
+            due.popFirst()
+            if taken.isEmpty || candidate.settings === taken[0].settings {
+                candidate.isListed = false
+                candidate.due = nil
+                taken.append(candidate)
+            } else {
+                due.append(candidate)
+            }
+        }
+        return taken
     }
 
-    let partition: Partition
-    /// Nil while its upstream is not configured.
-    var destinationQueue: DestinationQueue?
-    var settings: SharedSettings
-    /// The earliest time at which it may have a job to claim. This is a hint, and the claim finds out.
-    var due: QueueTime?
-    /// Why its jobs wait for a login, if they do.
-    var loginNeeded: (cause: String, since: QueueTime)?
-    /// Set while its credential's token endpoint fails. It backs off alone, so other identities' jobs go on.
-    var tokenFailure: DestinationHealth?
-    /// The job that made the last probe, if the next probe should be made with the one after it.
-    var lastProbe = ClaimPosition.start
-
-    init(_ partition: Partition, settings: SharedSettings) {
-        self.partition = partition
-        self.settings = settings
-    }
-
-    /// When a claim is next worth making.
-    var nextClaim: QueueTime? { loginNeeded == nil ? due.map { max($0, tokenFailure?.nextProbe ?? $0) } : nil }
-
-    func markDue(at time: QueueTime?) {
-        if let time { due = min(due ?? time, time) }
+    /// Drops entries that are out of date from the front of the list, and returns the first that is not.
+    private func firstDue(at now: QueueTime, later: (PartitionQueue) -> Void) -> PartitionQueue? {
+        while let first = due.first {
+            let isOwn = first.destinationQueue === self && first.isListed
+            if isOwn, first.settings.isCurrent, first.nextClaim ?? .distantFuture <= now { return first }
+            due.popFirst()
+            guard isOwn else { continue }
+            first.isListed = false
+            later(first)
+        }
+        return nil
     }
 }
 

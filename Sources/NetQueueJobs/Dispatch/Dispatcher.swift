@@ -1,19 +1,49 @@
 import NetQueueCore
+import NetQueueSystem
+import Synchronization
 
 /// Delivers a store's jobs. It is the only part of dispatch that does I/O.
 ///
-/// ``dispatch()`` asks the ``Scheduler`` which destinations may send, and claims that many jobs from the store. Each
-/// then has a task that gets a result from the ``JobExecutor``, turns it into a ``Verdict``, and commits that. A job
-/// stays claimed until its outcome is committed, so a lane's next job never starts early.
-actor Dispatcher {
+/// On the store's thread, ``claim()`` asks the ``Scheduler`` which destinations may send, and claims that many jobs.
+/// Each then has a task that gets a result from the ``JobExecutor``, turns it into a ``Verdict``, and hands that to the
+/// committer. A job stays claimed until its outcome is committed, so a lane's next job never starts early.
+///
+/// Its state is under a lock, not in an actor, so that the store's thread can go from a commit straight to the next
+/// claim. A job then changes threads twice: out to be sent, and back to be recorded. The lock is never held during I/O.
+final class Dispatcher: Sendable {
     private struct RunningAttempt {
+        var slot: Scheduler.Slot
         var partitionQueue: PartitionQueue
-        var queue: DestinationQueue
         var task: Task<Void, Never>
         var job: JobID
         var startedAt: QueueTime
         /// When status starts to show it as slow.
         var slowAt: QueueTime
+        var loginGeneration: Int
+        /// The completion batch that its outcome is in, if any.
+        var batch: Int?
+    }
+
+    /// Lets an attempt's task hold the settings without copying them.
+    private final class SettingsBox: Sendable {
+        let value: QueueSettings
+
+        init(_ value: QueueSettings) { self.value = value }
+    }
+
+    private struct State {
+        let scheduler: Scheduler
+        var settings: SettingsBox
+        var attempts: [Int: RunningAttempt] = [:]
+        var lastAttemptNumber = 0
+        /// Whether a claim is on its way or running. There is one at a time, so slots freed meanwhile share it.
+        var isClaiming = false
+        var reservations: [Scheduler.Reservation] = []
+        var completions = CompletionBatch()
+        var isStopping = false
+        /// Counts changes of credentials, so that a 401 to an old secret does not hold back the jobs of a new one.
+        var loginGeneration = 0
+        var idleWaiters: [CheckedContinuation<Void, Never>] = []
     }
 
     /// An attempt is slow once it has run for `timeout` or this long, plus the time to upload at `slowestUpload`.
@@ -23,7 +53,7 @@ actor Dispatcher {
     /// How long to wait before asking a failing store again.
     private static let storeRetryDelay = Duration.milliseconds(500)
 
-    private let scheduler: Scheduler
+    private let state: Mutex<State>
     private let clock: QueueClock
     private let committer: GroupCommitter
     private let jobExecutor: JobExecutor
@@ -31,19 +61,8 @@ actor Dispatcher {
     private let runtime: QueueRuntime
     private let timer: WakeupTimer
 
-    private var attempts: [Int: RunningAttempt] = [:]
-    private var lastAttemptNumber = 0
-    /// The claim that the store is working on. There is one at a time, so slots freed meanwhile share the next.
-    private var reservations: [Scheduler.Reservation] = []
-    private var isStopping = false
-    /// Counts changes of credentials, so that a 401 to an old secret does not hold back the jobs of a new one.
-    private var loginGeneration = 0
-    /// When any destination last answered.
-    private var lastAnswerAt = QueueTime.distantPast
-    private var idleWaiters: [CheckedContinuation<Void, Never>] = []
-
     init(jobExecutor: JobExecutor, settings: QueueSettings, events: EventHub, runtime: QueueRuntime) {
-        scheduler = Scheduler(settings: settings)
+        state = Mutex(State(scheduler: Scheduler(settings: settings), settings: SettingsBox(settings)))
         committer = jobExecutor.committer
         clock = committer.traits.clock
         self.jobExecutor = jobExecutor
@@ -56,252 +75,293 @@ actor Dispatcher {
 
     /// Dispatches whenever a delay, a backoff or a probe interval ends, until the task is cancelled.
     func runTimer() async {
-        while (try? await timer.wait()) != nil { dispatch() }
+        while (try? await timer.wait()) != nil { change { _, _ in } }
     }
 
-    /// Tells the scheduler what a commit has changed.
+    /// Tells the scheduler what a commit has changed. The store's thread calls it, so changes arrive in order.
     func apply(_ effects: CommitEffects) {
-        let now = clock.now
-        if let pauseState = effects.pauseState { scheduler.update(pauseState, at: now) }
-        for partition in effects.emptied { scheduler.remove(partition) }
-        if let live = effects.livePartitions {
-            for (id, queue) in scheduler.partitionQueues where !live.contains(id) { scheduler.remove(queue.partition) }
+        change { state, now in
+            let scheduler = state.scheduler
+            for change in effects.pauseChanges { scheduler.apply(change, at: now) }
+            for partition in effects.emptied { scheduler.remove(partition.id, at: now) }
+            if let live = effects.livePartitions {
+                for id in scheduler.partitionQueues.keys.filter({ !live.contains($0) }) {
+                    scheduler.remove(id, at: now)
+                }
+            }
+            for (partition, due) in effects.runnable { scheduler.markDue(partition, at: due, now: now) }
         }
-        for (partition, due) in effects.runnable { scheduler.markDue(partition, at: due, now: now) }
-        dispatch()
     }
 
     func update(_ settings: QueueSettings) {
-        scheduler.update(settings, at: clock.now)
+        change { state, now in
+            state.settings = SettingsBox(settings)
+            state.scheduler.update(settings, at: now)
+        }
         loginChanged(nil)
     }
 
-    func probeNow() {
-        scheduler.probeAll()
-        dispatch()
-    }
+    func probeNow() { change { $0.scheduler.probeAll(at: $1) } }
 
     /// Lets the jobs that wait for a login try again: those of one identity, or with nil all.
     func loginChanged(_ name: String?) {
-        loginGeneration += 1
-        scheduler.clearLogins(of: name)
-        dispatch()
+        change { state, now in
+            state.loginGeneration += 1
+            state.scheduler.unblock(name, at: now)
+        }
     }
 
     /// Starts nothing more, gives running attempts `grace` to end, and returns once their outcomes are committed.
     func stop(grace: Duration) async {
-        isStopping = true
-        let timeout = Task(executorPreference: runtime.executor) {
-            try await self.clock.source.sleep(for: grace)
-            await self.cancelAttempts()
+        state.withLock { $0.isStopping = true }
+        let timeout = Task(executorPreference: runtime.executor) { [self] in
+            try await clock.source.sleep(for: grace)
+            for task in state.withLock({ $0.attempts.values.map { $0.task } }) { task.cancel() }
         }
-        if !reservations.isEmpty || !attempts.isEmpty { await withCheckedContinuation { idleWaiters.append($0) } }
+        await withCheckedContinuation { waiter in change { state, _ in state.idleWaiters.append(waiter) } }
         timeout.cancel()
     }
 
-    private func cancelAttempts() {
-        for attempt in attempts.values { attempt.task.cancel() }
+    private func change(_ body: @Sendable (inout State, QueueTime) -> Void) {
+        state.withLock { state in
+            let now = clock.now
+            body(&state, now)
+            dispatch(&state, at: now)
+        }
     }
 
     // MARK: Claiming and starting jobs
 
-    /// Claims jobs for the free slots, and then lets a due batch of outcomes be committed. The store's thread takes
-    /// them in that order, so there is something to send while it syncs.
-    private func dispatch() {
-        // The claim or the commit that is under way calls this again when it ends.
-        guard reservations.isEmpty, !committer.isCommittingCompletions else { return }
-        let now = clock.now
-        if isStopping {
-            while attempts.isEmpty, let waiter = idleWaiters.popLast() { waiter.resume() }
-        } else {
-            claim(at: now)
+    /// Asks for a claim if the scheduler has work, and otherwise lets a due batch of outcomes be committed. In that
+    /// order, there is something to send while the store syncs.
+    ///
+    /// With `atEndOfTurn`, the claim waits for the other answers that the executor already has, and serves them all.
+    private func dispatch(_ state: inout State, at now: QueueTime, atEndOfTurn: Bool = false) {
+        let scheduler = state.scheduler
+        if !scheduler.events.isEmpty { events.publish(exchange(&scheduler.events, with: [])) }
+        // The claim calls this again when it ends.
+        guard !state.isClaiming else { return }
+        if state.isStopping {
+            while state.attempts.isEmpty, let waiter = state.idleWaiters.popLast() { waiter.resume() }
+        } else if scheduler.hasWork || scheduler.nextWakeup ?? .distantFuture <= now {
+            state.isClaiming = true
+            guard atEndOfTurn else { return scheduleClaim() }
+            Task(executorPreference: runtime.executor) { self.scheduleClaim() }
+            return
+        } else if let time = scheduler.nextWakeup {
+            timer.fire(by: time)
         }
-        if let deadline = committer.commitCompletionsIfDue(expectingMore: scheduler.sending > 0, at: now) {
+        commitCompletionsIfDue(&state, at: now)
+    }
+
+    private func commitCompletionsIfDue(_ state: inout State, at now: QueueTime) {
+        guard !state.completions.isCommitting else { return }
+        if state.completions.closeIfDue(expectingMore: state.scheduler.isSending, at: now) {
+            committer.commitWaitingChanges()
+        } else if let deadline = state.completions.deadline {
             timer.fire(by: deadline)
         }
     }
 
-    private func claim(at now: QueueTime) {
-        reservations = scheduler.reserve(at: now)
-        if let time = scheduler.nextWakeup { timer.fire(by: time) }
-        guard !reservations.isEmpty else { return }
-        committer.claim(reservations.map(\.request)) { [runtime] claims, pauseState in
-            Task(executorPreference: runtime.executor) { await self.start(claims, under: pauseState) }
+    private func scheduleClaim() { committer.scheduleClaim { self.claim() } }
+
+    /// Claims jobs for the free slots, and starts them. It runs on the store's thread.
+    private func claim() {
+        let wanted = state.withLock { state -> [(request: ClaimRequest, destination: Destination)] in
+            if !state.isStopping { state.reservations = state.scheduler.reserve(at: clock.now) }
+            return state.reservations.map { ($0.request, $0.slot.queue.destination) }
+        }
+        let (claims, pauseChanges) = wanted.isEmpty ? ([], []) : committer.claim(wanted)
+        change { state, now in
+            for change in pauseChanges { state.scheduler.apply(change, at: now) }
+            for (reservation, claim) in zip(exchange(&state.reservations, with: []), claims) {
+                start(claim, for: reservation, &state, at: now)
+            }
+            state.isClaiming = false
+            commitCompletionsIfDue(&state, at: now)
         }
     }
 
     /// Starts a task for each claimed job. One that may no longer go, as after a pause, only gives its claim back.
-    private func start(_ claims: [Claim?], under pauseState: PauseState?) {
-        let now = clock.now
-        if let pauseState { scheduler.update(pauseState, at: now) }
-        for (reservation, claim) in zip(reservations, claims) {
-            let queue = reservation.queue
-            var allowance = isStopping ? 0 : scheduler.allowance(for: reservation, at: now)
-            for partitionQueue in reservation.partitionQueues {
-                let nextDue = claim == nil ? now + Self.storeRetryDelay : claim?.nextDue[partitionQueue.partition.id]
-                partitionQueue.markDue(at: nextDue)
-                if let current = partitionQueue.destinationQueue { scheduler.wake(current) }
+    private func start(_ claim: Claim?, for reservation: Scheduler.Reservation, _ state: inout State, at now: QueueTime)
+    {
+        let scheduler = state.scheduler
+        var allowance = state.isStopping ? 0 : scheduler.allowance(for: reservation, at: now)
+        for (job, payload) in claim?.jobs ?? [] {
+            let partitionQueue =
+                reservation.partitionQueues.first { $0.partition == job.partition } ?? reservation.partitionQueues[0]
+            let mayStart = allowance > 0 && partitionQueue.block?.needsLogin != true
+            allowance -= 1
+            if mayStart, let rate = partitionQueue.settings.value.rate {
+                reservation.slot.queue.history.limiter.spend(rate: rate, at: now)
             }
-            for (job, payload) in claim?.jobs ?? [] {
-                let partitionQueue =
-                    reservation.partitionQueues.first { $0.partition == job.partition }
-                    ?? reservation.partitionQueues[0]
-                let mayStart = allowance > 0 && partitionQueue.loginNeeded == nil
-                allowance -= 1
-                if mayStart, let rate = partitionQueue.settings.value.rate { queue.limiter.spend(rate: rate, at: now) }
-                lastAttemptNumber += 1
-                let task = Task(executorPreference: runtime.executor) { [lastAttemptNumber] in
-                    await self.run(attempt: lastAttemptNumber, of: job, payload: payload, isSkipped: !mayStart)
-                }
-                let timeout = min(partitionQueue.settings.value.transfer.timeout, Self.slowAfter)
-                attempts[lastAttemptNumber] = RunningAttempt(
-                    partitionQueue: partitionQueue, queue: queue, task: task, job: job.id, startedAt: now,
-                    slowAt: now + timeout + .seconds(job.body.size / Self.slowestUpload))
+            state.lastAttemptNumber += 1
+            let task = Task(executorPreference: runtime.executor) {
+                [self, number = state.lastAttemptNumber, settings = state.settings] in
+                let result =
+                    mayStart
+                    ? await jobExecutor.attempt(job, payload: payload, settings: settings.value)
+                    : JobExecutor.Result(outcome: .skipped)
+                finish(attempt: number, of: job, with: result)
             }
-            scheduler.adjust(sending: (claim?.jobs.count ?? 0) - reservation.request.limit, at: queue)
+            let timeout = min(partitionQueue.settings.value.transfer.timeout, Self.slowAfter)
+            state.attempts[state.lastAttemptNumber] = RunningAttempt(
+                slot: reservation.slot, partitionQueue: partitionQueue, task: task, job: job.id, startedAt: now,
+                slowAt: now + timeout + .seconds(job.body.size / Self.slowestUpload),
+                loginGeneration: state.loginGeneration)
         }
-        reservations = []
-        dispatch()
+        for partitionQueue in reservation.partitionQueues {
+            let nextDue = claim == nil ? now + Self.storeRetryDelay : claim?.nextDue[partitionQueue.partition.id]
+            if let nextDue { scheduler.markDue(partitionQueue, at: nextDue, now: now) }
+        }
+        scheduler.settle(reservation, claimed: claim?.jobs.count ?? 0, at: now)
     }
 
-    // MARK: One attempt
+    // MARK: The end of an attempt
 
-    private func run(attempt number: Int, of job: QueuedJob, payload: Payload?, isSkipped: Bool) async {
-        guard let partitionQueue = attempts[number]?.partitionQueue, let queue = attempts[number]?.queue else { return }
-        let startedAt = clock.now
-        let generation = loginGeneration
-        let result =
-            isSkipped
-            ? JobExecutor.Result(outcome: .skipped)
-            : await jobExecutor.attempt(job, payload: payload, settings: scheduler.settings)
-
+    /// Frees an attempt's slot, and hands its outcome to the committer.
+    private func finish(attempt number: Int, of job: QueuedJob, with result: JobExecutor.Result) {
         let now = clock.now
         let verdict = result.verdict(
-            for: job, recoveredAt: committer.traits.recoveredAt, at: now, jitter: runtime.jitter())
-        var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
-        if verdict == .delivered { queue.deliveries.record(at: now) }
-        let signal = DestinationHealth.Signal(result, of: job.id, at: now)
-        if let signal, result.errorCause == .tokenEndpoint {
-            recordTokenFailure(signal, of: partitionQueue, startedAt: startedAt)
-        } else if let signal {
-            queue.errorCause = result.errorCause
-            updateHealth(of: queue, by: signal, settings: partitionQueue.settings.value, startedAt: startedAt)
-            if case .throttled(let until, _) = signal { report.throttle = (queue.destination, until) }
+            for: job, recoveredAt: committer.traits.recoveredAt, at: now, jitter: runtime.jitter)
+        state.withLock { state in
+            guard let attempt = state.attempts[number] else { return }
+            let report = report(result, verdict: verdict, of: job, attempt, &state, at: now)
+            let timing = CommitTiming.forOutcome(
+                of: job, at: attempt.slot.queue, batchSize: attempt.partitionQueue.settings.value.concurrency,
+                busyRate: runtime.busyRate, now: now)
+            if case .inCompletionBatch(let size) = timing {
+                state.attempts[number]?.batch = state.completions.add(wanting: size, at: now)
+            }
+            state.scheduler.didSend(in: attempt.slot, at: now)
+            // An immediate commit is asked for after the claim, so that the next jobs are sent while it syncs.
+            if timing == .immediately { dispatch(&state, at: now) }
+            record(report, ofAttempt: number, for: job.id, timing: timing, handover: result.handover)
+            if timing != .immediately { dispatch(&state, at: now, atEndOfTurn: true) }
         }
-        if !isSkipped {
-            if result.errorCause != .tokenEndpoint { partitionQueue.tokenFailure = nil }
+    }
+
+    /// Lets the scheduler and any waiting callers know of a result, and returns what the store must record.
+    private func report(
+        _ result: JobExecutor.Result, verdict: Verdict, of job: QueuedJob, _ attempt: RunningAttempt,
+        _ state: inout State, at now: QueueTime
+    ) -> AttemptReport {
+        let scheduler = state.scheduler
+        let queue = attempt.slot.queue
+        var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
+        if verdict == .delivered { queue.history.deliveries.record(at: now) }
+        // These are deleted only along with a write that happens anyway.
+        if verdict != .wait { report.expiredThrottles = scheduler.throttles.takeExpired(at: now) }
+        report.throttle = scheduler.learn(
+            from: result, of: job.id, at: queue, in: attempt.partitionQueue, startedAt: attempt.startedAt, now: now,
+            jitter: runtime.jitter
+        ).map { (queue.destination, $0) }
+        if result.outcome != .skipped {
             // If the fault may be this job's own, the next probe is made with another.
             let mayBeAtFault = verdict == .wait && !result.isDestinationAtFault
-            partitionQueue.lastProbe = mayBeAtFault ? ClaimPosition(of: job) : .start
+            attempt.partitionQueue.lastProbe = mayBeAtFault ? ClaimPosition(of: job) : .start
             if verdict == .wait { jobExecutor.callers[job.id]?.release() }
         }
-        if queue.health.state != .online { jobExecutor.callers.releaseAll(at: queue.destination) }
-        if case .loginNeeded(let cause) = result.outcome, generation == loginGeneration,
-            partitionQueue.loginNeeded == nil
-        {
-            partitionQueue.loginNeeded = (cause, now)
-            events.publish([.loginNeeded(partitionQueue.partition, cause: cause)])
+        if !queue.host.isReachable {
+            jobExecutor.callers.releaseAll(at: queue.host.origin)
+        } else if !queue.isOnline {
+            jobExecutor.callers.releaseAll(at: queue.destination)
+        }
+        if case .loginNeeded(let cause) = result.outcome, attempt.loginGeneration == state.loginGeneration {
+            scheduler.requireLogin(for: attempt.partitionQueue, cause: cause, at: now)
         }
         if result.outcome.rule?.means == .pause {
             report.pause = queue.destination
-            queue.pendingPauses += 1
+            queue.history.pendingPauses += 1
         }
-
-        let timing = CommitTiming.forOutcome(
-            of: job, at: queue, batchSize: partitionQueue.settings.value.concurrency, busyRate: runtime.busyRate,
-            now: now)
-        scheduler.adjust(sending: -1, recording: 1, at: queue)
-        await record(report, for: job.id, timing: timing, handover: result.handover)
-        if report.pause != nil { await finishPausing(queue) }
-        scheduler.adjust(recording: -1, at: queue)
-        attempts[number] = nil
-        dispatch()
+        return report
     }
 
-    private func updateHealth(
-        of queue: DestinationQueue, by signal: DestinationHealth.Signal, settings: DeliverySettings,
-        startedAt: QueueTime
+    /// Commits an outcome. A waiting caller gets its answer after the first try, even if that failed.
+    private func record(
+        _ report: AttemptReport, ofAttempt number: Int, for id: JobID, timing: CommitTiming, handover: Handover?
     ) {
-        let before = queue.health.state
-        let now = clock.now
-        if signal == .answered { lastAnswerAt = now }
-        queue.health.record(
-            signal, startedAt: startedAt, at: now, settings: settings, othersAnswer: now - lastAnswerAt < .seconds(600),
-            jitter: runtime.jitter())
-        guard queue.health.state != before else { return }
-        events.publish([.destination(queue.destination, queue.health.state, cause: queue.health.cause)])
-    }
-
-    private func recordTokenFailure(_ signal: DestinationHealth.Signal, of queue: PartitionQueue, startedAt: QueueTime)
-    {
-        var health = queue.tokenFailure ?? DestinationHealth(at: clock.now)
-        health.record(
-            signal, startedAt: startedAt, at: clock.now, settings: queue.settings.value, jitter: runtime.jitter())
-        if queue.tokenFailure == nil, let cause = health.cause { events.warn(cause) }
-        queue.tokenFailure = health
-    }
-
-    /// Commits an outcome, and keeps trying while the store fails. The job stays claimed meanwhile, so a failing store
-    /// cannot cause a loop of resends. A waiting caller gets its answer after the first try, even if that failed.
-    private func record(_ report: AttemptReport, for id: JobID, timing: CommitTiming, handover: Handover?) async {
-        var report = report
-        var storeErrors = 0
-        for tries in 1... {
-            do {
-                defer { if tries == 1, let (caller, response) = handover { caller.hand(response) } }
-                return try await committer.write(tries == 1 ? timing : .immediately) { [report] machine in
-                    try machine.finish(id, report)
-                } beforeCommit: {
-                    dispatch()
-                }
-            } catch {
-                dispatch()
-                if tries == 1 { events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")]) }
-                // The response's body may be the obstacle: there is no space for it, or the spool has lost it.
-                if !(error is StoreUnavailable) { storeErrors += 1 }
-                let isSpooled = report.response?.summary.body.spooledName != nil
-                if error as? QueueError == .diskFull ? storeErrors >= 2 : isSpooled && storeErrors >= 20,
-                    let body = report.dropResponseBody()
-                {
-                    committer.traits.spool.discard(body)
-                }
-                guard (try? await clock.source.sleep(for: Self.storeRetryDelay)) != nil else { return }
+        committer.write(timing) { machine in
+            try machine.finish(id, report)
+        } then: { [self, isPausing = report.pause != nil, retried = report] result in
+            if let (caller, response) = handover { caller.hand(response) }
+            guard case .failure(let error) = result else { return end(attempt: number, isPausing: isPausing) }
+            events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")])
+            change { state, _ in Self.leaveBatch(number, &state) }
+            Task(executorPreference: runtime.executor) {
+                await self.recordAgain(retried, for: id, after: error)
+                self.end(attempt: number, isPausing: isPausing)
             }
         }
     }
 
-    /// The commit's effects may arrive after the next claim, so the pause is read back before the queue is let go.
-    private func finishPausing(_ queue: DestinationQueue) async {
-        if let pauseState = try? await committer.read({ try PauseState(in: $0.store) }) {
-            scheduler.update(pauseState, at: clock.now)
+    /// Keeps trying to commit an outcome while the store fails, or until the queue has stopped. The job stays claimed
+    /// meanwhile, so a failing store cannot cause a loop of resends.
+    private func recordAgain(_ report: AttemptReport, for id: JobID, after firstError: any Error) async {
+        var report = report
+        var lastError = firstError
+        var storeErrors = 0
+        while true {
+            // The response's body may be the obstacle: there is no space for it, or the spool has lost it.
+            if !(lastError is StoreUnavailable) { storeErrors += 1 }
+            let isSpooled = report.response?.summary.body.spooledName != nil
+            if lastError as? QueueError == .diskFull ? storeErrors >= 2 : isSpooled && storeErrors >= 20,
+                let body = report.dropResponseBody()
+            {
+                committer.traits.spool.discard(body)
+            }
+            guard (try? await clock.source.sleep(for: Self.storeRetryDelay)) != nil else { return }
+            do {
+                return try await committer.write { [report] in try $0.finish(id, report) }
+            } catch {
+                lastError = error
+            }
         }
-        queue.pendingPauses -= 1
-        jobExecutor.callers.releaseAll(at: queue.destination)
-        if queue.pendingPauses == 0 { events.publish([.pause(queue.destination, isPaused: true)]) }
+    }
+
+    private static func leaveBatch(_ number: Int, _ state: inout State) {
+        if let batch = state.attempts[number]?.batch.take() { state.completions.remove(from: batch) }
+    }
+
+    private func end(attempt number: Int, isPausing: Bool) {
+        change { state, now in
+            guard let attempt = state.attempts.removeValue(forKey: number) else { return }
+            if let batch = attempt.batch { state.completions.remove(from: batch) }
+            let queue = attempt.slot.queue
+            if isPausing {
+                queue.history.pendingPauses -= 1
+                jobExecutor.callers.releaseAll(at: queue.destination)
+                if queue.history.pendingPauses == 0 {
+                    state.scheduler.events.append(.pause(queue.destination, isPaused: true))
+                }
+            }
+            state.scheduler.didRecord(at: queue, now: now)
+        }
     }
 
     // MARK: Status
 
-    /// The state of some partitions and their destinations, or with nil of all of them and of slow attempts.
-    func activity(of partitions: Set<Partition>? = nil) -> QueueSnapshot.Activity {
-        let now = clock.now
-        var activity = QueueSnapshot.Activity(pauseState: scheduler.pauseState)
-        if partitions == nil {
-            activity.slowAttempts = attempts.values.filter { $0.slowAt <= now }.sorted { $0.startedAt < $1.startedAt }
-                .map { .init(job: $0.job, destination: $0.queue.destination, startedAt: $0.startedAt) }
-        }
-        activity.destinations.reserveCapacity(partitions?.count ?? scheduler.destinationQueues.count)
-        let chosen = partitions?.compactMap { scheduler.partitionQueues[$0.id] }
-        for partitionQueue in chosen ?? Array(scheduler.partitionQueues.values) {
-            activity.logins[partitionQueue.partition.id] = partitionQueue.loginNeeded
-            activity.tokenFailures[partitionQueue.partition] = partitionQueue.tokenFailure.map {
-                ($0.cause ?? "", $0.since)
+    /// The state of some partitions and their destinations. The lock is taken for a bounded number at a time.
+    func activity(of partitions: [Partition]) -> QueueSnapshot.Activity {
+        var activity = QueueSnapshot.Activity()
+        for start in stride(from: 0, to: partitions.count, by: Scheduler.stepsPerCall) {
+            state.withLock { state in
+                let now = clock.now
+                for partition in partitions[start...].prefix(Scheduler.stepsPerCall) {
+                    state.scheduler.describe(partition, in: &activity, at: now)
+                }
             }
-            guard let queue = partitionQueue.destinationQueue, activity.destinations[queue.destination] == nil,
-                !scheduler.pauseState.isPaused(queue.destination)
-            else { continue }
-            activity.destinations[queue.destination] = queue.status(at: now)
         }
+        activity.pauseState = state.withLock { $0.scheduler.pauseState }
         return activity
+    }
+
+    /// The attempts that have been under way for longer than their size explains, oldest first.
+    var slowAttempts: [QueueSnapshot.SlowAttempt] {
+        state.withLock { state in
+            let now = clock.now
+            return state.attempts.values.filter { $0.slowAt <= now }.sorted { $0.startedAt < $1.startedAt }
+                .map { .init(job: $0.job, destination: $0.slot.queue.destination, startedAt: $0.startedAt) }
+        }
     }
 }

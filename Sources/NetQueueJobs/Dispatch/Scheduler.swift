@@ -2,246 +2,416 @@ import NetQueueCore
 
 /// Decides which destinations may claim how many jobs, and when to look again. It does no I/O.
 ///
-/// It has a ``DestinationQueue`` for each destination with work, and under each a ``PartitionQueue`` for each of its
-/// partitions. So its memory grows with the number of destinations, never with the number of jobs.
+/// It keeps a tree of what has unfinished jobs: a ``HostQueue`` for each origin, under it a ``DestinationQueue`` for
+/// each group, and under that a ``PartitionQueue`` for each identity. Each level lists those below it that have a job
+/// due, and the rest wait in one heap of timers. So its memory grows with the number of partitions, never of jobs, and
+/// no decision scans them. What does concern them all, such as a reload, is a ``Review`` that is done in slices.
 final class Scheduler {
+    /// The right to make one attempt.
+    struct Slot {
+        var queue: DestinationQueue
+        var pool: SlotPool
+        /// Whether it is the one attempt that a host which is out of reach gets.
+        var isProbe: Bool
+    }
+
     /// Slots that are set aside until the store has answered a claim.
     struct Reservation {
-        var queue: DestinationQueue
+        var slot: Slot
         var partitionQueues: [PartitionQueue]
         var request: ClaimRequest
     }
 
-    /// When thousands of destinations are due for a probe, claiming for a few at a time lets the store accept new jobs
-    /// in between, and keeps probes that fail at once from piling up.
+    /// A pass over many partitions.
+    private struct Review {
+        enum Purpose {
+            case resume, probe, unblock, reload
+        }
+
+        var purpose: Purpose
+        var number: Int
+        /// Nil stands for all of them, until the pass begins.
+        var partitions: [Partition.ID]?
+    }
+
+    /// The most that one call does, so that the store accepts new jobs in between however many destinations are due.
     private static let destinationsPerClaim = 16
+    static let stepsPerCall = 256
 
     private(set) var settings: QueueSettings
     private(set) var pauseState = PauseState()
     private(set) var partitionQueues: [Partition.ID: PartitionQueue] = [:]
-    private(set) var destinationQueues: [Destination: DestinationQueue] = [:]
-    /// By the upstream's name.
-    private var sharedSettings: [String?: PartitionQueue.SharedSettings] = [:]
-    /// The destinations that may have something to do, in the order that they get slots.
-    private var ready: ArraySlice<DestinationQueue> = []
-    /// Ready destinations that got no slot, because the last slots are kept for those with nothing under way.
-    private var deferred: [DestinationQueue] = []
-    private var timers = TimerHeap<DestinationQueue>()
-    /// The sums of each ``DestinationQueue``'s `sending` and `recording`.
-    private(set) var sending = 0
-    private var recording = 0
+    /// Whether ``reserve(at:)`` has something new to look at.
+    private(set) var hasWork = false
+    /// What observers have yet to be told.
+    var events: [QueueEvent] = []
+    var throttles = ThrottleTable()
+    /// When any host last answered.
+    var lastAnswerAt = QueueTime.distantPast
+
+    private var hosts: [Origin: HostQueue] = [:]
+    private var answeringOrigins = AnsweringOrigins()
+    private var destinationCount = 0
     /// How many destinations have an attempt under way.
     private var busyDestinations = 0
+    private var pools = SlotPools()
+    private var timers = TimerHeap<Schedulable>()
+    /// By the upstream's name.
+    private var sharedSettings: [String?: PartitionQueue.SharedSettings] = [:]
+    /// The partitions that have a block, by their identity's name.
+    private var blocked: [String?: Set<Partition.ID>] = [:]
+    private var reviews: [Review] = []
+    private var lastReview = 0
 
     init(settings: QueueSettings) { self.settings = settings }
 
-    // Breaks the reference cycles between partition queues and destination queues.
-    deinit { for partitionQueue in partitionQueues.values { partitionQueue.destinationQueue = nil } }
+    // Breaks the reference cycles between the levels.
+    deinit {
+        for partitionQueue in partitionQueues.values { partitionQueue.destinationQueue = nil }
+        for host in hosts.values { host.removeAllGroups() }
+    }
 
     var nextWakeup: QueueTime? { timers.earliest }
+    var isSending: Bool { pools.sending > 0 }
+
+    // MARK: Partitions that come and go
 
     /// Notes that a partition has a job that can be claimed at `time`.
     func markDue(_ partition: Partition, at time: QueueTime, now: QueueTime) {
-        let partitionQueue =
-            partitionQueues[partition.id] ?? PartitionQueue(partition, settings: deliverySettings(of: partition))
-        if partitionQueues.updateValue(partitionQueue, forKey: partition.id) == nil { attach(partitionQueue, at: now) }
-        partitionQueue.markDue(at: time)
-        if let queue = partitionQueue.destinationQueue { wake(queue) }
+        if let known = partitionQueues[partition.id] { return markDue(known, at: time, now: now) }
+        let new = PartitionQueue(partition, settings: deliverySettings(of: partition))
+        partitionQueues[partition.id] = new
+        move(new, to: settings.destination(of: partition), at: now)
+        markDue(new, at: time, now: now)
+    }
+
+    func markDue(_ partitionQueue: PartitionQueue, at time: QueueTime, now: QueueTime) {
+        partitionQueue.due = min(partitionQueue.due ?? time, time)
+        schedule(partitionQueue, at: now)
     }
 
     /// Drops a partition that has no unfinished job.
-    func remove(_ partition: Partition) {
-        guard let partitionQueue = partitionQueues.removeValue(forKey: partition.id),
-            let queue = partitionQueue.destinationQueue
-        else { return }
-        queue.partitionQueues.removeAll { $0 === partitionQueue }
-        wake(queue)
+    func remove(_ id: Partition.ID, at now: QueueTime) {
+        guard let partitionQueue = partitionQueues[id] else { return }
+        setBlock(nil, on: partitionQueue, at: now)
+        partitionQueues[id] = nil
+        partitionQueue.wakesAt = .distantFuture
+        move(partitionQueue, to: nil, at: now)
     }
 
-    func update(_ new: QueueSettings, at now: QueueTime) {
-        settings = new
-        sharedSettings = [:]
-        for queue in destinationQueues.values { queue.partitionQueues = [] }
-        for partitionQueue in partitionQueues.values {
-            partitionQueue.settings = deliverySettings(of: partitionQueue.partition)
-            attach(partitionQueue, at: now)
+    func setBlock(_ block: PartitionBlock?, on partitionQueue: PartitionQueue, at now: QueueTime) {
+        let partition = partitionQueue.partition
+        guard block !== partitionQueue.block, partitionQueues[partition.id] === partitionQueue else { return }
+        let name = partition.identity?.name
+        if block == nil {
+            blocked[name]?.remove(partition.id)
+            if blocked[name]?.isEmpty == true { blocked[name] = nil }
+        } else {
+            blocked[name, default: []].insert(partition.id)
         }
-        probeAll()
+        count(partitionQueue, times: -1)
+        partitionQueue.block = block
+        count(partitionQueue, times: 1)
+        schedule(partitionQueue, at: now)
     }
 
-    func update(_ new: PauseState, at now: QueueTime) {
-        guard new.readOrder >= pauseState.readOrder else { return }
-        let pausesChanged = new.pausesAll != pauseState.pausesAll || new.pauses != pauseState.pauses
-        pauseState = new
-        for destination in new.throttles.keys { destinationQueues[destination].map { applyThrottle(to: $0, at: now) } }
-        if pausesChanged { for queue in destinationQueues.values { wake(queue) } }
+    private func count(_ partitionQueue: PartitionQueue, times sign: Int) {
+        partitionQueue.destinationQueue?.partitionCount += sign
+        if partitionQueue.block?.needsLogin == false { partitionQueue.destinationQueue?.backingOffCount += sign }
     }
 
-    func probeAll() {
-        for queue in destinationQueues.values {
-            queue.health.probeNow()
-            for partitionQueue in queue.partitionQueues { partitionQueue.tokenFailure?.probeNow() }
-            wake(queue)
+    private func move(_ partitionQueue: PartitionQueue, to destination: Destination?, at now: QueueTime) {
+        let old = partitionQueue.destinationQueue
+        let new = destination.map { existingQueue(for: $0) ?? addQueue(for: $0, at: now) }
+        guard new !== old else { return }
+        count(partitionQueue, times: -1)
+        partitionQueue.destinationQueue = new
+        partitionQueue.isListed = false
+        count(partitionQueue, times: 1)
+        if let old { schedule(old, at: now) }
+    }
+
+    private func existingQueue(for destination: Destination) -> DestinationQueue? {
+        hosts[destination.origin]?.groups[destination.group]
+    }
+
+    private func addQueue(for destination: Destination, at now: QueueTime) -> DestinationQueue {
+        let origin = destination.origin
+        let host = hosts[origin] ?? HostQueue(origin, isAnswering: answeringOrigins.take(origin), at: now)
+        if host.groups.isEmpty { hosts[origin] = host }
+        let queue = DestinationQueue(group: destination.group, at: host, now: now)
+        host.groups[destination.group] = queue
+        destinationCount += 1
+        if let until = throttles[destination] { applyThrottle(until: until, to: queue, at: now) }
+        return queue
+    }
+
+    private func removeQueue(_ queue: DestinationQueue) {
+        let host = queue.host
+        queue.isRemoved = true
+        queue.wakesAt = .distantFuture
+        host.groups[queue.group] = nil
+        destinationCount -= 1
+        guard host.groups.isEmpty else {
+            host.ready.prune(live: host.groups.count) { !$0.isRemoved }
+            host.parked.prune(live: host.groups.count) { !$0.isRemoved }
+            return
         }
-    }
-
-    /// Lets the jobs that wait for a login try again: those of one identity, or all.
-    func clearLogins(of name: String?) {
-        for partitionQueue in partitionQueues.values
-        where (partitionQueue.loginNeeded != nil || partitionQueue.tokenFailure != nil)
-            && (name == nil || partitionQueue.partition.identity?.name == name)
-        {
-            partitionQueue.loginNeeded = nil
-            partitionQueue.tokenFailure?.probeNow()
-            if let queue = partitionQueue.destinationQueue { wake(queue) }
-        }
-    }
-
-    /// Puts a destination in the ready list, so that the next ``reserve(at:)`` looks at it.
-    func wake(_ queue: DestinationQueue) {
-        guard !queue.isReady else { return }
-        queue.isReady = true
-        ready.append(queue)
-    }
-
-    /// Hands the free slots to the ready destinations, in round robin.
-    func reserve(at now: QueueTime) -> [Reservation] {
-        while let (time, queue) = timers.popDue(at: now) {
-            guard queue.wakesAt == time else { continue }
-            queue.wakesAt = nil
-            wake(queue)
-        }
-        var reservations: [Reservation] = []
-        while case let free = min(settings.maxInFlight - sending, 2 * settings.maxInFlight - sending - recording),
-            free > 0, reservations.count < Self.destinationsPerClaim,
-            let queue = ready.popFirst()
-        {
-            let slots = slots(for: queue, outOf: free)
-            guard slots > 0 else {
-                deferred.append(queue)
-                continue
-            }
-            queue.isReady = false
-            switch isPaused(queue) ? .idle : queue.plan(slots: slots, at: now) {
-            case .claim(let partitionQueues, let limit):
-                var request = ClaimRequest(partitions: partitionQueues.map(\.partition.id), limit: limit)
-                if queue.health.state != .online { request.after = partitionQueues[0].lastProbe }
-                for partitionQueue in partitionQueues { partitionQueue.due = nil }
-                adjust(sending: limit, at: queue)
-                reservations.append(Reservation(queue: queue, partitionQueues: partitionQueues, request: request))
-            case .sleep(let time):
-                wake(queue, at: time)
-            case .idle:
-                removeIfUnused(queue, at: now)
-            }
-        }
-        return reservations
-    }
-
-    /// How many of a reservation's jobs may still start, since a pause or a 429 may have come in the meantime.
-    func allowance(for reservation: Reservation, at now: QueueTime) -> Int {
-        let queue = reservation.queue
-        let partitionQueue = reservation.partitionQueues[0]
-        guard partitionQueue.destinationQueue === queue, !isPaused(queue) else { return 0 }
-        let others = queue.sending - reservation.request.limit
-        return queue.health.limit(concurrency: partitionQueue.settings.value.concurrency, at: now) - others
-    }
-
-    /// Changes a destination's counts of attempts under way and of outcomes being committed.
-    func adjust(sending change: Int = 0, recording recordingChange: Int = 0, at queue: DestinationQueue) {
-        busyDestinations += (queue.sending + change > 0 ? 1 : 0) - (queue.sending > 0 ? 1 : 0)
-        queue.sending += change
-        queue.recording += recordingChange
-        sending += change
-        recording += recordingChange
-        guard change <= 0 else { return }
-        wake(queue)
-        if change < 0, !deferred.isEmpty {
-            ready += deferred
-            deferred = []
-        }
-    }
-
-    private func isPaused(_ queue: DestinationQueue) -> Bool {
-        queue.pendingPauses > 0 || pauseState.isPaused(queue.destination)
-    }
-
-    /// An even share of `max_in_flight`. A large pool also keeps an eighth for destinations with nothing under way, so
-    /// that servers which hang cannot take every slot.
-    private func slots(for queue: DestinationQueue, outOf free: Int) -> Int {
-        let spare = settings.maxInFlight >= 64 && destinationQueues.count > 1 ? settings.maxInFlight / 8 : 0
-        let contenders = busyDestinations + (queue.sending == 0 ? 1 : 0) + min(ready.count, settings.maxInFlight)
-        let share = max(1, settings.maxInFlight / contenders)
-        return max(min(share, free - spare), queue.sending == 0 ? 1 : 0)
-    }
-
-    private func wake(_ queue: DestinationQueue, at time: QueueTime) {
-        guard time < queue.wakesAt ?? .distantFuture else { return }
-        queue.wakesAt = time
-        timers.add(queue, at: time)
-    }
-
-    /// Puts a partition under the destination that the current settings lead it to.
-    private func attach(_ partitionQueue: PartitionQueue, at now: QueueTime) {
-        partitionQueue.destinationQueue = settings.destination(of: partitionQueue.partition).map { destination in
-            let queue = destinationQueues[destination] ?? DestinationQueue(destination, at: now)
-            destinationQueues[destination] = queue
-            queue.partitionQueues.append(partitionQueue)
-            applyThrottle(to: queue, at: now)
-            return queue
-        }
+        host.removeAllGroups()
+        host.wakesAt = .distantFuture
+        hosts[host.origin] = nil
+        if host.isAnswering { answeringOrigins.insert(host.origin) }
     }
 
     private func deliverySettings(of partition: Partition) -> PartitionQueue.SharedSettings {
         let upstream = settings.upstream(limiting: partition)
-        let shared =
-            sharedSettings[upstream?.name] ?? PartitionQueue.SharedSettings(upstream?.delivery ?? settings.delivery)
-        sharedSettings[upstream?.name] = shared
-        return shared
+        if let known = sharedSettings[upstream?.name] { return known }
+        let new = PartitionQueue.SharedSettings(upstream?.delivery ?? settings.delivery)
+        sharedSettings[upstream?.name] = new
+        return new
     }
 
-    private func applyThrottle(to queue: DestinationQueue, at now: QueueTime) {
-        guard let until = pauseState.throttles[queue.destination], until > now else { return }
-        queue.health.throttle(
-            until: until, cause: queue.health.cause ?? "it asked for a wait with Retry-After", at: now)
-    }
+    // MARK: Pauses and throttles
 
-    private func removeIfUnused(_ queue: DestinationQueue, at now: QueueTime) {
-        guard queue.partitionQueues.isEmpty, queue.sending == 0, queue.recording == 0 else { return }
-        guard queue.limiter.idleAt <= now else { return wake(queue, at: queue.limiter.idleAt) }
-        if destinationQueues[queue.destination] === queue { destinationQueues[queue.destination] = nil }
-    }
-}
-
-/// A binary min-heap of items by time.
-struct TimerHeap<Item> {
-    private var entries: [(time: QueueTime, item: Item)] = []
-
-    var earliest: QueueTime? { entries.first?.time }
-
-    mutating func add(_ item: Item, at time: QueueTime) {
-        entries.append((time, item))
-        var child = entries.count - 1
-        while child > 0, case let parent = (child - 1) / 2, entries[child].time < entries[parent].time {
-            entries.swapAt(child, parent)
-            child = parent
+    func apply(_ change: PauseChange, at now: QueueTime) {
+        switch change {
+        case .set(let paused, let destination):
+            pauseState.set(paused: paused, destination)
+            guard !paused else { return }
+            guard let destination, destination.group != nil else { return review(.resume, at: now) }
+            if let queue = existingQueue(for: destination) { schedule(queue, at: now) }
+        case .pauseByRule(let destination):
+            pauseState.pauseByRule(destination)
+        case .replace(let new):
+            guard new != pauseState else { return }
+            pauseState = new
+            review(.resume, at: now)
+        case .throttle(let destination, let until):
+            guard throttles.add(destination, until: until), let queue = existingQueue(for: destination) else { return }
+            applyThrottle(until: until, to: queue, at: now)
         }
     }
 
-    /// Removes and returns the earliest entry, if its time has come.
-    mutating func popDue(at now: QueueTime) -> (time: QueueTime, item: Item)? {
-        guard let first = entries.first, first.time <= now else { return nil }
-        entries.swapAt(0, entries.count - 1)
-        entries.removeLast()
-        var parent = 0
-        while true {
-            var least = parent
-            for child in (2 * parent + 1)...(2 * parent + 2) where child < entries.count {
-                if entries[child].time < entries[least].time { least = child }
+    private func applyThrottle(until: QueueTime, to queue: DestinationQueue, at now: QueueTime) {
+        guard until > now else { return }
+        let cause = queue.history.health.cause ?? "it asked for a wait with Retry-After"
+        queue.history.health.throttle(until: until, cause: cause, at: now)
+        queue.announcedState = .throttled
+    }
+
+    private func isPaused(_ queue: DestinationQueue) -> Bool {
+        queue.knownHistory?.pendingPauses ?? 0 > 0 || pauseState.isPaused(queue.destination)
+    }
+
+    // MARK: Changes that concern many partitions
+
+    /// Takes on new settings, and probes everything.
+    func update(_ new: QueueSettings, at now: QueueTime) {
+        settings = new
+        for shared in sharedSettings.values { shared.isCurrent = false }
+        sharedSettings = [:]
+        review(.reload, at: now)
+    }
+
+    func probeAll(at now: QueueTime) { review(.probe, at: now) }
+
+    /// Lets the jobs of blocked partitions try again: those of one identity, or all.
+    func unblock(_ name: String?, at now: QueueTime) {
+        let partitions = name == nil ? Array(blocked.values.joined()) : Array(blocked[name] ?? [])
+        if !partitions.isEmpty { review(.unblock, of: partitions, at: now) }
+    }
+
+    /// Does the first slice at once, which for most queues is all of it. ``reserve(at:)`` does the others.
+    private func review(_ purpose: Review.Purpose, of partitions: [Partition.ID]? = nil, at now: QueueTime) {
+        // One that has not begun serves this request too.
+        if partitions == nil, reviews.contains(where: { $0.purpose == purpose && $0.partitions == nil }) { return }
+        lastReview += 1
+        reviews.append(Review(purpose: purpose, number: lastReview, partitions: partitions))
+        continueReview(at: now)
+        hasWork = true
+    }
+
+    private func continueReview(at now: QueueTime) {
+        guard !reviews.isEmpty else { return }
+        if reviews[0].partitions == nil { reviews[0].partitions = Array(partitionQueues.keys) }
+        for _ in 0..<Self.stepsPerCall {
+            guard let id = reviews[0].partitions?.popLast() else {
+                reviews.removeFirst()
+                return
             }
-            if least == parent { return first }
-            entries.swapAt(parent, least)
-            parent = least
+            guard let partitionQueue = partitionQueues[id] else { continue }
+            switch reviews[0].purpose {
+            case .resume:
+                break
+            case .unblock:
+                setBlock(partitionQueue.block?.retryingNow, on: partitionQueue, at: now)
+            case .reload:
+                partitionQueue.settings = deliverySettings(of: partitionQueue.partition)
+                move(partitionQueue, to: settings.destination(of: partitionQueue.partition), at: now)
+                fallthrough
+            case .probe:
+                probe(partitionQueue, inReview: reviews[0].number, at: now)
+            }
+            schedule(partitionQueue, at: now)
         }
+    }
+
+    private func probe(_ partitionQueue: PartitionQueue, inReview number: Int, at now: QueueTime) {
+        if let block = partitionQueue.block?.retryingNow { setBlock(block, on: partitionQueue, at: now) }
+        guard let queue = partitionQueue.destinationQueue else { return }
+        queue.knownHistory?.health.probeNow()
+        guard queue.host.lastReview != number else { return }
+        queue.host.lastReview = number
+        queue.host.reachability.probeNow()
+        schedule(queue.host)
+    }
+
+    // MARK: Listing what is due
+
+    private func schedule(_ partitionQueue: PartitionQueue, at now: QueueTime) {
+        guard let queue = partitionQueue.destinationQueue, partitionQueue.settings.isCurrent,
+            let time = partitionQueue.nextClaim
+        else { return }
+        guard time <= now else { return wake(partitionQueue, at: time) }
+        queue.addDue(partitionQueue)
+        schedule(queue, at: now)
+    }
+
+    /// Lists a destination that has jobs due, and drops one that has nothing left.
+    private func schedule(_ queue: DestinationQueue, at now: QueueTime) {
+        guard !queue.isRemoved else { return }
+        if queue.partitionCount == 0 {
+            guard queue.sending == 0, queue.recording == 0 else { return }
+            let idleAt = queue.knownHistory?.limiter.idleAt ?? now
+            return idleAt <= now ? removeQueue(queue) : wake(queue, at: idleAt)
+        }
+        guard queue.hasDuePartitions, !queue.isListed, !isPaused(queue) else { return }
+        queue.isListed = true
+        queue.host.ready.append(queue)
+        schedule(queue.host)
+    }
+
+    private func schedule(_ host: HostQueue) {
+        guard host.readyCount > 0 else { return }
+        pools.add(host)
+        hasWork = true
+    }
+
+    private func wake(_ sleeper: Schedulable, at time: QueueTime) {
+        guard time < sleeper.wakesAt else { return }
+        timers.prune(live: partitionQueues.count + destinationCount + hosts.count) { $1.wakesAt == $0 }
+        sleeper.wakesAt = time
+        timers.add(sleeper, at: time)
+    }
+
+    private func wakeSleepers(at now: QueueTime) {
+        for _ in 0..<Self.stepsPerCall {
+            guard let (time, sleeper) = timers.popDue(at: now) else { return }
+            guard sleeper.wakesAt == time else { continue }
+            sleeper.wakesAt = .distantFuture
+            switch sleeper {
+            case let partitionQueue as PartitionQueue: schedule(partitionQueue, at: now)
+            case let queue as DestinationQueue: schedule(queue, at: now)
+            case let host as HostQueue: schedule(host)
+            default: break
+            }
+        }
+    }
+
+    // MARK: Handing out slots
+
+    /// Hands the free slots to the waiting hosts in round robin, and each host's to its groups in round robin.
+    func reserve(at now: QueueTime) -> [Reservation] {
+        continueReview(at: now)
+        wakeSleepers(at: now)
+        pools.resize(to: settings.maxInFlight, keepsReserves: destinationCount > 1 || !answeringOrigins.isEmpty)
+        var reservations: [Reservation] = []
+        for _ in 0..<Self.stepsPerCall where reservations.count < Self.destinationsPerClaim {
+            guard let (host, pool, slots) = pools.next() else {
+                hasWork = !reviews.isEmpty
+                return reservations
+            }
+            if let reservation = serve(host, slots: slots, from: pool, at: now) { reservations.append(reservation) }
+        }
+        hasWork = true
+        return reservations
+    }
+
+    /// Gives one of a host's groups its turn.
+    private func serve(_ host: HostQueue, slots: Int, from pool: SlotPool, at now: QueueTime) -> Reservation? {
+        let isAdmitted = host.admitsAttempts(at: now)
+        if !isAdmitted, !host.isProbing { wake(host, at: host.reachability.nextProbe) }
+        guard let queue = isAdmitted ? host.nextGroup(idleOnly: pool == .idle) : host.ready.popFirst() else {
+            return nil
+        }
+        defer { schedule(host) }
+        queue.isListed = false
+        guard !queue.isRemoved, !isPaused(queue) else { return nil }
+
+        let contenders = busyDestinations + (queue.sending == 0 ? 1 : 0) + pools.waitingHosts + host.readyCount
+        let share = min(slots, max(1, settings.maxInFlight / contenders))
+        switch queue.plan(slots: share, at: now, later: { schedule($0, at: now) }) {
+        case .idle:
+            return nil
+        case .sleep(let time):
+            wake(queue, at: time)
+            return nil
+        case .claim where !isAdmitted:
+            announceState(of: queue, at: now)
+            queue.isListed = true
+            host.parked.append(queue)
+            return nil
+        case .claim(let limit):
+            let partitionQueues = queue.takeDue(at: now) { schedule($0, at: now) }
+            var request = ClaimRequest(partitions: partitionQueues.map(\.partition.id), limit: limit)
+            if !queue.isOnline { request.after = partitionQueues[0].lastProbe }
+            let slot = Slot(queue: queue, pool: pool, isProbe: !host.isReachable)
+            take(limit, like: slot)
+            return Reservation(slot: slot, partitionQueues: partitionQueues, request: request)
+        }
+    }
+
+    /// How many of a reservation's jobs may still start, since a pause or a 429 may have come in the meantime.
+    func allowance(for reservation: Reservation, at now: QueueTime) -> Int {
+        let queue = reservation.slot.queue
+        let settings = reservation.partitionQueues[0].settings
+        guard settings.isCurrent, !isPaused(queue), queue.host.isReachable || reservation.slot.isProbe else { return 0 }
+        let others = queue.sending - reservation.request.limit
+        return queue.limit(concurrency: settings.value.concurrency, at: now) - others
+    }
+
+    /// Ends a reservation, and frees the slots for which the store had no job.
+    func settle(_ reservation: Reservation, claimed: Int, at now: QueueTime) {
+        if claimed < reservation.request.limit { free(reservation.request.limit - claimed, like: reservation.slot) }
+        schedule(reservation.slot.queue, at: now)
+    }
+
+    /// Frees the slot of an attempt that is over. It counts as recording until ``didRecord(at:now:)``.
+    func didSend(in slot: Slot, at now: QueueTime) {
+        slot.queue.recording += 1
+        pools.recording += 1
+        free(1, like: slot)
+        schedule(slot.queue, at: now)
+    }
+
+    func didRecord(at queue: DestinationQueue, now: QueueTime) {
+        queue.recording -= 1
+        pools.recording -= 1
+        if pools.waitingHosts > 0 { hasWork = true }
+        schedule(queue, at: now)
+    }
+
+    private func take(_ count: Int, like slot: Slot) {
+        let queue = slot.queue
+        busyDestinations += (queue.sending + count > 0 ? 1 : 0) - (queue.sending > 0 ? 1 : 0)
+        queue.sending += count
+        pools.take(count, from: slot.pool, for: queue.host)
+        if slot.isProbe { queue.host.isProbing = count > 0 }
+    }
+
+    private func free(_ count: Int, like slot: Slot) {
+        take(-count, like: slot)
+        schedule(slot.queue.host)
+        if pools.waitingHosts > 0 { hasWork = true }
     }
 }

@@ -21,10 +21,7 @@ struct PeerWatcher: Sendable {
                     sweeper.timer.fire()
                     nextPoll = .now + Self.pollInterval
                 }
-                cost = try await committer.publishPeerChanges { [events] machine in
-                    events.wake(try events.awaitedJobs.filter { try machine.find($0)?.state.hasEnded != false })
-                    return try machine.sharedWork()
-                }
+                cost = try await publishChanges()
             } catch {
                 // The sweeper meets the same fault, and reports it.
                 sweeper.timer.fire()
@@ -33,20 +30,31 @@ struct PeerWatcher: Sendable {
             try? await clock.source.sleep(for: min(max(cost * 20, .milliseconds(5)), Self.pollInterval))
         }
     }
+
+    /// Tells the dispatcher the pauses, and when each partition next has a job to claim, whichever daemon changed them.
+    /// It asks about a bounded number of partitions at a time. Returns how long the store took.
+    private func publishChanges() async throws -> Duration {
+        var (partitions, cost) = try await committer.publishPeerChanges { [events] machine in
+            events.wake(try events.awaitedJobs.filter { try machine.find($0)?.state.hasEnded != false })
+            let live = try machine.store.jobCounts().backlogs.values.filter { $0.unfinished.count > 0 }.map(\.partition)
+            let pauses = try machine.peersPauses(for: nil)
+            return (CommitEffects(livePartitions: Set(live.map(\.id)), pauseChanges: pauses), live[...])
+        }
+        while !partitions.isEmpty {
+            let slice = partitions.prefix(Scheduler.stepsPerCall)
+            partitions = partitions.dropFirst(slice.count)
+            cost += try await committer.publishPeerChanges { machine in
+                let due = try machine.shared?.nextDue(in: slice.map(\.id)) ?? [:]
+                var effects = CommitEffects()
+                for partition in slice { effects.runnable[partition] = due[partition.id] }
+                return (effects, ())
+            }.cost
+        }
+        return cost
+    }
 }
 
 extension JobStateMachine {
-    /// The pauses, and when each partition next has a job to claim, whichever daemon changed them.
-    fileprivate func sharedWork() throws -> CommitEffects {
-        let backlogs = try store.jobCounts().backlogs.filter { $0.value.unfinished.count > 0 }
-        var effects = CommitEffects(pauseState: try PauseState(in: store))
-        effects.livePartitions = Set(backlogs.keys)
-        for (id, due) in try shared?.nextDue(in: Array(backlogs.keys)) ?? [:] {
-            if let partition = backlogs[id]?.partition { effects.runnable[partition] = due }
-        }
-        return effects
-    }
-
     /// Ends the attempts whose daemon has lost its lease, and returns whether there may be more.
     fileprivate func finishAbandoned() throws -> Bool {
         let abandoned = try shared?.releaseAbandoned(limit: JobQueue.bulkSize) ?? []

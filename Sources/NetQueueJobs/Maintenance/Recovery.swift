@@ -16,7 +16,7 @@ struct DamageReport {
 extension JobStateMachine {
     /// The partitions with unfinished jobs, and the pauses: what a dispatcher must be told when a store is opened.
     func outstandingWork() throws -> CommitEffects {
-        var effects = CommitEffects(needsSweep: true, pauseState: try PauseState(in: store))
+        var effects = CommitEffects(needsSweep: true, pauseChanges: try allPauses())
         for backlog in try store.jobCounts().backlogs.values where backlog.unfinished.count > 0 {
             effects.runnable[backlog.partition] = .distantPast
         }

@@ -11,6 +11,8 @@ struct AttemptReport: Sendable {
     var mayHaveBeenSeen = false
     /// A `Retry-After` that applies to the whole destination.
     var throttle: (destination: Destination, until: QueueTime)?
+    /// Destinations whose stored throttles have run out.
+    var expiredThrottles: [Destination] = []
     /// The destination that an answer rule pauses.
     var pause: Destination?
     /// Why the job counts as delivered, where its status does not say.
@@ -73,10 +75,9 @@ extension JobStateMachine {
         if report.response?.payload.inlineBody.count ?? 0 > 1024, store.space() == .full {
             _ = report.dropResponseBody()
         }
-        if let (destination, until) = report.throttle {
-            _ = try PauseState.update(in: self) { $0.throttle(destination, until: until, at: now) }
-        }
-        if let destination = report.pause { _ = try PauseState.update(in: self) { $0.pauseByRule(destination) } }
+        if let (destination, until) = report.throttle { try throttle(destination, until: until) }
+        try deleteExpiredThrottles(of: report.expiredThrottles)
+        if let destination = report.pause { try pauseByRule(destination) }
         if let (summary, payload) = report.response {
             job.size += summary.body.size - (old.response?.body.size ?? 0)
             job.response = summary

@@ -16,6 +16,8 @@ final class JobStateMachine {
     private(set) var now: QueueTime
     var effects = CommitEffects()
     var dependentWork = DependentWork()
+    /// The note of pauses as it was when all throttles were last read. On a shared store, a new throttle changes it.
+    var noteAtLastThrottleRead: Data?
     /// Changes that have not been propagated yet. This is a stack instead of recursion, since a chain of dependents
     /// can be very long.
     private var unpropagated: [(old: QueuedJob, new: QueuedJob?)] = []
@@ -140,11 +142,11 @@ struct CommitEffects: Sendable {
     var needsSweep = false
     /// Spooled bodies that no job refers to any more.
     var unusedBodies: [String] = []
-    /// Set if pauses or throttles changed.
-    var pauseState: PauseState?
+    /// The changes to pauses and throttles, in order.
+    var pauseChanges: [PauseChange] = []
 
     var isEmpty: Bool {
-        changes.isEmpty && runnable.isEmpty && timers.isEmpty && !needsSweep && emptied.isEmpty && pauseState == nil
+        changes.isEmpty && runnable.isEmpty && timers.isEmpty && !needsSweep && emptied.isEmpty && pauseChanges.isEmpty
     }
 
     mutating func record(_ old: QueuedJob?, becoming new: QueuedJob?, in store: any JobStore) throws {
