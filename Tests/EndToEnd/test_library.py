@@ -57,7 +57,8 @@ def build_outside(root):
     manifest, count = re.subn(r"\.package\(.*?\)", by_url, (PROJECT / "Examples/Package.swift").read_text())
     assert count == 1
     (app / "Package.swift").write_text(manifest + MORE_TARGETS)
-    log = run("sh", "-c", "swift build --disable-index-store -debug-info-format none 2>&1", cwd=app)
+    whole_modules = "-Xswiftc -wmo -Xswiftc -disable-batch-mode -Xswiftc -num-threads -Xswiftc 2"
+    log = run("sh", "-c", f"swift build --disable-index-store -debug-info-format none {whole_modules} 2>&1", cwd=app)
     # SwiftPM also warns an app about the products that it does not use.
     assert not re.findall(r"(?m)^warning: .*", log)
 
