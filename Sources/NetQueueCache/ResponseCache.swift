@@ -1,6 +1,7 @@
 import FoundationEssentials
 import NetQueueCore
 import NetQueueStorage
+import NetQueueSystem
 
 /// An HTTP cache (RFC 9111) that also answers, with a stale copy if need be, when the server is out of reach.
 ///
@@ -68,33 +69,6 @@ public final class ResponseCache: Middleware {
             response.headers.append(CacheStatus.forwarded(.bypass, isStored: false).header())
         }
         return response
-    }
-
-    /// Tells how long a fresh hit may be repeated unchanged: until its `Age` increases or its URL's records change.
-    package struct Validity: Sendable {
-        fileprivate let until: Duration
-        fileprivate let snapshot: ChangeCounters.Snapshot
-    }
-
-    /// Answers a GET if a response that may be served is in memory. It makes the same lookup and decision as
-    /// ``CacheRead``, but never suspends or reads the storage, so an event loop can call it.
-    package func freshHit(for request: RawRequest) -> (response: RawResponse, validity: Validity)? {
-        guard request.method == .get, request.isCacheableRead, let salt = store.salt else { return nil }
-        let key = CacheKey(request, salt: salt)
-        let snapshot = store.changes.snapshot(of: key.resource)
-        var lookup = CacheLookup(for: request, key: key)
-        while let key = lookup.nextKey { lookup.add(store.recordInMemory(key), for: request, salt: salt) }
-        guard let stored = lookup.match?.stored, case .inline = stored.body else { return nil }
-        let now = time.uptime
-        let strategy = lookup.strategy(for: Directives(request: request.headers), policy: request.cachePolicy, at: now)
-        guard strategy == .serve else { return nil }
-        let age = stored.age(at: now)
-        let response = ConstructedResponse(from: stored, for: request, age: age, status: .hit).response
-        return (response, Validity(until: stored.uptime(atAge: age + 1), snapshot: snapshot))
-    }
-
-    package func isStillValid(_ validity: Validity) -> Bool {
-        time.uptime < validity.until && store.changes.isCurrent(validity.snapshot)
     }
 
     /// Sends a write, and invalidates what it may have changed (RFC 9111, section 4.4).
@@ -175,9 +149,10 @@ extension ResponseCache {
     /// The responses of up to `limit` URLs, and the cursor from which more follow. Listing does not count as a use.
     package func entries(after cursor: String? = nil, limit: Int = .max) async -> (entries: [Entry], next: String?) {
         guard await store.open() != nil else { return ([], nil) }
-        var keys = await store.keys()
-        if case .record(let last) = cursor.flatMap(CacheItem.init) { keys.removeAll { $0 <= last } }
-        let page = keys.sorted().prefix(limit)
+        let keys = await store.keys()
+        let last: CacheKey? = if case .record(let key) = cursor.flatMap(CacheItem.init) { key } else { nil }
+        let select: @Sendable () -> (keys: [CacheKey], hasMore: Bool) = { keys.smallest(limit, after: last) }
+        let (page, hasMore) = (try? await BlockingExecutor.compute(select)) ?? select()
         var entries: [Entry] = []
         for key in page {
             guard let record = await store.peek(key) else { continue }
@@ -189,7 +164,7 @@ extension ResponseCache {
                     isUsableOffline: stored.isUsableOffline(atAge: age, keepsForOffline: stored.isKeptForOffline))
             }
         }
-        return (entries.sorted { $0.url < $1.url }, page.count < keys.count ? page.last?.itemName : nil)
+        return (entries.sorted { $0.url < $1.url }, hasMore ? page.last?.itemName : nil)
     }
 
     /// Removes the responses for `url`, and for everything beneath it unless it has a query. Returns their number.
@@ -217,7 +192,25 @@ extension ResponseCache {
                 record = nil
                 return true
             }
+            // Records in memory are read without suspending, so the task yields to other requests.
+            await Task.yield()
         }
         return count
+    }
+}
+
+extension [CacheKey] {
+    /// The first `count` keys after `last`, in order, and whether more follow. It sorts only a few pages' worth.
+    fileprivate func smallest(_ count: Int, after last: CacheKey?) -> (keys: [CacheKey], hasMore: Bool) {
+        var kept: [CacheKey] = []
+        var bound: CacheKey?
+        for key in self where last.map({ $0 < key }) ?? true && bound.map({ key < $0 }) ?? true {
+            kept.append(key)
+            guard kept.count / 2 > count else { continue }
+            kept.sort()
+            bound = kept[count]
+            kept.removeLast(kept.count - count)
+        }
+        return (Array(kept.sorted().prefix(count)), bound != nil || kept.count > count)
     }
 }

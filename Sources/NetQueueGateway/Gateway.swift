@@ -6,7 +6,7 @@ import Synchronization
 
 /// A local reverse proxy for one upstream: reads go through the cache, and writes are queued when they cannot be sent.
 ///
-/// ``Gateways`` calls ``reply(to:)`` for each request. The settings never change; a reload creates a new gateway.
+/// ``Gateways`` calls ``reply(to:through:)`` for each request. The settings never change; a reload creates a new gateway.
 final class Gateway: Sendable {
     let upstream: Upstream
     let settings: GatewaySettings
@@ -18,6 +18,7 @@ final class Gateway: Sendable {
     private let guards: RequestGuards
     private let rewriter: HeaderRewriter
     private let recentHits = PreparedResponseCache()
+    private let recentHeaders = RecentHeaders()
 
     /// `origins` are those of all upstreams. The silence detector is passed in because it outlives a reload.
     init(
@@ -37,8 +38,8 @@ final class Gateway: Sendable {
         rewriter = HeaderRewriter(base: upstream.url)
     }
 
-    /// The path of every request. It runs on the event loop, and answers a fresh hit in memory without a task.
-    func reply(to request: ServerRequest) -> ServerReply {
+    /// The path of every request. It runs on the event loop, and answers a fresh hit without a task.
+    func reply(to request: ServerRequest, through responder: Responder) -> ServerReply {
         let cache = dependencies.relay.cache
         // Counting pending writes may need the store, so a read that could have some is answered from a task.
         let mayAnswerNow = request.method == .get && request.body.length == 0 && !queue.mayHavePending(for: request)
@@ -46,7 +47,13 @@ final class Gateway: Sendable {
         // An identical request has just been through all the steps below.
         if mayAnswerNow, let prepared = recentHits.response(to: request, validIn: cache) { return .ready(prepared) }
 
-        do { try guards.check(request) } catch { return task(for: request) { throw error } }
+        let headers: CheckedHeaders
+        do {
+            headers = try checkedHeaders(of: request)
+            try guards.check(request.method, request.target)
+        } catch {
+            return task(for: request) { throw error }
+        }
         if let preflight = guards.preflightResponse(to: request) { return task(for: request) { preflight } }
         if JobsEndpoint.matches(request) {
             return task(for: request) { [self] in
@@ -57,33 +64,49 @@ final class Gateway: Sendable {
         }
         guard request.method.isSafe else { return task(for: request) { try await self.write(request) } }
 
-        // A read. This is nil if the caller brings new auth headers, which must be saved first.
-        let known = callers.knownCaller(request.headers).map { upstreamRequest(for: request, from: $0) }
-        if mayAnswerNow, let known, let (hit, validity) = cache.freshHit(for: known) {
-            let response = guards.addingCORSHeaders(to: rewritten(hit, from: known.url, for: request), for: request)
-            if let prepared = PreparedResponse(response) {
-                recentHits.insert(prepared, size: response.body.length ?? 0, for: request, validity: validity)
-                return .ready(prepared)
-            }
+        // The caller is not known if it brings new auth headers, which must be saved first.
+        guard mayAnswerNow, let caller = callers.knownCaller(request.headers) else {
+            return task(for: request) { try await self.read(request) }
         }
-        return task(for: request) { [self] in
-            let outgoing = if let known { known } else { try await upstreamRequest(for: request) }
-            // Count before the read, since a write that is delivered during it may be missing from the response.
-            let pending = await queue.pendingCount(at: request.path)
-            var response: RawResponse
-            do {
-                response = try await forward(outgoing, for: request)
-            } catch let error as RequestError {
-                response = HTTPProblem.response(toFailedRead: error)
+        let outgoing = upstreamRequest(for: request, headers: headers.forwarded, from: caller)
+        switch cache.freshHit(for: outgoing) {
+        case .found(let hit, let validity):
+            guard let prepared = PreparedResponse(finished(hit, from: outgoing.url, for: request)) else { break }
+            recentHits.insert(prepared, size: hit.body.length ?? 0, for: request.target, headers.incoming, validity)
+            return .ready(prepared)
+        case .inStorage(let lookup):
+            cache.resume(lookup) { [self, url = outgoing.url] hit in
+                guard let hit else {
+                    return responder.startTask { await self.answer(request) { try await self.read(request) } }
+                }
+                responder.send { self.finished(hit, from: url, for: request) }
             }
-            response.setPendingCount(pending)
-            return response
+            return .later(cancelling: nil)
+        case .notFound:
+            break
         }
+        return task(for: request) { try await self.read(request) }
+    }
+
+    /// A read that is not a fresh hit, or whose path has queued writes.
+    private func read(_ request: ServerRequest) async throws -> RawResponse {
+        let outgoing = try await upstreamRequest(for: request)
+        // Count before the read, since a write that is delivered during it may be missing from the response.
+        let pending = await queue.pendingCount(at: request.path)
+        var response: RawResponse
+        do {
+            response = try await forward(outgoing, for: request)
+        } catch let error as RequestError {
+            response = HTTPProblem.response(toFailedRead: error)
+        }
+        response.setPendingCount(pending)
+        return response
     }
 
     /// The request to send upstream, once any new auth headers of its caller have been saved.
     func upstreamRequest(for request: ServerRequest) async throws -> RawRequest {
-        upstreamRequest(for: request, from: try await callers.resolveEvenIfUnsaved(request.headers))
+        let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+        return upstreamRequest(for: request, headers: try checkedHeaders(of: request).forwarded, from: caller)
     }
 
     /// Sends `outgoing` through the cache to the upstream, and returns the response for the caller of `request`.
@@ -100,28 +123,69 @@ final class Gateway: Sendable {
         return response
     }
 
-    private func upstreamRequest(for request: ServerRequest, from caller: CallerResolver.Caller) -> RawRequest {
-        var outgoing = relay.request(request, to: upstream.url(for: request.target), path: request.path)
-        rewriter.rewrite(request: &outgoing.headers, gateway: guards.ownOrigin(in: request.headers))
+    /// A hit as its caller gets it.
+    private func finished(_ hit: RawResponse, from url: RawURL, for request: ServerRequest) -> RawResponse {
+        guards.addingCORSHeaders(to: rewritten(hit, from: url, for: request), for: request)
+    }
+
+    private func checkedHeaders(of request: ServerRequest) throws(HTTPProblem) -> CheckedHeaders {
+        if let known = recentHeaders.find(request.headers) { return known }
+        try guards.check(request.headers)
+        var forwarded = Relay.forwardedHeaders(of: request.headers)
+        rewriter.rewrite(request: &forwarded, gateway: guards.ownOrigin(in: request.headers))
+        let checked = CheckedHeaders(incoming: request.headers, forwarded: forwarded)
+        recentHeaders.insert(checked)
+        return checked
+    }
+
+    private func upstreamRequest(for request: ServerRequest, headers: Headers, from caller: CallerResolver.Caller)
+        -> RawRequest
+    {
+        var outgoing = relay.request(
+            request, to: upstream.url(for: request.target), headers: headers, path: request.path)
         outgoing.identity = caller.identity
         outgoing.cacheRules.trustsIdentityName = caller.isNamed
         return outgoing
     }
 
-    /// Answers from a task. An error becomes a problem response, and every response gets its CORS headers.
     private func task(for request: ServerRequest, _ respond: @escaping @Sendable () async throws -> RawResponse)
         -> ServerReply
     {
-        .task { [guards] in
-            let response: RawResponse
-            do {
-                response = try await respond()
-            } catch let error as RequestError {
-                response = HTTPProblem(fromRelay: error).response
-            } catch {
-                response = HTTPProblem(fromQueue: error).response
-            }
-            return guards.addingCORSHeaders(to: response, for: request)
+        .task { await self.answer(request, with: respond) }
+    }
+
+    /// An error becomes a problem response, and every response gets its CORS headers.
+    private func answer(_ request: ServerRequest, with respond: () async throws -> RawResponse) async -> RawResponse {
+        let response: RawResponse
+        do {
+            response = try await respond()
+        } catch let error as RequestError {
+            response = HTTPProblem(fromRelay: error).response
+        } catch {
+            response = HTTPProblem(fromQueue: error).response
+        }
+        return guards.addingCORSHeaders(to: response, for: request)
+    }
+}
+
+/// A request's headers that have passed the guards, and what the upstream gets in their place.
+private struct CheckedHeaders {
+    let incoming: Headers
+    let forwarded: Headers
+}
+
+/// The last few sets of headers. A client sends the same set to many URLs, so it is checked and rewritten only once.
+private final class RecentHeaders: Sendable {
+    private static let capacity = 8
+
+    private let newestFirst = Mutex<[CheckedHeaders]>([])
+
+    func find(_ incoming: Headers) -> CheckedHeaders? { newestFirst.withLock { $0.first { $0.incoming == incoming } } }
+
+    func insert(_ headers: CheckedHeaders) {
+        newestFirst.withLock { recent in
+            if recent.count == Self.capacity { recent.removeLast() }
+            recent.insert(headers, at: 0)
         }
     }
 }
@@ -138,6 +202,7 @@ private final class PreparedResponseCache: Sendable {
         let headers: Headers
         let response: PreparedResponse
         let validity: ResponseCache.Validity
+        let cost: Int
     }
 
     private let state = Mutex((byTarget: [String: [Entry]](), bytes: 0))
@@ -150,15 +215,26 @@ private final class PreparedResponseCache: Sendable {
         }
     }
 
-    func insert(_ response: PreparedResponse, size: Int, for request: ServerRequest, validity: ResponseCache.Validity) {
-        let cost = request.headers.reduce(size + request.target.utf8.count + 1024) { $0 + $1.value.utf8.count }
-        let entry = Entry(headers: request.headers, response: response, validity: validity)
+    func insert(
+        _ response: PreparedResponse, size: Int, for target: String, _ headers: Headers,
+        _ validity: ResponseCache.Validity
+    ) {
+        let cost = headers.reduce(size + target.utf8.count + 1024) { $0 + $1.value.utf8.count }
+        let entry = Entry(headers: headers, response: response, validity: validity, cost: cost)
         state.withLock { state in
+            var entries = state.byTarget.removeValue(forKey: target) ?? []
+            let oldest = entries.count == Self.maxEntriesPerTarget ? entries.count - 1 : nil
+            if let replaced = entries.firstIndex(where: { $0.headers == headers }) ?? oldest {
+                state.bytes -= entries.remove(at: replaced).cost
+            }
             // No entry lasts more than a second, so evicting them all loses little.
-            if state.bytes > Self.maxBytes { state = (byTarget: [:], bytes: 0) }
+            if state.bytes > Self.maxBytes {
+                state = (byTarget: [:], bytes: 0)
+                entries = []
+            }
+            entries.insert(entry, at: 0)
+            state.byTarget[target] = entries
             state.bytes += cost
-            let others = state.byTarget[request.target]?.filter { $0.headers != request.headers } ?? []
-            state.byTarget[request.target] = [entry] + others.prefix(Self.maxEntriesPerTarget - 1)
         }
     }
 }

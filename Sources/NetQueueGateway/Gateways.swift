@@ -71,7 +71,7 @@ package actor Gateways {
             running[address]?.slot.replace(with: gateway)
             guard let listener = listeners[address] else { continue }
             let slot = GatewaySlot(gateway)
-            let server = try await HTTPServer.start(on: listener) { request, _ in slot.current.reply(to: request) }
+            let server = try await HTTPServer.start(on: listener) { slot.current.reply(to: $0, through: $1) }
             running[address] = (server, slot)
             Log.info("the gateway for \(gateway.upstream.name) listens on \(address)")
         }

@@ -41,20 +41,28 @@ package struct Relay: Sendable {
         withoutCredential = RequestExecutor(cache: dependencies.cache, transport: transport)
     }
 
-    /// The request for the server. `path` is the one that `offline_paths` are compared with.
-    package func request(_ incoming: ServerRequest, to url: RawURL, path: String) -> RawRequest {
-        var request = RawRequest(incoming.method, url, headers: incoming.headers, body: incoming.body)
-        request.headers.removeHopByHop()
-        request.headers.removeAll {
+    /// A caller's headers, without those that are meant for the daemon or for its connection.
+    package static func forwardedHeaders(of incoming: Headers) -> Headers {
+        var headers = incoming
+        headers.removeHopByHop()
+        headers.removeAll {
             $0.name == .host || $0.name == .expect || $0.name == .contentLength
                 || $0.name.hasPrefix(JobOption.headerPrefix)
         }
+        return headers
+    }
+
+    /// The request for the server. `path` is the one that `offline_paths` are compared with.
+    package func request(_ incoming: ServerRequest, to url: RawURL, headers: Headers, path: @autoclosure () -> String)
+        -> RawRequest
+    {
+        var request = RawRequest(incoming.method, url, headers: headers, body: incoming.body)
         request.transfer = delivery.transfer
         request.answerRules = delivery.answerRules
         request.cachePolicy = settings.cache == .off ? .bypass : .standard
         request.cacheRules.isShared = settings.cache == .shared
         request.cacheRules.identityHeaders = settings.identityHeaders
-        request.cacheRules.keepsForOffline = settings.offlinePaths.cover(path)
+        request.cacheRules.keepsForOffline = !settings.offlinePaths.isEmpty && settings.offlinePaths.cover(path())
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = upstream?.probe != nil
         return request

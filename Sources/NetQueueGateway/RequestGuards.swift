@@ -11,25 +11,31 @@ struct RequestGuards: Sendable {
     let address: ListenAddress
     let allowedOrigins: [String]
 
-    func check(_ request: ServerRequest) throws(HTTPProblem) {
-        if let host = request.headers[.host], !isOwn(host: host) {
+    /// The checks that depend on nothing but the headers.
+    func check(_ headers: Headers) throws(HTTPProblem) {
+        if let host = headers[.host], !isOwn(host: host) {
             throw HTTPProblem(status: 403, detail: "the Host \(host.quoted) is not this gateway; use http://\(address)")
         }
-        guard isFromTrustedPage(request.headers) else {
+        guard isFromTrustedPage(headers) else {
             throw HTTPProblem(
                 status: 403, detail: "a page of another origin may use this gateway only if allow_origins names it")
         }
-        // A TRACE would echo the attached credential to the caller.
-        guard !["TRACE", "TRACK", "CONNECT"].contains(where: request.method.rawValue.equalsIgnoringCase) else {
-            throw HTTPProblem(status: 405, detail: "a gateway does not pass on \(request.method)")
-        }
-        guard request.target.utf8.first == UInt8(ascii: "/"), !request.target.utf8.contains(UInt8(ascii: "#")),
-            !RawURL.hasParentSegment(request.path)
-        else { throw HTTPProblem(status: 400, detail: "the target must be a path, with no \"..\" segment or fragment") }
-        if request.headers.contains(.netqueueCredential) {
+        if headers.contains(.netqueueCredential) {
             throw HTTPProblem(
                 status: 400, detail: "a gateway takes no Netqueue-Credential; set the upstream's credential instead")
         }
+    }
+
+    func check(_ method: HTTPMethod, _ target: String) throws(HTTPProblem) {
+        // A TRACE would echo the attached credential to the caller.
+        if method != .get, ["TRACE", "TRACK", "CONNECT"].contains(where: method.rawValue.equalsIgnoringCase) {
+            throw HTTPProblem(status: 405, detail: "a gateway does not pass on \(method)")
+        }
+        // Every spelling of ".." has a dot or a percent sign.
+        let isPlain = target.allBytes { $0 != UInt8(ascii: ".") && $0 != UInt8(ascii: "%") }
+        guard target.utf8.first == UInt8(ascii: "/"), target.allBytes({ $0 != UInt8(ascii: "#") }),
+            isPlain || !RawURL.hasParentSegment(target.cut(at: "?")?.before ?? target)
+        else { throw HTTPProblem(status: 400, detail: "the target must be a path, with no \"..\" segment or fragment") }
     }
 
     /// The response to a preflight from an allowed origin, or nil for any other request (Fetch standard, section 3.3).

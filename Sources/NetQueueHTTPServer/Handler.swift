@@ -56,4 +56,9 @@ package struct Responder: Sendable {
             connection.pendingRequest(numbered: requestNumber)?.answer(with: makeResponse())
         }
     }
+
+    /// Answers as ``ServerReply/task(_:)`` does, for a handler that finds only later that it needs a task.
+    package func startTask(_ respond: @escaping @Sendable () async throws -> RawResponse) {
+        connection.driver.loop.execute { connection.pendingRequest(numbered: requestNumber)?.startTask(respond) }
+    }
 }

@@ -267,6 +267,7 @@ final class PendingRequest: @unchecked Sendable {
 
     /// Gets the response from `respond` in a task on the event loop, which then goes on to stream its body.
     func startTask(_ respond: @escaping @Sendable () async throws -> RawResponse) {
+        guard !hasEnded else { return }
         task = Task(executorPreference: connection.driver.loop) {
             var response: RawResponse
             do {

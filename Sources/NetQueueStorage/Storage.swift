@@ -38,6 +38,13 @@ public protocol NonThrowingStorage: Storage {
     func entries(withPrefix prefix: String) async -> [StorageEntry]
 }
 
+/// A storage that reads several values in one trip to its thread.
+package protocol BatchReadingStorage: Storage {
+    /// What `decode` makes of each key's value, or nil for a key that has none. `decode` runs on the storage's thread,
+    /// and is given the key's position.
+    func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) async throws -> [Value?]
+}
+
 /// How much it matters that a write is kept. No release will add a case.
 public enum Durability: Sendable {
     /// The write is synced before it returns, and the value stays until it is removed.

@@ -19,7 +19,10 @@ final class CacheFixture: Sendable {
     private let current: Mutex<ResponseCache?> = Mutex(nil)
     private let options: ResponseCache.Options
 
-    init(_ backend: Backend = .transient, storage: (any Storage)? = nil, maxSize: Int = 64 << 20) throws {
+    init(
+        _ backend: Backend = .transient, storage: (any Storage)? = nil, maxSize: Int = 64 << 20,
+        memorySize: Int = 16 << 20, ownsStorage: Bool = false
+    ) throws {
         folder = try TemporaryFolder()
         self.storage =
             switch backend {
@@ -31,6 +34,8 @@ final class CacheFixture: Sendable {
         var options = ResponseCache.Options()
         options.time = clock
         options.maxSize = maxSize
+        options.memorySize = memorySize
+        options.ownsStorage = ownsStorage
         self.options = options
         restart()
     }
@@ -66,6 +71,13 @@ final class CacheFixture: Sendable {
     func items() async throws -> [String] {
         try await storage.entries(withPrefix: "").map(\.key).filter { !$0.hasSuffix("salt") && !$0.hasSuffix("order") }
             .sorted()
+    }
+}
+
+extension ResponseCache.FreshHit {
+    var response: RawResponse? { if case .found(let response, _) = self { response } else { nil } }
+    var suspendedLookup: ResponseCache.SuspendedLookup? {
+        if case .inStorage(let lookup) = self { lookup } else { nil }
     }
 }
 

@@ -19,13 +19,16 @@ struct Freshness: Equatable {
 
     /// Follows RFC 9111, sections 4.2.1 and 4.2.2. `receivedAt`, in milliseconds, replaces a malformed `Date`.
     init(status: Int, headers: Headers, directives: Directives, isShared: Bool, receivedAt: Int) {
-        let date = headers.date(.date) ?? receivedAt
+        // Most responses have `max-age`, and then no date is parsed.
+        lazy var date = headers.date(.date) ?? receivedAt
         var stated = (isShared ? directives.sharedMaxAge : nil) ?? directives.maxAge
         if stated == nil, !directives.areTargeted, headers.contains(.expires) {
             stated = max(0, (headers.date(.expires) ?? date) - date) / 1000
         }
         var heuristic = 0
-        if Self.heuristicStatuses.contains(status) || directives.isPublic, let changed = headers.date(.lastModified) {
+        if stated == nil, Self.heuristicStatuses.contains(status) || directives.isPublic,
+            let changed = headers.date(.lastModified)
+        {
             heuristic = min(max(0, date - changed) / 1000 / 10, Self.maxHeuristicLifetime)
         }
         lifetime = stated ?? heuristic

@@ -7,13 +7,29 @@ struct CacheIndex: Sendable {
     /// Bounds the index's own memory when the records are tiny.
     private static let maxRecords = 200_000
 
+    /// The owners of one URL's records. Most URLs have one, which needs no allocation.
+    private enum Owners {
+        case one(Digest)
+        case many(Set<Digest>)
+
+        var set: Set<Digest> {
+            switch self {
+            case .one(let owner): [owner]
+            case .many(let owners): owners
+            }
+        }
+    }
+
+    /// The URLs that had a tombstone in the listing.
+    private(set) var tombstones: [Digest] = []
     private var records = LRUDictionary<CacheKey, [ChunkedBody]>()
-    private var owners: [Digest: [Digest]] = [:]
+    private var owners: [Digest: Owners] = [:]
 
     var count: Int { records.count }
     var bytes: Int { records.cost }
     /// From the least recently used to the most.
     var keys: [CacheKey] { records.keys }
+    var unorderedKeys: [CacheKey] { records.unorderedKeys }
 
     /// Chunks that a crash left without a record are indexed too, as the first to be evicted.
     init(listing: [StorageEntry], order: SavedLRUOrder = SavedLRUOrder(decoding: nil)) {
@@ -26,6 +42,8 @@ struct CacheIndex: Sendable {
             case .chunk(let key, let body, let number):
                 let end = number * ChunkedBody.chunkSize + min(max(1, entry.size - Digest.size), ChunkedBody.chunkSize)
                 bodies[key, default: [:]][body] = max(end, bodies[key]?[body] ?? 0)
+            case .tombstone(let resource):
+                tombstones.append(resource)
             case nil:
                 break
             }
@@ -41,24 +59,28 @@ struct CacheIndex: Sendable {
 
     func bodies(of key: CacheKey) -> [ChunkedBody] { records[key] ?? [] }
 
-    func keys(of resource: Digest) -> [CacheKey] {
-        owners[resource]?.map { CacheKey(resource: resource, owner: $0) } ?? []
-    }
+    func owners(of resource: Digest) -> Set<Digest> { owners[resource]?.set ?? [] }
 
     /// The record to evict next, or nil if the cache is within its limits.
     func victim(forLimit limit: Int) -> CacheKey? { bytes > limit || count > Self.maxRecords ? records.oldest : nil }
 
-    mutating func use(_ key: CacheKey) { records.use(key) }
+    /// Marks a record as the most recently used, and returns its chunked bodies. Nil if there is no such record.
+    mutating func use(_ key: CacheKey) -> [ChunkedBody]? { records.use(key) }
 
     mutating func set(recordSize: Int, bodies: [ChunkedBody], for key: CacheKey) {
-        if !contains(key) { owners[key.resource, default: []].append(key.owner) }
+        if !contains(key) { editOwners(of: key.resource) { $0.insert(key.owner) } }
         records.set(bodies, cost: bodies.reduce(recordSize) { $0 + $1.length }, for: key)
     }
 
     mutating func remove(_ key: CacheKey) {
-        guard records.remove(key) != nil else { return }
-        owners[key.resource]?.removeAll { $0 == key.owner }
-        if owners[key.resource]?.isEmpty == true { owners[key.resource] = nil }
+        if records.remove(key) != nil { editOwners(of: key.resource) { $0.remove(key.owner) } }
+    }
+
+    private mutating func editOwners(of resource: Digest, _ edit: (inout Set<Digest>) -> Void) {
+        // The set is taken out of the dictionary, so that the edit does not copy it.
+        var set = owners.removeValue(forKey: resource)?.set ?? []
+        edit(&set)
+        owners[resource] = set.count > 1 ? .many(set) : set.first.map(Owners.one)
     }
 }
 

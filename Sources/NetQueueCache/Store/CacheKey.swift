@@ -6,6 +6,7 @@ import NetQueueSystem
 struct CacheKey: Hashable, Comparable {
     /// Starts the name of every storage item. The number is the version of the layout, chunks included.
     static let prefix = "cache1-"
+    fileprivate static let tombstoneWord = "invalid"
     private static let anonymous = Digest(high: 0, low: 0)
     private static let allCallers = Digest(high: 0, low: 1)
 
@@ -16,11 +17,14 @@ struct CacheKey: Hashable, Comparable {
     var forAllCallers: CacheKey { CacheKey(resource: resource, owner: Self.allCallers) }
     var isForAllCallers: Bool { owner == Self.allCallers }
 
-    var itemName: String { "\(Self.itemPrefix(of: resource))\(owner)" }
+    var itemName: String { String(joining: Self.prefix, resource.description, "-", owner.description) }
 
     func itemName(ofChunk number: Int, of body: Digest) -> String { "\(itemName)-\(body)-\(number)" }
 
     static func itemPrefix(of resource: Digest) -> String { "\(prefix)\(resource)-" }
+
+    /// Names an empty item which says that a URL's records are invalid, although some may still be in the storage.
+    static func tombstoneName(of resource: Digest) -> String { "\(prefix)\(tombstoneWord)-\(resource)" }
 
     static func resource(of url: RawURL, salt: Data) -> Digest { Digest(of: Data(url.description.utf8), key: salt) }
 
@@ -55,9 +59,14 @@ extension CacheKey {
 enum CacheItem {
     case record(CacheKey)
     case chunk(CacheKey, body: Digest, number: Int)
+    case tombstone(resource: Digest)
 
     init?(name: String) {
         let parts = name.utf8.dropFirst(CacheKey.prefix.utf8.count).split(separator: UInt8(ascii: "-"))
+        if parts.count == 2, parts[0].elementsEqual(CacheKey.tombstoneWord.utf8), let resource = Self.digest(parts[1]) {
+            self = .tombstone(resource: resource)
+            return
+        }
         guard parts.count >= 2, let resource = Self.digest(parts[0]), let owner = Self.digest(parts[1]) else {
             return nil
         }
@@ -74,10 +83,13 @@ enum CacheItem {
     }
 
     private static func digest(_ hex: Substring.UTF8View) -> Digest? {
-        let nibbles = hex.compactMap(\.hexValue)
-        guard nibbles.count == 32, hex.count == 32 else { return nil }
-        return Digest(
-            high: nibbles[..<16].reduce(0) { $0 << 4 | UInt64($1) },
-            low: nibbles[16...].reduce(0) { $0 << 4 | UInt64($1) })
+        guard hex.count == 32 else { return nil }
+        var digest = Digest(high: 0, low: 0)
+        for digit in hex {
+            guard let nibble = digit.hexValue else { return nil }
+            digest.high = digest.high << 4 | digest.low >> 60
+            digest.low = digest.low << 4 | UInt64(nibble)
+        }
+        return digest
     }
 }

@@ -28,6 +28,14 @@ struct CacheRecord {
         }
     }
 
+    /// What is left after a write to its URL: the responses that are kept for offline use, as fallbacks only.
+    var invalidated: CacheRecord {
+        var record = self
+        record.variants.removeAll { !$0.isKeptForOffline }
+        for position in record.variants.indices { record.variants[position].isFallbackOnly = true }
+        return record
+    }
+
     func encoded(for key: CacheKey, bootID: String) -> Data {
         var writer = RecordWriter(version: Self.version)
         writer.write(key.resource)
@@ -137,10 +145,14 @@ struct StoredResponse {
             status: status, headers: headers, directives: Directives(response: headers, isShared: isShared),
             isShared: isShared, receivedAt: written.wall)
 
+        guard bootID != time.bootID else {
+            arrival = written
+            return
+        }
         // Uptime restarts at a reboot, so the wall clock gives the age. If that went back, the response is stale.
         let now = time.reading
         let elapsed = now.wall >= written.wall ? now.wall - written.wall : freshness.lifetime * 1000
-        arrival = bootID == time.bootID ? written : ClockReading(wall: written.wall, uptime: now.uptime - elapsed)
+        arrival = ClockReading(wall: written.wall, uptime: now.uptime - elapsed)
     }
 
     func write(to writer: inout RecordWriter) {

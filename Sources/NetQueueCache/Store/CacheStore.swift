@@ -9,6 +9,25 @@ final class CacheStore: Sendable {
     private static let saltName = CacheKey.prefix + "salt"
     private static let saltSize = 32
     private static let orderInterval = Duration.seconds(300)
+    /// How many records a request removes, to invalidate or to evict, before it leaves the rest to a background task.
+    private static let maxInlineRemovals = 16
+
+    /// Where a record is, as far as that can be told without suspending.
+    enum Location {
+        case memory(CacheRecord)
+        /// ``CacheStore/readRecord(_:unlessChangedSince:then:)`` can read it.
+        case storage
+        case nowhere
+        /// Only ``CacheStore/record(_:)`` can tell.
+        case unknown
+    }
+
+    /// The records of one URL that a write has invalidated, and that have not been rewritten or removed yet.
+    private struct Tombstone {
+        var owners: Set<Digest>
+        /// Goes up with each write to the URL.
+        var generation: Int
+    }
 
     private struct State {
         var limit: Int
@@ -17,21 +36,36 @@ final class CacheStore: Sendable {
         var index = CacheIndex(listing: [])
         var orderSavedAt: Duration?
         var memory = LRUDictionary<CacheKey, CacheRecord>()
+        var admissions = AdmissionFilter()
+        /// The records whose storage item is being written, and so may be older than what the index says.
+        var saving: Set<CacheKey> = []
+        var tombstones: [Digest: Tombstone] = [:]
+        var isEvictingInBackground = false
+
+        /// The generation of the tombstone that covers a record, if one does.
+        func tombstone(over key: CacheKey) -> Int? {
+            guard let tombstone = tombstones[key.resource], tombstone.owners.contains(key.owner) else { return nil }
+            return tombstone.generation
+        }
     }
 
     let chunks: ChunkStore
     let invalidations = InvalidationTracker()
     let changes = ChangeCounters()
     private let storage: BestEffortStorage
+    private let batchReader: BatchedRecordReader?
     private let options: ResponseCache.Options
     private let state: Mutex<State>
     private let opening = KeyedLock<Bool>()
     /// Held while a record is loaded or changed, so that the two tiers never disagree.
     private let locks = KeyedLock<CacheKey>()
+    /// Held while a tombstone's item is written or removed, so that those happen in order.
+    private let tombstoneLocks = KeyedLock<Digest>()
 
     init(storage: any Storage, options: ResponseCache.Options) {
         self.storage = BestEffortStorage(base: storage, onFailure: options.onFailure)
         self.options = options
+        batchReader = (storage as? any BatchReadingStorage).map { BatchedRecordReader(storage: $0, time: options.time) }
         chunks = ChunkStore(storage: self.storage)
         state = Mutex(State(limit: max(0, options.maxSize)))
     }
@@ -51,11 +85,16 @@ final class CacheStore: Sendable {
             return await storage.attempt { storage in
                 let (salt, isNew) = try await loadSalt(from: storage)
                 // An unreadable order only affects which records are evicted first, so the error is ignored.
-                let order = SavedLRUOrder(decoding: try? await storage.read(SavedLRUOrder.itemName))
-                let index = CacheIndex(listing: try await storage.entries(withPrefix: CacheKey.prefix), order: order)
-                state.withLock { $0.index = index }
+                let order = try? await storage.read(SavedLRUOrder.itemName)
+                let listing = try await storage.entries(withPrefix: CacheKey.prefix)
+                let (obsolete, tombstones) = try await BlockingExecutor.compute {
+                    let index = CacheIndex(listing: listing, order: SavedLRUOrder(decoding: order))
+                    self.state.withLock { $0.index = index }
+                    return (isNew ? index.keys : [], index.tombstones)
+                }
                 // Records from before a new salt can be neither found nor invalidated, so they are removed.
-                for key in isNew ? index.keys : [] { await remove(key) }
+                for key in obsolete { await remove(key) }
+                for resource in tombstones where addTombstone(for: resource) { sweepInBackground(resource) }
                 state.withLock { $0.salt = salt }
                 await evict()
                 return salt
@@ -76,26 +115,55 @@ final class CacheStore: Sendable {
             state.orderSavedAt = now
             return state.index.keys
         }
-        if !keys.isEmpty { await storage.write(SavedLRUOrder.encode(oldestFirst: keys), for: SavedLRUOrder.itemName) }
+        if keys.isEmpty { return }
+        await storage.attempt { storage in
+            let order = try await BlockingExecutor.compute { SavedLRUOrder.encode(oldestFirst: keys) }
+            try await storage.write(order, for: SavedLRUOrder.itemName, durability: .expendable)
+        }
     }
 
-    /// Looks only in the memory tier, so it never suspends.
-    func recordInMemory(_ key: CacheKey) -> CacheRecord? {
+    /// Counts as a use of the record.
+    func locate(_ key: CacheKey) -> Location {
         state.withLock { state in
-            state.index.use(key)
-            return state.memory.use(key)
+            let bodies = state.index.use(key)
+            if state.tombstone(over: key) != nil { return .unknown }
+            if let record = state.memory.use(key) { return .memory(record) }
+            guard options.ownsStorage else { return .unknown }
+            guard let bodies else { return .nowhere }
+            return batchReader != nil && bodies.isEmpty && !state.saving.contains(key) ? .storage : .unknown
+        }
+    }
+
+    /// Reads a record that ``locate(_:)`` has just found in the storage. `completion` gets nil if that fails.
+    ///
+    /// It takes no lock. Instead, the record is dropped if its URL has changed since `snapshot`.
+    func readRecord(
+        _ key: CacheKey, unlessChangedSince snapshot: ChangeCounters.Snapshot,
+        then completion: @escaping @Sendable (CacheRecord?) -> Void
+    ) {
+        guard let batchReader else { return completion(nil) }
+        batchReader.read(key) { [self] loaded in
+            let record = state.withLock { state -> CacheRecord? in
+                guard let (record, size) = loaded, changes.isCurrent(snapshot) else { return nil }
+                let hasRoom = state.memory.cost + Self.memoryCost(of: record, size: size) <= options.memorySize
+                if hasRoom || state.admissions.recordRead(of: key) { keep(record, size: size, for: key, in: &state) }
+                return record
+            }
+            completion(record)
         }
     }
 
     func record(_ key: CacheKey) async -> CacheRecord? {
-        if let record = recordInMemory(key) { return record }
-        guard mayBeStored(key) else { return nil }
-        return await locks.withLock(key) { await load(key, keepingInMemory: true) }
+        switch locate(key) {
+        case .memory(let record): record
+        case .nowhere: nil
+        case .storage, .unknown: await locks.withLock(key) { await current(key, keepingInMemory: true) }
+        }
     }
 
     /// The record, without counting as a use.
     func peek(_ key: CacheKey) async -> CacheRecord? {
-        await locks.withLock(key) { await load(key, keepingInMemory: false) }
+        await locks.withLock(key) { await current(key, keepingInMemory: false) }
     }
 
     /// Replaces a record with what `change` makes of it. `change` returns false to leave it as it is.
@@ -103,7 +171,11 @@ final class CacheStore: Sendable {
         await locks.withLock(key) {
             var record = await load(key, keepingInMemory: false)
             let before = record?.chunkedBodies ?? []
-            if change(&record) { await save(record, for: key, replacing: before) }
+            let tombstone = state.withLock { $0.tombstone(over: key) }
+            if tombstone != nil { record = record?.invalidated }
+            if change(&record) || tombstone != nil {
+                await save(record, for: key, replacing: before, clearing: tombstone)
+            }
         }
         await evict()
     }
@@ -123,27 +195,77 @@ final class CacheStore: Sendable {
     }
 
     /// Removes every identity's responses for a URL (RFC 9111, section 4.4). Those kept for offline use remain.
+    ///
+    /// If there are many, it stores one tombstone that covers them all, and they are removed in the background. Other
+    /// processes would not see the tombstone, so that is done only in a storage that this cache owns.
     func invalidate(resource: Digest) async {
         invalidations.invalidate(resource)
+        let hasMany = state.withLock { $0.index.owners(of: resource).count > Self.maxInlineRemovals }
+        if hasMany, options.ownsStorage {
+            if addTombstone(for: resource) { sweepInBackground(resource) }
+            let isStored = await tombstoneLocks.withLock(resource) {
+                guard state.withLock({ $0.tombstones[resource] != nil }) else { return true }
+                return await storage.write(Data(), for: CacheKey.tombstoneName(of: resource))
+            }
+            if isStored { return }
+        }
         for key in await keys(of: resource) {
             await modify(key) { record in
                 // A record that cannot be read now is removed too, so that it is not served later.
                 guard let variants = record?.variants else { return true }
-                record?.variants = variants.filter(\.isKeptForOffline).map { stored in
-                    var stored = stored
-                    stored.isFallbackOnly = true
-                    return stored
-                }
+                record = record?.invalidated
                 return !variants.allSatisfy { $0.isKeptForOffline && $0.isFallbackOnly }
             }
         }
     }
 
-    private func remove(_ key: CacheKey) async { await locks.withLock(key) { await save(nil, for: key) } }
+    /// Covers every record that a URL has now. Returns whether the tombstone is new, and so needs a sweep.
+    private func addTombstone(for resource: Digest) -> Bool {
+        state.withLock { state in
+            let generation = (state.tombstones[resource]?.generation ?? 0) + 1
+            state.tombstones[resource] = Tombstone(owners: state.index.owners(of: resource), generation: generation)
+            changes.recordChange(to: resource)
+            return generation == 1
+        }
+    }
 
-    /// The keys of every record, or of those for one URL. Only a listing shows what other processes have stored.
+    /// Rewrites or removes the records under a tombstone, and then removes the tombstone.
+    private func sweepInBackground(_ resource: Digest) {
+        Task(executorPreference: EventLoop.background) { [self] in
+            while let tombstone = state.withLock({ $0.tombstones[resource] }) {
+                // This includes records that a request is just rewriting, whose storage items may still be the old.
+                for key in await keys(of: resource) {
+                    await modify(key) { _ in false }
+                    await Task.yield()
+                }
+                let isDone = await tombstoneLocks.withLock(resource) {
+                    let isDone = state.withLock { state in
+                        guard state.tombstones[resource]?.generation == tombstone.generation else { return false }
+                        state.tombstones[resource] = nil
+                        return true
+                    }
+                    if isDone { await storage.write(nil, for: CacheKey.tombstoneName(of: resource)) }
+                    return isDone
+                }
+                if isDone { return }
+            }
+        }
+    }
+
+    private func remove(_ key: CacheKey) async {
+        await locks.withLock(key) { await save(nil, for: key) }
+        // A storage in memory never suspends, and there may be many more records to remove.
+        await Task.yield()
+    }
+
+    /// The keys of every record, or of those for one URL, in no order. Only a listing shows what other processes have
+    /// stored.
     func keys(of resource: Digest? = nil) async -> [CacheKey] {
-        let known = state.withLock { state in resource.map(state.index.keys(of:)) ?? state.index.keys }
+        let known = state.withLock { state in
+            guard let resource else { return state.index.unorderedKeys }
+            let leaving = state.saving.filter { $0.resource == resource && !state.index.contains($0) }
+            return state.index.owners(of: resource).map { CacheKey(resource: resource, owner: $0) } + leaving
+        }
         if options.ownsStorage { return known }
         let prefix = resource.map(CacheKey.itemPrefix) ?? CacheKey.prefix
         let listing = await storage.attempt { try await $0.entries(withPrefix: prefix) }
@@ -173,6 +295,12 @@ final class CacheStore: Sendable {
         await storage.attempt { try await $0.update(Self.saltName, durability: .durable) { $0 ?? salt } }
     }
 
+    /// The record, less what a tombstone has invalidated.
+    private func current(_ key: CacheKey, keepingInMemory: Bool) async -> CacheRecord? {
+        let record = await load(key, keepingInMemory: keepingInMemory)
+        return state.withLock { $0.tombstone(over: key) } == nil ? record : record?.invalidated
+    }
+
     private func load(_ key: CacheKey, keepingInMemory: Bool) async -> CacheRecord? {
         if let record = state.withLock({ $0.memory[key] }) { return record }
         guard mayBeStored(key) else { return nil }
@@ -180,8 +308,10 @@ final class CacheStore: Sendable {
             if let data = try await storage.base.read(key.itemName) {
                 let record = try CacheRecord(decoding: data, for: key, time: options.time)
                 if keepingInMemory {
-                    let known = state.withLock { $0.index.bodies(of: key) }
-                    keepInMemory(record, size: data.count, for: key)
+                    let known = state.withLock { state in
+                        defer { keep(record, size: data.count, for: key, in: &state) }
+                        return state.index.bodies(of: key)
+                    }
                     await chunks.discard(known, of: key, except: record.chunkedBodies)
                 }
                 return record
@@ -197,48 +327,63 @@ final class CacheStore: Sendable {
         return nil
     }
 
-    private func save(_ record: CacheRecord?, for key: CacheKey, replacing before: [ChunkedBody] = []) async {
-        let known = Set(state.withLock { $0.index.bodies(of: key) } + before)
-        var data: Data?
-        if let record, !record.variants.isEmpty {
-            let encoded = record.encoded(for: key, bootID: options.time.bootID)
-            keepInMemory(record, size: encoded.count, for: key)
-            data = encoded
-        } else {
-            state.withLock { state in
+    /// `tombstone` is the generation of the tombstone that has been applied to `record`, if any.
+    private func save(
+        _ record: CacheRecord?, for key: CacheKey, replacing before: [ChunkedBody] = [], clearing tombstone: Int? = nil
+    ) async {
+        let data = record?.variants.isEmpty == false ? record?.encoded(for: key, bootID: options.time.bootID) : nil
+        let known = state.withLock { state in
+            let known = Set(state.index.bodies(of: key) + before)
+            if let record, let data {
+                keep(record, size: data.count, for: key, in: &state)
+            } else {
                 state.memory.remove(key)
                 state.index.remove(key)
             }
+            if state.tombstone(over: key) == tombstone { state.tombstones[key.resource]?.owners.remove(key.owner) }
+            state.saving.insert(key)
+            changes.recordChange(to: key.resource)
+            return known
         }
-        changes.recordChange(to: key.resource)
         if await !storage.write(data, for: key.itemName) {
             // The memory tier serves the new record. Remove the old one from the storage, or it would be loaded again.
             if data != nil { await storage.write(nil, for: key.itemName) }
             await restoreSalt()
         }
+        state.withLock { _ = $0.saving.remove(key) }
         await chunks.discard(Array(known), of: key, except: record?.chunkedBodies ?? [])
     }
 
-    private func keepInMemory(_ record: CacheRecord, size: Int, for key: CacheKey) {
-        state.withLock { state in
-            state.index.set(recordSize: size, bodies: record.chunkedBodies, for: key)
-            // Headers take several times their stored size once they are parsed.
-            let overhead = record.variants.reduce(256) { $0 + 256 + 80 * $1.headers.count }
-            state.memory.set(record, cost: size + overhead, for: key)
-            while state.memory.cost > options.memorySize, let oldest = state.memory.oldest {
-                state.memory.remove(oldest)
-            }
-        }
+    /// Puts a record in the index and in the memory tier.
+    private func keep(_ record: CacheRecord, size: Int, for key: CacheKey, in state: inout State) {
+        state.index.set(recordSize: size, bodies: record.chunkedBodies, for: key)
+        state.memory.set(record, cost: Self.memoryCost(of: record, size: size), for: key)
+        while state.memory.cost > options.memorySize, let oldest = state.memory.oldest { state.memory.remove(oldest) }
     }
 
+    /// Headers take several times their stored size once they are parsed.
+    private static func memoryCost(of record: CacheRecord, size: Int) -> Int {
+        record.variants.reduce(size + 256) { $0 + 256 + 80 * $1.headers.count }
+    }
+
+    private var victim: CacheKey? { state.withLock { $0.index.victim(forLimit: $0.limit) } }
+
+    /// Evicts until the cache is within its limits. If that takes many records, as after a large response or a lower
+    /// limit, one background task goes on with it.
     private func evict() async {
-        var isFull = false
-        while let victim = state.withLock({ $0.index.victim(forLimit: $0.limit) }) {
-            await remove(victim)
-            isFull = true
+        guard victim != nil else { return }
+        for _ in 0..<Self.maxInlineRemovals {
+            if let victim { await remove(victim) }
+        }
+        if victim != nil, state.withLock({ !exchange(&$0.isEvictingInBackground, with: true) }) {
+            Task(executorPreference: EventLoop.background) { [self] in
+                while let victim { await remove(victim) }
+                state.withLock { $0.isEvictingInBackground = false }
+                await evict()
+            }
         }
         // Only a full cache needs the order. It is saved periodically, since the process may not exit cleanly.
-        if isFull { await saveOrder(unlessWithin: Self.orderInterval) }
+        await saveOrder(unlessWithin: Self.orderInterval)
     }
 }
 

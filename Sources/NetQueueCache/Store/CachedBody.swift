@@ -149,7 +149,8 @@ final class ChunkReader: BodyStream {
             if range.count <= bufferLimit {
                 return RawBody(try await RawBody(stream: reader).collect(upTo: bufferLimit))
             }
-            while try await reader.read() != nil {}
+            // A storage in memory never suspends, so the task yields between chunks.
+            while try await reader.read() != nil { await Task.yield() }
             reader.unread.withLock { $0 = range }
             return RawBody(stream: reader, length: range.count)
         } catch {

@@ -20,6 +20,9 @@ struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
         sequence(first: nodes[0].newer) { nodes[$0].newer }.prefix(count).compactMap { nodes[$0].entry?.key }
     }
 
+    /// The keys in no order, which is far quicker than following the list.
+    var unorderedKeys: [Key] { Array(positions.keys) }
+
     /// A value, without counting as a use.
     subscript(key: Key) -> Value? { positions[key].flatMap { nodes[$0].entry?.value } }
 

@@ -75,7 +75,8 @@ struct CacheRoutes {
 
         let base = route.upstream?.url(for: "/").path ?? "/"
         let path = String(decoding: route.url.path.utf8.dropFirst(max(0, base.utf8.count - 1)), as: UTF8.self)
-        var request = relay.request(incoming, to: route.url, path: path)
+        let forwarded = Relay.forwardedHeaders(of: incoming.headers)
+        var request = relay.request(incoming, to: route.url, headers: forwarded, path: path)
         request.identity = try identity(named: options.credential, for: route)
         if options.publicOnly {
             // Bypass the cache, whose copy may have come from an address that this request may not reach.

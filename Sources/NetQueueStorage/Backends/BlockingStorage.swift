@@ -9,10 +9,16 @@ package protocol BlockingBackend: SendableMetatype {
     func entries(withPrefix prefix: String) throws -> [StorageEntry]
     /// Runs `body` under a lock that excludes every other writer, in any process.
     func exclusively(_ body: () throws -> Void) throws
+    /// Runs `body`, which makes several reads, so that they can share the cost of locking.
+    func groupingReads<Value>(_ body: () throws -> Value) throws -> Value
+}
+
+extension BlockingBackend {
+    package func groupingReads<Value>(_ body: () throws -> Value) throws -> Value { try body() }
 }
 
 /// Adapts a blocking backend to the async ``Storage`` protocol, by running it on a dedicated thread.
-package actor BlockingStorage<Backend: BlockingBackend>: Storage {
+package actor BlockingStorage<Backend: BlockingBackend>: BatchReadingStorage {
     private let backend: Backend
     private let executor: BlockingExecutor
 
@@ -24,6 +30,11 @@ package actor BlockingStorage<Backend: BlockingBackend>: Storage {
     }
 
     package func read(_ key: String) throws -> Data? { try StorageError.translating { try backend.read(key) } }
+
+    package func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) throws -> [Value?] {
+        let values = try StorageError.translating { try backend.groupingReads { try keys.map(backend.read) } }
+        return values.enumerated().map { position, value in value.flatMap { decode(position, $0) } }
+    }
 
     package func write(_ value: Data?, for key: String, durability: Durability) throws {
         try StorageError.translating {

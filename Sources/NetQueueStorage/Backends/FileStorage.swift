@@ -30,6 +30,14 @@ public struct FileStorage: Storage {
     }
 }
 
+extension FileStorage: BatchReadingStorage {
+    package func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) async throws
+        -> [Value?]
+    {
+        try await storage.read(keys, decode: decode)
+    }
+}
+
 /// Each file is a checksummed record of a key and its value. It is replaced atomically, so readers take no lock.
 private struct FileBackend: BlockingBackend {
     private static let version = 1

@@ -29,6 +29,14 @@ public struct SQLiteStorage: Storage {
     }
 }
 
+extension SQLiteStorage: BatchReadingStorage {
+    package func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) async throws
+        -> [Value?]
+    {
+        try await storage.read(keys, decode: decode)
+    }
+}
+
 /// Before SQLite 3.51.3, two connections that write and checkpoint at once can corrupt a database in WAL mode
 /// (sqlite.org/wal.html, "The WAL-Reset Bug"). So a file lock is held to open, write, checkpoint and close.
 private final class SQLiteBackend: BlockingBackend {
@@ -87,8 +95,16 @@ private final class SQLiteBackend: BlockingBackend {
 
     func exclusively(_ body: () throws -> Void) throws { try lock.withLock(body) }
 
+    /// A read transaction takes SQLite's file lock once, where each statement would take and release it.
+    func groupingReads<Value>(_ body: () throws -> Value) throws -> Value {
+        try connection.statement(at: "BEGIN").run()
+        // It has written nothing, so this fails only if an error in `body` has ended the transaction already.
+        defer { try? connection.statement(at: "ROLLBACK").run() }
+        return try body()
+    }
+
     func read(_ key: String) throws -> Data? {
-        try connection.statement("SELECT value FROM items WHERE key = ?").bind(Data(key.utf8)).first { $0.data(0) }
+        try connection.statement(at: "SELECT value FROM items WHERE key = ?").bind(Data(key.utf8)).first { $0.data(0) }
     }
 
     func write(_ value: Data?, for key: String, durability: Durability) throws {

@@ -225,3 +225,24 @@ def test_a_corrupt_database_costs_only_its_copies(gateway, origin, start):
     origin.stop()
     daemon.start()
     assert gateway.get("/a").text == "a"
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "file"])
+def test_copies_on_disk_answer_a_crowd_like_those_in_memory(gateway, origin):
+    gateway.start()
+    bodies = {f"/{number}": str(number) for number in range(40)} | {"/large": "x" * 300_000, "/stale": "old"}
+    origin.answer(lambda request: Reply(200, bodies[request.path], {} if request.path == "/stale" else FRESH))
+    for path in bodies:
+        gateway.get(path)
+    gateway.daemon.stop()
+    gateway.daemon.start()
+    # A miss waits until the cache is open, and lets the gateway find that it has no queued writes.
+    bodies |= {"/miss": "", "/stale": "new"}
+    gateway.get("/miss")
+    origin.requests.clear()
+
+    with ThreadPoolExecutor(20) as pool:
+        responses = dict(zip(bodies, pool.map(gateway.get, bodies), strict=True))
+    assert {path: response.text for path, response in responses.items()} == bodies
+    assert [request.path for request in origin.requests] == ["/stale"]
+    assert "; hit; ttl=" in responses["/7"].headers["Cache-Status"] and "Age" in responses["/7"].headers

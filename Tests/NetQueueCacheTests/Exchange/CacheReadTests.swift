@@ -146,11 +146,11 @@ struct CacheReadTests {
         let fixture = try CacheFixture()
         let request = RawRequest(.get, try RawURL("http://shop.test/a"))
         fixture.serve("a", [.cacheControl: "max-age=60"])
-        #expect(fixture.cache.freshHit(for: request) == nil)
+        #expect(fixture.cache.freshHit(for: request).response == nil)
         try await fixture.get()
-        #expect(fixture.cache.freshHit(for: request)?.response.body.data == Data("a".utf8))
-        #expect(fixture.cache.freshHit(for: RawRequest(.get, request.url, headers: [.cookie: "s=1"])) == nil)
+        #expect(fixture.cache.freshHit(for: request).response?.body.data == Data("a".utf8))
+        #expect(fixture.cache.freshHit(for: RawRequest(.get, request.url, headers: [.cookie: "s=1"])).response == nil)
         fixture.clock.advance(by: .seconds(60))
-        #expect(fixture.cache.freshHit(for: request) == nil)
+        #expect(fixture.cache.freshHit(for: request).response == nil)
     }
 }

@@ -50,9 +50,11 @@ extension ResponseCache {
 }
 
 /// The cache's storage in SQLite. Everything in it can be fetched again, so a corrupt file is replaced by an empty one.
-final class CacheDatabase: Storage {
+final class CacheDatabase: BatchReadingStorage {
     private let path: String
+    /// `storage` is nil from when a file is found corrupt until it has been replaced.
     private let current: Mutex<(storage: SQLiteStorage?, generation: Int)>
+    private let replacing = KeyedLock<Bool>()
 
     /// This blocks.
     init(path: String) throws {
@@ -61,12 +63,17 @@ final class CacheDatabase: Storage {
         do {
             storage = try SQLiteStorage(path: path)
         } catch  where Self.isCorruption(error) {
-            storage = try Self.recreate(at: path, after: error)
+            Log.warning("\(error); the cache starts empty")
+            storage = try Self.recreate(at: path)
         }
         current = Mutex((storage, 0))
     }
 
     func read(_ key: String) async throws -> Data? { try await use { try await $0.read(key) } }
+
+    func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) async throws -> [Value?] {
+        try await use { try await $0.read(keys, decode: decode) }
+    }
 
     func write(_ value: Data?, for key: String, durability: Durability) async throws {
         try await use { try await $0.write(value, for: key, durability: durability) }
@@ -80,11 +87,11 @@ final class CacheDatabase: Storage {
         try await use { try await $0.entries(withPrefix: prefix) }
     }
 
-    /// Runs `operation`. Of the operations that find one file corrupt, only the first replaces it; the generation
-    /// number tells which that is.
+    /// Runs `operation`. Of the operations that find one file corrupt, only the first closes it; the generation number
+    /// tells which that is.
     private func use<Value>(_ operation: (SQLiteStorage) async throws -> Value) async throws -> Value {
-        let (storage, generation) = current.withLock { $0 }
-        guard let storage else { throw InputError("\(path) is being replaced") }
+        let (open, generation) = current.withLock { $0 }
+        let storage = if let open { open } else { try await replacement() }
         do {
             return try await operation(storage)
         } catch  where Self.isCorruption(error) {
@@ -94,17 +101,26 @@ final class CacheDatabase: Storage {
                 return true
             }
             if isFirst {
-                let fresh = try await BlockingExecutor.files().run { try Self.recreate(at: self.path, after: error) }
-                current.withLock { $0.storage = fresh }
+                Log.warning("\(error); the cache starts empty")
+                _ = try await replacement()
             }
             throw error
         }
     }
 
+    /// Replaces the corrupt file, unless that has been done. If it fails, as on a full disk, the next use tries again.
+    private func replacement() async throws -> SQLiteStorage {
+        try await replacing.withLock {
+            if let storage = current.withLock({ $0.storage }) { return storage }
+            let fresh = try await BlockingExecutor.files().run { try Self.recreate(at: self.path) }
+            current.withLock { $0.storage = fresh }
+            return fresh
+        }
+    }
+
     private static func isCorruption(_ error: any Error) -> Bool { (error as? StorageError)?.kind == .damaged }
 
-    private static func recreate(at path: String, after error: any Error) throws -> SQLiteStorage {
-        Log.warning("\(error); the cache starts empty")
+    private static func recreate(at path: String) throws -> SQLiteStorage {
         for suffix in ["", "-wal", "-shm"] { try Files.remove(path + suffix) }
         return try SQLiteStorage(path: path)
     }

@@ -1,0 +1,60 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueStorage
+import NetQueueSystem
+import Synchronization
+
+/// Reads records for callers that have no task. The reads of one turn of the event loop share their trip to the
+/// storage's thread, where the records are also verified and decoded.
+final class BatchedRecordReader: Sendable {
+    /// A record, and the size of its storage item.
+    typealias Loaded = (record: CacheRecord, size: Int)
+    /// Gets nil if the record is missing or cannot be read. ``CacheStore/record(_:)`` deals with those cases.
+    typealias Completion = @Sendable (Loaded?) -> Void
+
+    /// Small enough that the loop answers one batch while the storage's thread reads the next.
+    static let batchSize = 16
+
+    private let storage: any BatchReadingStorage
+    private let time: any TimeSource
+    private let waiting = Mutex<[(key: CacheKey, completion: Completion)]>([])
+
+    init(storage: any BatchReadingStorage, time: any TimeSource) {
+        self.storage = storage
+        self.time = time
+    }
+
+    /// `completion` is never called before this returns, if the caller is on the event loop.
+    func read(_ key: CacheKey, then completion: @escaping Completion) {
+        let startsBatch = waiting.withLock { waiting in
+            waiting.append((key, completion))
+            return waiting.count % Self.batchSize == 1
+        }
+        if startsBatch { Task(executorPreference: EventLoop.background) { await self.readNextBatch() } }
+    }
+
+    private func readNextBatch() async {
+        let batch = waiting.withLock { waiting in
+            defer { waiting.removeFirst(min(Self.batchSize, waiting.count)) }
+            return Array(waiting.prefix(Self.batchSize))
+        }
+        let keys = batch.map(\.key)
+        let records = try? await storage.read(keys.map(\.itemName)) { [time] position, data -> Loaded? in
+            (try? CacheRecord(decoding: data, for: keys[position], time: time)).map { ($0, data.count) }
+        }
+        for (position, read) in batch.enumerated() { read.completion(records?[position]) }
+    }
+}
+
+/// Remembers roughly which keys were read from the storage lately, so that a full memory tier admits a record only at
+/// its second read. A pass over more URLs than the tier holds then does not push out those in regular use.
+struct AdmissionFilter {
+    private var tags = [UInt32](repeating: 0, count: 4096)
+
+    /// Records a read, and returns whether there was a recent one of the same key.
+    mutating func recordRead(of key: CacheKey) -> Bool {
+        let hash = key.resource.low ^ key.owner.low
+        let tag = UInt32(hash >> 32)
+        return exchange(&tags[Int(hash % UInt64(tags.count))], with: tag) == tag
+    }
+}
