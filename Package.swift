@@ -93,7 +93,7 @@ let package = Package(
         tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),
         tests(of: "NetQueuePostgres", using: ["JobStoreSuite", "NetQueueTesting"]),
         tests(of: "NetQueueHTTPServer"),
-        tests(of: "NetQueueDaemon"),
+        tests(of: "NetQueueDaemon", using: ["NetQueueTesting"]),
         tests(of: "NetQueueCommand"),
         parsers,
     ],

@@ -23,8 +23,8 @@ extension JobQueue {
         var total = 0
         var refusal: (any Error)?
         for range in action.goesNewestFirst ? ranges.reversed() : ranges {
-            let step = try await committer.write {
-                try $0.perform(action, on: selection, in: range, repartition: repartition)
+            let step = try await bulkSteps.withLock {
+                try await committer.write { try $0.perform(action, on: selection, in: range, repartition: repartition) }
             }
             total += step.changed
             refusal = refusal ?? step.refusal
@@ -41,7 +41,7 @@ extension JobQueue {
         var position: Int? = 0
         var sharedPath: String?
         while let after = position, after < end {
-            let page = try await committer.read { try selection.page(in: $0.store, after: after) }
+            let page = try await readStep { try selection.page(in: $0.store, after: after) }
             let jobs = page.jobs.filter { $0.id.sequence < end }
             if let first = jobs.first, let last = jobs.last { ranges.append(first.id.sequence...last.id.sequence) }
             position = page.last

@@ -7,6 +7,8 @@ import NetQueueSystem
 extension JobQueue {
     /// How many jobs one step reads or changes.
     static let bulkSize = 256
+    /// How many jobs one step counts, which decodes none.
+    private static let countingSize = 2048
 
     package func job(_ id: JobID) async throws -> QueuedJob { try await committer.read { try $0.job(id) } }
 
@@ -63,11 +65,30 @@ extension JobQueue {
         var position = Optional(cursor)
         while let after = position, found.count <= limit {
             try Task.checkCancellation()
-            let page = try await committer.read { try selection.page(in: $0.store, after: after) }
+            // The first step reads no more than is needed if every job matches.
+            let size = after == cursor ? min(limit, Self.bulkSize - 1) + 1 : Self.bulkSize
+            let page = try await readStep { try selection.page(in: $0.store, after: after, limit: size) }
             found += page.jobs
             position = page.last
         }
         return (Array(found.prefix(limit)), found.count > limit ? found[limit - 1].id.sequence : nil)
+    }
+
+    /// Counts the next page of the unfinished jobs with a label. `report` runs on the store's thread, so it comes after
+    /// the events of the changes that it has seen and before all others.
+    package func countUnfinished(
+        label: String, after sequence: Int, report: @escaping @Sendable (_ count: Int, _ last: Int?) -> Void
+    ) async throws {
+        try await readStep { machine in
+            let page = try machine.store.countUnfinished(label: label, after: sequence, limit: Self.countingSize)
+            report(page.count, page.last)
+        }
+    }
+
+    /// Runs one step of a query over many jobs.
+    func readStep<Value: Sendable>(_ query: @escaping @Sendable (JobStateMachine) throws -> Value) async throws -> Value
+    {
+        try await bulkSteps.withLock { try await committer.read(query) }
     }
 
     /// Runs one of the store's own queries.

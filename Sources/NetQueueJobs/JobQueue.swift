@@ -25,6 +25,8 @@ package final class JobQueue: Sendable {
     package let portals = PortalCheck.Sightings()
     let callers = WaitingCallers()
     let refusals = QuotaRefusals()
+    /// Held for each step of work on many jobs, so that a new job waits for one step however many callers there are.
+    let bulkSteps = KeyedLock<Bool>()
     let committer: GroupCommitter
     let dispatcher: Dispatcher
     let identify: Identify

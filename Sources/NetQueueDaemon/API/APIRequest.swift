@@ -2,6 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
+import NetQueueSystem
 import NetQueueWire
 
 /// A request to the socket API with its path and query decoded, and the checks that routes make on its parameters.
@@ -88,6 +89,11 @@ extension RawResponse {
         RawResponse(
             status: status, headers: [.contentType: "application/json"],
             body: RawBody(try WireCoding.encode(value) + "\n".utf8))
+    }
+
+    /// Encodes off the event loop, for a page that may have a thousand items.
+    static func json(large value: some Encodable & Sendable) async throws -> RawResponse {
+        try await BlockingExecutor.compute { try .json(value) }
     }
 
     /// Copies an error's JSON into a header if the request is a HEAD, whose reply has no body.

@@ -48,7 +48,7 @@ struct CacheRoutes {
                 after: request["cursor"], limit: try request.pageLimit())
             var page = CachePage(entries: entries.map(CachePage.Entry.init))
             page.next = next
-            return try .json(page)
+            return try await .json(large: page)
         case .delete:
             guard !request.raw.target.contains("?") else {
                 throw InputError("this route takes no parameters; to clear one target, use /v1/cache/TARGET")

@@ -3,6 +3,7 @@ import NetQueueCache
 import NetQueueCore
 import NetQueueCredentials
 import NetQueueHTTPServer
+import NetQueueSystem
 import NetQueueWire
 
 /// The routes under `/v1/credentials`. They accept secrets, and never return one.
@@ -32,7 +33,7 @@ struct CredentialRoutes: Sendable {
             return RawResponse(status: 204)
         case (_, 2) where path[1] == "cookies":
             guard request.method == .get else { return .methodNotAllowed([.get]) }
-            return try await .json(cookies(of: known(path[0])))
+            return try await .json(large: cookies(of: known(path[0])))
         case (_, 0), (_, 1):
             return .methodNotAllowed(path.isEmpty ? [.get] : [.get, .put, .delete])
         default:
@@ -54,7 +55,9 @@ struct CredentialRoutes: Sendable {
         guard kind == .header || given.header == nil else { throw InputError("only the kind header takes a header") }
         var origins: [Origin] = []
         for origin in try given.origins.map(Origin.init(_:)) where !origins.contains(origin) { origins.append(origin) }
-        let secret = try Secret(kind, header: given.header, from: Data(given.secret.utf8))
+        let secret = try await BlockingExecutor.compute {
+            try Secret(kind, header: given.header, from: Data(given.secret.utf8))
+        }
         let summary = try await store.set(name, to: secret, origins: origins)
         Log.info("set the credential \(name.quoted)")
         return CredentialView(summary)

@@ -54,7 +54,7 @@ struct JobRoutes: Sendable {
             limit: request.pageLimit())
         var page = JobPage(jobs: await queue.views(of: jobs, revealing: try request.flag("reveal")))
         page.next = next.map(String.init)
-        return try .json(page)
+        return try await .json(large: page)
     }
 
     private func show(_ id: JobID, _ request: APIRequest) async throws -> RawResponse {

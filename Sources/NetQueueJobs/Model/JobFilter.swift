@@ -73,9 +73,11 @@ struct JobSelection: Sendable {
     fileprivate let destination: JobTarget.Base?
 
     /// The matches among the next few jobs, and where to go on if there may be more.
-    func page(in store: any JobStore, after sequence: Int) throws -> (jobs: [QueuedJob], last: Int?) {
+    func page(in store: any JobStore, after sequence: Int, limit: Int = JobQueue.bulkSize) throws -> (
+        jobs: [QueuedJob], last: Int?
+    ) {
         let stored = Set(filter.states.map { $0 == .running ? .waiting : $0 })
-        let page = try store.page(after: sequence, states: stored, limit: JobQueue.bulkSize)
+        let page = try store.page(after: sequence, states: stored, limit: limit)
         return (page.jobs.filter(matches), page.last)
     }
 

@@ -8,9 +8,9 @@ struct DependentWork {
     fileprivate typealias Position = (parent: JobID, after: Int)
     fileprivate static let metadataKey = "cascades"
     fileprivate static let format = 1
-    fileprivate static let pageSize = 256
+    fileprivate static let pageSize = 128
 
-    fileprivate var budget = 4 * pageSize
+    fileprivate var budget = 2 * pageSize
     fileprivate var postponed: [Position] = []
 }
 

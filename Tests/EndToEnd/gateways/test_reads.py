@@ -246,3 +246,31 @@ def test_copies_on_disk_answer_a_crowd_like_those_in_memory(gateway, origin):
     assert {path: response.text for path, response in responses.items()} == bodies
     assert [request.path for request in origin.requests] == ["/stale"]
     assert "; hit; ttl=" in responses["/7"].headers["Cache-Status"] and "Age" in responses["/7"].headers
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_corrupt_cache_is_replaced_even_if_the_first_try_fails(gateway, origin):
+    gateway.start()
+    origin.answer(Reply(200, "page", FRESH))
+    gateway.get("/a")
+    gateway.daemon.stop()
+    path = gateway.daemon.state / "cache.db"
+    gateway.daemon.start()
+    gateway.get("/opens-the-cache")
+    # Overwritten in place while it is open. The log cannot be removed while a folder has its name.
+    for file in (path, path.with_name("cache.db-wal")):
+        with file.open("r+b") as contents:
+            contents.write(b"x" * file.stat().st_size)
+    with path.with_name("cache.db-shm").open("r+b") as contents:
+        contents.write(bytes(136))
+    obstacle = path.with_name("cache.db-wal")
+    obstacle.unlink()
+    obstacle.mkdir()
+    assert gateway.get("/b").text == "page"
+    assert "the cache starts empty" in gateway.daemon.log and obstacle.is_dir()
+
+    obstacle.rmdir()
+    gateway.get("/c")
+    gateway.daemon.stop()
+    gateway.daemon.start()
+    assert "; hit;" in gateway.get("/c").headers["Cache-Status"]
