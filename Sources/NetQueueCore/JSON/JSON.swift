@@ -106,7 +106,8 @@ extension JSON {
         }
     }
 
-    private static func path(of pointer: String) -> [String]? {
+    /// The member names and array indices of a JSON Pointer, or nil if it is not one.
+    static func path(of pointer: String) -> [String]? {
         let tokens = pointer.fields(separatedBy: "/")
         let path = tokens.dropFirst().compactMap(unescape)
         return tokens.first == "" && path.count == tokens.count - 1 ? path : nil

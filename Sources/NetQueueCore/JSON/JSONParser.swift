@@ -29,8 +29,10 @@ extension JSON {
     }
 
     /// Throws what ``init(parsing:)`` would, without the cost of building the value.
-    package static func validate(_ data: Data) throws(SyntaxError) {
-        var parser = JSONParser(bytes: Array(data), buildsValues: false)
+    package static func validate(_ data: Data) throws(SyntaxError) { try validate(bytes: Array(data)) }
+
+    static func validate(bytes: [UInt8]) throws(SyntaxError) {
+        var parser = JSONParser(bytes: bytes, buildsValues: false)
         _ = try parser.document()
     }
 }

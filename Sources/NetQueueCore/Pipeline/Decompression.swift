@@ -74,7 +74,11 @@ private final class InflatingStream: BodyStream {
         while true {
             try Task.checkCancellation()
             do {
-                if let piece = try inflater.withLock({ try $0.next() }) { return piece }
+                if let piece = try inflater.withLock({ try $0.next() }) {
+                    // One chunk of input can give a thousand full pieces, and the task may be on the event loop.
+                    if piece.count == Inflater.pieceSize { await Task.yield() }
+                    return piece
+                }
             } catch {
                 throw RequestError(.decoding, "the compressed body is damaged: \(error)", mayHaveBeenSent: true)
             }
@@ -96,7 +100,7 @@ private final class Inflater {
         case deflate
     }
 
-    private static let pieceSize = 64 << 10
+    static let pieceSize = 64 << 10
 
     private let format: Format
     /// zlib keeps the stream's address, so it must not move.

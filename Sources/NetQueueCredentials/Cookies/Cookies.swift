@@ -114,8 +114,9 @@ extension Cookies {
             )
         }
         // If a cookie is repeated, as in two concatenated exports, the later one wins.
+        var seen = Set<[Data]>()
         self.init(
-            cookies.indices.filter { !cookies[($0 + 1)...].contains(where: cookies[$0].replaces) }.map { cookies[$0] })
+            cookies.reversed().filter { seen.insert([$0.name, Data($0.domain.utf8), $0.path]).inserted }.reversed())
     }
 
     private static func cookie(inLine line: String) throws(InputError) -> Cookie? {

@@ -29,7 +29,10 @@ struct CredentialHandle: Sendable {
 
     func load() async throws -> CredentialRecord {
         do {
-            return try record(in: await storage.read(key))
+            let data = try await storage.read(key)
+            // A jar of thousands of cookies takes too long to decode on the event loop.
+            guard data?.count ?? 0 > 16 << 10 else { return try record(in: data) }
+            return try await BlockingExecutor.compute { try record(in: data) }
         } catch {
             throw requestError(error)
         }

@@ -3,27 +3,33 @@ import NetQueueCore
 import NetQueueSystem
 
 /// Fills `{{after/a/b}}` with the value at that JSON Pointer in an earlier job's response, escaped for its place.
-package struct Placeholders {
+package struct Placeholders: Sendable {
     private static let opening = Array("{{after".utf8)
     private static let encodedOpening = Array("%7b%7bafter".utf8)
     /// Room for the largest body that is searched, with the largest response in it once.
     private static let filledBodyLimit = 2 * Limits.storedResponse
 
-    private let source: JSON
+    private let source: JSONIndex
 
     /// Throws if the earlier response is not JSON.
-    package init(response: Data) throws(InputError) {
+    package init(response: [UInt8]) throws(InputError) {
         do {
-            source = try JSON(parsing: response)
+            source = try JSONIndex(response)
         } catch {
             throw InputError("the response of the job that it follows is not JSON")
         }
     }
 
+    /// The bytes that it takes in memory.
+    var size: Int { source.size }
+
     /// Whether the bytes may have a placeholder. A URL library will have percent-encoded the braces.
     package static func occur(in bytes: some Collection<UInt8>) -> Bool {
         let bytes = Array(bytes)[...]
-        return bytes.indices.contains { placeholder(startOf: bytes[$0...], mayBeEncoded: true) != nil }
+        return bytes.indices.contains { offset in
+            (bytes[offset] == UInt8(ascii: "{") || bytes[offset] == UInt8(ascii: "%"))
+                && placeholder(startOf: bytes[offset...], mayBeEncoded: true) != nil
+        }
     }
 
     /// Whether a body with these headers is searched for placeholders.
@@ -121,25 +127,46 @@ package struct Placeholders {
 extension GroupCommitter {
     /// Puts the values from its parent's response into a job's request. Throws `InputError` if one cannot be had.
     func fillPlaceholders(in request: inout RawRequest, of job: QueuedJob) async throws {
-        var body: Data?
-        if Placeholders.apply(toBodyOf: request.headers, size: job.body.size) {
-            body = try await request.body.collect(upTo: Limits.storedResponse)
-        }
-        let isInBody = body.map(Placeholders.occur) ?? false
-        guard isInBody || Placeholders.occur(in: job.path.utf8), let parent = job.options.after else { return }
+        guard let parent = job.options.after else { return }
+        let isSearched = Placeholders.apply(toBodyOf: request.headers, size: job.body.size)
+        let body = isSearched ? try await request.body.collect(upTo: Limits.storedResponse) : Data()
+        let isInBody = try await Self.run(onTextOfSize: body.count) { Placeholders.occur(in: body) }
+        guard isInBody || Placeholders.occur(in: job.path.utf8) else { return }
 
-        let response: Data
+        let placeholders: Placeholders
         do {
-            let stored = try await message(.response, of: parent)
-            guard stored.job.response?.isTruncated != true else {
-                throw InputError("the response of job \(parent), which it follows, was cut short")
-            }
-            response = try await stored.body.collect(upTo: Limits.storedResponse)
+            placeholders = try await self.placeholders(fromResponseOf: parent)
         } catch  where error is QueueError || error as? RecordError == .damaged {
             throw InputError("the response of job \(parent), which it follows, is no longer there")
         }
-        let placeholders = try Placeholders(response: response)
-        request.url.target = try placeholders.fill(target: request.url.target)
-        if isInBody, let body { request.body = RawBody(try placeholders.fill(json: body)) }
+        let filled = try await Self.run(onTextOfSize: body.count + placeholders.size) { [target = request.url.target] in
+            (target: try placeholders.fill(target: target), body: isInBody ? try placeholders.fill(json: body) : nil)
+        }
+        request.url.target = filled.target
+        if let body = filled.body { request.body = RawBody(body) }
+    }
+
+    private func placeholders(fromResponseOf parent: JobID) async throws -> Placeholders {
+        let (job, payload) = try await read { (try $0.job(parent), try $0.store.payload(.response, of: parent)) }
+        let response = try job.response.orThrow(QueueError.noResponse(parent))
+        guard !response.isTruncated else {
+            throw InputError("the response of job \(parent), which it follows, was cut short")
+        }
+        func load() async throws -> RawBody {
+            try await traits.spool.load(response.body, from: payload.orThrow(RecordError.damaged))
+        }
+        guard response.body.size > Self.largeText, response.body.place != .dropped else {
+            return try Placeholders(response: Array(await load().collect(upTo: Self.largeText)))
+        }
+        return try await ParentResponseCache.shared.placeholders(from: response.body, load: load)
+    }
+
+    /// Scanning more than this takes too long for the event loop.
+    private static let largeText = 16 << 10
+
+    private static func run<Value: Sendable>(onTextOfSize size: Int, _ work: @escaping @Sendable () throws -> Value)
+        async throws -> Value
+    {
+        size > largeText ? try await BlockingExecutor.compute(work) : try work()
     }
 }
