@@ -47,7 +47,9 @@ def test_a_reader_that_falls_behind_gets_a_gap_and_holds_nobody_up(daemon, origi
         assert daemon.call("POST", "/v1/import", file).json()["imported"] == 2500
         for verb in ("hold", "release", "cancel"):
             assert daemon.call("POST", f"/v1/jobs/{verb}?all=true").json() == {"changed": 2500}
-        assert next(number for number, event in enumerate(stream) if event["type"] == "gap") >= 4096
+        assert next(number for number, event in enumerate(stream) if event["type"] == "gap") < 10_000 - 4096
+        # After the gap come the latest 2,048 events, with none missing, and then the new ones.
+        assert [next(stream)["state"] for _ in range(2048)] == ["cancelled"] * 2048
         last = daemon.send(origin.url)
         assert any(event.get("id") == last for event in stream)
 

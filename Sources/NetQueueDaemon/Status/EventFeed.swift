@@ -4,117 +4,160 @@ import NetQueueJobs
 import NetQueueWire
 import Synchronization
 
-/// Serves `GET /v1/events` as server-sent events. Each client has its own subscription to the queue, so the feed costs
-/// nothing while nobody listens.
+/// Serves `GET /v1/events` as server-sent events.
+///
+/// All readers share one ``EventRing``, and each has only a position in it. So an event costs the same however many
+/// have stopped reading, and is encoded once. While nobody listens, the feed costs nothing.
 final class EventFeed: Sendable {
-    private struct Subscribers {
-        var lastID = 0
-        var readers: [Int: AsyncStream<Void>.Continuation] = [:]
+    /// Encoding runs on the event loop, so a larger chunk would delay other requests.
+    private static let eventsPerChunk = 64
+    /// Each chunk costs the event loop a write. So the more readers there are, the longer each waits for more events.
+    private static let pausePerReader = Duration.microseconds(250)
+
+    private struct State {
+        var ring = EventRing()
+        var readerCount = 0
+        var subscription: EventHub.Subscription?
+        /// The readers that have read everything.
+        var waiting: [ObjectIdentifier: AsyncStream<Void>.Continuation] = [:]
         var isClosed = false
     }
 
+    /// The response body for one client.
+    private final class Reader: BodyStream {
+        let position: Mutex<Int>
+        let wakeup = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
+        private let feed: EventFeed
+        private let hasStarted = Atomic(false)
+
+        init(of feed: EventFeed, from position: Int) {
+            self.feed = feed
+            self.position = Mutex(position)
+        }
+
+        deinit { feed.remove(ObjectIdentifier(self)) }
+
+        func read() async throws -> Data? {
+            // The stream opens with an SSE comment, which tells the client that the subscription has begun.
+            if !hasStarted.exchange(true, ordering: .relaxed) { return Data(": listening\n\n".utf8) }
+            return try await feed.nextChunk(for: self)
+        }
+    }
+
     private let queue: JobQueue
-    private let state = Mutex(Subscribers())
+    private let state = Mutex(State())
 
     init(_ queue: JobQueue) { self.queue = queue }
 
     func respond() throws -> RawResponse {
-        let (signals, signal) = AsyncStream<Void>.makeStream(bufferingPolicy: .bufferingNewest(1))
-        let id = try state.withLock { state in
+        let position = try state.withLock { state in
             guard !state.isClosed else { throw QueueError.stopped }
-            state.lastID += 1
-            state.readers[state.lastID] = signal
-            return state.lastID
-        }
-        let shared = SharedEventBuffer()
-        let subscription = queue.events.observe { [queue] events in
-            let now = Date()
-            let settings = queue.settings
-            shared.buffer.withLock { buffer in
-                for view in events.compactMap({ EventView($0, at: now, settings: settings) }) { buffer.add(view) }
-            }
-            signal.yield()
-        }
-        let reader = EventStreamBody(shared: shared, signals: signals) {
-            subscription.cancel()
-            self.state.withLock { $0.readers[id] = nil }
+            state.readerCount += 1
+            state.subscription = state.subscription ?? queue.events.observe { self.add($0) }
+            return state.ring.end
         }
         return RawResponse(
             status: 200, headers: [.contentType: "text/event-stream", .cacheControl: "no-store"],
-            body: RawBody(stream: reader))
+            body: RawBody(stream: Reader(of: self, from: position)))
     }
 
     /// Ends every stream, after its client has read the buffered events.
-    func close() {
-        let readers = state.withLock { state in
-            state.isClosed = true
-            return Array(state.readers.values)
+    func close() { wakeReaders { $0.isClosed = true } }
+
+    private func add(_ events: [QueueEvent]) {
+        let now = Date()
+        wakeReaders { state in
+            for event in events { state.ring.add(event, at: now) }
         }
-        for reader in readers { reader.finish() }
-    }
-}
-
-/// Shared by the subscription and the stream, so that the subscription does not retain the stream.
-private final class SharedEventBuffer: Sendable {
-    let buffer = Mutex(EventBuffer())
-}
-
-/// The response body for one client. `onEnd` runs when the HTTP server drops it.
-private final class EventStreamBody: BodyStream {
-    /// Encoding runs on the event loop, so a larger chunk would delay other requests.
-    private static let eventsPerChunk = 64
-
-    private let shared: SharedEventBuffer
-    private let signals: AsyncStream<Void>
-    private let onEnd: @Sendable () -> Void
-    private let hasStarted = Atomic(false)
-
-    init(shared: SharedEventBuffer, signals: AsyncStream<Void>, onEnd: @escaping @Sendable () -> Void) {
-        self.shared = shared
-        self.signals = signals
-        self.onEnd = onEnd
     }
 
-    deinit { onEnd() }
+    private func wakeReaders(after change: (inout State) -> Void) {
+        let waiting = state.withLock { state in
+            change(&state)
+            return exchange(&state.waiting, with: [:])
+        }
+        for reader in waiting.values { reader.yield() }
+    }
 
-    func read() async throws -> Data? {
-        // The stream opens with an SSE comment, which tells the client that the subscription has begun.
-        if !hasStarted.exchange(true, ordering: .relaxed) { return Data(": listening\n\n".utf8) }
-        var signals = signals.makeAsyncIterator()
-        repeat {
-            let events = shared.buffer.withLock { $0.take(upTo: Self.eventsPerChunk) }
-            if events.isEmpty { continue }
-            return try events.reduce(into: Data()) { text, event in
-                text += try Data("event: \(event.type)\ndata: ".utf8) + WireCoding.encode(event) + "\n\n".utf8
+    private func remove(_ reader: ObjectIdentifier) {
+        state.withLock { state in
+            state.waiting[reader] = nil
+            state.readerCount -= 1
+            guard state.readerCount == 0 else { return }
+            state.subscription = nil
+            state.ring = EventRing()
+        }
+    }
+
+    private func nextChunk(for reader: Reader) async throws -> Data? {
+        var wakeups = reader.wakeup.stream.makeAsyncIterator()
+        while true {
+            let (read, isClosed, readerCount) = state.withLock { state in
+                let read = reader.position.withLock { state.ring.read(from: &$0, upTo: Self.eventsPerChunk) }
+                if read.entries.isEmpty { state.waiting[ObjectIdentifier(reader)] = reader.wakeup.continuation }
+                return (read, state.isClosed, state.readerCount)
             }
-        } while await signals.next() != nil
-        return nil
+            if let first = read.entries.first {
+                let settings = queue.settings
+                let gap = read.hasGap ? try EventView(type: "gap", at: first.time).serverSentEvent : Data()
+                return try read.entries.reduce(into: gap) { $0 += try $1.text(settings: settings) }
+            }
+            guard !isClosed, await wakeups.next() != nil else { return nil }
+            if readerCount > 4 { try await SystemTime().sleep(for: Self.pausePerReader * readerCount) }
+        }
     }
 }
 
-/// A bounded buffer of the events that one client has yet to read. One `gap` event replaces those that overflow.
-struct EventBuffer {
+/// The latest events. A reader that falls further behind than it holds has a gap.
+struct EventRing {
     static let capacity = 4096
 
-    private var events: ArraySlice<EventView> = []
-    private var isOverflowing = false
+    final class Entry: Sendable {
+        let event: QueueEvent
+        let time: Date
+        private let encoded = Mutex<Data?>(nil)
 
-    mutating func add(_ event: EventView) {
-        // Dropping goes on until the buffer is half empty, or a slow client would get a gap after every few events.
-        if events.count <= Self.capacity / 2 { isOverflowing = false }
-        guard !isOverflowing else { return }
-        isOverflowing = events.count >= Self.capacity
-        events.append(isOverflowing ? EventView(type: "gap", at: event.at) : event)
+        init(_ event: QueueEvent, at time: Date) {
+            self.event = event
+            self.time = time
+        }
+
+        /// The first reader encodes the event for all. It is empty for one that the feed does not show.
+        func text(settings: QueueSettings) throws -> Data {
+            try encoded.withLock { encoded in
+                let text = try encoded ?? EventView(event, at: time, settings: settings)?.serverSentEvent ?? Data()
+                encoded = text
+                return text
+            }
+        }
     }
 
-    mutating func take(upTo count: Int) -> [EventView] {
-        let taken = Array(events.prefix(count))
-        events = taken.count == events.count ? [] : events.dropFirst(taken.count)
-        return taken
+    private var entries: [Entry] = []
+    /// The position of the next event.
+    private(set) var end = 0
+
+    mutating func add(_ event: QueueEvent, at time: Date) {
+        let entry = Entry(event, at: time)
+        if end < Self.capacity { entries.append(entry) } else { entries[end % Self.capacity] = entry }
+        end += 1
+    }
+
+    /// Returns the events from `position`, and advances it.
+    func read(from position: inout Int, upTo count: Int) -> (hasGap: Bool, entries: [Entry]) {
+        let hasGap = end - position > Self.capacity
+        // It goes on from the middle, or a slow reader would have a gap after every few events.
+        if hasGap { position = end - Self.capacity / 2 }
+        let positions = (position..<end).prefix(count)
+        position += positions.count
+        return (hasGap, positions.map { entries[$0 % Self.capacity] })
     }
 }
 
 extension EventView {
+    fileprivate var serverSentEvent: Data {
+        get throws { try Data("event: \(type)\ndata: ".utf8) + WireCoding.encode(self) + "\n\n".utf8 }
+    }
+
     /// Nil for an event that only the log and status show.
     init?(_ event: QueueEvent, at now: Date, settings: QueueSettings) {
         switch event {
