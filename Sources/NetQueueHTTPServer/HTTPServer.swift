@@ -22,6 +22,7 @@ package final class HTTPServer: @unchecked Sendable {
 
     private let listener: ListeningSocket
     private let driver: MicroHTTPDriver
+    private let budget = ConnectionBudget.shared
     private var acceptTimer: LoopTimer?
     private var graceTimer: LoopTimer?
     private var isAcceptFailing = false
@@ -78,11 +79,13 @@ package final class HTTPServer: @unchecked Sendable {
         driver.loop.preconditionIsCurrent()
         // The bound keeps a flood of new clients from starving those that are already connected.
         for _ in 0..<32 {
+            guard budget.makeRoom() else { return pauseAccepting(after: TooManyClients()) }
             let socket = nq_accept(listener.descriptor)
             if socket >= 0 {
-                isAcceptFailing = false
                 driver.add(socket, acceptedOn: address)
             } else if errno == EAGAIN {
+                // Only now has every waiting client been accepted, so one shortage is logged once.
+                isAcceptFailing = false
                 return
             } else if errno != ECONNABORTED, errno != EINTR {
                 return pauseAccepting(after: SystemError("accept a connection on \(address)"))

@@ -57,10 +57,15 @@ final class MicroHTTPDriver: @unchecked Sendable {
             return LingeringClose.begin(socket, on: loop)
         }
         let isTCP = if case .loopback = address { true } else { false }
-        connections[socket] = ServerConnection(socket: socket, isTCP: isTCP, driver: self)
+        let connection = ServerConnection(socket: socket, isTCP: isTCP, driver: self)
+        connections[socket] = connection
+        ConnectionBudget.shared.add(connection)
         // libmicrohttpd uses the peer's address only for per-address limits, which are off, so any address will do.
         let result = address.withSocketAddress { MHD_add_connection(daemon, socket, $0, $1) }
-        if result != .YES { connections[socket] = nil }
+        if result != .YES {
+            connections[socket] = nil
+            ConnectionBudget.shared.remove(connection)
+        }
         runSoon()
     }
 
@@ -112,6 +117,7 @@ final class MicroHTTPDriver: @unchecked Sendable {
         loop.unwatch(nq_daemon_poller(daemon))
         self.daemon = nil
         MHD_stop_daemon(daemon)
+        for connection in connections.values { ConnectionBudget.shared.remove(connection) }
         connections = [:]
     }
 

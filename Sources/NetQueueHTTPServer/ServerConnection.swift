@@ -37,6 +37,7 @@ final class ServerConnection: @unchecked Sendable {
     private var isSuspended = false
     private var isAborted = false
     private var closesAfterResponse = false
+    private var idleSince = TimerQueue.uptime
 
     init(socket: Int32, isTCP: Bool, driver: MicroHTTPDriver) {
         self.socket = socket
@@ -46,6 +47,17 @@ final class ServerConnection: @unchecked Sendable {
 
     var isNew: Bool { requestCount == 0 }
     var isIdle: Bool { if case .idle = stage { true } else { false } }
+
+    /// From when the connection may be closed to make room for another, or nil if a request has been read and not
+    /// answered. One that has been used gets longer, since its client is more likely to send again.
+    var closableFrom: Duration? {
+        guard handle != nil, !isAborted else { return nil }
+        return switch stage {
+        case .idle: idleSince + (isNew ? .milliseconds(250) : .seconds(1))
+        case .readingHead: idleSince + .seconds(1)
+        case .bufferingBody, .handling, .responding: nil
+        }
+    }
 
     // MARK: Callbacks from libmicrohttpd
 
@@ -62,6 +74,7 @@ final class ServerConnection: @unchecked Sendable {
 
     func begin(target: UnsafePointer<CChar>) {
         requestCount += 1
+        idleSince = TimerQueue.uptime
         stage = .readingHead(target: String(validatingCString: target))
         // libmicrohttpd would next parse the query into its pool, where a few hundred parameters do not fit. The
         // target is in its own writable buffer, so the query is truncated there once it has been copied.
@@ -108,12 +121,14 @@ final class ServerConnection: @unchecked Sendable {
         }
         if timedOut, isUnanswered { DirectResponse.send(last: driver.limits.requestTimeout.response, to: socket) }
         stage = .idle
+        idleSince = TimerQueue.uptime
         if closesAfterResponse || driver.isShuttingDown, !needsLingeringClose { abort() }
     }
 
     func willClose() {
         end(timedOut: false)
         handle = nil
+        ConnectionBudget.shared.remove(self)
         client.invalidate()
         driver.loop.unwatch(socket)
         // Unread input means that libmicrohttpd refused the request itself, for example for an oversized head.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import eventually, stays
+from harness import eventually, free_port, stays
 from harness.client import connect
 
 STATUS = b"GET /v1/status HTTP/1.1\r\nHost: netqueue\r\n\r\n"
@@ -72,7 +72,9 @@ def test_1024_stalled_clients_fill_the_socket_and_leave_nothing_behind(new_daemo
 
 
 def test_without_descriptors_clients_wait_and_nothing_spins(new_daemon):
-    daemon = new_daemon().start(wrapper=["prlimit", "--nofile=64:64"])
+    daemon = new_daemon().start()
+    # Lowered after the start, so that the daemon keeps no reserve and really runs out.
+    resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (64, 64))
     with ExitStack() as clients:
         crowd = [clients.enter_context(connect(daemon.socket)) for _ in range(80)]
         eventually(lambda: "Too many open files" in daemon.log, "a warning")
@@ -83,3 +85,17 @@ def test_without_descriptors_clients_wait_and_nothing_spins(new_daemon):
         for client in crowd[:-1]:
             client.close()
         assert crowd[-1].recv(12) == b"HTTP/1.1 200"
+
+
+@pytest.mark.parametrize("front", ["socket", "gateway"])
+def test_idle_clients_leave_descriptors_for_deliveries_and_new_clients(new_daemon, origin, front):
+    port = free_port()
+    daemon = new_daemon().configure(f'[upstream.shop]\nurl = "{origin.url}"\nlisten = "127.0.0.1:{port}"\n')
+    daemon.start(wrapper=["prlimit", "--nofile=256:256"])
+    with ExitStack() as clients:
+        crowd = [clients.enter_context(connect(daemon.socket if front == "socket" else port)) for _ in range(300)]
+        assert crowd[0].recv(1) == b""
+        # A large body needs a file as well as a connection.
+        assert daemon.wait(daemon.send("shop:/sales", b"x" * 100_000))["state"] == "delivered"
+        assert open_descriptors(daemon) < 200
+    assert "Too many open files" not in daemon.log
