@@ -1,5 +1,6 @@
 """Reads through a gateway, and `netqueue fetch` and `cache`, which share its cache."""
 
+import shutil
 import sqlite3
 import threading
 import time
@@ -257,7 +258,7 @@ def test_a_corrupt_cache_is_replaced_even_if_the_first_try_fails(gateway, origin
     path = gateway.daemon.state / "cache.db"
     gateway.daemon.start()
     gateway.get("/opens-the-cache")
-    # Overwritten in place while it is open. The log cannot be removed while a folder has its name.
+    # Overwritten in place while it is open. The log cannot be removed while a full folder has its name.
     for file in (path, path.with_name("cache.db-wal")):
         with file.open("r+b") as contents:
             contents.write(b"x" * file.stat().st_size)
@@ -265,11 +266,11 @@ def test_a_corrupt_cache_is_replaced_even_if_the_first_try_fails(gateway, origin
         contents.write(bytes(136))
     obstacle = path.with_name("cache.db-wal")
     obstacle.unlink()
-    obstacle.mkdir()
+    (obstacle / "inside").mkdir(parents=True)
     assert gateway.get("/b").text == "page"
     assert "the cache starts empty" in gateway.daemon.log and obstacle.is_dir()
 
-    obstacle.rmdir()
+    shutil.rmtree(obstacle)
     gateway.get("/c")
     gateway.daemon.stop()
     gateway.daemon.start()
