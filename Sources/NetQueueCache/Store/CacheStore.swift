@@ -33,6 +33,8 @@ final class CacheStore: Sendable {
         var limit: Int
         /// Nil until the storage has been opened.
         var salt: Data?
+        /// Set while the storage may have lost the salt, and writing it again has failed.
+        var isSaltUnsaved = false
         var index = CacheIndex(listing: [])
         var orderSavedAt: Duration?
         var memory = LRUDictionary<CacheKey, CacheRecord>()
@@ -292,7 +294,9 @@ final class CacheStore: Sendable {
     /// could then not be found after a restart.
     private func restoreSalt() async {
         guard let salt else { return }
-        await storage.attempt { try await $0.update(Self.saltName, durability: .durable) { $0 ?? salt } }
+        let isSaved =
+            await storage.attempt { try await $0.update(Self.saltName, durability: .durable) { $0 ?? salt } } != nil
+        state.withLock { $0.isSaltUnsaved = !isSaved }
     }
 
     /// The record, less what a tombstone has invalidated.
@@ -348,6 +352,8 @@ final class CacheStore: Sendable {
         if await !storage.write(data, for: key.itemName) {
             // The memory tier serves the new record. Remove the old one from the storage, or it would be loaded again.
             if data != nil { await storage.write(nil, for: key.itemName) }
+            await restoreSalt()
+        } else if state.withLock({ $0.isSaltUnsaved }) {
             await restoreSalt()
         }
         state.withLock { _ = $0.saving.remove(key) }

@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueSystem
 
 /// The step that finds the first of a request's answer rules that matches the response, and sets `response.rule`.
 ///
@@ -43,6 +44,14 @@ struct AnswerRuleStep: Middleware {
         response.body = recorder.rewound
         try Task.checkCancellation()
 
+        return try await BlockingExecutor.compute(bytes: decoded.count) {
+            try Self.match(rules, with: decoded, endedBy: error)
+        }
+    }
+
+    private static func match(_ rules: [AnswerRule], with decoded: Data, endedBy error: (any Error)?) throws
+        -> AnswerRule?
+    {
         // A long or faulty document is read as far as it goes, and text that is not UTF-8 does not end it.
         lazy var document =
             (try? JSON(parsing: decoded)) ?? JSON(parsingStartOf: Data(String(decoding: decoded, as: UTF8.self).utf8))

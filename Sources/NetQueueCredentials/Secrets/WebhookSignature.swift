@@ -38,11 +38,15 @@ enum WebhookSignature {
             request.headers.first { $0.name == .idempotencyKey }?.valueBytes ?? Data(SecureRandom.bytes(16).hex.utf8)
         let timestamp = String(now.milliseconds / 1000)
         var codes = keys.map { HMAC(key: $0) }
-        func add(_ content: Data) {
-            for index in codes.indices { codes[index].add(content) }
+        func add(_ content: Data) async throws {
+            codes = try await BlockingExecutor.compute(bytes: content.count) { [codes] in
+                var codes = codes
+                for index in codes.indices { codes[index].add(content) }
+                return codes
+            }
         }
-        add(id + ".\(timestamp).".utf8)
-        for try await chunk in request.body { add(chunk) }
+        try await add(id + ".\(timestamp).".utf8)
+        for try await chunk in request.body { try await add(chunk) }
         request.headers["webhook-id"] = nil
         request.headers.append(Header("webhook-id", bytes: id))
         request.headers["webhook-timestamp"] = timestamp

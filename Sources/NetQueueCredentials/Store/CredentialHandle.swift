@@ -31,8 +31,7 @@ struct CredentialHandle: Sendable {
         do {
             let data = try await storage.read(key)
             // A jar of thousands of cookies takes too long to decode on the event loop.
-            guard data?.count ?? 0 > 16 << 10 else { return try record(in: data) }
-            return try await BlockingExecutor.compute { try record(in: data) }
+            return try await BlockingExecutor.compute(bytes: data?.count ?? 0) { try record(in: data) }
         } catch {
             throw requestError(error)
         }

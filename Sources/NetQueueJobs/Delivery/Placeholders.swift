@@ -130,7 +130,7 @@ extension GroupCommitter {
         guard let parent = job.options.after else { return }
         let isSearched = Placeholders.apply(toBodyOf: request.headers, size: job.body.size)
         let body = isSearched ? try await request.body.collect(upTo: Limits.storedResponse) : Data()
-        let isInBody = try await Self.run(onTextOfSize: body.count) { Placeholders.occur(in: body) }
+        let isInBody = try await BlockingExecutor.compute(bytes: body.count) { Placeholders.occur(in: body) }
         guard isInBody || Placeholders.occur(in: job.path.utf8) else { return }
 
         let placeholders: Placeholders
@@ -139,7 +139,8 @@ extension GroupCommitter {
         } catch  where error is QueueError || error as? RecordError == .damaged {
             throw InputError("the response of job \(parent), which it follows, is no longer there")
         }
-        let filled = try await Self.run(onTextOfSize: body.count + placeholders.size) { [target = request.url.target] in
+        let filled = try await BlockingExecutor.compute(bytes: body.count + placeholders.size) {
+            [target = request.url.target] in
             (target: try placeholders.fill(target: target), body: isInBody ? try placeholders.fill(json: body) : nil)
         }
         request.url.target = filled.target
@@ -155,18 +156,9 @@ extension GroupCommitter {
         func load() async throws -> RawBody {
             try await traits.spool.load(response.body, from: payload.orThrow(RecordError.damaged))
         }
-        guard response.body.size > Self.largeText, response.body.place != .dropped else {
-            return try Placeholders(response: Array(await load().collect(upTo: Self.largeText)))
+        guard response.body.size > BlockingExecutor.largeInput, response.body.place != .dropped else {
+            return try Placeholders(response: Array(await load().collect(upTo: BlockingExecutor.largeInput)))
         }
         return try await ParentResponseCache.shared.placeholders(from: response.body, load: load)
-    }
-
-    /// Scanning more than this takes too long for the event loop.
-    private static let largeText = 16 << 10
-
-    private static func run<Value: Sendable>(onTextOfSize size: Int, _ work: @escaping @Sendable () throws -> Value)
-        async throws -> Value
-    {
-        size > largeText ? try await BlockingExecutor.compute(work) : try work()
     }
 }
