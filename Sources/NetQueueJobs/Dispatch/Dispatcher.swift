@@ -50,6 +50,9 @@ final class Dispatcher: Sendable {
     private static let slowAfter = Duration.seconds(30)
     /// Bytes a second.
     private static let slowestUpload = 16 << 10
+    /// After a claim of this many jobs, the next waits until the executor has started them. Otherwise hundreds of
+    /// connections could be opened in one turn of the event loop, while new jobs wait to be read.
+    private static let largeClaim = 16
     /// How long to wait before asking a failing store again.
     private static let storeRetryDelay = Duration.milliseconds(500)
 
@@ -135,7 +138,8 @@ final class Dispatcher: Sendable {
     /// Asks for a claim if the scheduler has work, and otherwise lets a due batch of outcomes be committed. In that
     /// order, there is something to send while the store syncs.
     ///
-    /// With `atEndOfTurn`, the claim waits for the other answers that the executor already has, and serves them all.
+    /// With `atEndOfTurn`, the claim waits until the executor has run the work that it already has. So the answers that
+    /// arrive together share one claim.
     private func dispatch(_ state: inout State, at now: QueueTime, atEndOfTurn: Bool = false) {
         let scheduler = state.scheduler
         if !scheduler.events.isEmpty { events.publish(exchange(&scheduler.events, with: [])) }
@@ -172,13 +176,16 @@ final class Dispatcher: Sendable {
             return state.reservations.map { ($0.request, $0.slot.queue.destination) }
         }
         let (claims, pauseChanges) = wanted.isEmpty ? ([], []) : committer.claim(wanted)
-        change { state, now in
+        state.withLock { state in
+            let now = clock.now
+            let earlierAttempts = state.attempts.count
             for change in pauseChanges { state.scheduler.apply(change, at: now) }
             for (reservation, claim) in zip(exchange(&state.reservations, with: []), claims) {
                 start(claim, for: reservation, &state, at: now)
             }
             state.isClaiming = false
             commitCompletionsIfDue(&state, at: now)
+            dispatch(&state, at: now, atEndOfTurn: state.attempts.count - earlierAttempts >= Self.largeClaim)
         }
     }
 

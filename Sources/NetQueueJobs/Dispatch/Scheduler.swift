@@ -36,6 +36,7 @@ final class Scheduler {
 
     /// The most that one call does, so that the store accepts new jobs in between however many destinations are due.
     private static let destinationsPerClaim = 16
+    private static let slotsPerClaim = 32
     static let stepsPerCall = 256
 
     private(set) var settings: QueueSettings
@@ -326,7 +327,9 @@ final class Scheduler {
         wakeSleepers(at: now)
         pools.resize(to: settings.maxInFlight, keepsReserves: destinationCount > 1 || !answeringOrigins.isEmpty)
         var reservations: [Reservation] = []
-        for _ in 0..<Self.stepsPerCall where reservations.count < Self.destinationsPerClaim {
+        let enough = pools.sending + Self.slotsPerClaim
+        for _ in 0..<Self.stepsPerCall {
+            guard reservations.count < Self.destinationsPerClaim, pools.sending < enough else { break }
             guard let (host, pool, slots) = pools.next() else {
                 hasWork = !reviews.isEmpty
                 return reservations

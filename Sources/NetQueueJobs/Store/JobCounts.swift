@@ -52,9 +52,16 @@ package struct JobCounts: Sendable {
         fileprivate var keptCount = 0
     }
 
+    /// A base and a group, reduced to a 64-bit hash so that a table of very many stays small.
     private struct DestinationGroup: Hashable {
-        var base: JobTarget.Base
-        var group: String?
+        private let digest: Int
+
+        init(base: JobTarget.Base, group: String?) {
+            var hasher = Hasher()
+            hasher.combine(base)
+            hasher.combine(group)
+            digest = hasher.finalize()
+        }
     }
 
     package private(set) var buckets: [Bucket: Total] = [:]

@@ -154,6 +154,13 @@ import Testing
         #expect(subject.start().map(\.slot.queue.host.origin.host) == ["new.example"])
     }
 
+    @Test func oneClaimTakesABoundedNumberOfSlots() {
+        let subject = Subject()
+        for group in 0..<20 { subject.add(8, host: "shop.example", group: "\(group)") }
+        #expect(subject.scheduler.reserve(at: subject.now).map(\.request.limit) == [8, 8, 8, 8])
+        #expect(subject.scheduler.hasWork)
+    }
+
     @Test func aReloadAndAResumeAreDoneInSlices() {
         let subject = Subject()
         subject.scheduler.apply(.set(paused: true, nil), at: subject.now)
