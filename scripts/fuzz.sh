@@ -10,7 +10,9 @@ targets=${*:-$("$fuzzer")}
 status=0
 for target in $targets; do
     log=$folder/$target.log
-    if "$fuzzer" "$target" "$folder/corpus/$target" -max_total_time="$seconds" -timeout=20 -max_len=2048 \
+    # A log's entries start on blocks of 4096 bytes.
+    if [ "$target" = redo-log ]; then length=12288; else length=2048; fi
+    if "$fuzzer" "$target" "$folder/corpus/$target" -max_total_time="$seconds" -timeout=20 -max_len="$length" \
         -artifact_prefix="$folder/$target-" 2>"$log"; then
         echo "$target: $(tail -n 1 "$log")"
     else

@@ -3,7 +3,7 @@ import NetQueueSystem
 /// The tables and functions of a shared queue, all in the schema `netqueue`.
 enum Schema {
     /// Migrations are only ever appended.
-    private static let migrations: [[Statement]] = [format1]
+    private static let migrations: [[Statement]] = [format1, format2]
 
     /// A job's `record` is authoritative. The other columns are derived from it, as in the SQLite store, except that
     /// `holder` is the daemon that has claimed it, `version` counts changes and claims, and `is_parent` says that some
@@ -79,6 +79,24 @@ enum Schema {
         """,
     ]
 
+    /// Lets a claim find the priorities that have a job due without walking those that have none.
+    private static let format2: [Statement] = [
+        "CREATE INDEX jobs_prioritized ON jobs (scope, due, rank) WHERE due IS NOT NULL AND holder IS NULL AND rank <> 0",
+        // The ranks that may have an unclaimed job due, highest priority first. If few jobs with a priority are due,
+        // they name the ranks. If many are, `fronts` is likely to come to one soon.
+        """
+        CREATE FUNCTION due_ranks(of_scope bigint, by_time bigint) RETURNS TABLE (rank bigint) LANGUAGE sql STABLE AS $$
+            WITH few AS MATERIALIZED (
+                SELECT rank FROM jobs WHERE scope = of_scope AND due <= by_time AND holder IS NULL AND rank <> 0
+                ORDER BY due LIMIT 500)
+            (SELECT rank FROM (SELECT rank FROM few UNION SELECT 0) AS ranks
+             WHERE (SELECT count(*) FROM few) < 500 ORDER BY rank)
+            UNION ALL
+            SELECT rank FROM fronts(of_scope) WHERE (SELECT count(*) FROM few) = 500
+        $$
+        """,
+    ]
+
     /// Applies the missing migrations in one transaction. A newer format is refused and left unchanged.
     static func migrate(_ connection: PostgresConnection, of database: PostgresDatabase) throws {
         func format() throws -> Int {
@@ -92,11 +110,13 @@ enum Schema {
         }
         if try format() == migrations.count { return }
 
+        connection.isMigrating = true
+        defer { connection.isMigrating = false }
         // `CREATE SCHEMA IF NOT EXISTS` needs a privilege on the database even if the schema exists, so look first.
         let hasSchema = try !connection.run([
-            "BEGIN", "SELECT pg_advisory_xact_lock(\(AdvisoryLock.migration.id))",
+            "BEGIN", "SET LOCAL statement_timeout = 0", "SELECT pg_advisory_xact_lock(\(AdvisoryLock.migration.id))",
             "SELECT FROM pg_namespace WHERE nspname = 'netqueue'",
-        ])[2].isEmpty
+        ])[3].isEmpty
         let found = try format()
         var statements: [Statement] = hasSchema ? [] : ["CREATE SCHEMA netqueue"]
         if found == 0 {

@@ -13,7 +13,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from chaos import trials
+from chaos import store_trials, trials
 from chaos.rig import Rig
 
 Trial = Callable[[Rig], int | None]
@@ -42,6 +42,7 @@ def main() -> int:
     parser.add_argument("--backend", choices=["sqlite", "file"])
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--power-cuts", type=int, default=50)
+    parser.add_argument("--disk-faults", type=int, default=30, help="rounds of failed, torn or flipped writes")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32), help="fixes the jobs, not the timing")
     options = parser.parse_args()
     every: dict[str, Trial] = {
@@ -54,12 +55,19 @@ def main() -> int:
         "read-only-at-start": trials.read_only_at_start,
         "read-only-later": trials.read_only_while_running,
         "descriptors": partial(trials.exhausted_descriptors, rounds=20),
+        "failed-syncs": partial(store_trials.failed_syncs, rounds=options.disk_faults),
+        "failing-device": partial(store_trials.failing_device, rounds=options.disk_faults),
+        "torn-writes": partial(store_trials.torn_writes, rounds=options.disk_faults),
+        "flipped-bytes": partial(store_trials.flipped_bytes, rounds=options.disk_faults),
+        "crash-in-recovery": store_trials.crashes_during_recovery,
+        "crash-in-migration": store_trials.crashes_during_migration,
     }
     chosen = [name for name in every if name.startswith(tuple(options.names or [""]))]
     if not chosen:
         parser.error(f"the trials are {', '.join(every)}")
-    if os.geteuid() != 0 and not set(chosen) <= {"kills", "descriptors"}:
-        parser.error("mounting file systems needs root; kills and descriptors run without it")
+    unprivileged = ["kills", "descriptors", "flipped-bytes", "crash-in-recovery", "crash-in-migration"]
+    if os.geteuid() != 0 and not set(chosen) <= set(unprivileged):
+        parser.error(f"mounting file systems needs root; these run without it: {', '.join(unprivileged)}")
 
     # Unwinding is what unmounts.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))

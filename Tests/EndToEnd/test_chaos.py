@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from chaos import trials
+from chaos import store_trials, trials
 from chaos.checker import Arrival, History, Offer
 from chaos.disks import CannotMount
 from chaos.rig import Rig
@@ -18,13 +18,16 @@ TRIALS = {
     "full by the backlog": trials.disk_filled_by_the_backlog,
     "full by another": trials.disk_filled_by_another,
     "read-only at start": trials.read_only_at_start,
+    "failed syncs": partial(store_trials.failed_syncs, rounds=2),
+    "torn writes": partial(store_trials.torn_writes, rounds=2),
+    "flipped bytes": partial(store_trials.flipped_bytes, rounds=2),
 }
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "file"])
 @pytest.mark.parametrize("name", TRIALS)
 def test_nothing_is_lost(folder, backend, name):
-    if name not in ("kills", "descriptors") and os.geteuid() != 0:
+    if name not in ("kills", "descriptors", "flipped bytes") and os.geteuid() != 0:
         pytest.skip("mounting a file system needs root")
     with closing(Rig(folder, backend, seed=1)) as rig:
         try:
@@ -32,6 +35,12 @@ def test_nothing_is_lost(folder, backend, name):
         except CannotMount as error:
             pytest.skip(f"a file system cannot be mounted here: {error}")
     assert rig.history.replies(202) > 0
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "file"])
+def test_a_migration_can_be_interrupted_at_any_step(folder, backend):
+    with closing(Rig(folder, backend, seed=1)) as rig:
+        store_trials.crashes_during_migration(rig)
 
 
 @pytest.mark.parametrize(

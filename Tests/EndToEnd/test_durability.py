@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from chaos.disks import preload
 from harness import eventually, stays
 
 BODIES = {"inline": b"sale", "spooled": os.urandom(2 << 20)}
@@ -74,6 +75,28 @@ def test_everything_written_for_a_job_is_synced_before_its_reply(new_daemon, ori
                 written.add(path)
                 unsynced.add(path)
     assert replies == 3
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "file"])
+@pytest.mark.parametrize("accepted", [[b"accepted"], []], ids=["then one is accepted", "killed at once"])
+def test_jobs_refused_for_failed_syncs_stay_away_and_harm_no_other(new_daemon, origin, folder, accepted):
+    """Scenario R1."""
+    failing = folder / "failing"
+    daemon = new_daemon().start(env=preload("faulty_disk", folder) | {"FAIL_SYNCS_IF": str(failing)})
+    daemon.run("pause")
+    daemon.send(origin.url, "earlier", lane="till")
+    failing.write_bytes(bytes(1))
+    for size in (20_000, 10):
+        assert daemon.submit(origin.url, b"r" * size, lane="till").status == 503
+    failing.unlink()
+    for body in accepted:
+        daemon.send(origin.url, body, lane="till")
+    daemon.kill()
+
+    daemon.start().run("resume")
+    daemon.wait_for_counts(waiting=0, running=0, failed=0)
+    assert origin.bodies == [b"earlier", *accepted]
+    assert not [problem for problem in daemon.status()["problems"] if problem["kind"] == "loss"]
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def file_of(daemon: Daemon, job: str) -> Path:
 
 
 def log_of(daemon: Daemon) -> Path:
-    return next((daemon.state / "queue-files").glob("log-*"))
+    return daemon.state / "queue-files" / "log"
 
 
 def flip(path: Path, at: int | bytes) -> None:

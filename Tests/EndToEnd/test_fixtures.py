@@ -27,13 +27,16 @@ def release(request) -> Path:
     return FIXTURES / request.param
 
 
-@pytest.fixture
-def restored(new_daemon, origin, release, backend):
-    daemon = reach_shop_through(origin, new_daemon())
-    with tarfile.open(release / f"{backend}.tar.xz") as archive:
+def restore(daemon, release):
+    with tarfile.open(release / f"{daemon.backend}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(daemon.folder)
-    return daemon.start()
+    return daemon
+
+
+@pytest.fixture
+def restored(new_daemon, origin, release, backend):
+    return restore(reach_shop_through(origin, new_daemon()), release).start()
 
 
 def deliver(daemon, origin):
@@ -114,3 +117,24 @@ def test_the_export_imports(restored, new_daemon, origin):
     sent = deliver(daemon, origin)
     assert_backlog_arrived(sent)
     assert set(CREDENTIALS) < set(sent)
+
+
+def test_the_format_is_raised_before_a_job_is_logged(new_daemon, backend):
+    """Release 0.1.0 knows of no log, and must refuse the store, even after a crash."""
+    daemon = restore(new_daemon(), FIXTURES / "0.1.0").start()
+    daemon.kill()
+    if backend == "sqlite":
+        assert int.from_bytes((daemon.state / "queue/jobs.db").read_bytes()[60:64]) == 2
+    else:
+        assert (daemon.state / "queue-files/format").read_bytes()[0] == 2 * 2
+
+
+def test_damage_in_the_log_of_the_first_release_is_kept_and_reported(new_daemon, backend):
+    daemon = restore(new_daemon(), FIXTURES / "0.1.0")
+    (path,) = daemon.state.glob("queue/jobs.db-wal" if backend == "sqlite" else "queue-files/log-*")
+    damaged = bytearray(path.read_bytes())
+    damaged[damaged.index(b"/level")] ^= 1
+    path.write_bytes(damaged)
+    assert "loss" in {problem["kind"] for problem in daemon.start().status()["problems"]}
+    assert {"order", "first", "spooled"} <= {job["key"] for job in daemon.jobs()}
+    assert damaged in [kept.read_bytes() for kept in path.parent.glob("damaged/**/*") if kept.is_file()]

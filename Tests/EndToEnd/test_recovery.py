@@ -54,7 +54,7 @@ def test_a_flipped_body_fails_its_job_alone_and_is_never_sent(daemon, origin, pa
     assert origin.bodies == [bodies[0], bodies[2]]
 
 
-@pytest.mark.parametrize(("name", "marker"), [("jobs.db", b"SQLite format"), ("jobs.db-wal", b"/sales/")])
+@pytest.mark.parametrize(("name", "marker"), [("jobs.db", b"SQLite format"), ("log", b"/sales/")])
 def test_a_flipped_page_or_log_is_set_aside_and_the_jobs_still_go(daemon, origin, name, marker):
     daemon.run("pause")
     for number in range(10):

@@ -93,10 +93,11 @@ def record(backend: str, folder: Path, scratch: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replace", action="store_true", help="record a version again that is not yet released")
-    replace = parser.parse_args().replace
+    parser.add_argument("--name", help="the folder's name, for a format that no release has yet")
+    options = parser.parse_args()
     version = subprocess.run([binary("netqueued"), "--version"], capture_output=True, text=True, check=True).stdout
-    folder = Path(__file__).with_name(version.split()[-1])
-    if folder.exists() and not replace:
+    folder = Path(__file__).with_name(options.name or version.split()[-1])
+    if folder.exists() and not options.replace:
         parser.error(f"{folder} exists; raise the version, or give --replace if it was never released")
     folder.mkdir(exist_ok=True)
     for backend in ("sqlite", "file"):

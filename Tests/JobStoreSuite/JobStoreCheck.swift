@@ -10,7 +10,7 @@ package struct JobStoreCheck: Sendable, CustomStringConvertible {
     package let description: String
     package let run: @Sendable (@escaping Open) async throws -> Void
 
-    package static let all = storing + finding + claiming + rules
+    package static let all = storing + finding + claiming + committing + rules
 
     init(_ description: String, run: @escaping @Sendable (@escaping Open) async throws -> Void) {
         self.description = description
@@ -36,16 +36,18 @@ func expect<Value: Equatable>(_ actual: Value, _ wanted: Value, file: String = #
 }
 
 extension Partition {
-    static let shop = Partition(base: .origin(Origin(isSecure: true, host: "shop.example")))
-    static let bank = Partition(
+    package static let shop = Partition(base: .origin(Origin(isSecure: true, host: "shop.example")))
+    package static let bank = Partition(
         base: .upstream("bank"), upstream: "bank", group: "g", identity: Identity(name: "till", incarnation: "1"))
 }
 
 extension JobStore {
-    var now: QueueTime { traits.clock.now }
+    package var now: QueueTime { traits.clock.now }
 
     /// Stores a job that is due now, with a one-byte body. Call it inside a transaction.
-    func insert(in partition: Partition = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
+    package func insert(in partition: Partition = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws
+        -> QueuedJob
+    {
         let sequence = try nextSequence()
         var options = JobOptions()
         options.key = "key-\(sequence)"
@@ -59,23 +61,24 @@ extension JobStore {
         return job
     }
 
-    func add(in partition: Partition = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob {
+    package func add(in partition: Partition = .shop, _ edit: (inout QueuedJob) -> Void = { _ in }) throws -> QueuedJob
+    {
         var job: [QueuedJob] = []
         try transaction { job = [try insert(in: partition, edit)] }
         return job[0]
     }
 
     @discardableResult
-    func change(_ old: QueuedJob, _ edit: (inout QueuedJob) -> Void) throws -> QueuedJob {
+    package func change(_ old: QueuedJob, _ edit: (inout QueuedJob) -> Void) throws -> QueuedJob {
         var job = old
         edit(&job)
         try transaction { try replace(old, with: job) }
         return job
     }
 
-    func ids(_ query: JobQuery, limit: Int = 100) throws -> [JobID] { try jobs(query, limit: limit).map(\.id) }
+    package func ids(_ query: JobQuery, limit: Int = 100) throws -> [JobID] { try jobs(query, limit: limit).map(\.id) }
 
-    func claimIDs(_ limit: Int, in partitions: [Partition] = [.shop]) throws -> [JobID] {
+    package func claimIDs(_ limit: Int, in partitions: [Partition] = [.shop]) throws -> [JobID] {
         try claim(ClaimRequest(partitions: partitions.map(\.id), limit: limit)).jobs.map(\.job.id)
     }
 }

@@ -51,6 +51,37 @@ extension JobStoreCheck {
             try expect(store.metadata("note"), nil)
             try expect(store.claimIDs(1), [])
         },
+        .onStore("every kind of change is counted, and no read is") { store in
+            let job = try store.add()
+            try expect(store.claimIDs(1), [job.id])
+            try store.transaction {
+                let steps: [(isChange: Bool, run: () throws -> Void)] = [
+                    (false, { _ = try store.ids(.sequence(job.id.sequence)) }),
+                    (false, { _ = try store.metadata("note") }),
+                    (true, { _ = try store.release(job.id) }),
+                    (true, { try store.setMetadata(Data([1]), for: "note") }),
+                    (true, { try store.setPayload(nil, .request, of: job.id) }),
+                    (true, { try store.replace(job, with: nil) }),
+                ]
+                for (isChange, run) in steps {
+                    let before = store.changeCount
+                    try run()
+                    try expect(store.changeCount > before, isChange)
+                }
+            }
+        },
+        .onStore("metadata is listed by prefix, with the changes of the open transaction") { store in
+            try store.transaction {
+                for name in ["p", "p/a", "p/é", "p/gone", "p0", "p%"] { try store.setMetadata(Data([1]), for: name) }
+            }
+            let wanted = ["p/a": Data([2]), "p/é": Data([1])]
+            try store.transaction {
+                try store.setMetadata(nil, for: "p/gone")
+                try store.setMetadata(Data([2]), for: "p/a")
+                try expect(store.metadata(withPrefix: "p/"), wanted)
+            }
+            try expect(store.metadata(withPrefix: "p/"), wanted)
+        },
         .onStore("job counts follow every change of state") { store in
             let jobs = try (0..<4).map { try store.add(in: $0 < 3 ? .shop : .bank) }
             try store.change(jobs[0]) {
@@ -258,6 +289,39 @@ extension JobStoreCheck {
             try expect(first.nextDue[Partition.shop.id].map { $0 <= store.now }, true)
             try expect(store.claimIDs(9), [due[1].id])
             try expect(store.claim(request).nextDue, [Partition.shop.id: later])
+        },
+        .onStore("a claim gets the last committed version of a job and of its request") { store in
+            let job = try store.change(store.add()) { $0.path = "/changed" }
+            let payload = Payload(headers: [:], inlineBody: Data([2]))
+            try store.transaction { try store.setPayload(payload, .request, of: job.id) }
+            try? store.transaction {
+                var undone = job
+                undone.path = "/undone"
+                try store.replace(job, with: undone)
+                try store.setPayload(nil, .request, of: job.id)
+                throw CancellationError()
+            }
+            let claimed = try store.claim(ClaimRequest(partitions: [Partition.shop.id], limit: 5)).jobs
+            try expect(claimed.map(\.job.path), ["/changed"])
+            try expect(claimed.map(\.payload), [payload])
+        },
+        .onStore("claims keep their order among many priorities that are not due") { store in
+            let now = store.now
+            let later = now + .seconds(3600)
+            var due: [JobID] = []
+            try store.transaction {
+                for priority in -20...20 {
+                    _ = try store.insert {
+                        $0.options.priority = priority
+                        $0.due = later + .seconds(abs(priority - 7))
+                    }
+                }
+                due = try [3, 0, 0, -19].map { priority in try store.insert { $0.options.priority = priority }.id }
+            }
+            try expect(store.claimIDs(2), Array(due.prefix(2)))
+            let rest = try store.claim(ClaimRequest(partitions: [Partition.shop.id], limit: 9))
+            try expect(rest.jobs.map(\.job.id), Array(due.suffix(2)))
+            try expect(rest.nextDue, [Partition.shop.id: later])
         },
         .onStore("probes rotate through the jobs, and start again at the end") { store in
             let jobs = try (0..<2).map { _ in try store.add() }

@@ -57,6 +57,7 @@ final class Model: @unchecked Sendable {
         "delivered", "rejected", "exhausted", "expired", "uncertain", "dependency", "operator", "replaced", "revived",
         "removed", "crashes", "reboots", "storage errors", "logins needed", "lost answers", "seeOther answers",
         "notOK answers", "overQuota answers", "gone answers", "interceptions", "maintenance pages", "timeouts",
+        "disk faults", "full disks",
     ]
     static let concurrency = 3
     static let maxAttempts = 5
@@ -225,7 +226,12 @@ final class Model: @unchecked Sendable {
                 request.options.atMostOnce
                     && (request.doubtfulArrivals > 0 || restarts > 0
                         || (request.interceptions > 0 && request.sends > 1))
-            case "dependency": request.parent.map { $0.stored?.state != .delivered } ?? false
+            case "dependency":
+                // On a full disk, a delivery is recorded without its response's body, and so without its values.
+                request.parent.map { parent in
+                    parent.stored?.state != .delivered
+                        || (seen["full disks"] != nil && parent.stored?.response?.isTruncated == true)
+                } ?? false
             default: false
             }
         check(isAllowed, "\(request.number) went from \(old?.state.rawValue ?? "nothing") to \(event) without cause")

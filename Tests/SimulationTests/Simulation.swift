@@ -1,4 +1,5 @@
 import FoundationEssentials
+import Glibc
 import NetQueueCore
 import NetQueueJobs
 import NetQueueTesting
@@ -115,12 +116,21 @@ final class Simulation: @unchecked Sendable {
     }
 
     private func openStore() throws -> WatchedStore {
+        let disk = FaultyDisk()
+        disk.nextFault = { [unowned self] in
+            guard dice.chance(faultRate / 3) else { return nil }
+            model.count("disk faults")
+            guard dice.chance(30) else { return dice.pick([.failing(EIO), .tearing(keptSectors: dice.roll(0..<256))]) }
+            model.count("full disks")
+            return .failing(ENOSPC)
+        }
         let real: any JobStore =
             switch backend {
-            case .sqlite: try SQLiteJobStore(folder: folder.path, time: clock)
-            case .file: try FileJobStore(folder: folder.path, time: clock)
+            case .sqlite: try SQLiteJobStore(folder: folder.path, time: clock, logFile: disk.open)
+            case .file: try FileJobStore(folder: folder.path, time: clock, logFile: disk.open)
             case .transient: try SQLiteJobStore.inMemory(time: clock)
             }
+        model.check(real.traits.loss == nil, "a disk that only failed and tore writes is reported as damaged")
         let watched = WatchedStore(real, model: model) { [unowned self] in
             guard dice.chance(faultRate) else { return false }
             model.count("storage errors")

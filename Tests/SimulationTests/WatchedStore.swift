@@ -79,6 +79,7 @@ final class WatchedStore: JobStore, @unchecked Sendable {
     func running() throws -> [Partition.ID: Int] { try real.running() }
     func metadata(_ name: String) throws -> Data? { try real.metadata(name) }
     func metadata(withPrefix prefix: String) throws -> [String: Data] { try real.metadata(withPrefix: prefix) }
+    var changeCount: Int { store?.changeCount ?? 0 }
     func space() -> StoreSpace { store?.space() ?? .ample }
     func compact() throws -> Bool { try real.compact() }
     func close() throws { try real.close() }

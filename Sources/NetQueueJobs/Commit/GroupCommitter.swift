@@ -119,7 +119,8 @@ final class GroupCommitter: Sendable {
 
     /// Queues a change for the next commit. `reply` runs on the store's thread once it is on disk, and must not block.
     ///
-    /// The change runs a second time if its group is rolled back, so it must do nothing outside the store.
+    /// The change runs again if its group is rolled back, so it must do nothing outside the store. If it throws, it
+    /// fails alone and leaves nothing.
     func write<Value: Sendable>(
         _ timing: CommitTiming, _ change: @escaping @Sendable (JobStateMachine) throws -> Value,
         then reply: @escaping @Sendable (Result<Value, any Error>) -> Void
@@ -145,11 +146,12 @@ final class GroupCommitter: Sendable {
         then reply: @escaping @Sendable (Result<Value, any Error>) -> Void
     ) {
         let entry = PendingChange { machine in
+            let changesBefore = machine.store.changeCount
             do {
                 let value = try change(machine)
                 return { reply(.success(value)) }
-            } catch  where error.isRefusal {
-                // A refusal has written nothing, so the rest of the group can go on.
+            } catch  where error.isRefusal && machine.store.changeCount == changesBefore {
+                // There is nothing to roll back, so the rest of the group can go on.
                 return { reply(.failure(error)) }
             }
         } fail: {
@@ -177,37 +179,64 @@ final class GroupCommitter: Sendable {
 
     // MARK: On the store's thread
 
+    /// Commits the waiting changes as one group. If one of them throws, that is rolled back and split: the changes
+    /// before it are committed, then it is tried alone, and then the rest go on. So no change runs more than 3 times.
     private func commitPending() {
         runScheduledClaim()
-        let group = pending.withLock { exchange(&$0, with: ([], false)).changes }
+        var rest = pending.withLock { exchange(&$0, with: ([], false)).changes }[...]
         machine.withLock { machine in
-            do {
-                try commit(group, to: machine)
-            } catch let error as StoreUnavailable {
-                // The commit may have happened, so it is not run again.
-                failure.withLock { $0 = "\(error)" }
-                for change in group { change.fail(error) }
-            } catch {
-                if error.meansDiskFull { onCommit(CommitEffects(needsSweep: true)) }
-                // Each change is tried again in a transaction of its own, so that a bad one fails alone.
-                for change in group {
-                    do {
-                        try recoveringFromDamage(machine) { try commit([change], to: machine) }
-                    } catch {
-                        failure.withLock { $0 = "\(error)" }
-                        change.fail(error.meansDiskFull ? QueueError.diskFull : error)
-                    }
-                }
+            while let culprit = commitTogether(rest, to: machine) {
+                let before = rest[..<culprit]
+                if commitTogether(before, to: machine) != nil { commitSingly(before, to: machine) }
+                commitSingly(rest[culprit...culprit], to: machine)
+                rest = rest[(culprit + 1)...]
             }
         }
     }
 
-    private func commit(_ group: [PendingChange], to machine: JobStateMachine) throws {
+    /// Answers every change of the group, unless one of them throws. Then it answers none, and returns that one's index.
+    private func commitTogether(_ group: ArraySlice<PendingChange>, to machine: JobStateMachine) -> Int? {
+        guard !group.isEmpty else { return nil }
+        var culprit: Int?
+        do {
+            try commit(group, to: machine) { culprit = $0 }
+        } catch let error as StoreUnavailable {
+            // The commit may have happened, so it is not run again.
+            failure.withLock { $0 = "\(error)" }
+            for change in group { change.fail(error) }
+        } catch {
+            if error.meansDiskFull { onCommit(CommitEffects(needsSweep: true)) }
+            if let culprit { return culprit }
+            // The commit itself failed, perhaps for its size.
+            commitSingly(group, to: machine)
+        }
+        return nil
+    }
+
+    private func commitSingly(_ group: ArraySlice<PendingChange>, to machine: JobStateMachine) {
+        for change in group {
+            do {
+                try recoveringFromDamage(machine) { try commit([change], to: machine) }
+            } catch {
+                if !error.isRefusal { failure.withLock { $0 = "\(error)" } }
+                change.fail(error.meansDiskFull ? QueueError.diskFull : error)
+            }
+        }
+    }
+
+    /// `running` is told the index of each change before it runs, and nil once all have.
+    private func commit(
+        _ group: ArraySlice<PendingChange>, to machine: JobStateMachine, running: (Int?) -> Void = { _ in }
+    ) throws {
         var replies: [@Sendable () -> Void] = []
         // The sync happens as this transaction ends.
         try machine.store.transaction {
             machine.beginTransaction()
-            replies = try group.map { try $0.apply(machine) }
+            replies = try group.indices.map { index in
+                running(index)
+                return try group[index].apply(machine)
+            }
+            running(nil)
         }
         let effects = machine.effects
         if !effects.changes.isEmpty { failure.withLock { $0 = nil } }

@@ -28,7 +28,7 @@ package enum QueueError: Error, Equatable, CustomStringConvertible {
 }
 
 extension Error {
-    /// Whether the queue declined a change before it had written anything, as opposed to the store failing.
+    /// Whether the queue declined a change, as opposed to the store failing.
     var isRefusal: Bool { self is QueueError || self is InputError }
 
     /// Whether a file or a database could not be written for want of space.

@@ -3,8 +3,8 @@ import FoundationEssentials
 /// The rules of the queue: what each event does to a job, to its lane and to the jobs that depend on it.
 ///
 /// The rules are written once, for every ``JobStore``. They run on the store's thread, inside the transaction that the
-/// ``GroupCommitter`` has opened, and do no I/O of their own. A rule that refuses something throws before it has
-/// written anything. This file has what all events share, and each extension has one kind of event.
+/// ``GroupCommitter`` has opened, and do no I/O of their own. A rule that throws after it has written something
+/// is rolled back. This file has what all events share, and each extension has one kind of event.
 final class JobStateMachine {
     /// A delivered or cancelled job keeps a body up to this size, for inspection.
     private static let keptBodyLimit = 4 << 10

@@ -31,6 +31,12 @@ package struct JobCounts: Sendable {
             self.cause = cause
         }
 
+        /// Leaves out the state, whose name would be hashed as text. A partition has only a few.
+        package func hash(into hasher: inout Hasher) {
+            hasher.combine(partition)
+            if !cause.isEmpty { hasher.combine(cause) }
+        }
+
         package init(of job: QueuedJob) {
             let status = job.lastStatus
             let cause =

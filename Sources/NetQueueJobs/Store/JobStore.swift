@@ -10,9 +10,11 @@ package protocol JobStore: AnyObject {
     /// Runs `changes` atomically, and returns only once the commit is synced to disk. If it throws, everything is
     /// rolled back, claims included. A transaction that changes nothing writes nothing.
     ///
-    /// The sync is the WAL's fsync at `COMMIT` in ``SQLiteJobStore/transaction(_:)``, the fsync in `RedoLog.append` for
-    /// ``FileJobStore``, and the server's own at `COMMIT` for `PostgresJobStore`.
+    /// The sync is in ``RedoLog/append(_:headroom:)`` for the SQLite and File stores, and the server's own at `COMMIT`
+    /// for `PostgresJobStore`.
     func transaction(_ changes: () throws -> Void) throws
+    /// Rises with each call that writes or releases something, even if that call throws.
+    var changeCount: Int { get }
 
     /// A number higher than that of any stored job.
     func nextSequence() throws -> Int

@@ -30,19 +30,24 @@ final class QueueFolder {
         _ = restoreReserve()
     }
 
-    /// The most bytes in the store's log. A checkpoint can add that much to the data, and the reserve must cover it.
-    var logLimit: Int { reserveSize / 2 }
+    /// How many bytes the store's log holds between checkpoints. A checkpoint can add that much to the data, and as
+    /// much to SQLite's WAL. The reserve covers both, and the log's own growth.
+    var logCapacity: Int { max(reserveSize / 4, 64 << 10) }
 
     private var reservePath: String { path + "/reserve" }
 
-    /// Deletes the reserve, and checkpoints the database's WAL so that its space can be reused.
-    func releaseReserve(checkpointing database: SQLiteConnection? = nil) throws {
+    func releaseReserve() throws {
         hasReserve = false
         try Files.remove(reservePath)
+    }
+
+    /// Runs `work`. If that finds the disk full, releases the reserve and runs it once more.
+    func retryingOnFullDisk<Value>(_ work: () throws -> Value) throws -> Value {
         do {
-            try database?.execute("PRAGMA wal_checkpoint(RESTART)")
-        } catch  where error.isDiskFull {
-            // The write that found the disk full is the one that reports it.
+            return try work()
+        } catch  where error.meansDiskFull {
+            try releaseReserve()
+            return try work()
         }
     }
 

@@ -45,5 +45,8 @@ struct StoreSession {
         markStale()
     }
 
+    /// Counts the last run as a crash, when its own record of how it ended may be lost.
+    mutating func assumeCrash() { recoveredAt = clock.now }
+
     mutating func markStale() { savedAt = .distantPast }
 }

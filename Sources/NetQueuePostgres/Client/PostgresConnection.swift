@@ -2,6 +2,7 @@ internal import CPostgres
 import FoundationEssentials
 import Glibc
 import NetQueueCore
+import NetQueueSystem
 
 /// One libpq connection, used through ``PostgresClient``. It blocks, with a timeout, and is not thread-safe.
 ///
@@ -14,6 +15,8 @@ final class PostgresConnection {
     /// The names of the prepared statements, by their SQL.
     private var prepared: [[String]: String] = [:]
     private var preparedCount = 0
+    /// Set while a migration runs, which takes as long as its tables are large. TCP's keepalive still ends the wait.
+    var isMigrating = false
     /// Set once a commit has stopped waiting for the synchronous standby.
     private var hasUnconfirmedCommit = false
 
@@ -129,6 +132,7 @@ final class PostgresConnection {
         // Sending may have read the whole answer.
         guard PQisBusy(handle) == 1 else { return }
         var watched = pollfd(fd: socket, events: Int16(unsent > 0 ? POLLIN | POLLOUT : POLLIN), revents: 0)
+        while isMigrating, poll(&watched, 1, 100) == 0 { WatchdogProgress.advance() }
         guard poll(&watched, 1, Self.timeoutMilliseconds) != 0 else {
             throw PostgresError(message: "the server did not answer within \(Self.timeoutMilliseconds / 1000) s")
         }

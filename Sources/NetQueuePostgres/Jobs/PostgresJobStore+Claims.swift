@@ -10,7 +10,7 @@ extension PostgresJobStore {
         let now = traits.clock.now
         let results = try client.run(all: [
             Transaction.sharedQueueLock, claimStatement(request, at: now),
-            Self.nextDue(in: request.partitions, at: now),
+            Self.nextDue(in: request.partitions),
         ])
         var claim = Claim()
         for (row, stored) in zip(try decodeClaimed(results[1]), results[1]) {
@@ -65,7 +65,7 @@ extension PostgresJobStore {
     }
 
     package func nextDue(in partitions: [Partition.ID]) throws -> [Partition.ID: QueueTime] {
-        try read(Self.nextDue(in: partitions, at: traits.clock.now))
+        try read(Self.nextDue(in: partitions))
             .reduce(into: [:]) { $0[$1.int(0)] = QueueTime(microseconds: $1.int(1)) }
     }
 
@@ -89,7 +89,7 @@ extension PostgresJobStore {
         return """
             WITH picked AS MATERIALIZED (
                 SELECT job.sequence FROM unnest(\(array: request.partitions)) AS wanted (scope), LATERAL (
-                    SELECT job.* FROM fronts(wanted.scope) AS front, LATERAL (
+                    SELECT job.* FROM due_ranks(wanted.scope, \(now.microseconds)) AS front, LATERAL (
                         SELECT rank, due, sequence FROM jobs
                         WHERE scope = wanted.scope AND rank = front.rank AND holder IS NULL
                             AND due <= \(now.microseconds) AND sequence <> ALL(\(array: claims.keys))
@@ -108,12 +108,12 @@ extension PostgresJobStore {
             """
     }
 
-    private static func nextDue(in partitions: [Partition.ID], at now: QueueTime) -> Statement {
+    private static func nextDue(in partitions: [Partition.ID]) -> Statement {
         """
         SELECT * FROM (
-            SELECT scope, coalesce(
-                (SELECT due FROM fronts(scope) WHERE due <= \(now.microseconds) LIMIT 1),
-                (SELECT min(due) FROM fronts(scope))) AS due
+            SELECT scope, least(
+                (SELECT min(due) FROM jobs WHERE scope = wanted.scope AND holder IS NULL AND rank = 0),
+                (SELECT min(due) FROM jobs WHERE scope = wanted.scope AND holder IS NULL AND rank <> 0)) AS due
             FROM unnest(\(array: partitions)) AS wanted (scope) OFFSET 0) AS next
         WHERE due IS NOT NULL
         """

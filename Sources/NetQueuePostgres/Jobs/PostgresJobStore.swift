@@ -10,6 +10,7 @@ package final class PostgresJobStore: SharedJobStore {
     private static let cleanupInterval = Duration.seconds(10)
 
     package let traits: StoreTraits
+    package private(set) var changeCount = 0
 
     let daemon: Int
     let heartbeat: Heartbeat
@@ -37,8 +38,9 @@ package final class PostgresJobStore: SharedJobStore {
 
     var client: PostgresClient { get throws { try openClient.orThrow(QueueError.stopped) } }
 
-    /// The open transaction, which every write needs.
+    /// The open transaction, which every write needs. Asking for it counts as a change.
     var writing: Transaction {
+        changeCount += 1
         guard let current else { preconditionFailure("a job store is written only inside a transaction") }
         return current
     }
@@ -160,6 +162,7 @@ package final class PostgresJobStore: SharedJobStore {
     // MARK: Reading and changing jobs
 
     package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
+        changeCount += 1
         let stored = try old.map { try row($0.id.sequence).orThrow(PostgresError.conflict) }
         if let stored { counts.count(stored, times: -1) }
         if let new {

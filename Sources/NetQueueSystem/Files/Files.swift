@@ -85,19 +85,7 @@ package enum Files {
 
     /// The names in a folder, in no order.
     package static func names(in path: String) throws(SystemError) -> [String] {
-        guard let stream = opendir(path) else { throw SystemError("list \(path)") }
-        defer { closedir(stream) }
-        var names: [String] = []
-        // A `dirent` is allocated only up to the end of its name, so copying the whole struct could overrun it.
-        let nameOffset = MemoryLayout<dirent>.offset(of: \.d_name) ?? 0
-        errno = 0
-        while let entry = readdir(stream) {
-            let name = String(cString: (UnsafeRawPointer(entry) + nameOffset).assumingMemoryBound(to: CChar.self))
-            if name != "." && name != ".." { names.append(name) }
-            errno = 0
-        }
-        guard errno == 0 else { throw SystemError("list \(path)") }
-        return names
+        try FolderReader(path).next(upTo: .max)
     }
 
     /// The folder that holds `path`.

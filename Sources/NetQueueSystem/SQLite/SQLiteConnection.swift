@@ -14,16 +14,14 @@ package final class SQLiteConnection {
     /// Turns off SQLite's memory statistics, which lock on every allocation. It is process-wide: call it at start-up.
     package static func disableMemoryStatistics() { nq_sqlite_stop_counting_memory() }
 
-    /// `coalescingWrites` uses ``CoalescingVFS``, which needs `locking_mode = EXCLUSIVE` and `synchronous = FULL`.
-    package init(path: String, coalescingWrites: Bool = false) throws {
+    package init(path: String) throws {
         self.path = path
         // Create the file privately: SQLite would make it and its logs world-readable. An existing file is not opened,
         // since closing any descriptor of it would drop the POSIX locks of this process's other connections.
         if path != Self.inMemory, !Files.exists(path) { _ = try File(path, flags: O_RDWR | O_CREAT) }
         var opened: OpaquePointer?
         let flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX
-        let vfs: String? = coalescingWrites ? CoalescingVFS.name : nil
-        let code = sqlite3_open_v2(path, &opened, flags, vfs)
+        let code = sqlite3_open_v2(path, &opened, flags, nil)
         guard code == SQLITE_OK, let opened else {
             sqlite3_close(opened)
             throw SQLiteError(code: code, path: path, message: String(cString: sqlite3_errstr(code)))
@@ -54,6 +52,27 @@ package final class SQLiteConnection {
 
     /// How many rows the last statement changed.
     package var changedRows: Int { Int(sqlite3_changes(handle)) }
+
+    /// The sum of ``SQLiteStatement/instructionCount`` over the prepared statements.
+    package var instructionCount: Int { statements.values.reduce(0) { $0 + $1.instructionCount } }
+
+    /// False also after SQLite has rolled a transaction back by itself, as it may for a full disk or an I/O error.
+    package var isInTransaction: Bool { sqlite3_get_autocommit(handle) == 0 }
+
+    /// The bytes of memory that the page cache takes.
+    package var cacheSize: Int {
+        var current: Int32 = 0
+        var highest: Int32 = 0
+        sqlite3_db_status(handle, SQLITE_DBSTATUS_CACHE_USED, &current, &highest, 0)
+        return Int(current)
+    }
+
+    /// Copies the whole WAL into the database and syncs that. The next commit starts the WAL again from its top.
+    package func checkpoint(truncating: Bool) throws(SQLiteError) {
+        let mode = truncating ? SQLITE_CHECKPOINT_TRUNCATE : SQLITE_CHECKPOINT_RESTART
+        let code = sqlite3_wal_checkpoint_v2(handle, nil, mode, nil, nil)
+        guard code == SQLITE_OK else { throw SQLiteError(code, on: handle, path: path) }
+    }
 
     /// Runs statements that take no values, and discards their rows.
     package func execute(_ script: String) throws(SQLiteError) {
@@ -87,11 +106,15 @@ package final class SQLiteConnection {
             try statement(at: "COMMIT").run()
             return value
         } catch {
-            // After some errors, a full disk among them, SQLite has already rolled back.
-            // If this rollback fails, so does the next BEGIN, and the first error is the one that explains it.
-            if sqlite3_get_autocommit(handle) == 0 { try? statement("ROLLBACK").run() }
+            rollBack()
             throw error
         }
+    }
+
+    /// Rolls back the open transaction, if SQLite has not done so already.
+    package func rollBack() {
+        // If this fails, so does the next BEGIN, and the error that led here is the one that explains it.
+        if isInTransaction { try? statement("ROLLBACK").run() }
     }
 
     /// The format version, which is the number of migrations applied. Throws if it is more than `supported`.
@@ -124,6 +147,11 @@ package struct SQLiteError: Error, CustomStringConvertible {
     /// Whether the machine failed, not the data: a disk, memory, or the limit on open files.
     package var isSystemFault: Bool { [SQLITE_IOERR, SQLITE_NOMEM, SQLITE_CANTOPEN].contains(code & 0xFF) }
     package var description: String { "SQLite failed on \(path): \(message)" }
+
+    /// An error for work that went on although SQLite had rolled its transaction back.
+    package static func rolledBack(_ path: String) -> SQLiteError {
+        SQLiteError(code: SQLITE_ABORT, path: path, message: "an earlier error rolled the transaction back")
+    }
 
     /// An error for corruption that our own checks found and SQLite did not.
     package static func corrupt(_ path: String, _ message: String) -> SQLiteError {

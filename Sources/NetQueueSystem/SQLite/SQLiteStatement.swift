@@ -42,6 +42,9 @@ package final class SQLiteStatement {
 
     package var sql: String { String(cString: sqlite3_sql(handle)) }
 
+    /// How many instructions SQLite has run for this statement: a measure of work that does not depend on the machine.
+    package var instructionCount: Int { Int(sqlite3_stmt_status(handle, SQLITE_STMTSTATUS_VM_STEP, 0)) }
+
     /// Binds the next parameter.
     package func bind(_ value: Int?) -> Self {
         guard let value else { return bindNext { sqlite3_bind_null(handle, $0) } }
@@ -65,6 +68,12 @@ package final class SQLiteStatement {
                 sqlite3_bind_blob64(handle, index, $0.baseAddress, UInt64($0.count), Self.transient)
             }
         }
+    }
+
+    /// Binds a blob without copying it. The bytes must stay valid until the statement has run.
+    package func bind(inPlace bytes: UnsafeRawBufferPointer) -> Self {
+        if bytes.isEmpty { return bindNext { sqlite3_bind_zeroblob(handle, $0, 0) } }
+        return bindNext { sqlite3_bind_blob64(handle, $0, bytes.baseAddress, UInt64(bytes.count), nil) }
     }
 
     /// Runs the statement to its end.

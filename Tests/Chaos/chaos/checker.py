@@ -38,6 +38,8 @@ class History:
     arrivals: list[Arrival] = field(default_factory=list)
     restarts: list[int] = field(default_factory=list)
     """For each restart, how many connections the server had accepted by then."""
+    refusals: set[int] = field(default_factory=lambda: {507})
+    """The replies after which a job must never be sent."""
 
     def replies(self, *statuses: int) -> int:
         return sum(offer.status in statuses for offer in list(self.offers.values()))
@@ -63,7 +65,7 @@ class History:
                 found.append(f"failed as {failures[key]}: {key}")
             if offer.status == 202 and key not in taken and key not in failures:
                 found.append(f"lost: {key}")
-            if offer.status == 507 and seen[key]:
+            if offer.status in self.refusals and seen[key]:
                 found.append(f"refused and yet sent: {key}")
             if offer.at_most_once and seen[key] > 1:
                 found.append(f"sent more than once: {key}")

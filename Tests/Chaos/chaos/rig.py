@@ -33,6 +33,7 @@ class Rig:
             storage={"keep_delivered": "1s"}, delivery={"backoff_min": "1ms", "max_attempts": 1000}
         )
         self.load = Load(self.daemon.socket, self.origin.url, self.history, seed)
+        self.allows_reports_of_loss = False
         self._false_reports: set[str] = set()
 
     def close(self) -> None:
@@ -106,7 +107,7 @@ class Rig:
             raise BrokenPromise(violations)
 
     def _note_reports_of_loss(self) -> None:
-        problems = self.daemon.status()["problems"]
+        problems = [] if self.allows_reports_of_loss else self.daemon.status()["problems"]
         self._false_reports |= {f"reported loss: {each['cause']}" for each in problems if each["kind"] == "loss"}
 
     def _answer(self, request: Request) -> Reply:

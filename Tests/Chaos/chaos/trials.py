@@ -5,9 +5,8 @@ import resource
 import signal
 import subprocess
 import time
-from pathlib import Path
 
-from chaos.disks import Image, fill, run, tmpfs
+from chaos.disks import Image, fill, preload, run, tmpfs
 from chaos.load import LANES
 from chaos.rig import BrokenPromise, Rig
 from harness import eventually, stays
@@ -45,9 +44,7 @@ def power_cuts(rig: Rig, rounds: int) -> None:
 
 def power_cut_without_syncing(rig: Rig) -> int:
     """The control: with syncing turned off, the checker must find jobs lost. Returns how many."""
-    shim = rig.folder / "no_sync.so"
-    run("cc", "-shared", "-fPIC", "-o", shim, Path(__file__).with_name("no_sync.c"))
-    rig.daemon.env["LD_PRELOAD"] = str(shim)
+    rig.daemon.env |= preload("no_sync", rig.folder)
     image = Image(rig.folder)
     rig.daemon.state = image.place / "state"
     with image.mounted(), rig.daemon_running():

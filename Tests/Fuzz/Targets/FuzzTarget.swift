@@ -2,7 +2,10 @@ import FoundationEssentials
 
 /// A parser with what must hold for any input. libFuzzer and the property tests run the same ones.
 struct FuzzTarget: Sendable, CustomStringConvertible {
-    static let all = [dates, durations, targets, json, cacheControl, cookies, importLines, records, writeAheadLog]
+    static let all = [
+        dates, durations, targets, json, cacheControl, cookies, importLines, records, writeAheadLog, redoLog,
+        redoEntries,
+    ]
 
     let name: String
     /// Valid inputs for mutations to start from.

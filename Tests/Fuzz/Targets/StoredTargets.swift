@@ -42,10 +42,66 @@ extension FuzzTarget {
     static let writeAheadLog = FuzzTarget(name: "wal") {
         [log(commits: [false, true, true, false, true]), log(commits: [true, true, false])]
     } check: { data in
-        guard let mended = WALRepair(data, pageSize: pageSize).repaired() else { return false }
-        try require(mended.count <= data.count, "mending invents no frame")
-        try require(WALRepair(mended, pageSize: pageSize).repaired() == nil, "a mended log is sound")
+        guard WALCheck(data, pageSize: pageSize).hidesCommits else { return false }
+        try require(data.count >= 32 + 24 + pageSize, "a commit takes a frame")
+        try require(WALCheck(data + data, pageSize: pageSize).hidesCommits, "what follows cannot undo damage")
         return true
+    }
+
+    /// An input is parsed as a log's file as it is, and again with each sector's checksum made right, or no mutation
+    /// would get as far as the labels. Then it is an entry itself, with one byte of its file changed.
+    static let redoLog = FuzzTarget(name: "redo-log") {
+        let lap = [Data(), Data(repeating: 1, count: 600), Data([2])]
+        return [redoLog(of: lap), redoLog(of: Array(lap.prefix(2)))].map { $0.dropLast(3072) }
+    } check: { data in
+        var sealed = Data(data)
+        sealed.withUnsafeMutableBytes { file in
+            for index in 0..<file.count / LogFormat.sectorSize {
+                let sector = file[index * LogFormat.sectorSize..<(index + 1) * LogFormat.sectorSize]
+                CRC32.seal(UnsafeMutableRawBufferPointer(rebasing: sector), seed: UInt32(index))
+            }
+        }
+        let parsed = [LogContents(parsing: data), LogContents(parsing: sealed)]
+        for contents in parsed {
+            try require(contents.entries.reduce(0) { $0 + $1.count } <= data.count, "parsing invents no bytes")
+            try require(contents.end <= data.count / LogFormat.blockSize + 1, "the log ends within its file")
+        }
+
+        var file = redoLog(of: [Data(), data])
+        let digest = Digest(of: data)
+        file[Int(digest.high % UInt64(file.count))] ^= UInt8(truncatingIfNeeded: digest.low)
+        try require(LogContents(parsing: file).entries == [data], "an entry survives one wrong byte")
+        return !parsed[0].entries.isEmpty
+    }
+
+    static let redoEntries = FuzzTarget(name: "redo-entry") {
+        let payload = Payload(headers: [:], inlineBody: Data("sale".utf8))
+        return [
+            redoEntry(of: [.job(record: Data(1...40)), .payload(payload, .request, sequence: 300)]),
+            redoEntry(of: [
+                .removal(sequence: 7), .payload(nil, .response, sequence: 1), .metadata(Data([1]), name: "n"),
+            ]),
+        ]
+    } check: { data in
+        guard let changes = try? RedoEntry.changes(in: data) else { return false }
+        try require(try RedoEntry.changes(in: redoEntry(of: changes)) == changes, "an entry reads back")
+        return true
+    }
+
+    private static func redoEntry(of changes: [RedoEntry.Change]) -> Data {
+        var entry = RedoEntry()
+        for change in changes { entry.add(change) }
+        return entry.finish()
+    }
+
+    private static func redoLog(of entries: [Data]) -> Data {
+        entries.reduce(into: Data()) { file, entry in
+            let block = file.count / LogFormat.blockSize
+            let label = LogFormat.Label(lap: 3, firstBlock: UInt32(block), length: UInt32(entry.count), tag: 9)
+            var blocks = Data(count: label.blocks.count * LogFormat.blockSize)
+            blocks.withUnsafeMutableBytes { LogFormat.encode(entry, as: label, from: block, into: $0) }
+            file += blocks
+        }
     }
 
     private static let pageSize = 8

@@ -24,7 +24,7 @@ import Testing
 
     @Test func aNewerFormatIsRefusedUnchanged() throws {
         let folder = try TemporaryFolder()
-        try Files.replace(folder["format"], with: RecordWriter(version: 2).checkedData)
+        try Files.replace(folder["format"], with: RecordWriter(version: 3).checkedData)
         #expect(throws: NewerFormatError.self) { try FileJobStore(folder: folder.path) }
         #expect(try Files.names(in: folder.path) == ["format"])
     }

@@ -30,7 +30,9 @@ import Testing
         for number in 0..<Self.jobCount {
             try await harness.send("/\(number)", body: Self.body(number)) { $0.lane = "till" }
         }
-        let files = try ["jobs.db", "jobs.db-wal"].map { (folder[$0], try #require(try Files.read(folder[$0]))) }
+        let files = try ["jobs.db", "jobs.db-wal", "log"].map {
+            (folder[$0], try #require(try Files.read(folder[$0])))
+        }
         try await harness.queue.stop(grace: .zero)
         if crashing { for (path, contents) in files { try Files.replace(path, with: contents, synced: false) } }
     }
@@ -56,9 +58,8 @@ import Testing
         return (Self.jobCount - numbers.count, damaged, loss)
     }
 
-    @Test(arguments: ["jobs.db", "jobs.db-wal"], 0..<flips) func anyFlippedByte(in name: String, seed: Int) async throws
-    {
-        try await fill(crashing: name.hasSuffix("wal"))
+    @Test(arguments: ["jobs.db", "log"], 0..<flips) func anyFlippedByte(in name: String, seed: Int) async throws {
+        try await fill(crashing: name == "log")
         try change(name) { contents in
             // Most of a page is empty, so half of the flips go for its header.
             let random = Int(Digest(of: Data("\(seed)".utf8)).high >> 1)
@@ -80,24 +81,55 @@ import Testing
         #expect(missing == 1 && damaged == 1)
     }
 
-    @Test(arguments: [0.0, 0.3, 1]) func commitsAfterAFlipInTheLogAreNotLost(place: Double) async throws {
+    /// Where a job's body lies in the log.
+    private func place(ofJob number: Int, in log: Data) throws -> Int {
+        try #require(log.firstRange(of: Data("sale \(number);".utf8))).lowerBound
+    }
+
+    @Test(arguments: [0, 20, 59]) func commitsAfterAFlipInTheLogAreNotLost(job: Int) async throws {
         try await fill(crashing: true)
         var original = Data()
-        try change("jobs.db-wal") { contents in
-            contents[max(17, Int(Double(contents.count - 2000) * place) & ~3)] ^= 1
+        try change("log") { contents in
+            contents[try place(ofJob: job, in: contents)] ^= 1
             original = contents
         }
         let (missing, _, loss) = try await drain(open())
         #expect(missing == 0)
         let kept = try #require(loss?.keptAt)
-        #expect(try Files.read("\(kept)/\(Files.names(in: kept)[0])/jobs.db-wal") == original)
+        #expect(try Files.read("\(kept)/\(Files.names(in: kept)[0])/log") == original)
+    }
+
+    @Test(arguments: [0, 20, 59]) func worseDamageToTheLogCostsOneCommitAndIsReported(job: Int) async throws {
+        try await fill(crashing: true)
+        try change("log") { contents in
+            let start = try place(ofJob: job, in: contents)
+            for offset in start..<start + 3 { contents[offset] ^= 0xFF }
+        }
+        let (missing, _, loss) = try await drain(open())
+        #expect(missing == 1 && loss?.cause.contains("its log is damaged") == true)
     }
 
     @Test func aTornLastWriteIsNoDamage() async throws {
         try await fill(crashing: true)
-        try change("jobs.db-wal") { $0.replaceSubrange(($0.count - 512)..., with: Data(repeating: 7, count: 512)) }
+        try change("log") { contents in
+            let start = try place(ofJob: 59, in: contents) / 512 * 512
+            contents.replaceSubrange(start..<start + 512, with: Data(repeating: 7, count: 512))
+        }
         let (missing, _, loss) = try await drain(open())
         #expect(missing == 1 && loss == nil)
+    }
+
+    @Test(arguments: [true, false]) func anEmptyOrMissingLogIsReported(isMissing: Bool) async throws {
+        try await fill(crashing: true)
+        if isMissing { try Files.remove(folder["log"]) } else { try change("log") { $0 = Data() } }
+        #expect(try await drain(open()).loss?.cause.contains("its log is missing") == true)
+    }
+
+    @Test func theLogRestoresItsJobsWhenTheDatabaseIsGone() async throws {
+        try await fill(crashing: true)
+        try Files.remove(folder["jobs.db"])
+        let (missing, _, loss) = try await drain(open())
+        #expect(missing == 0 && loss != nil)
     }
 
     @Test(arguments: ["SQLite format", "timer_time INTEGER"]) func aDamagedHeaderOrSchemaLosesNothing(marker: String)

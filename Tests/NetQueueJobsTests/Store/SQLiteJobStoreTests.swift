@@ -46,6 +46,27 @@ import Testing
         #expect(plan.count == 1 && plan[0].hasPrefix("SEARCH jobs USING"), "\(plan)")
     }
 
+    /// Scenario G8.
+    @Test func aClaimDoesNotWalkThePrioritiesThatAreNotDue() throws {
+        let store = try SQLiteJobStore.inMemory()
+        func costOfAClaim(afterDelaying priorities: Range<Int>) throws -> Int {
+            try store.transaction {
+                for priority in priorities {
+                    _ = try store.insert {
+                        $0.options.priority = priority
+                        $0.due = store.now + .seconds(3600)
+                    }
+                }
+            }
+            let job = try store.add()
+            let before = try store.database.instructionCount
+            #expect(try store.claimIDs(8) == [job.id])
+            return try store.database.instructionCount - before
+        }
+        let few = try costOfAClaim(afterDelaying: 1..<50)
+        #expect(try costOfAClaim(afterDelaying: 50..<1000) < 2 * few)
+    }
+
     @Test func bodiesThatNoJobOwnsAreRemovedAfterARestart() async throws {
         let first = try await QueueHarness { [folder] in try SQLiteJobStore(folder: folder.path) }
         let id = try await first.send("/a", body: String(repeating: "x", count: 100_000))

@@ -8,7 +8,7 @@ import NetQueueSystem
 ///     jobs/ID.job   a job with its small bodies; see JobFile
 ///     notes/        metadata, such as pauses
 ///     spool/        large bodies
-///     log-…         the latest commits; RedoLog.append is where each is synced
+///     log           the latest commits; RedoLog.append is where each is synced
 ///     damaged/      copies of unreadable files; see Quarantine
 package final class FileJobStore: JobStore {
     private static let jobLimit = 100_000
@@ -25,10 +25,16 @@ package final class FileJobStore: JobStore {
     private var stagedJobs: [JobID: JobFile?] = [:]
     private var stagedMetadata: [String: Data?] = [:]
     private var stagedSize = 0
+    private var stagedCount = 0
+    /// The disk's space, measured once in a transaction, since nothing is written to it before the commit.
+    private var measuredSpace: (free: Int, total: Int)?
+    private var isInTransaction = false
 
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
-    package init(folder path: String, time: any TimeSource = SystemTime()) throws {
-        let files = try LoggedFiles.openJobFolder(path)
+    package init(
+        folder path: String, time: any TimeSource = SystemTime(), logFile: @escaping RedoLog.OpenFile = DirectFile.init
+    ) throws {
+        let files = try LoggedFiles.openJobFolder(path, logFile: logFile)
         opened = files
         session = try StoreSession(resuming: try files.metadata(StoreSession.metadataKey), time: time)
         traits = StoreTraits(backend: "file", clock: session.clock, spool: try FileSpool(folder: path + "/spool"))
@@ -46,20 +52,25 @@ package final class FileJobStore: JobStore {
             }
         }
         traits.loss = try Quarantine(in: path).loss()
-        try index.reportProgress(true)
-        try retryingOnFullDisk {
+        try index.database.reportProgress(true)
+        try files.folder.retryingOnFullDisk {
             try transaction(savingSession: true) { try JobStateMachine(store: self).repair(damage) }
         }
-        try index.reportProgress(false)
+        try index.database.reportProgress(false)
     }
 
     private var files: LoggedFiles { get throws { try opened.orThrow(QueueError.stopped) } }
+
+    package var changeCount: Int { index.changeCount + stagedCount }
 
     package func transaction(_ changes: () throws -> Void) throws { try transaction(savingSession: false, changes) }
 
     private func transaction(savingSession: Bool, _ changes: () throws -> Void) throws {
         let files = try files
+        isInTransaction = true
         defer {
+            isInTransaction = false
+            measuredSpace = nil
             stagedJobs = [:]
             stagedMetadata = [:]
             stagedSize = 0
@@ -101,9 +112,11 @@ package final class FileJobStore: JobStore {
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? { try file(of: job)?[part] }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of id: JobID) throws {
+        stagedCount += 1
         let found = try file(of: id) ?? jobs(.sequence(id.sequence), limit: 1).first.map { JobFile(job: $0) }
         guard var file = found, file.job.id == id else { return }
         file[part] = payload
+        index.remember(payload, part, of: id)
         stagedSize += payload.map { $0.encodedHeaders.count + $0.inlineBody.count } ?? 0
         stage(file)
     }
@@ -111,7 +124,7 @@ package final class FileJobStore: JobStore {
     package func claim(_ request: ClaimRequest) throws -> Claim {
         var claim = try index.claim(request)
         do {
-            claim.jobs = try claim.jobs.map { ($0.job, try payload(.request, of: $0.job.id)) }
+            claim.jobs = try claim.jobs.map { ($0.job, try $0.payload ?? payload(.request, of: $0.job.id)) }
         } catch {
             for (job, _) in claim.jobs { _ = index.release(job.id) }
             throw error
@@ -134,12 +147,16 @@ package final class FileJobStore: JobStore {
         return values.filter { $0.key.utf8.starts(with: prefix.utf8) }
     }
 
-    package func setMetadata(_ value: Data?, for name: String) { stagedMetadata.updateValue(value, forKey: name) }
+    package func setMetadata(_ value: Data?, for name: String) {
+        stagedCount += 1
+        stagedMetadata.updateValue(value, forKey: name)
+    }
 
-    /// Reports `full` unless the staged files will fit as well as the log, which cannot be truncated until they do.
+    /// Reports `full` unless the staged files will fit as well as the log, which cannot be reused until they do.
     package func space() -> StoreSpace {
         guard let folder = opened?.folder, folder.restoreReserve() else { return .full }
-        guard let disk = try? Files.space(at: folder.path), disk.total > 0 else { return .ample }
+        guard let disk = measuredSpace ?? (try? Files.space(at: folder.path)), disk.total > 0 else { return .ample }
+        if isInTransaction { measuredSpace = disk }
         let needed = 2 * (stagedSize + StoredBody.inlineLimit) + (stagedJobs.count + 1) * Self.bytesPerJob
         return disk.free < needed ? .full : .ample
     }
@@ -149,10 +166,8 @@ package final class FileJobStore: JobStore {
     package func close() throws {
         defer { opened = nil }
         session.end(leavingClaims: !index.running().isEmpty)
-        try retryingOnFullDisk {
-            try transaction(savingSession: true) {}
-            try files.checkpoint()
-        }
+        try files.folder.retryingOnFullDisk { try transaction(savingSession: true) {} }
+        try files.close()
         try index.close()
     }
 
@@ -165,14 +180,5 @@ package final class FileJobStore: JobStore {
         var file = file
         file.revision += 1
         stagedJobs[file.job.id] = file
-    }
-
-    private func retryingOnFullDisk(_ work: () throws -> Void) throws {
-        do {
-            try work()
-        } catch  where error.meansDiskFull {
-            try files.folder.releaseReserve()
-            try work()
-        }
     }
 }

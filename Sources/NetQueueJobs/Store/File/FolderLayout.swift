@@ -4,19 +4,25 @@ import NetQueueSystem
 
 // The layout of a FileJobStore's folder: which file holds each job and each metadata value.
 extension LoggedFiles {
-    private static let format = 1
+    private static let format = 2
     private static let jobSuffix = ".job"
 
-    static func openJobFolder(_ path: String) throws -> LoggedFiles {
+    /// Opens the folder, and creates or migrates it. Its format is raised last, but before anything is logged.
+    static func openJobFolder(_ path: String, logFile: @escaping RedoLog.OpenFile) throws -> LoggedFiles {
         let isCurrent = try hasCurrentFormat(path + "/format")
         let folder = try QueueFolder(path: path)
-        if !isCurrent { try Files.replace(path + "/format", with: RecordWriter(version: format).checkedData) }
         for subfolder in ["jobs", "notes"] { try Files.createFolder(path + "/" + subfolder) }
-        return try LoggedFiles(in: folder) { name, contents in
+        let log = try RedoLog(in: path, capacity: folder.logCapacity, openFile: logFile)
+        let files = try LoggedFiles(in: folder, log: log, expectsLog: isCurrent) { name, contents in
             WatchdogProgress.advance()
             guard Files.folder(of: name) == "jobs", let stored = try head(at: path + "/" + name) else { return false }
             return try stored.revision > JobFile(data: contents).revision
         }
+        guard !isCurrent else { return files }
+        try folder.retryingOnFullDisk {
+            try Files.replace(path + "/format", with: RecordWriter(version: format).checkedData)
+        }
+        return files
     }
 
     /// Visits the jobs in order of acceptance. An unreadable file is quarantined, and its job becomes a stub.
@@ -59,8 +65,7 @@ extension LoggedFiles {
     func metadata(_ name: String) throws -> Data? {
         let value = try Self.unlessDamaged { () -> Data?? in
             guard let stored = try read(Self.path(ofMetadata: name)) else { return .some(nil) }
-            var reader = try RecordReader(checked: stored, version: Self.format)
-            return try reader.data()
+            return try MetadataFile(data: stored).value
         }
         return value ?? Data()
     }
@@ -69,12 +74,8 @@ extension LoggedFiles {
     func namedMetadata() throws -> [String: Data] {
         var values: [String: Data] = [:]
         for file in try names(in: "notes") {
-            _ = try Self.unlessDamaged {
-                guard let stored = try read("notes/" + file) else { return }
-                var reader = try RecordReader(checked: stored, version: Self.format)
-                let value = try reader.data()
-                values[try reader.string()] = value
-            }
+            let stored = try Self.unlessDamaged { try read("notes/" + file).map(MetadataFile.init) }
+            if let stored, let name = stored.name { values[name] = stored.value }
         }
         return values
     }
@@ -83,10 +84,8 @@ extension LoggedFiles {
         var changes = FileChanges()
         for (id, file) in jobs { changes.updateValue(file?.data, forKey: Self.path(of: id)) }
         for (name, value) in metadata {
-            var writer = RecordWriter(version: Self.format)
-            writer.write(value ?? Data())
-            writer.write(name)
-            changes.updateValue(value == nil ? nil : writer.checkedData, forKey: Self.path(ofMetadata: name))
+            let file = value.map { MetadataFile(name: name, value: $0) }
+            changes.updateValue(file?.data, forKey: Self.path(ofMetadata: name))
         }
         try commit(changes, mayUseHeadroom: jobs.values.allSatisfy { $0 == nil })
     }
@@ -103,8 +102,8 @@ extension LoggedFiles {
 
     private static func hasCurrentFormat(_ path: String) throws -> Bool {
         do {
-            return try unlessDamaged { try Files.read(path).map { try RecordReader(checked: $0, version: format) } }
-                != nil
+            return try unlessDamaged { try Files.read(path).map { try RecordReader(checked: $0, version: format) } }?
+                .version == format
         } catch RecordError.newerFormat(let found) {
             throw NewerFormatError(path: Files.folder(of: path), found: found, supported: format)
         }
@@ -194,6 +193,34 @@ extension JobFile {
         self.init(revision: head.revision, job: head.job)
         request = parts[0].map { Payload(encodedHeaders: $0, inlineBody: parts[1] ?? Data()) }
         response = parts[2].map { Payload(encodedHeaders: $0, inlineBody: parts[3] ?? Data()) }
+    }
+}
+
+/// The contents of one metadata value's file: a checked record, twice, since damage would hide the value's name too.
+private struct MetadataFile {
+    private static let format = 2
+
+    /// Nil in format 1, whose files have the record once.
+    var name: String?
+    var value: Data
+
+    var data: Data {
+        var writer = RecordWriter(version: Self.format)
+        writer.write(value)
+        writer.write(optional: name)
+        let record = writer.checkedData
+        return record + record
+    }
+}
+
+extension MetadataFile {
+    init(data: Data) throws {
+        let readers = try [data.prefix(data.count / 2), data.suffix(data.count / 2), data].compactMap { record in
+            try RecordError.nilIfDamaged { try RecordReader(checked: record, version: Self.format) }
+        }
+        var reader = try readers.first.orThrow(RecordError.damaged)
+        value = try reader.data()
+        name = reader.version > 1 ? try reader.optionalString() : nil
     }
 }
 

@@ -2,13 +2,19 @@ import FoundationEssentials
 import Glibc
 import NetQueueSystem
 
+/// The new contents of some files, by path within a store. Nil removes the file.
+typealias FileChanges = [String: Data?]
+
 /// The files of a ``FileJobStore``, changed in atomic transactions that cost one fsync each.
 ///
 /// A commit is appended and synced to a ``RedoLog``, and then written to the files without a sync. Once the log is
-/// large, a checkpoint syncs the files and truncates it. After a power cut the log is replayed onto the files.
+/// full, a checkpoint syncs the files and restarts it. After a power cut the log is replayed onto the files.
 final class LoggedFiles {
     /// Up to this many files are synced one by one. Syncing the whole file system also waits for other programs' data.
     private static let maxIndividualSyncs = 16
+    /// Space kept allocated after the log's last entry, so that removals can still be logged on a full disk.
+    private static let headroom = 64 << 10
+    private static let entryFormat = 2
 
     let folder: QueueFolder
     private let log: RedoLog
@@ -18,13 +24,35 @@ final class LoggedFiles {
     private var unwritten: Set<String> = []
 
     /// Reads the log. `isNewer` says whether a file is newer than its logged version, which is then not replayed.
-    init(in folder: QueueFolder, isNewer: (_ path: String, _ logged: Data) throws -> Bool) throws {
+    ///
+    /// A ``Format1Log`` is checkpointed and removed. `expectsLog` is false for a folder that is new or of that format.
+    init(
+        in folder: QueueFolder, log: RedoLog, expectsLog: Bool, isNewer: (_ path: String, _ logged: Data) throws -> Bool
+    ) throws {
         self.folder = folder
-        log = try RedoLog(in: folder.path)
-        let replay = try log.read()
-        if replay.hasGap { try Quarantine(in: folder.path).keep(log.path, as: .log) }
-        logged = try replay.changes.filter { path, contents in try contents.map { try !isNewer(path, $0) } ?? true }
+        self.log = log
+        var isDamaged = log.damage != nil || (expectsLog && log.isBlank)
+        var changes = FileChanges()
+        for entry in try log.entries().entries {
+            let found = try RecordError.nilIfDamaged {
+                var reader = try RecordReader(entry, version: Self.entryFormat)
+                return try reader.fileChanges()
+            }
+            if let found { changes.merge(found) { $1 } } else { isDamaged = true }
+        }
+        let older = expectsLog ? nil : try Format1Log(in: folder.path)
+        changes.merge(older?.changes ?? [:]) { $1 }
+        logged = try changes.filter { path, contents in try contents.map { try !isNewer(path, $0) } ?? true }
         unwritten = Set(logged.keys)
+
+        let quarantine = Quarantine(in: folder.path)
+        if isDamaged { try quarantine.keep(log.path, as: .log) }
+        if log.isBlank { try folder.retryingOnFullDisk(log.erase) }
+        guard let older else { return }
+        if older.hasGap { try quarantine.keep(older.path, as: .log) }
+        try folder.retryingOnFullDisk(checkpoint)
+        try Files.remove(older.path)
+        try Files.syncFolder(folder.path)
     }
 
     /// The file names in a subfolder, including changes that are only in the log so far.
@@ -51,13 +79,15 @@ final class LoggedFiles {
     /// changes that free space or take next to none.
     func commit(_ changes: FileChanges, mayUseHeadroom: Bool) throws {
         do {
-            if !unwritten.isEmpty || log.size >= min(folder.logLimit / 2, 4 << 20) { try checkpoint() }
+            if !unwritten.isEmpty || log.isFull || log.damage != nil { try checkpoint() }
         } catch  where error.meansDiskFull {
             // Carry on, since this commit may be the one that frees space.
             try folder.releaseReserve()
         }
+        var entry = RecordWriter(version: Self.entryFormat)
+        entry.write(changes)
         do {
-            try log.append(changes, mayUseHeadroom: mayUseHeadroom)
+            try log.append(entry.data, headroom: mayUseHeadroom ? 0 : Self.headroom)
         } catch  where error.meansDiskFull {
             try folder.releaseReserve()
             try checkpoint()
@@ -69,9 +99,9 @@ final class LoggedFiles {
         try? writePendingFiles()
     }
 
-    /// Syncs every file that the log covers, and then truncates the log.
-    func checkpoint() throws {
-        guard log.size > 0 else { return }
+    /// Syncs every file that the log covers, and then restarts the log.
+    private func checkpoint() throws {
+        guard !log.isEmpty || !logged.isEmpty else { return }
         try writePendingFiles()
         do {
             if logged.count > Self.maxIndividualSyncs {
@@ -85,8 +115,14 @@ final class LoggedFiles {
             unwritten = Set(logged.keys)
             throw error
         }
-        try log.truncate()
         logged = [:]
+        try log.restart()
+    }
+
+    /// Checkpoints, and leaves the log empty.
+    func close() throws {
+        try folder.retryingOnFullDisk(checkpoint)
+        try log.erase()
     }
 
     /// Applies the logged changes to the files, without a sync. Removals come first, since they make room.
@@ -103,5 +139,21 @@ final class LoggedFiles {
             try systemCall("truncate \(file.path)") { ftruncate(file.descriptor, contents.count) }
             unwritten.remove(path)
         }
+    }
+}
+
+extension RecordWriter {
+    fileprivate mutating func write(_ changes: FileChanges) {
+        write(changes) { writer, change in
+            writer.write(change.key)
+            writer.write(change.value != nil)
+            if let contents = change.value { writer.write(contents) }
+        }
+    }
+}
+
+extension RecordReader {
+    mutating func fileChanges() throws -> FileChanges {
+        FileChanges(try list { (try $0.string(), try $0.bool() ? try $0.data() : nil) }) { $1 }
     }
 }

@@ -2,101 +2,194 @@ import FoundationEssentials
 import Glibc
 import NetQueueSystem
 
-/// The new contents of some files, by path within a store. Nil removes the file.
-typealias FileChanges = [String: Data?]
-
-/// The write-ahead log of ``LoggedFiles``, with one frame for each transaction: `marker | length | checked record`.
+/// The durable log of the SQLite and File stores. A commit is one entry, and costs one write and one sync.
 ///
-/// The marker is random, and is kept in the log's file name. It lets a reader find the next frame after damage, and no
-/// request body can imitate it.
-final class RedoLog {
-    struct Contents {
-        /// The last version of each file.
-        var changes: FileChanges = [:]
-        /// Whether good frames follow a bad one. A bad last frame is only a torn write, which was never acknowledged.
-        var hasGap = false
+/// The store applies each entry to its database or files without syncing them. When the log ``isFull``, the store syncs
+/// those, which is a checkpoint, and the log starts a new lap from its top. After a crash the store replays the latest
+/// lap. Replay must be idempotent, since the crash may have come between the checkpoint and the new lap.
+///
+/// The file grows in steps of zeros and is then reused, so that a sync changes no metadata. See ``LogFormat``.
+package final class RedoLog {
+    /// Opens the log's file for writing.
+    package typealias OpenFile = (_ path: String) throws -> any BlockFile
+
+    static let fileName = "log"
+    // These three count blocks.
+    private static let smallestSize = 16
+    private static let largestStep = 128
+    private static let bufferSize = 32
+
+    let path: String
+    /// What was wrong with the current lap when the log was opened.
+    private(set) var damage: LogContents.Damage?
+
+    private let capacity: Int
+    private let openFile: OpenFile
+    /// Opened by the first write, so that a store that is refused is left as it was.
+    private var openedFile: (any BlockFile)?
+    private var lap: UInt64
+    /// Whether block 0 is known to hold `lap`. Until it does, the previous lap must not be overwritten.
+    private var hasBegunLap = true
+    /// The block after the last entry.
+    private var end: Int
+    private var fileBlocks: Int
+    private let buffer = UnsafeMutableRawBufferPointer.allocate(
+        byteCount: bufferSize * LogFormat.blockSize, alignment: LogFormat.blockSize)
+
+    /// Finds the end of the folder's log, and writes nothing. The log is full once it holds `capacity` bytes.
+    init(in folder: String, capacity: Int, openFile: @escaping OpenFile) throws {
+        path = folder + "/" + Self.fileName
+        self.capacity = max(Self.smallestSize, capacity / LogFormat.blockSize)
+        self.openFile = openFile
+        let (data, isWhole) = try Self.read(path, upTo: .max)
+        fileBlocks = data.count / LogFormat.blockSize
+        let contents = LogContents(parsing: data)
+        lap = contents.lap
+        end = contents.end
+        damage = isWhole ? contents.damage : .lostEntries
     }
 
-    private static let format = 1
-    private static let prefix = "log-"
-    private static let markerSize = 16
-    /// Space kept allocated after the last frame, so that removals can still be logged on a full disk.
-    private static let headroom = 64 << 10
+    deinit { buffer.deallocate() }
 
-    private let file: File
-    private let marker: Data
-    /// Where the last good frame ends.
-    private(set) var size = 0
+    /// Whether the file is missing, or has nothing of a log in it. Call ``erase()`` before appending to it.
+    var isBlank: Bool { lap == 0 }
+    var isEmpty: Bool { end == 1 && damage == nil }
+    /// Whether a checkpoint is due. More can still be appended, so an entry of any size fits.
+    var isFull: Bool { end >= capacity }
 
-    var path: String { file.path }
-
-    init(in folder: String) throws {
-        let existing = try Files.names(in: folder).sorted().first {
-            $0.hasPrefix(Self.prefix) && $0.utf8.count == Self.prefix.count + Self.markerSize
-        }
-        let name = existing ?? Self.prefix + SecureRandom.bytes(Self.markerSize / 2).hex
-        marker = Data(name.utf8.suffix(Self.markerSize))
-        file = try File(folder + "/" + name, flags: O_RDWR | O_CREAT)
-        if existing == nil { try Files.syncFolder(folder) }
+    /// Reads the entries of the current lap, and says whether they are all there.
+    func entries() throws -> (entries: [Data], areComplete: Bool) {
+        guard end > 1 else { return ([], true) }
+        let contents = LogContents(parsing: try Self.read(path, upTo: end * LogFormat.blockSize).data)
+        guard contents.lap == lap else { return ([], false) }
+        return (contents.entries, contents.end == end && contents.damage != .lostEntries)
     }
 
-    /// Reads the whole log. Call it before the first append.
-    func read() throws -> Contents {
-        let data = try file.read(at: 0, count: file.size())
-        var contents = Contents()
-        var position = 0
-        while position < data.count {
-            guard let (changes, end) = try frame(at: position, in: data) else {
-                position += 1
-                position = data[position...].firstRange(of: marker)?.lowerBound ?? data.count
-                continue
-            }
-            if position > size { contents.hasGap = true }
-            contents.changes.merge(changes) { $1 }
-            position = end
-            size = end
-        }
-        return contents
-    }
-
-    /// Appends one frame and fsyncs it. This is where a commit of ``FileJobStore`` becomes durable.
-    func append(_ changes: FileChanges, mayUseHeadroom: Bool) throws {
-        var writer = RecordWriter(version: Self.format)
-        writer.write(changes) { writer, change in
-            writer.write(change.key)
-            writer.write(change.value != nil)
-            if let contents = change.value { writer.write(contents) }
-        }
-        let record = writer.checkedData
-        let frame = marker + Data(length: record.count) + record
-        let needed = size + frame.count + (mayUseHeadroom ? 0 : Self.headroom)
-        if try file.size() < needed { try file.allocate(needed) }
+    /// Appends an entry and syncs it. This is where a commit becomes durable. If it throws, the entry is withdrawn.
+    ///
+    /// It fails for lack of space unless `headroom` more bytes are allocated after the entry.
+    func append(_ entry: Data, headroom: Int = 0) throws {
+        if !hasBegunLap { try beginLap() }
+        let label = try label(for: entry, at: end)
+        try grow(toHold: label.blocks.upperBound + headroom / LogFormat.blockSize)
         do {
-            try systemCall("seek in \(path)") { lseek(file.descriptor, size, SEEK_SET) }
-            try file.write(frame)
-            try file.sync()
-            size += frame.count
+            try write(entry, as: label)
         } catch {
-            // If this fails too, the next frame overwrites what is left.
-            ftruncate(file.descriptor, size)
+            withdraw(label.blocks)
             throw error
         }
+        end = label.blocks.upperBound
     }
 
-    func truncate() throws {
-        try systemCall("empty \(path)") { ftruncate(file.descriptor, 0) }
-        size = 0
-        try file.sync()
+    /// Starts a new lap. Call it only once all entries are durable elsewhere.
+    func restart() throws {
+        lap += 1
+        end = 1
+        damage = nil
+        hasBegunLap = false
+        try beginLap()
+        // Give back what one very large entry took.
+        if fileBlocks > capacity + 2 * Self.largestStep { try truncate(toBlocks: capacity) }
     }
 
-    private func frame(at position: Int, in data: Data) throws -> (changes: [(String, Data?)], end: Int)? {
-        let start = position + Self.markerSize + Data.lengthSize
-        guard data[position...].starts(with: marker), let length = data[(position + Self.markerSize)...].length,
-            length <= data.count - start
-        else { return nil }
-        return try RecordError.nilIfDamaged {
-            var reader = try RecordReader(checked: data[start..<start + length], version: Self.format)
-            return (try reader.list { (try $0.string(), try $0.bool() ? try $0.data() : nil) }, start + length)
+    /// Starts a new lap in a small file that holds nothing of earlier laps, such as the bodies of removed jobs.
+    func erase() throws {
+        let isNew = isBlank
+        try restart()
+        if isNew { try Files.syncFolder(Files.folder(of: path)) }
+        guard fileBlocks > 1 else { return }
+        try truncate(toBlocks: min(fileBlocks, Self.smallestSize))
+        try writeZeros(to: 1..<fileBlocks)
+        try file().sync()
+    }
+
+    private func file() throws -> any BlockFile {
+        if let openedFile { return openedFile }
+        let file = try openFile(path)
+        openedFile = file
+        return file
+    }
+
+    private func beginLap() throws {
+        try write(Data(), as: label(for: Data(), at: 0))
+        fileBlocks = max(fileBlocks, 1)
+        hasBegunLap = true
+    }
+
+    private func label(for entry: Data, at block: Int) throws -> LogFormat.Label {
+        guard let length = UInt32(exactly: entry.count) else { throw SystemError("append to \(path)", code: EFBIG) }
+        return LogFormat.Label(
+            lap: lap, firstBlock: UInt32(block), length: length, tag: UInt32(truncatingIfNeeded: SecureRandom().next()))
+    }
+
+    private func write(_ entry: Data, as label: LogFormat.Label) throws {
+        try write(label.blocks) { LogFormat.encode(entry, as: label, from: $0, into: $1) }
+        try file().sync()
+    }
+
+    private func writeZeros(to blocks: Range<Int>) throws {
+        try write(blocks) { $1.initializeMemory(as: UInt8.self, repeating: 0) }
+    }
+
+    private func write(_ blocks: Range<Int>, fill: (_ block: Int, UnsafeMutableRawBufferPointer) -> Void) throws {
+        for block in stride(from: blocks.lowerBound, to: blocks.upperBound, by: Self.bufferSize) {
+            let size = min(Self.bufferSize, blocks.upperBound - block) * LogFormat.blockSize
+            let part = UnsafeMutableRawBufferPointer(rebasing: buffer[..<size])
+            fill(block, part)
+            try file().write(UnsafeRawBufferPointer(part), at: block * LogFormat.blockSize)
         }
+    }
+
+    /// Destroys an entry whose write or sync failed. It may have reached the disk, and its jobs are being refused.
+    ///
+    /// If the disk takes neither the zeros nor the truncation, the next entry or lap overwrites it.
+    private func withdraw(_ blocks: Range<Int>) {
+        do {
+            try writeZeros(to: blocks)
+            try file().sync()
+        } catch {
+            try? truncate(toBlocks: blocks.lowerBound)
+            try? file().sync()
+        }
+    }
+
+    /// Extends the file with zeros, which the next entry's sync makes durable.
+    private func grow(toHold blocks: Int) throws {
+        guard blocks > fileBlocks else { return }
+        let step = min(max(fileBlocks, Self.smallestSize), Self.largestStep, max(capacity - fileBlocks, 0))
+        let wanted = max(blocks, fileBlocks + step)
+        do {
+            // The file may have been cut short within the last entry's block, which must not be overwritten.
+            try writeZeros(to: max(fileBlocks, end)..<wanted)
+            fileBlocks = wanted
+        } catch  where error.meansDiskFull {
+            fileBlocks = try file().size() / LogFormat.blockSize
+            if fileBlocks < blocks { throw error }
+        }
+    }
+
+    private func truncate(toBlocks count: Int) throws {
+        try file().truncate(to: count * LogFormat.blockSize)
+        fileBlocks = count
+    }
+
+    /// Reads the start of the file. A block that the disk cannot read comes back as zeros.
+    private static func read(_ path: String, upTo limit: Int) throws -> (data: Data, isWhole: Bool) {
+        guard Files.exists(path) else { return (Data(), true) }
+        let file = try File(path)
+        let size = min(try file.size(), limit)
+        func readIfPossible(at offset: Int, count: Int) throws -> Data? {
+            do {
+                return try file.read(at: offset, count: count)
+            } catch let error as SystemError where error.isUnreadableBlock {
+                return nil
+            }
+        }
+        if let data = try readIfPossible(at: 0, count: size) { return (data, true) }
+        var data = Data()
+        for offset in stride(from: 0, to: size, by: LogFormat.blockSize) {
+            data += try readIfPossible(at: offset, count: LogFormat.blockSize) ?? Data(count: LogFormat.blockSize)
+        }
+        return (data, false)
     }
 }

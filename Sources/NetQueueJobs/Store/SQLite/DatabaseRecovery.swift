@@ -6,10 +6,11 @@ import NetQueueSystem
 /// Rebuilds the damaged database of a ``SQLiteJobStore`` from whatever can still be read, at startup or while running.
 ///
 /// The damaged files are kept unchanged under `damaged/`, and a copy is read. Records and payloads, which have their
-/// own checksums, and metadata are carried over; indexes and counts are rebuilt. A crash at any point leaves either the
-/// old database, to be recovered again, or the new one.
+/// own checksums, and metadata are carried over, and the log is replayed onto them; indexes and counts are rebuilt. A
+/// crash at any point leaves either the old database and log, to be recovered again, or the new database.
 struct DatabaseRecovery {
     let folder: QueueFolder
+    let log: RedoLog
     let time: any TimeSource
     /// The running jobs. Their versions in memory take the place of the stored ones.
     var claimed: [Int: QueuedJob] = [:]
@@ -51,6 +52,8 @@ struct DatabaseRecovery {
     /// Renames a completely rebuilt database (`jobs.db.salvaged`) into place, if there is one.
     func finish() throws {
         guard Files.exists(finishedPath) else { return }
+        // The new database has the log's changes, and a replay would undo the repairs that came after them.
+        try log.erase()
         try Files.remove(path + "-wal")
         try Files.syncFolder(folder.path)
         try Files.move(finishedPath, to: path)
@@ -74,6 +77,8 @@ struct DatabaseRecovery {
                 try Files.copy("\(folder.path)/\(name)", to: "\(kept)/\(name)")
             }
         }
+        // The log's file is reused, so a link would not preserve it.
+        if Files.exists(log.path) { try Files.copy(log.path, to: "\(kept)/\(RedoLog.fileName)") }
         let spool = folder.path + "/spool"
         for name in Files.exists(spool) ? try Files.names(in: spool) : [] {
             link("\(spool)/\(name)", "\(kept)/body-\(name)")
@@ -85,11 +90,7 @@ struct DatabaseRecovery {
     /// Opens a copy of the database, after restoring what is the same in every one: the header and the schema.
     private func openCopy() throws -> SQLiteConnection {
         if Files.exists(path) { try Files.copy(path, to: copyPath) } else { try Files.replace(copyPath, with: Data()) }
-        if let log = try Files.read(path + "-wal") {
-            try Files.replace(
-                copyPath + "-wal", with: WALRepair(log, pageSize: JobDatabase.pageSize).repaired() ?? log,
-                synced: false)
-        }
+        if Files.exists(path + "-wal") { try Files.copy(path + "-wal", to: copyPath + "-wal") }
         var header = [UInt8](try File(copyPath).read(at: 0, count: 100))
         if header.count == 100 {
             try refuseIfNewer(format: header[60..<64].reduce(0) { $0 << 8 | Int($1) })
@@ -106,7 +107,7 @@ struct DatabaseRecovery {
         try nilIfCorrupt {
             try copy.execute(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON; PRAGMA cell_size_check = ON")
-            // The log may hold a later format than the file's header does.
+            // The WAL may hold a later format than the file's header does.
             try refuseIfNewer(format: copy.statement("PRAGMA user_version").first { $0.int(0) } ?? 0)
             let found = try JobDatabase.schema(of: copy)
             for (index, row) in try JobDatabase.expectedSchema(version: JobSchema.migrations.count).enumerated()
@@ -130,17 +131,30 @@ struct DatabaseRecovery {
         let metadata =
             try nilIfCorrupt { try copy.statement("SELECT name, value FROM notes").all { ($0.string(0), $0.data(1)) } }
             ?? []
+        let logged = try log.entries().entries.flatMap { entry in
+            try RecordError.nilIfDamaged { try RedoEntry.changes(in: entry) } ?? []
+        }
+        let changes = metadata.map { RedoEntry.Change.metadata($1, name: $0) } + logged
         // If its metadata is lost, the last session counts as a crash, which is the safe assumption.
-        let session = try StoreSession(
-            resuming: metadata.first { $0.0 == StoreSession.metadataKey }?.1 ?? Data(), time: time)
-        let draft = try JobDatabase.connect(to: draftPath, logLimit: folder.logLimit)
+        var storedSession = Data()
+        for case .metadata(let value?, StoreSession.metadataKey) in changes { storedSession = value }
+        var session = try StoreSession(resuming: storedSession, time: time)
+        if log.isBlank || log.damage != nil { session.assumeCrash() }
+
+        let draft = try JobDatabase.connect(to: draftPath, cacheSize: folder.logCapacity)
         draft.reportProgress(true)
+        try draft.execute("PRAGMA wal_autocheckpoint = 1000")
         let store = try SQLiteJobStore(in: draft, session: session)
-        var damage = DamageReport()
-        var saved = 0
-        var unreadable = 0
+        try copyJobs(from: copy, to: store)
+        try store.replay(changes)
+        let counts = try repair(store)
+        try store.close()
+        return counts
+    }
+
+    private func copyJobs(from copy: SQLiteConnection, to store: SQLiteJobStore) throws {
         var claimedToCopy = claimed
-        var reader = DamagedRowReader(database: copy, now: session.clock.now)
+        var reader = DamagedRowReader(database: copy, now: store.traits.clock.now)
         while case let jobs = try reader.next(), case let batch = jobs.isEmpty ? Array(claimedToCopy.values) : jobs,
             !batch.isEmpty
         {
@@ -153,19 +167,27 @@ struct DatabaseRecovery {
                         let payload = try nilIfCorrupt { try JobSchema.payload(part, of: job.id, in: copy) }
                         if let payload = payload ?? nil { try store.setPayload(payload, part, of: job.id) }
                     }
-                    if claimed[job.id.sequence] == nil { damage.add(job) }
-                    if job.isDamaged { unreadable += 1 } else { saved += 1 }
                     WatchdogProgress.advance()
                 }
             }
         }
-        try store.transaction {
-            for (name, value) in metadata where name != StoreSession.metadataKey {
-                try store.setMetadata(value, for: name)
+    }
+
+    /// Fails the jobs that cannot be read, and moves on those that waited for lost ones.
+    private func repair(_ store: SQLiteJobStore) throws -> (saved: Int, unreadable: Int) {
+        var damage = DamageReport()
+        var saved = 0
+        var unreadable = 0
+        var position: Int? = 0
+        while let after = position {
+            let page = try store.page(after: after, states: [], limit: 500)
+            for job in page.jobs {
+                if claimed[job.id.sequence] == nil { damage.add(job) }
+                if job.isDamaged { unreadable += 1 } else { saved += 1 }
             }
-            try JobStateMachine(store: store).repair(damage)
+            position = page.last
         }
-        try store.close()
+        try store.transaction { try JobStateMachine(store: store).repair(damage) }
         return (saved, unreadable)
     }
 }

@@ -14,31 +14,28 @@ enum JobDatabase {
 
     static func path(in folder: QueueFolder) -> String { folder.path + "/jobs.db" }
 
-    /// Opens the database, first rebuilding it with ``DatabaseRecovery`` if it is damaged.
-    static func open(in folder: QueueFolder, time: any TimeSource) throws -> SQLiteConnection {
-        let recovery = DatabaseRecovery(folder: folder, time: time)
-        try recovery.finish()
-        do {
-            try verifyHeader(in: folder)
-            if let log = try Files.read(path(in: folder) + "-wal"),
-                WALRepair(log, pageSize: pageSize).repaired() != nil
-            {
-                throw SQLiteError.corrupt(path(in: folder), "its log is damaged")
-            }
-            let database = try connect(to: path(in: folder), logLimit: folder.logLimit)
-            database.reportProgress(true)
-            defer { database.reportProgress(false) }
-            try verify(database)
-            return database
-        } catch let error as SQLiteError where error.isCorrupt {
-            try recovery.run(because: error.message)
-            return try connect(to: path(in: folder), logLimit: folder.logLimit)
+    /// The format in the database's own file, or 0 if it has none yet. Its WAL may hold a later one.
+    static func formatInHeader(of path: String) throws -> Int {
+        Files.exists(path) ? try File(path).read(at: 60, count: 4).reduce(0) { $0 << 8 | Int($1) } : 0
+    }
+
+    /// Throws if the files have damage that SQLite would overlook or misreport.
+    static func verifyFiles(in folder: QueueFolder, log: RedoLog) throws {
+        let path = path(in: folder)
+        try verifyHeader(in: folder)
+        let format = try formatInHeader(of: path)
+        guard format <= JobSchema.migrations.count else { return }
+        if log.damage != nil { throw SQLiteError.corrupt(path, "its log is damaged") }
+        if format >= 2, log.isBlank { throw SQLiteError.corrupt(path, "its log is missing or empty") }
+        // In format 1 the WAL holds the only copy of the latest commits.
+        if format < 2, let wal = try Files.read(path + "-wal"), WALCheck(wal, pageSize: pageSize).hidesCommits {
+            throw SQLiteError.corrupt(path, "its WAL is damaged, which hides the commits that came later")
         }
     }
 
     /// Connects and migrates. `synchronous = FULL` makes every `COMMIT` fsync the WAL.
-    static func connect(to path: String, logLimit: Int) throws -> SQLiteConnection {
-        let database = try SQLiteConnection(path: path, coalescingWrites: true)
+    static func connect(to path: String, cacheSize: Int) throws -> SQLiteConnection {
+        let database = try SQLiteConnection(path: path)
         // A store that turns out to be damaged, or too new, must be left exactly as it was.
         database.skipCheckpointOnClose()
         database.reportProgress(true)
@@ -51,10 +48,12 @@ enum JobDatabase {
         try database.execute(
             """
             PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;
-            PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON;
-            PRAGMA wal_autocheckpoint = \(logLimit / pageSize); PRAGMA journal_size_limit = \(logLimit * 5 / 4);
+            PRAGMA cache_size = \(cacheSize / pageSize); PRAGMA cell_size_check = ON;
+            PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = \(cacheSize * 5 / 4);
             """)
         try database.migrate(JobSchema.migrations)
+        // This keeps savepoints off the disk. It comes after the migration, which may sort more than fits in memory.
+        try database.execute("PRAGMA temp_store = MEMORY")
         if version == 0 { try Files.syncFolder(Files.folder(of: path)) }
         return database
     }
@@ -92,7 +91,8 @@ enum JobDatabase {
         }
     }
 
-    private static func verify(_ database: SQLiteConnection) throws {
+    /// Throws if the contents are damaged, or are those of a newer release.
+    static func verify(_ database: SQLiteConnection) throws {
         func firstValue(_ sql: String) throws -> String? { try database.statement(sql).first { $0.string(0) } }
         guard try firstValue("PRAGMA page_count").flatMap({ Int($0) }) ?? 0 <= fullCheckLimit / pageSize else {
             // What every start reads must at least be readable.

@@ -6,7 +6,7 @@ import NetQueueSystem
 /// Some stored names differ from the code's: `tallies` holds ``JobCounts`` and `notes` holds metadata. The `bucket`
 /// column is `JobCounts.Bucket.partition`. `scope` is a ``Partition``: its id in `jobs`, and its record in `tallies`.
 enum JobSchema {
-    /// Format 1. A job's `record` is authoritative. The other columns are derived from it, for the indexes and to
+    /// A job's `record` is authoritative. The other columns are derived from it, for the indexes and to
     /// identify a job whose record is damaged. The indexes are partial, so a job is only in those that it needs.
     static let migrations = [
         """
@@ -36,7 +36,9 @@ enum JobSchema {
             PRIMARY KEY (bucket, state, cause)
         ) WITHOUT ROWID;
         CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
-        """
+        """,
+        // From format 2, the store's latest commits are in its `RedoLog` alone.
+        "CREATE INDEX IF NOT EXISTS jobs_prioritized ON jobs (scope, due, rank) WHERE due IS NOT NULL AND rank <> 0",
     ]
 
     static let insert: StaticString = """
@@ -55,13 +57,15 @@ enum JobSchema {
         """
 
     /// Binds what ``insert`` and ``update`` have in common.
-    static func bind(_ job: QueuedJob, in bucket: JobCounts.Bucket, to statement: SQLiteStatement) -> SQLiteStatement {
+    static func bind(
+        _ job: QueuedJob, record: UnsafeRawBufferPointer, in bucket: JobCounts.Bucket, to statement: SQLiteStatement
+    ) -> SQLiteStatement {
         let columns = JobColumns(of: job)
         return statement.bind(bucket.partition).bind(bucket.state.rawValue).bind(bucket.cause).bind(job.size)
             .bind(columns.unfinishedPartition).bind(columns.rank).bind(columns.due?.microseconds)
             .bind(columns.lane).bind(columns.isBehindInLane ? 1 : 0).bind(columns.tag).bind(columns.parent)
             .bind(columns.label).bind(columns.mark?.rawValue).bind(columns.timer?.rawValue)
-            .bind(columns.timerTime?.microseconds).bind(columns.startsAt).bind(job.record).bind(job.id.sequence)
+            .bind(columns.timerTime?.microseconds).bind(columns.startsAt).bind(inPlace: record).bind(job.id.sequence)
     }
 
     static func payload(_ part: JobPart, of job: JobID, in database: SQLiteConnection) throws -> Payload? {
@@ -116,18 +120,21 @@ enum JobSchema {
         }
     }
 
-    /// The columns of each index. The first is the one that is null for a job that the index leaves out.
+    /// The columns of each index. The first is the one that is null for a job that the index leaves out, except that
+    /// `jobs_prioritized` also leaves out those of rank 0.
     private static let indexColumns = [
         "jobs_by_key": ["key", "keyspace"], "jobs_unfinished": ["scope"], "jobs_due": ["due", "scope", "rank"],
         "jobs_by_lane": ["lane", "behind"], "jobs_by_tag": ["tag", "keyspace"], "jobs_by_parent": ["parent"],
         "jobs_by_label": ["label"], "jobs_marked": ["mark"], "jobs_timed": ["timer", "timer_time"],
-        "jobs_starting": ["starts_at"],
+        "jobs_starting": ["starts_at"], "jobs_prioritized": ["due", "scope", "rank"],
     ]
 
     private static let missingFromIndex: String = {
         let tests = indexColumns.map { name, columns in
             let same = (columns + ["sequence"]).map { "\($0) = job.\($0)" }.joined(separator: " AND ")
-            return "job.\(columns[0]) IS NOT NULL AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY \(name) WHERE \(same))"
+            let ranked = name == "jobs_prioritized" ? "rank <> 0 AND" : ""
+            return "\(ranked) job.\(columns[0]) IS NOT NULL"
+                + " AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY \(name) WHERE \(ranked) \(same))"
         }
         return "SELECT 1 FROM jobs AS job WHERE job.sequence = ? AND (\(tests.joined(separator: " OR ")))"
     }()
@@ -136,69 +143,5 @@ enum JobSchema {
     /// because SQLite's `integrity_check` reads the whole file at once, which would block new jobs.
     static func isFullyIndexed(_ sequence: Int, in database: SQLiteConnection) throws -> Bool {
         try database.statement(missingFromIndex).bind(sequence).first { _ in false } ?? true
-    }
-}
-
-/// Picks the jobs for a claim, reading only the `jobs_due` index.
-///
-/// Within one priority the index is ordered by time, so the scan skips to the next priority at the first job that is
-/// not due. Its cost depends on the limit and the number of claims, not on how many jobs wait.
-struct DueJobFinder {
-    private let statement: SQLiteStatement
-    private let now: QueueTime
-    private let isClaimed: (Int) -> Bool
-
-    init(in database: SQLiteConnection, at now: QueueTime, isClaimed: @escaping (Int) -> Bool) throws {
-        statement = try database.statement(
-            at: """
-                SELECT rank, due, sequence FROM jobs INDEXED BY jobs_due
-                WHERE scope = ? AND due IS NOT NULL AND (rank, due) >= (?, ?) ORDER BY rank, due, sequence
-                """)
-        self.now = now
-        self.isClaimed = isClaimed
-    }
-
-    func pick(_ request: ClaimRequest) throws -> (sequences: [Int], nextDue: [Partition.ID: QueueTime]) {
-        var nextDue: [Partition.ID: QueueTime] = [:]
-        var candidates: [(position: ClaimPosition, partition: Partition.ID)] = []
-        for partition in request.partitions {
-            // One more than the limit shows whether any are unpicked.
-            var found = try search(partition, after: request.after, limit: request.limit + 1)
-            if request.after != .start {
-                if found.due.isEmpty { found = try search(partition, after: .start, limit: request.limit + 1) }
-                if !found.due.isEmpty { found.next = now }
-            }
-            candidates += found.due.map { ($0, partition) }
-            nextDue[partition] = found.next
-        }
-        if request.partitions.count > 1 { candidates.sort { $0.position < $1.position } }
-        for unpicked in candidates.dropFirst(request.limit) { nextDue[unpicked.partition] = now }
-        return (candidates.prefix(request.limit).map(\.position.sequence), nextDue)
-    }
-
-    private func search(_ partition: Partition.ID, after: ClaimPosition, limit: Int) throws -> (
-        due: [ClaimPosition], next: QueueTime?
-    ) {
-        var due: [ClaimPosition] = []
-        var next: QueueTime?
-        var start: ClaimPosition? = after
-        while let from = start {
-            start = nil
-            try statement.bind(partition).bind(from.rank).bind(from.due.microseconds).scan { row in
-                let position = ClaimPosition(
-                    rank: row.int(0), due: QueueTime(microseconds: row.int(1)), sequence: row.int(2))
-                guard position > after, !isClaimed(position.sequence) else { return true }
-                guard position.due <= now else {
-                    next = min(next ?? .distantFuture, position.due)
-                    if position.rank < .max {
-                        start = ClaimPosition(rank: position.rank + 1, due: .distantPast, sequence: 0)
-                    }
-                    return false
-                }
-                due.append(position)
-                return due.count < limit
-            }
-        }
-        return (due, next)
     }
 }

@@ -4,96 +4,149 @@ import NetQueueSystem
 
 /// The default backend: jobs in a SQLite database on disk, or in memory for a transient queue.
 ///
-/// One process owns the store, so claims are kept only in memory. After a crash a claimed job is simply still waiting.
+/// On disk, a commit is one entry in a ``RedoLog``, and the database follows behind it; see ``LoggedDatabase``. One
+/// process owns the store, so claims are kept only in memory. After a crash a claimed job is simply still waiting.
 package final class SQLiteJobStore: JobStore {
     /// The memory that a transient store lets delivered and cancelled jobs take before it drops them early.
     private static let transientHistoryLimit = 256 << 20
+    /// How long one call of ``compact()`` goes on moving pages.
+    private static let compactionTime = Duration.milliseconds(5)
 
     package private(set) var traits: StoreTraits
+    package private(set) var changeCount = 0
 
-    /// Nil once the store is closed. `disk` is nil unless the store owns a folder.
-    private var open: (database: SQLiteConnection, disk: QueueFolder?)?
+    /// Nil once the store is closed.
+    private var openTables: JobTables?
+    /// Nil unless the store owns a folder.
+    private var disk: LoggedDatabase?
     private var session: StoreSession
-    private var counts: StoredJobCounts
     /// The current version of each claimed job, by sequence number.
     private var claims: [Int: QueuedJob] = [:]
+    private var recent = RecentJobs()
     private var lastSequence: Int
-    private var hasChanges = false
     /// The earliest time for another recovery. Each copies the whole database, so a failed one is not retried at once.
     private var nextRecovery = QueueTime.distantPast
 
+    /// Whether the current transaction has begun to write, and so has a savepoint.
+    private var isWriting = false
+    private var entry = RedoEntry()
+    /// The earlier values of the claims that the current transaction has changed.
+    private var changedClaims: [(sequence: Int, earlier: QueuedJob?)] = []
+
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
-    package convenience init(folder path: String, time: any TimeSource = SystemTime()) throws {
+    package convenience init(
+        folder path: String, time: any TimeSource = SystemTime(), logFile: @escaping RedoLog.OpenFile = DirectFile.init
+    ) throws {
         let folder = try QueueFolder(path: path)
-        let database = try JobDatabase.open(in: folder, time: time)
-        try self.init(database, backend: "sqlite", disk: folder, spool: FileSpool(folder: path + "/spool"), time: time)
+        let log = try RedoLog(in: path, capacity: folder.logCapacity, openFile: logFile)
+        let disk = try LoggedDatabase.open(in: folder, log: log, time: time)
+        try self.init(disk.tables, backend: "sqlite", disk: disk, spool: FileSpool(folder: path + "/spool"), time: time)
         traits.loss = try DatabaseRecovery.loss(in: path)
     }
 
     /// Makes a store that is gone when the process ends.
     package static func inMemory(time: any TimeSource = SystemTime()) throws -> SQLiteJobStore {
-        try SQLiteJobStore(memoryDatabase(), backend: "transient", disk: nil, spool: MemorySpool(), time: time)
+        try SQLiteJobStore(JobTables(in: memoryDatabase()), backend: "transient", spool: MemorySpool(), time: time)
     }
 
     static func memoryDatabase() throws -> SQLiteConnection {
         let database = try SQLiteConnection(path: SQLiteConnection.inMemory)
         try database.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        try database.migrate(JobSchema.migrations)
         return database
     }
 
-    /// Makes a store without a folder of its own: the index of a ``FileJobStore``, or what ``DatabaseRecovery`` fills.
+    /// Makes a store without a folder or a log: the index of a ``FileJobStore``, or what ``DatabaseRecovery`` fills.
     convenience init(in database: SQLiteConnection, session: StoreSession, spool: any Spool = MemorySpool()) throws {
-        try self.init(database, backend: "draft", disk: nil, spool: spool, time: session.clock.source, session: session)
+        try self.init(
+            JobTables(in: database), backend: "draft", spool: spool, time: session.clock.source, session: session)
     }
 
     private init(
-        _ database: SQLiteConnection, backend: String, disk: QueueFolder?, spool: any Spool, time: any TimeSource,
+        _ tables: JobTables, backend: String, disk: LoggedDatabase? = nil, spool: any Spool, time: any TimeSource,
         session given: StoreSession? = nil
     ) throws {
-        try database.migrate(JobSchema.migrations)
-        open = (database, disk)
-        session =
-            try given ?? StoreSession(resuming: try Self.metadata(StoreSession.metadataKey, in: database), time: time)
-        counts = try StoredJobCounts(in: database)
-        lastSequence = try database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
+        openTables = tables
+        self.disk = disk
+        session = try given ?? StoreSession(resuming: try tables.metadata(StoreSession.metadataKey), time: time)
+        lastSequence = try tables.database.statement("SELECT max(sequence) FROM jobs").first { $0.int(0) } ?? 0
 
         traits = StoreTraits(backend: backend, clock: session.clock, spool: spool)
-        traits.folder = disk?.path
+        traits.folder = disk?.folder.path
         traits.isTransient = disk == nil
         traits.recoveredAt = session.recoveredAt
-        do {
-            try saveSession()
-        } catch  where error.meansDiskFull {
-            // The first failure has freed the reserve.
-            try saveSession()
+        try saveSession()
+    }
+
+    /// The tables, with every committed change and those of the current transaction.
+    private var tables: JobTables {
+        get throws {
+            guard let tables = openTables else { throw QueueError.stopped }
+            if !isWriting {
+                try disk?.replayIfRolledBack()
+            } else if !tables.database.isInTransaction {
+                throw SQLiteError.rolledBack(tables.database.path)
+            }
+            return tables
         }
     }
 
-    private var database: SQLiteConnection { get throws { try open.orThrow(QueueError.stopped).database } }
+    var database: SQLiteConnection { get throws { try tables.database } }
 
-    /// The commit is synced by the `COMMIT` that ends `database.transaction`: ``JobDatabase/connect(to:logLimit:)``
-    /// sets `synchronous = FULL`, so SQLite fsyncs its WAL before that returns.
+    // MARK: Writing
+
+    /// The changes are made under a savepoint, which is released once the log has synced them. Without a log there is
+    /// no transaction around the savepoint, so releasing it commits.
     package func transaction(_ changes: () throws -> Void) throws {
-        let database = try database
-        let claimsBefore = claims
         let sessionBefore = session
-        hasChanges = false
+        changedClaims.removeAll(keepingCapacity: true)
         do {
-            try database.transaction {
-                try changes()
-                try counts.write(to: database)
-                if hasChanges, let record = session.recordIfStale() {
-                    try setMetadata(record, for: StoreSession.metadataKey)
-                }
+            try changes()
+            guard isWriting else { return }
+            if let record = session.recordIfStale() { try setMetadata(record, for: StoreSession.metadataKey) }
+            let tables = try tables
+            try disk?.log.append(entry.finish())
+            do {
+                try tables.database.statement(at: "RELEASE batch").run()
+            } catch  where disk != nil {
+                // The commit is durable all the same, and the replay that follows brings it back.
+                tables.database.rollBack()
             }
-            counts.commit()
+            tables.counts.commit()
+            isWriting = false
         } catch {
-            claims = claimsBefore
             session = sessionBefore
-            counts.rollBack()
-            if error.meansDiskFull { try open?.disk?.releaseReserve(checkpointing: database) }
+            rollBack()
+            if error.meansDiskFull, let disk {
+                try disk.folder.releaseReserve()
+                // A log that cannot grow has room again in its next lap. The first error is the one to report.
+                try? disk.checkpoint(at: traits.clock.now)
+            }
             throw error
         }
+    }
+
+    private func rollBack() {
+        for (sequence, earlier) in changedClaims.reversed() { claims[sequence] = earlier }
+        recent = RecentJobs()
+        guard exchange(&isWriting, with: false), let tables = openTables else { return }
+        entry = RedoEntry()
+        tables.counts.rollBack()
+        // If the savepoint cannot be undone, the long transaction goes too, and is replayed.
+        let isUndone = disk != nil && (try? tables.database.execute("ROLLBACK TO batch; RELEASE batch")) != nil
+        if !isUndone { tables.database.rollBack() }
+    }
+
+    /// Adds a change to the transaction's log entry, and returns the tables to make it in.
+    private func tables(for change: RedoEntry.Change) throws -> JobTables {
+        changeCount += 1
+        if !isWriting {
+            try disk?.checkpointIfDue(at: traits.clock.now)
+            try database.statement(at: "SAVEPOINT batch").run()
+            isWriting = true
+        }
+        if disk != nil { entry.add(change) }
+        return try tables
     }
 
     package func nextSequence() -> Int {
@@ -102,35 +155,53 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
-        let database = try database
-        hasChanges = true
-        if let old { try counts.subtract(old, in: database) }
         if let new {
+            let record = new.record
+            try tables(for: .job(record: record)).put(new, record: record, replacing: old)
             lastSequence = max(lastSequence, new.id.sequence)
-            let bucket = JobCounts.Bucket(of: new)
-            counts.add(new, to: bucket)
-            let statement = try database.statement(at: old == nil ? JobSchema.insert : JobSchema.update)
-            let bound = JobSchema.bind(new, in: bucket, to: statement)
-            try (old == nil ? bound.bind(new.id.nonce).bind(new.key).bind(new.partition.keyspace) : bound).run()
-            if let old, old.partition.keyspace != new.partition.keyspace || old.key != new.key {
-                try database.statement("UPDATE jobs SET key = ?, keyspace = ? WHERE sequence = ?")
-                    .bind(new.key).bind(new.partition.keyspace).bind(new.id.sequence).run()
+            recent.update(new)
+            if new.isClaimed {
+                changedClaims.append((new.id.sequence, claims.updateValue(new, forKey: new.id.sequence)))
             }
-            if new.isClaimed { claims[new.id.sequence] = new }
         } else if let old {
-            try database.statement(at: "DELETE FROM jobs WHERE sequence = ?").bind(old.id.sequence).run()
-            try setPayload(nil, .request, of: old.id)
-            try setPayload(nil, .response, of: old.id)
-        }
-        let before = old?.spooledNames ?? []
-        let after = new?.spooledNames ?? []
-        for name in before where !after.contains(name) {
-            try database.statement("DELETE FROM spooled WHERE name = ?").bind(name).run()
-        }
-        for name in after where !before.contains(name) {
-            try database.statement("INSERT OR IGNORE INTO spooled VALUES (?)").bind(name).run()
+            try tables(for: .removal(sequence: old.id.sequence)).remove(old)
+            recent.remove(old.id.sequence)
         }
     }
+
+    package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws {
+        try tables(for: .payload(payload, part, sequence: job.sequence)).setPayload(payload, part, of: job.sequence)
+        remember(payload, part, of: job)
+    }
+
+    /// Keeps a request that was just written at hand for its job's claim.
+    func remember(_ payload: Payload?, _ part: JobPart, of job: JobID) {
+        if part == .request { recent.update(request: payload, of: job.sequence) }
+    }
+
+    package func setMetadata(_ value: Data?, for name: String) throws {
+        try tables(for: .metadata(value, name: name)).setMetadata(value, for: name)
+    }
+
+    /// Commits the changes of another store's log, except for those whose record is damaged.
+    func replay(_ changes: [RedoEntry.Change]) throws {
+        recent = RecentJobs()
+        try transaction {
+            for change in changes { _ = try RecordError.nilIfDamaged { try tables(for: change).replay(change) } }
+        }
+    }
+
+    private func saveSession() throws {
+        func save() throws {
+            try transaction {
+                session.markStale()
+                try setMetadata(session.recordIfStale(), for: StoreSession.metadataKey)
+            }
+        }
+        if let disk { try disk.folder.retryingOnFullDisk(save) } else { try save() }
+    }
+
+    // MARK: Reading and claiming
 
     package func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] {
         if case .sequence(let sequence) = query, let claimed = claims[sequence] { return [claimed] }
@@ -169,42 +240,37 @@ package final class SQLiteJobStore: JobStore {
         try JobSchema.payload(part, of: job, in: database)
     }
 
-    package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws {
-        guard let payload else {
-            return try database.statement(
-                at: part == .request
-                    ? "DELETE FROM requests WHERE sequence = ?" : "DELETE FROM responses WHERE sequence = ?"
-            ).bind(job.sequence).run()
-        }
-        try database.statement(
-            at: part == .request ? "REPLACE INTO requests VALUES (?, ?, ?)" : "REPLACE INTO responses VALUES (?, ?, ?)"
-        ).bind(job.sequence).bind(payload.encodedHeaders).bind(payload.inlineBody).run()
-    }
-
     package func claim(_ request: ClaimRequest) throws -> Claim {
-        let picked = try DueJobFinder(in: database, at: traits.clock.now) { self.claims[$0] != nil }.pick(request)
+        let finder = DueJobFinder(database: try database, now: traits.clock.now) { self.claims[$0] != nil }
+        let picked = try finder.pick(request)
         var claim = Claim()
         claim.nextDue = picked.nextDue
         for sequence in picked.sequences {
-            guard var job = try jobs(.sequence(sequence), limit: 1).first, job.isRunnable else {
+            let known = recent.take(sequence)
+            guard var job = try known?.job ?? jobs(.sequence(sequence), limit: 1).first, job.isRunnable else {
                 throw SQLiteError.corrupt(try database.path, "an index does not match its jobs")
             }
             job.isClaimed = true
-            claim.jobs.append((job, try payload(.request, of: job.id)))
+            claim.jobs.append((job, try known?.request ?? payload(.request, of: job.id)))
         }
         for (job, _) in claim.jobs { claims[job.id.sequence] = job }
         return claim
     }
 
-    package func release(_ job: JobID) -> Bool { claims.removeValue(forKey: job.sequence) != nil }
+    package func release(_ job: JobID) -> Bool {
+        guard let claimed = claims.removeValue(forKey: job.sequence) else { return false }
+        changeCount += 1
+        changedClaims.append((job.sequence, claimed))
+        return true
+    }
 
-    package func jobCounts() -> JobCounts { counts.current }
+    package func jobCounts() -> JobCounts { openTables?.counts.current ?? JobCounts() }
 
     package func running() -> [Partition.ID: Int] {
         claims.values.reduce(into: [:]) { $0[$1.partition.id, default: 0] += 1 }
     }
 
-    package func metadata(_ name: String) throws -> Data? { try Self.metadata(name, in: database) }
+    package func metadata(_ name: String) throws -> Data? { try tables.metadata(name) }
 
     package func metadata(withPrefix prefix: String) throws -> [String: Data] {
         // No UTF-8 text has the byte 0xFF, so that bounds the range.
@@ -213,77 +279,71 @@ package final class SQLiteJobStore: JobStore {
         return Dictionary(rows) { $1 }
     }
 
-    package func setMetadata(_ value: Data?, for name: String) throws {
-        hasChanges = true
-        guard let value else { return try database.statement("DELETE FROM notes WHERE name = ?").bind(name).run() }
-        try database.statement("REPLACE INTO notes VALUES (?, ?)").bind(name).bind(value).run()
+    private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
+        try claims[sequence] ?? tables.decode(sequence, record: record, at: traits.clock.now)
     }
 
+    // MARK: Maintenance
+
     package func space() -> StoreSpace {
-        guard let disk = open?.disk else {
-            return counts.current.done.size > Self.transientHistoryLimit ? .short : .ample
-        }
-        return disk.restoreReserve() ? .ample : .full
+        guard let disk else { return jobCounts().done.size > Self.transientHistoryLimit ? .short : .ample }
+        return disk.folder.restoreReserve() ? .ample : .full
     }
 
     package func compact() throws -> Bool {
-        let database = try database
         let hasOrphans = try traits.spool.removeOrphans { name in
             try database.statement("SELECT 1 FROM spooled WHERE name = ?").bind(name).first { _ in true } ?? false
         }
+        func freePages() throws -> Int { try database.statement("PRAGMA freelist_count").first { $0.int(0) } ?? 0 }
         // A few free pages are left for the next jobs, so that a busy queue does not shrink and grow all day.
-        let freePages = try database.statement("PRAGMA freelist_count").first { $0.int(0) } ?? 0
-        guard freePages > (space() == .full ? 0 : 1024) else { return hasOrphans }
-        try database.execute("PRAGMA incremental_vacuum(512)")
+        let kept = space() == .full ? 0 : 1024
+        guard try freePages() > kept else { return hasOrphans }
+        try disk?.checkpointIfDue(at: traits.clock.now)
+        // SQLite may search its whole list of free pages for each page, so their number does not bound the time.
+        let deadline = ContinuousClock.now + Self.compactionTime
+        for _ in 0..<32 {
+            try database.execute("PRAGMA incremental_vacuum(16)")
+            if deadline < .now { break }
+        }
         // The file shrinks at the next checkpoint, which an idle queue would never reach.
-        if freePages <= 1536, !traits.isTransient { try database.execute("PRAGMA wal_checkpoint(RESTART)") }
+        if try freePages() <= kept { try disk?.checkpoint(at: traits.clock.now) }
         return true
     }
 
     package func close() throws {
-        defer { open = nil }
+        defer {
+            openTables = nil
+            disk = nil
+        }
         session.end(leavingClaims: !claims.isEmpty)
         try saveSession()
-        try database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if let disk { return try disk.close() }
+        let tables = try tables
+        try tables.database.transaction { try tables.counts.write(to: tables.database) }
+        try tables.database.checkpoint(truncating: true)
     }
 
     package func recover(from error: any Error) throws -> Bool {
-        guard let error = error as? SQLiteError, error.isCorrupt, let disk = open?.disk,
+        guard let error = error as? SQLiteError, error.isCorrupt, let folder = disk?.folder, let log = disk?.log,
             traits.clock.now >= nextRecovery
         else { return false }
-        open = nil
-        let recovery = DatabaseRecovery(folder: disk, time: traits.clock.source, claimed: claims)
+        openTables = nil
+        disk = nil
+        recent = RecentJobs()
+        let recovery = DatabaseRecovery(folder: folder, log: log, time: traits.clock.source, claimed: claims)
         let result = Result { try recovery.run(because: error.message) }
         // Once a new database is complete the old one must take no more jobs, even if that leaves the store closed.
         try recovery.finish()
-        open = (try JobDatabase.connect(to: JobDatabase.path(in: disk), logLimit: disk.logLimit), disk)
+        disk = try LoggedDatabase(in: folder, log: log, verifying: false)
+        openTables = disk?.tables
         if case .failure = result { nextRecovery = traits.clock.now + .seconds(60) }
-        counts = try StoredJobCounts(in: database)
         try result.get()
-        traits.loss = try DatabaseRecovery.loss(in: disk.path)
-        session.markStale()
+        traits.loss = try DatabaseRecovery.loss(in: folder.path)
         try saveSession()
         return true
     }
 
     package func hasIndexed(_ sequences: [Int]) throws -> Bool {
         try sequences.allSatisfy { try JobSchema.isFullyIndexed($0, in: database) }
-    }
-
-    /// Sets whether the store's statements report to ``WatchdogProgress``.
-    func reportProgress(_ isOn: Bool) throws { try database.reportProgress(isOn) }
-
-    private func saveSession() throws { try transaction { hasChanges = true } }
-
-    private static func metadata(_ name: String, in database: SQLiteConnection) throws -> Data? {
-        try database.statement("SELECT value FROM notes WHERE name = ?").bind(name).first { $0.data(0) }
-    }
-
-    private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
-        if let claimed = claims[sequence] { return claimed }
-        if let job = try QueuedJob.unlessDamaged(record), job.id.sequence == sequence { return job }
-        let select = try database.statement("SELECT \(JobSchema.stubColumns) FROM jobs WHERE sequence = ?")
-        return try select.bind(sequence)
-            .first { JobSchema.stub(in: $0, at: traits.clock.now) { counts.current.backlogs[$0]?.partition } }
     }
 }

@@ -1,11 +1,14 @@
 import NetQueueSystem
 
-/// The ``JobCounts`` of a ``SQLiteJobStore``, in memory and in the `tallies` table, which each transaction updates.
+/// The ``JobCounts`` of a ``SQLiteJobStore``, in memory and in the `tallies` table, which each checkpoint updates.
 struct StoredJobCounts {
     private(set) var current = JobCounts()
-    private var uncommitted: [JobCounts.Bucket: (change: JobCounts.Total, partition: Partition)] = [:]
+    private var uncommitted: [(change: JobCounts.Total, bucket: JobCounts.Bucket, partition: Partition)] = []
+    /// The buckets whose rows are out of date. Nil for a database in memory, whose rows nothing would ever read.
+    private var unwritten: [JobCounts.Bucket: Partition]?
 
     init(in database: SQLiteConnection) throws {
+        unwritten = database.path == SQLiteConnection.inMemory ? nil : [:]
         try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
             guard let bucket = Self.bucket(in: row) else { return true }
             // If the stored partition is damaged, take it from the record of one of its jobs.
@@ -31,8 +34,9 @@ struct StoredJobCounts {
         add(-JobCounts.Total(count: 1, size: job.size), to: bucket, of: job.partition)
     }
 
-    func write(to database: SQLiteConnection) throws {
-        for (bucket, (change, partition)) in uncommitted where change != JobCounts.Total() {
+    /// Brings the table up to date with what has been committed.
+    mutating func write(to database: SQLiteConnection) throws {
+        for (bucket, partition) in unwritten ?? [:] {
             func bindingBucket(to sql: StaticString) throws -> SQLiteStatement {
                 try database.statement(at: sql).bind(bucket.partition).bind(bucket.state.rawValue).bind(bucket.cause)
             }
@@ -48,18 +52,26 @@ struct StoredJobCounts {
             try bindingBucket(to: "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?)")
                 .bind(total.count).bind(total.size).bind(bucket.partition == 0 ? nil : partition.record).run()
         }
+        unwritten?.removeAll()
     }
 
-    mutating func commit() { uncommitted.removeAll(keepingCapacity: uncommitted.count < 64) }
+    mutating func commit() {
+        var last: JobCounts.Bucket?
+        for (_, bucket, partition) in uncommitted where bucket != last {
+            unwritten?[bucket] = partition
+            last = bucket
+        }
+        uncommitted.removeAll(keepingCapacity: uncommitted.count < 1024)
+    }
 
     mutating func rollBack() {
-        for (bucket, (change, partition)) in uncommitted { current.add(-change, to: bucket, of: partition) }
-        commit()
+        for (change, bucket, partition) in uncommitted.reversed() { current.add(-change, to: bucket, of: partition) }
+        uncommitted = []
     }
 
     private mutating func add(_ change: JobCounts.Total, to bucket: JobCounts.Bucket, of partition: Partition) {
         current.add(change, to: bucket, of: partition)
-        uncommitted[bucket, default: (JobCounts.Total(), partition)].change += change
+        uncommitted.append((change, bucket, partition))
     }
 
     private static func bucket(in row: SQLiteStatement.Row) -> JobCounts.Bucket? {

@@ -13,8 +13,8 @@ final class FileSpool: Spool {
     private let syncExecutor: BlockingExecutor
     /// Each file's modification time when its digest was last verified, so that probes need not hash it again.
     private let verified = Mutex<[String: Int]>([:])
-    /// The files from earlier runs that have not been looked at yet. Nil until they are listed.
-    private let possibleOrphans = Mutex<[String]?>(nil)
+    /// How far the search for orphans of earlier runs has come. It reads the folder in parts, since that can be large.
+    private let search = Mutex<(reader: FolderReader?, isDone: Bool)>((nil, false))
 
     init(folder: String) throws {
         try Files.createFolder(folder)
@@ -56,12 +56,17 @@ final class FileSpool: Spool {
     }
 
     func removeOrphans(isInUse: (String) throws -> Bool) throws -> Bool {
-        var names = try possibleOrphans.withLock { $0 } ?? Files.names(in: folder).filter { !$0.hasPrefix(runPrefix) }
-        let orphans = try names.suffix(256).filter { try !isInUse($0) }
+        let partSize = 256
+        let names = try search.withLock { search -> [String] in
+            guard !search.isDone else { return [] }
+            if search.reader == nil { search.reader = try FolderReader(folder) }
+            let names = try search.reader?.next(upTo: partSize) ?? []
+            if names.count < partSize { search = (nil, true) }
+            return names
+        }
+        let orphans = try names.filter { try !$0.hasPrefix(runPrefix) && !isInUse($0) }
         if !orphans.isEmpty { remove(orphans) }
-        names.removeLast(min(256, names.count))
-        possibleOrphans.withLock { $0 = names.isEmpty ? [] : names }
-        return !names.isEmpty
+        return names.count == partSize
     }
 
     private func path(_ name: String) -> String { folder + "/" + name }

@@ -1,0 +1,131 @@
+import FoundationEssentials
+import NetQueueCore
+import NetQueueSystem
+
+/// The database of a ``SQLiteJobStore`` on disk, which follows its ``RedoLog`` in one long transaction.
+///
+/// That transaction holds the changes of the log's current lap. They stay in SQLite's page cache, where reads see them,
+/// so only a checkpoint writes to the database. If SQLite rolls the transaction back, the lap is replayed.
+final class LoggedDatabase {
+    /// A checkpoint that fails costs a replay, so the next is not tried at once.
+    private static let retryInterval = Duration.milliseconds(500)
+
+    let folder: QueueFolder
+    let log: RedoLog
+    let tables: JobTables
+
+    private let cacheLimit: Int
+    private var lastFailure: (error: any Error, at: QueueTime)?
+    /// Whether the WAL may hold a commit that the next one would be appended to.
+    private var walHasCommits = true
+
+    private var database: SQLiteConnection { tables.database }
+
+    /// Opens the database and replays the log. If either is damaged, ``DatabaseRecovery`` first rebuilds the database.
+    static func open(in folder: QueueFolder, log: RedoLog, time: any TimeSource) throws -> LoggedDatabase {
+        let recovery = DatabaseRecovery(folder: folder, log: log, time: time)
+        try recovery.finish()
+        do {
+            try JobDatabase.verifyFiles(in: folder, log: log)
+            return try folder.retryingOnFullDisk { try LoggedDatabase(in: folder, log: log, verifying: true) }
+        } catch let error as SQLiteError where error.isCorrupt {
+            try recovery.run(because: error.message)
+            return try folder.retryingOnFullDisk { try LoggedDatabase(in: folder, log: log, verifying: false) }
+        }
+    }
+
+    init(in folder: QueueFolder, log: RedoLog, verifying: Bool) throws {
+        self.folder = folder
+        self.log = log
+        let path = JobDatabase.path(in: folder)
+        // The log exists before the format says so. A store of the current format that has none has lost it.
+        let isOlder = try JobDatabase.formatInHeader(of: path) < JobSchema.migrations.count
+        if isOlder, log.isBlank { try log.erase() }
+        let database = try JobDatabase.connect(to: path, cacheSize: folder.logCapacity)
+        database.reportProgress(true)
+        defer { database.reportProgress(false) }
+        if verifying { try JobDatabase.verify(database) }
+        tables = try JobTables(in: database)
+        // The format must be in the database's own file before anything is logged, or a release that knows of no log
+        // could still open it.
+        if isOlder { try database.checkpoint(truncating: true) }
+        try database.execute("PRAGMA cache_spill = OFF")
+        // SQLite counts its own bookkeeping for each page too.
+        cacheLimit = folder.logCapacity * 9 / 8
+        // Without `verifying`, the first use replays, so that a failure to do so does not leave the store closed.
+        if verifying { try replayLog() }
+    }
+
+    /// Restores the long transaction, if SQLite has rolled it back after a full disk or an I/O error.
+    func replayIfRolledBack() throws {
+        guard !database.isInTransaction else { return }
+        let counts = tables.counts
+        do {
+            tables.counts = try StoredJobCounts(in: database)
+            try replayLog()
+        } catch {
+            tables.counts = counts
+            throw error
+        }
+    }
+
+    /// Checkpoints if the log is full, or if changed pages have outgrown the cache. That bounds memory, and the time
+    /// that a checkpoint takes.
+    func checkpointIfDue(at now: @autoclosure () -> QueueTime) throws {
+        if log.isFull || database.cacheSize > cacheLimit { try checkpoint(at: now()) }
+    }
+
+    /// Makes the database's own file durable with every logged change, and only then lets the log be reused.
+    func checkpoint(at now: QueueTime) throws {
+        if let lastFailure, now < lastFailure.at + Self.retryInterval { throw lastFailure.error }
+        do {
+            try folder.retryingOnFullDisk { try writeDatabase() }
+            lastFailure = nil
+        } catch {
+            lastFailure = (error, now)
+            throw error
+        }
+        if !log.isEmpty { try log.restart() }
+    }
+
+    /// Checkpoints, and leaves the WAL and the log empty.
+    func close() throws {
+        walHasCommits = true
+        try folder.retryingOnFullDisk { try writeDatabase() }
+        try log.erase()
+    }
+
+    private func writeDatabase() throws {
+        try replayIfRolledBack()
+        // A WAL that is kept must hold just one commit. Of several, damage could leave an early one, which would then
+        // hide newer pages of the database. Keeping it saves allocating its space again.
+        let truncates = exchange(&walHasCommits, with: true)
+        do {
+            try tables.counts.write(to: database)
+            try database.execute("COMMIT")
+        } catch {
+            database.rollBack()
+            throw error
+        }
+        let result = Result { try database.checkpoint(truncating: truncates) }
+        try database.execute("BEGIN IMMEDIATE")
+        try result.get()
+        walHasCommits = false
+    }
+
+    private func replayLog() throws {
+        let (entries, areComplete) = try log.entries()
+        let damaged = SQLiteError.corrupt(database.path, "its log is damaged")
+        guard areComplete else { throw damaged }
+        try database.execute("BEGIN IMMEDIATE")
+        do {
+            for entry in entries {
+                for change in try RedoEntry.changes(in: entry) { try tables.replay(change) }
+                tables.counts.commit()
+            }
+        } catch {
+            database.rollBack()
+            throw error as? RecordError == .damaged ? damaged : error
+        }
+    }
+}
