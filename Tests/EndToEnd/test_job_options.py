@@ -127,3 +127,13 @@ def test_retry_takes_a_new_url_header_and_credential(daemon, origin, new_origin)
     (request,) = eventually(lambda: other.requests)
     assert (request.target, request.body, request.key) == ("/new", b"body", job["key"])
     assert [request.header(name) for name in ("X-A", "X-B", "Authorization")] == ["2", "1", "Bearer token"]
+
+
+def test_many_jobs_take_different_values_from_one_large_response(daemon, origin):
+    lines = ",".join(f'{{"sku":{number},"name":"{"x" * 40}"}}' for number in range(2000))
+    origin.script(Reply(200, f'{{"lines":[{lines}]}}'))
+    order = daemon.send(f"{origin.url}/order")
+    numbers = [0, 777, 1999, 2000]
+    jobs = [daemon.send(origin.url + "/{{after/lines/" + str(number) + "/sku}}", after=order) for number in numbers]
+    assert [daemon.wait(job)["state"] for job in jobs] == ["delivered"] * 3 + ["failed"]
+    assert sorted(origin.targets) == ["/0", "/1999", "/777", "/order"]
