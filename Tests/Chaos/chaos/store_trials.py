@@ -108,7 +108,7 @@ def crashes_during_migration(rig: Rig) -> None:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(rig.daemon.folder)
     recorded = json.loads((FIRST_RELEASE / f"{rig.daemon.backend}.json").read_text())
-    rig.daemon.configure(storage={"keep_delivered": "36503d"})
+    rig.daemon.configure(storage={"keep_delivered": "36500d"})
 
     def check(daemon: Daemon) -> None:
         assert [(job["id"], job["state"]) for job in daemon.jobs()] == [(job["id"], job["state"]) for job in recorded]
@@ -136,11 +136,12 @@ def _kill_at_each_step(rig: Rig, check: Callable[[Daemon], None]) -> None:
         shutil.copytree(original, daemon.state)
         daemon.socket.unlink(missing_ok=True)
         env = environment | {"KILL_AT_STEP": str(step)}
-        with subprocess.Popen(daemon.command, env=env, stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(daemon.command, env=env, stderr=subprocess.PIPE) as process:
             eventually(lambda: process.poll() is not None or _answers(daemon), "a start or a kill")
             has_started = process.poll() is None
             process.kill()
-        assert process.returncode == -signal.SIGKILL, f"step {step} ended with status {process.returncode}"
+            _, errors = process.communicate()
+        assert process.returncode == -signal.SIGKILL, f"step {step} ended by itself: {errors!r}"
         with rig.daemon_running():
             check(daemon)
         if has_started:
