@@ -3,7 +3,7 @@ import NetQueueSystem
 /// The tables and functions of a shared queue, all in the schema `netqueue`.
 enum Schema {
     /// Migrations are only ever appended.
-    private static let migrations: [[Statement]] = [format1, format2]
+    private static let migrations: [[Statement]] = [format1]
 
     /// A job's `record` is authoritative. The other columns are derived from it, as in the SQLite store, except that
     /// `holder` is the daemon that has claimed it, `version` counts changes and claims, and `is_parent` says that some
@@ -80,12 +80,15 @@ enum Schema {
     ]
 
     /// Lets a claim find the priorities that have a job due without walking those that have none.
-    private static let format2: [Statement] = [
+    ///
+    /// This is added to format 1 without raising it, since a daemon that does not know of it can still share the tables.
+    private static let prioritySearch: [Statement] = [
         "CREATE INDEX jobs_prioritized ON jobs (scope, due, rank) WHERE due IS NOT NULL AND holder IS NULL AND rank <> 0",
         // The ranks that may have an unclaimed job due, highest priority first. If few jobs with a priority are due,
         // they name the ranks. If many are, `fronts` is likely to come to one soon.
         """
-        CREATE FUNCTION due_ranks(of_scope bigint, by_time bigint) RETURNS TABLE (rank bigint) LANGUAGE sql STABLE AS $$
+        CREATE OR REPLACE FUNCTION due_ranks(of_scope bigint, by_time bigint) RETURNS TABLE (rank bigint)
+        LANGUAGE sql STABLE AS $$
             WITH few AS MATERIALIZED (
                 SELECT rank FROM jobs WHERE scope = of_scope AND due <= by_time AND holder IS NULL AND rank <> 0
                 ORDER BY due LIMIT 500)
@@ -108,7 +111,12 @@ enum Schema {
             }
             return found
         }
-        if try format() == migrations.count { return }
+        func hasPrioritySearch() throws -> Bool {
+            try !connection.run([
+                "SELECT FROM pg_indexes WHERE schemaname = 'netqueue' AND indexname = 'jobs_prioritized'"
+            ])[0].isEmpty
+        }
+        if try format() == migrations.count, try hasPrioritySearch() { return }
 
         connection.isMigrating = true
         defer { connection.isMigrating = false }
@@ -123,6 +131,7 @@ enum Schema {
             statements += ["CREATE TABLE format (version bigint NOT NULL)", "INSERT INTO format VALUES (0)"]
         }
         statements += migrations.dropFirst(found).joined()
+        if try !hasPrioritySearch() { statements += prioritySearch }
         _ = try connection.run(statements + ["UPDATE format SET version = \(migrations.count)", "COMMIT"])
     }
 }

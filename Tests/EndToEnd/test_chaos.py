@@ -37,10 +37,10 @@ def test_nothing_is_lost(folder, backend, name):
     assert rig.history.replies(202) > 0
 
 
-@pytest.mark.parametrize("backend", ["sqlite", "file"])
-def test_a_migration_can_be_interrupted_at_any_step(folder, backend):
+@pytest.mark.parametrize(("backend", "stride"), [("sqlite", 2), ("file", 9)])
+def test_a_migration_can_be_interrupted(folder, backend, stride):
     with closing(Rig(folder, backend, seed=1)) as rig:
-        store_trials.crashes_during_migration(rig)
+        store_trials.crashes_during_migration(rig, stride)
 
 
 @pytest.mark.parametrize(

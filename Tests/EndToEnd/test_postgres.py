@@ -212,3 +212,27 @@ def test_a_backlog_moves_from_sqlite(database: Database, new_daemon: Callable[[]
     database.join(daemon).start().run("import", backlog)
     daemon.wait_for_counts(delivered=3)
     assert origin.bodies == [b"0", b"1", b"2"]
+
+
+def test_a_database_of_the_first_release_gains_a_search_that_skips_priorities(database, new_daemon, origin):
+    """Scenario G8."""
+    daemon = database.join(new_daemon()).start()
+    daemon.send(origin.url, priority=1, delay="1h")
+    assert daemon.stop() == 0
+    database.query("DROP INDEX netqueue.jobs_prioritized; DROP FUNCTION netqueue.due_ranks")
+    database.query("CREATE TABLE copies AS SELECT jobs.* FROM netqueue.jobs, generate_series(1, 2000)")
+    database.query(
+        "UPDATE copies SET sequence = nextval('netqueue.job_numbers'), rank = -currval('netqueue.job_numbers')"
+    )
+    database.query("INSERT INTO netqueue.jobs SELECT * FROM copies")
+    assert daemon.start().wait(daemon.send(origin.url))["state"] == "delivered"
+    assert daemon.stop() == 0
+
+    def probes():
+        return int(database.query("SELECT sum(idx_scan) FROM pg_stat_user_indexes WHERE relname = 'jobs'"))
+
+    # A session reports its counts as it ends.
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    eventually(lambda: int(database.query(others)) == 0)
+    assert 0 < probes() < 1000
+    assert int(database.query("SELECT version FROM netqueue.format")) == 1

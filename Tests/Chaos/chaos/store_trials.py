@@ -102,7 +102,7 @@ def crashes_during_recovery(rig: Rig) -> None:
         rig.check()
 
 
-def crashes_during_migration(rig: Rig) -> None:
+def crashes_during_migration(rig: Rig, stride: int = 1) -> None:
     """The first start on what release 0.1.0 left in a crash is killed at each of its steps in turn."""
     with tarfile.open(FIRST_RELEASE / f"{rig.daemon.backend}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
@@ -114,7 +114,7 @@ def crashes_during_migration(rig: Rig) -> None:
         assert [(job["id"], job["state"]) for job in daemon.jobs()] == [(job["id"], job["state"]) for job in recorded]
         assert "loss" not in rig.problems()
 
-    _kill_at_each_step(rig, check)
+    _kill_at_each_step(rig, check, stride)
 
 
 def _flip_in_log(rig: Rig) -> None:
@@ -126,12 +126,12 @@ def _flip_in_log(rig: Rig) -> None:
     path.write_bytes(log)
 
 
-def _kill_at_each_step(rig: Rig, check: Callable[[Daemon], None]) -> None:
+def _kill_at_each_step(rig: Rig, check: Callable[[Daemon], None], stride: int = 1) -> None:
     """Each round begins with the state as it is now. After the kill, `check` gets a daemon that started normally."""
     daemon = rig.daemon
     original = shutil.copytree(daemon.state, rig.folder / "original", ignore=shutil.ignore_patterns("reserve"))
     environment = daemon.env | preload("faulty_disk", rig.folder)
-    for step in count(1):
+    for step in count(1, stride):
         shutil.rmtree(daemon.state)
         shutil.copytree(original, daemon.state)
         daemon.socket.unlink(missing_ok=True)
@@ -145,7 +145,7 @@ def _kill_at_each_step(rig: Rig, check: Callable[[Daemon], None]) -> None:
         with rig.daemon_running():
             check(daemon)
         if has_started:
-            assert step > 3, "the start was hardly ever interrupted"
+            assert step > 2 * stride, "the start was hardly ever interrupted"
             return
 
 

@@ -102,6 +102,17 @@ final class LoggedFiles {
     /// Syncs every file that the log covers, and then restarts the log.
     private func checkpoint() throws {
         guard !log.isEmpty || !logged.isEmpty else { return }
+        do {
+            try syncLoggedFiles()
+        } catch  where !error.meansDiskFull {
+            // `syncfs` also reports, once, an earlier failure of any file on the disk.
+            try syncLoggedFiles()
+        }
+        logged = [:]
+        try log.restart()
+    }
+
+    private func syncLoggedFiles() throws {
         try writePendingFiles()
         do {
             if logged.count > Self.maxIndividualSyncs {
@@ -115,8 +126,6 @@ final class LoggedFiles {
             unwritten = Set(logged.keys)
             throw error
         }
-        logged = [:]
-        try log.restart()
     }
 
     /// Checkpoints, and leaves the log empty.
