@@ -79,7 +79,7 @@ package actor Gateways {
             running[address] = nil
             slot.current.silence.stop()
             await server.stopAccepting()
-            Task(executorPreference: EventLoop.background) { await server.close(within: Self.grace) }
+            Task { await server.close(within: Self.grace) }
         }
     }
 

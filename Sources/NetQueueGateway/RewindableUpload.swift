@@ -68,7 +68,7 @@ actor RewindableUpload {
 
     /// Waits for the next chunk. A failed task stays in `receiving`, so every later reader gets its error.
     private func receive() async throws {
-        let task = receiving ?? Task(executorPreference: EventLoop.background) { try await self.receiveChunk() }
+        let task = receiving ?? Task { try await self.receiveChunk() }
         receiving = task
         try await task.value
     }

@@ -86,11 +86,11 @@ final class SilenceDetector: Sendable {
         state.withLock { state in
             guard state.probing == nil, state.answeredAt < start else { return }
             let wait = min(Self.probeTimeout, state.upstream.delivery.transfer.timeout)
-            state.deadline = Task(executorPreference: EventLoop.background) {
+            state.deadline = Task {
                 guard (try? await self.clock.source.sleep(for: wait)) != nil else { return }
                 self.markSilent(since: start)
             }
-            state.probing = Task(executorPreference: EventLoop.background) { await self.probeUntilAnswered() }
+            state.probing = Task { await self.probeUntilAnswered() }
         }
     }
 

@@ -46,7 +46,7 @@ actor PostgresSpool: Spool {
     }
 
     private nonisolated func dropLooseBodies(where condition: Statement) {
-        Task(executorPreference: EventLoop.background) {
+        Task {
             await self.purge("UPDATE bodies SET state = 'dropped' WHERE state = 'loose' AND \(statement: condition)")
         }
     }

@@ -151,14 +151,14 @@ struct CacheRead: Sendable {
     /// Runs a fetch in a task of its own. Returns nil if it misses the deadline.
     private func run(_ fetch: OriginFetch, until deadline: Duration) async throws -> Result<RawResponse, any Error>? {
         let result = SharedFuture<Result<RawResponse, any Error>>()
-        let task = Task(executorPreference: EventLoop.background) {
+        let task = Task {
             do { result.resolve(.success(try await fetch.response())) } catch { result.resolve(.failure(error)) }
         }
         if let timely = try? await result.value(by: deadline, on: cache.time) { return timely }
 
         // The fetch outlives its reader if the limiter allows, so that a slow server's response is still stored.
         if cache.backgroundFetches.acquire(key) {
-            Task(executorPreference: EventLoop.background) {
+            Task {
                 defer {
                     task.cancel()
                     cache.backgroundFetches.release(key)
@@ -206,7 +206,7 @@ struct CacheRead: Sendable {
         whole.transfer.pauseSwitch = nil
         whole.headers.removeAll { $0.name == .range || $0.name.hasPrefix("If-") }
         let read = CacheRead(whole, next: next, cache: cache, salt: salt)
-        Task(executorPreference: EventLoop.background) {
+        Task {
             if await read.canServeNow() { return flight.end(.completed) }
             let fetch = OriginFetch(read: read, match: match, reason: .stale, hasFallback: true, flight: flight)
             try await fetch.response().body.drainIntoCache()

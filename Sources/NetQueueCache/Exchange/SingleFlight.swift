@@ -95,7 +95,7 @@ final class SharedFuture<Value: Sendable>: Sendable {
             state.waiters[state.lastWaiter] = waiter
             return state.lastWaiter
         }
-        let timer = Task(executorPreference: EventLoop.background) {
+        let timer = Task {
             try await time.sleep(until: deadline)
             waiter.finish()
         }

@@ -30,7 +30,7 @@ final class BatchedRecordReader: Sendable {
             waiting.append((key, completion))
             return waiting.count % Self.batchSize == 1
         }
-        if startsBatch { Task(executorPreference: EventLoop.background) { await self.readNextBatch() } }
+        if startsBatch { Task { await self.readNextBatch() } }
     }
 
     private func readNextBatch() async {

@@ -233,7 +233,7 @@ final class CacheStore: Sendable {
 
     /// Rewrites or removes the records under a tombstone, and then removes the tombstone.
     private func sweepInBackground(_ resource: Digest) {
-        Task(executorPreference: EventLoop.background) { [self] in
+        Task { [self] in
             while let tombstone = state.withLock({ $0.tombstones[resource] }) {
                 // This includes records that a request is just rewriting, whose storage items may still be the old.
                 for key in await keys(of: resource) {
@@ -382,7 +382,7 @@ final class CacheStore: Sendable {
             if let victim { await remove(victim) }
         }
         if victim != nil, state.withLock({ !exchange(&$0.isEvictingInBackground, with: true) }) {
-            Task(executorPreference: EventLoop.background) { [self] in
+            Task { [self] in
                 while let victim { await remove(victim) }
                 state.withLock { $0.isEvictingInBackground = false }
                 await evict()

@@ -117,7 +117,7 @@ final class ChunkStore: Sendable {
             return readers[id]?.count == 0 ? readers.removeValue(forKey: id)?.discarded : nil
         }
         if let discarded {
-            Task(executorPreference: EventLoop.background) { await self.discard([discarded.body], of: discarded.key) }
+            Task { await self.discard([discarded.body], of: discarded.key) }
         }
     }
 }
@@ -189,7 +189,7 @@ actor ChunkWriter {
     deinit {
         guard written.length > 0 else { return }
         store.unfinishedBytes.subtract(written.length, ordering: .relaxed)
-        Task(executorPreference: EventLoop.background) { [store, written, key] in
+        Task { [store, written, key] in
             await store.discard([written], of: key)
         }
     }

@@ -56,7 +56,7 @@ actor TokenRefresher {
         let (results, continuation) = AsyncThrowingStream.makeStream(of: CredentialRecord.self)
         waiters[version, default: []].append(continuation)
         if waiters[version]?.count == 1 {
-            Task(executorPreference: EventLoop.background) {
+            Task {
                 await self.refreshAndNotify(from: version, in: handle, refresh: refresh)
             }
         }
@@ -124,7 +124,7 @@ struct RefreshLease: Sendable {
     ) async throws -> Value {
         let holder = SecureRandom.bytes(16)
         try await acquire(as: holder)
-        let heartbeat = Task(executorPreference: EventLoop.background) {
+        let heartbeat = Task {
             while true {
                 try await SystemTime().sleep(for: timeout / 8)
                 await replace(heldBy: holder, with: holder + SecureRandom.bytes(8))

@@ -69,7 +69,7 @@ package final class ParentResponseCache: Sendable {
             return !exchange(&state.hasTimer, with: true)
         }
         guard needsTimer else { return }
-        Task(executorPreference: EventLoop.background) { [self] in
+        Task { [self] in
             while let deadline = emptyIfIdle() { try await time.sleep(until: deadline) }
         }
     }

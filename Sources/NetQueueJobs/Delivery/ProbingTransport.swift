@@ -62,7 +62,7 @@ package final class ProbingTransport: Transport {
             if let passedAt = probes[probe]?.passedAt, passedAt > since { return nil }
             if let running = probes[probe]?.running, running.startedAt > since { return running.task }
             let startedAt = time.uptime
-            let task = Task(executorPreference: EventLoop.background) {
+            let task = Task {
                 try await self.fetch(probe, like: request, startedAt: startedAt)
             }
             probes[probe, default: ProbeState()].running = (startedAt, task)

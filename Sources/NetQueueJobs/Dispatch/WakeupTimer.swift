@@ -12,7 +12,7 @@ package final class WakeupTimer: Sendable {
     private let executor: (any TaskExecutor)?
     private let state = Mutex(State())
 
-    package init(_ clock: QueueClock, executor: (any TaskExecutor)? = EventLoop.background) {
+    package init(_ clock: QueueClock, executor: (any TaskExecutor)? = nil) {
         self.clock = clock
         self.executor = executor
     }

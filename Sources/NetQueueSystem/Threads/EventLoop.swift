@@ -37,7 +37,6 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
     private static let instance = Mutex<EventLoop?>(nil)
     /// Set once, before any task could read it.
     nonisolated(unsafe) private static var globalExecutor: EventLoop?
-    private static let takesBackgroundTasks = Atomic(false)
 
     package let timers: TimerQueue
     private let epoll: Int32
@@ -56,18 +55,12 @@ package final class EventLoop: TaskExecutor, @unchecked Sendable {
         }
     }
 
-    /// The executor for unstructured tasks: nil, which means Swift's shared pool, until ``takeBackgroundTasks()``.
-    package static var background: EventLoop? {
-        takesBackgroundTasks.load(ordering: .relaxed) ? instance.withLock { $0 } : nil
-    }
-
     /// Makes the shared loop Swift's global executor, so that every task runs on it. Call it before any task starts.
     ///
     /// The process then never starts libdispatch, and ``TimerQueue`` says why it must not. This is also cheaper than a
     /// task's preference for the loop, which the runtime looks up under a lock at each `await`.
     package static func becomeGlobalExecutor() throws {
         globalExecutor = try shared()
-        takesBackgroundTasks.store(true, ordering: .relaxed)
         typealias Hook = @convention(thin) (_ job: UInt, _ original: UInt) -> Void
         nq_global_executor_hook().assumingMemoryBound(to: Hook.self).pointee = { job, _ in
             EventLoop.globalExecutor?.add(.globalJob(job))

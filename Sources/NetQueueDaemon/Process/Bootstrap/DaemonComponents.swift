@@ -35,7 +35,6 @@ final class DaemonComponents: Sendable {
     private let background = Mutex<[Task<Void, Never>]>([])
 
     init(_ configuration: Configuration, paths: DaemonPaths) async throws {
-        let loop = try EventLoop.shared()
         self.paths = paths
         disk = try BlockingExecutor(name: "netqueue-disk")
         stateLock = try await disk.run { try StateFolder.lock(paths.stateFolder) }
@@ -66,7 +65,7 @@ final class DaemonComponents: Sendable {
         statusLineTimer = WakeupTimer(queue.traits.clock)
         credentials.observe { [queue] event in
             guard case .changed(let identity) = event else { return }
-            Task(executorPreference: loop) { await queue.identityChanged(identity.name) }
+            Task { await queue.identityChanged(identity.name) }
         }
         runInBackground(probeOnNetworkChanges)
         if let database { runInBackground { await self.followSharedCredentials(in: database) } }
@@ -105,7 +104,7 @@ final class DaemonComponents: Sendable {
 
     /// Runs `work` on the loop until the daemon stops.
     private func runInBackground(_ work: @escaping @Sendable () async -> Void) {
-        let task = Task(executorPreference: try? EventLoop.shared(), operation: work)
+        let task = Task(operation: work)
         background.withLock { $0.append(task) }
     }
 
