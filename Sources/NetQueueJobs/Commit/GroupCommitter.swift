@@ -1,3 +1,4 @@
+import Glibc
 import NetQueueSystem
 import Synchronization
 
@@ -9,10 +10,14 @@ enum CommitTiming: Equatable {
     /// As soon as the store's thread is free.
     case immediately
     /// Once the caller's executor has run the work that it already has. The new jobs that one turn of the event loop
-    /// reads from many connections then share a commit.
+    /// reads from many connections then share a commit. A ``largeGroup`` does not wait for that.
     case endOfTurn
     /// Once `size` outcomes of attempts are waiting, or none is still to come, or 10 ms have passed.
     case inCompletionBatch(size: Int)
+
+    /// This many changes are worth a sync of their own. The store's thread then commits them while the event loop
+    /// reads the next, where the two would otherwise take turns.
+    static let largeGroup = getenv("NQ_GROUP").map { Int(atoi($0)) } ?? 16
 
     /// Outcomes wait for each other only at a busy destination, where a commit costs far more than an outcome does.
     /// One in a lane never waits, since the lane's next job cannot start before it is committed.
@@ -115,6 +120,11 @@ final class GroupCommitter: Sendable {
         }
     }
 
+    /// Has the store read the jobs that the same claims will get next. Call it on the store's thread.
+    func readAhead(_ requests: [ClaimRequest]) {
+        machine.withLock { machine in for request in requests { machine.store.readAhead(request) } }
+    }
+
     // MARK: Writing
 
     /// Queues a change for the next commit. `reply` runs on the store's thread once it is on disk, and must not block.
@@ -165,6 +175,8 @@ final class GroupCommitter: Sendable {
         case .immediately:
             let isNeeded = pending.withLock { !$0.changes.isEmpty && !exchange(&$0.isScheduled, with: true) }
             if isNeeded { storeThread.execute { self.commitPending() } }
+        case .endOfTurn where pending.withLock({ $0.changes.count >= CommitTiming.largeGroup }):
+            schedule(.immediately)
         case .endOfTurn:
             guard !isEndOfTurnScheduled.exchange(true, ordering: .sequentiallyConsistent) else { return }
             Task(executorPreference: callerExecutor) { [self] in
