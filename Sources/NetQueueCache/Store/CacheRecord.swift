@@ -36,6 +36,9 @@ struct CacheRecord {
         return record
     }
 
+    /// Whether a write to its URL would leave it as it is.
+    var isInvalidated: Bool { variants.allSatisfy { $0.isKeptForOffline && $0.isFallbackOnly } }
+
     func encoded(for key: CacheKey, bootID: String) -> Data {
         var writer = RecordWriter(version: Self.version)
         writer.write(key.resource)

@@ -49,6 +49,11 @@ final class CacheStore: Sendable {
             guard let tombstone = tombstones[key.resource], tombstone.owners.contains(key.owner) else { return nil }
             return tombstone.generation
         }
+
+        /// Takes a record out from under a tombstone, unless its URL has been written to since `generation`.
+        mutating func uncover(_ key: CacheKey, ifStillUnder generation: Int?) {
+            if tombstone(over: key) == generation { tombstones[key.resource]?.owners.remove(key.owner) }
+        }
     }
 
     let chunks: ChunkStore
@@ -174,9 +179,13 @@ final class CacheStore: Sendable {
             var record = await load(key, keepingInMemory: false)
             let before = record?.chunkedBodies ?? []
             let tombstone = state.withLock { $0.tombstone(over: key) }
-            if tombstone != nil { record = record?.invalidated }
-            if change(&record) || tombstone != nil {
+            // A copy that is kept for offline use outlasts every write to its URL, and only the first changes it.
+            let needsInvalidating = tombstone != nil && record?.isInvalidated != true
+            if needsInvalidating { record = record?.invalidated }
+            if change(&record) || needsInvalidating {
                 await save(record, for: key, replacing: before, clearing: tombstone)
+            } else if tombstone != nil {
+                state.withLock { $0.uncover(key, ifStillUnder: tombstone) }
             }
         }
         await evict()
@@ -214,9 +223,9 @@ final class CacheStore: Sendable {
         for key in await keys(of: resource) {
             await modify(key) { record in
                 // A record that cannot be read now is removed too, so that it is not served later.
-                guard let variants = record?.variants else { return true }
+                guard record?.isInvalidated != true else { return false }
                 record = record?.invalidated
-                return !variants.allSatisfy { $0.isKeptForOffline && $0.isFallbackOnly }
+                return true
             }
         }
     }
@@ -344,7 +353,7 @@ final class CacheStore: Sendable {
                 state.memory.remove(key)
                 state.index.remove(key)
             }
-            if state.tombstone(over: key) == tombstone { state.tombstones[key.resource]?.owners.remove(key.owner) }
+            state.uncover(key, ifStillUnder: tombstone)
             state.saving.insert(key)
             changes.recordChange(to: key.resource)
             return known

@@ -91,6 +91,21 @@ struct CacheGrowthTests {
         if !restarts { #expect(try await fixture.send(.get, "/a", Self.callers[0]).source == .cache) }
     }
 
+    @Test func copiesKeptForOfflineUseAreRewrittenOnlyAfterTheFirstWrite() async throws {
+        let fixture = try fixture()
+        for caller in Self.callers { try await fixture.get("/a", caller) { $0.cacheRules.keepsForOffline = true } }
+        for expected in [Self.callers.count, 0] {
+            storage.recordsWritten.store(0, ordering: .relaxed)
+            _ = try await fixture.send(.put)
+            try await eventually { try await !fixture.items().contains { $0.contains("invalid") } }
+            let written = storage.recordsWritten.load(ordering: .relaxed)
+            #expect(written == expected)
+        }
+        fixture.server.goOffline()
+        let kept = try await fixture.send(.get, "/a", Self.callers[0]) { $0.cacheRules.keepsForOffline = true }
+        #expect(try await kept.text == "old" && kept.source == .stale)
+    }
+
     @Test func aLowerLimitIsReachedInTheBackground() async throws {
         let fixture = try fixture()
         for number in 0..<60 { try await fixture.get("/\(number)") }
@@ -113,9 +128,10 @@ struct CacheGrowthTests {
     }
 }
 
-/// A storage that reads in batches, and whose removals can be held up.
+/// A storage that reads in batches, counts the records written, and can hold up removals.
 private final class HoldingStorage: BatchReadingStorage {
     let holdsRemovals = Atomic(false)
+    let recordsWritten = Atomic(0)
     private let base = TransientStorage()
 
     func read(_ key: String) async -> Data? { await base.read(key) }
@@ -128,6 +144,7 @@ private final class HoldingStorage: BatchReadingStorage {
 
     func write(_ value: Data?, for key: String, durability: Durability) async throws {
         if value == nil { try await eventually("removals going on") { !holdsRemovals.load(ordering: .relaxed) } }
+        if value?.isEmpty == false { recordsWritten.add(1, ordering: .relaxed) }
         await base.write(value, for: key, durability: durability)
     }
 
