@@ -6,7 +6,8 @@ import Synchronization
 
 /// A local reverse proxy for one upstream: reads go through the cache, and writes are queued when they cannot be sent.
 ///
-/// ``Gateways`` calls ``reply(to:through:)`` for each request. The settings never change; a reload creates a new gateway.
+/// ``Gateways`` calls ``reply(to:through:)`` for each request. The settings never change; a reload creates a new
+/// gateway.
 final class Gateway: Sendable {
     let upstream: Upstream
     let settings: GatewaySettings
@@ -65,32 +66,34 @@ final class Gateway: Sendable {
         guard request.method.isSafe else { return task(for: request) { try await self.write(request) } }
 
         // The caller is not known if it brings new auth headers, which must be saved first.
-        guard mayAnswerNow, let caller = callers.knownCaller(request.headers) else {
-            return task(for: request) { try await self.read(request) }
+        guard let caller = callers.knownCaller(request.headers) else {
+            return task(for: request) { [self] in try await read(upstreamRequest(for: request), for: request) }
         }
+        // The caller is not resolved again later, which would save its login over a newer one that came meanwhile.
         let outgoing = upstreamRequest(for: request, headers: headers.forwarded, from: caller)
-        switch cache.freshHit(for: outgoing) {
+        switch mayAnswerNow ? cache.freshHit(for: outgoing) : .notFound {
         case .found(let hit, let validity):
             guard let prepared = PreparedResponse(finished(hit, from: outgoing.url, for: request)) else { break }
             recentHits.insert(prepared, size: hit.body.length ?? 0, for: request.target, headers.incoming, validity)
             return .ready(prepared)
         case .inStorage(let lookup):
-            cache.resume(lookup) { [self, url = outgoing.url] hit in
+            cache.resume(lookup) { [self] hit in
                 guard let hit else {
-                    return responder.startTask { await self.answer(request) { try await self.read(request) } }
+                    return responder.startTask {
+                        await self.answer(request) { try await self.read(outgoing, for: request) }
+                    }
                 }
-                responder.send { self.finished(hit, from: url, for: request) }
+                responder.send { self.finished(hit, from: outgoing.url, for: request) }
             }
             return .later(cancelling: nil)
         case .notFound:
             break
         }
-        return task(for: request) { try await self.read(request) }
+        return task(for: request) { try await self.read(outgoing, for: request) }
     }
 
     /// A read that is not a fresh hit, or whose path has queued writes.
-    private func read(_ request: ServerRequest) async throws -> RawResponse {
-        let outgoing = try await upstreamRequest(for: request)
+    private func read(_ outgoing: RawRequest, for request: ServerRequest) async throws -> RawResponse {
         // Count before the read, since a write that is delivered during it may be missing from the response.
         let pending = await queue.pendingCount(at: request.path)
         var response: RawResponse
@@ -180,7 +183,9 @@ private final class RecentHeaders: Sendable {
 
     private let newestFirst = Mutex<[CheckedHeaders]>([])
 
-    func find(_ incoming: Headers) -> CheckedHeaders? { newestFirst.withLock { $0.first { $0.incoming == incoming } } }
+    func find(_ incoming: Headers) -> CheckedHeaders? {
+        newestFirst.withLock { $0.first { $0.incoming.hasSameBytes(as: incoming) } }
+    }
 
     func insert(_ headers: CheckedHeaders) {
         newestFirst.withLock { recent in
@@ -198,18 +203,23 @@ private final class PreparedResponseCache: Sendable {
     private static let maxEntriesPerTarget = 8
 
     private struct Entry {
+        let target: String
         /// All of the request's headers must match, so the guards and the choice of variant would give the same result.
         let headers: Headers
         let response: PreparedResponse
         let validity: ResponseCache.Validity
         let cost: Int
+
+        func answers(_ target: String, _ headers: Headers) -> Bool {
+            self.headers.hasSameBytes(as: headers) && self.target.hasSameBytes(as: target)
+        }
     }
 
     private let state = Mutex((byTarget: [String: [Entry]](), bytes: 0))
 
     func response(to request: ServerRequest, validIn cache: ResponseCache) -> PreparedResponse? {
         state.withLock { state in
-            let entry = state.byTarget[request.target]?.first { $0.headers == request.headers }
+            let entry = state.byTarget[request.target]?.first { $0.answers(request.target, request.headers) }
             guard let entry, cache.isStillValid(entry.validity) else { return nil }
             return entry.response
         }
@@ -220,11 +230,11 @@ private final class PreparedResponseCache: Sendable {
         _ validity: ResponseCache.Validity
     ) {
         let cost = headers.reduce(size + target.utf8.count + 1024) { $0 + $1.value.utf8.count }
-        let entry = Entry(headers: headers, response: response, validity: validity, cost: cost)
+        let entry = Entry(target: target, headers: headers, response: response, validity: validity, cost: cost)
         state.withLock { state in
             var entries = state.byTarget.removeValue(forKey: target) ?? []
             let oldest = entries.count == Self.maxEntriesPerTarget ? entries.count - 1 : nil
-            if let replaced = entries.firstIndex(where: { $0.headers == headers }) ?? oldest {
+            if let replaced = entries.firstIndex(where: { $0.answers(target, headers) }) ?? oldest {
                 state.bytes -= entries.remove(at: replaced).cost
             }
             // No entry lasts more than a second, so evicting them all loses little.
@@ -236,5 +246,22 @@ private final class PreparedResponseCache: Sendable {
             state.byTarget[target] = entries
             state.bytes += cost
         }
+    }
+}
+
+extension Headers {
+    /// `==` is too loose to tell that two requests are the same: it ignores the case of names, and takes the composed
+    /// and decomposed forms of a Unicode character as equal.
+    fileprivate func hasSameBytes(as other: Headers) -> Bool {
+        self == other
+            && zip(self, other).allSatisfy {
+                $0.name.rawValue == $1.name.rawValue && $0.value.hasSameBytes(as: $1.value)
+            }
+    }
+}
+
+extension String {
+    fileprivate func hasSameBytes(as other: String) -> Bool {
+        withBytes { bytes in other.withBytes { bytes.elementsEqual($0) } }
     }
 }

@@ -50,6 +50,20 @@ def test_callers_never_see_each_others_copies(gateway, origin):
     assert not [path for path in gateway.daemon.state.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()]
 
 
+def test_headers_that_differ_only_in_case_or_unicode_form_are_passed_on_as_sent(gateway, origin):
+    gateway.start()
+    composed, decomposed = (text.encode().decode("latin-1") for text in ("caf\u00e9", "cafe\u0301"))
+    lines = [("X-File", composed), ("X-File", decomposed), ("x-file", decomposed)]
+    for line in lines:
+        gateway.call("POST", "/files", headers=[line])
+    assert [line for request in origin.requests for line in request.headers if line[0].lower() == "x-file"] == lines
+
+    origin.answer(lambda request: Reply(200, request.header("X-API-Key").encode("latin-1"), FRESH))
+    # The second read of each is a hit, whose response the gateway keeps ready for a repeat.
+    for key in (composed, composed, decomposed, decomposed):
+        assert gateway.get("/me", {"X-API-Key": key}).body == key.encode("latin-1")
+
+
 def test_a_hit_ages_and_ends_with_a_write(gateway, origin):
     gateway.start()
     origin.answer(lambda _: Reply(200, str(len(origin.requests)), FRESH))
