@@ -73,7 +73,9 @@ let package = Package(
                 "CTOML",
             ]),
         module("NetQueueCommand", uses: ["NetQueueArguments", "NetQueueWire", "CLinux"]),
-        .executableTarget(name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"]),
+        // The daemon frees on one thread what it allocates on another, which glibc's malloc does under a lock.
+        .executableTarget(
+            name: "NetQueueDaemonMain", dependencies: ["NetQueueDaemon"], linkerSettings: [.linkedLibrary("mimalloc")]),
         .executableTarget(name: "NetQueueCommandMain", dependencies: ["NetQueueCommand"]),
 
         .target(name: "TestSupport", dependencies: ["NetQueueCore"], path: "Tests/TestSupport"),

@@ -155,7 +155,7 @@ extension JobQueue {
         let settings = settings
         let (partition, target) = try validate(&job, settings: settings)
         let hasOwnKey = job.options.key != nil
-        if !hasOwnKey { job.options.key = NewJob.makeKey(at: traits.clock.source.now) }
+        if !hasOwnKey { job.options.key = NewJob.makeKey(at: committer.traits.clock.source.now) }
         let maxBacklog = target.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: target.url.origin)) }
         return Admission(
             partition: partition, hasOwnKey: hasOwnKey,
@@ -210,13 +210,16 @@ extension JobQueue {
             traits.spool.discard(admission.body)
             return reply(.failure(CancellationError()))
         }
+        // Each closure would otherwise hold a copy of both.
+        let shared = Indirect(wrappedValue: (job: job, admission: admission))
         committer.write(.endOfTurn) { machine in
-            try machine.accept(job, admission)
+            try machine.accept(shared.wrappedValue.job, shared.wrappedValue.admission)
         } then: { [self] result in
             switch result {
             case .success(let accepted):
-                if !accepted.isNew { traits.spool.discard(admission.body) }
+                if !accepted.isNew { traits.spool.discard(shared.wrappedValue.admission.body) }
             case .failure(let error):
+                let (job, admission) = shared.wrappedValue
                 // A commit whose sync failed may still turn up after a restart, so only a refusal frees the body.
                 if error.isRefusal { traits.spool.discard(admission.body) }
                 countRefusal(error, of: admission, size: job.storedSize(admission))

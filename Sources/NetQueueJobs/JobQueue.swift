@@ -168,7 +168,7 @@ package final class JobQueue: Sendable {
 
 /// A queue's threads and its source of randomness. The simulation replaces them, so that a run can be repeated.
 package struct QueueRuntime: Sendable {
-    /// Runs the queue's tasks. Nil is Swift's shared pool.
+    /// Runs the queue's tasks. Nil is Swift's global executor.
     package var executor: (any TaskExecutor)?
     /// Runs the store's blocking calls. Nil is a thread of the queue's own.
     package var storeQueue: (any WorkQueue)?
@@ -178,4 +178,16 @@ package struct QueueRuntime: Sendable {
     package var busyRate = 500.0
 
     package init(executor: (any TaskExecutor)? = nil) { self.executor = executor }
+}
+
+extension Task<Void, Never> {
+    /// Starts a task on a hot path. `Task(executorPreference: nil)` still records a preference, which the runtime then
+    /// looks up under a lock at each `await`.
+    @discardableResult
+    static func start(on executor: (any TaskExecutor)?, _ operation: sending @escaping @isolated(any) () async -> Void)
+        -> Self
+    {
+        guard let executor else { return Task(operation: operation) }
+        return Task(executorPreference: executor, operation: operation)
+    }
 }

@@ -4,35 +4,42 @@ import FoundationEssentials
 ///
 /// Integers are zigzag LEB128. Bytes and text are prefixed by their length, and an optional by a presence flag.
 @usableFromInline package struct RecordWriter {
-    private var bytes: [UInt8] = []
+    /// The record, and room after it. Writing into that room is much faster than appending to an array.
+    private var buffer: [UInt8]
+    package private(set) var count = 0
 
-    package init(version: Int) {
-        bytes.reserveCapacity(256)
+    package init(version: Int, capacity: Int = 256) {
+        buffer = [UInt8](repeating: 0, count: capacity)
         write(version)
     }
 
-    package var data: Data { bytes.withUnsafeBufferPointer { Data(buffer: $0) } }
+    package var data: Data { withBytes { Data(buffer: $0.assumingMemoryBound(to: UInt8.self)) } }
 
-    package var digest: Digest { bytes.withUnsafeBytes { Digest(of: $0) } }
+    package var digest: Digest { withBytes(Digest.init) }
 
     /// The record followed by its checksum, for ``RecordReader/init(checked:version:)``.
     package var checkedData: Data {
-        withUnsafeTemporaryAllocation(byteCount: bytes.count + Digest.size, alignment: 1) { record in
+        withUnsafeTemporaryAllocation(byteCount: count + Digest.size, alignment: 1) { record in
             let digest = digest
-            bytes.withUnsafeBytes { record.copyMemory(from: $0) }
-            record.storeBytes(of: digest.high.bigEndian, toByteOffset: bytes.count, as: UInt64.self)
-            record.storeBytes(of: digest.low.bigEndian, toByteOffset: bytes.count + 8, as: UInt64.self)
+            withBytes { record.copyMemory(from: $0) }
+            record.storeBytes(of: digest.high.bigEndian, toByteOffset: count, as: UInt64.self)
+            record.storeBytes(of: digest.low.bigEndian, toByteOffset: count + 8, as: UInt64.self)
             return Data(buffer: UnsafeBufferPointer(record.assumingMemoryBound(to: UInt8.self)))
         }
     }
 
     @usableFromInline package mutating func write(_ value: Int) {
-        var rest = UInt(bitPattern: (value << 1) ^ (value >> 63))
-        while rest >= 0x80 {
-            bytes.append(UInt8(truncatingIfNeeded: rest) | 0x80)
-            rest >>= 7
+        append(atMost: 10) { room in
+            var rest = UInt(bitPattern: (value << 1) ^ (value >> 63))
+            var size = 0
+            while rest >= 0x80 {
+                room[size] = UInt8(truncatingIfNeeded: rest) | 0x80
+                rest >>= 7
+                size += 1
+            }
+            room[size] = UInt8(rest)
+            return size + 1
         }
-        bytes.append(UInt8(rest))
     }
 
     package mutating func write(_ value: Bool) { write(value ? 1 : 0) }
@@ -40,16 +47,16 @@ import FoundationEssentials
     package mutating func write(_ value: String) {
         write(value.utf8.count)
         var value = value
-        value.withUTF8 { bytes.append(contentsOf: $0) }
+        value.withUTF8 { append(UnsafeRawBufferPointer($0)) }
     }
 
     package mutating func write(_ value: Data) {
         write(value.count)
-        value.withUnsafeBytes { bytes.append(contentsOf: $0) }
+        value.withUnsafeBytes { append($0) }
     }
 
     package mutating func write(_ value: Digest) {
-        withUnsafeBytes(of: (value.high.bigEndian, value.low.bigEndian)) { bytes.append(contentsOf: $0) }
+        withUnsafeBytes(of: (value.high.bigEndian, value.low.bigEndian)) { append($0) }
     }
 
     package mutating func write(optional value: Int?) {
@@ -66,6 +73,25 @@ import FoundationEssentials
     {
         write(items.count)
         for item in items { each(&self, item) }
+    }
+
+    private func withBytes<Value>(_ body: (UnsafeRawBufferPointer) -> Value) -> Value {
+        buffer.withUnsafeBytes { body(UnsafeRawBufferPointer(rebasing: $0[..<count])) }
+    }
+
+    private mutating func append(_ bytes: UnsafeRawBufferPointer) {
+        append(atMost: bytes.count) { room in
+            room.copyMemory(from: bytes)
+            return bytes.count
+        }
+    }
+
+    /// `fill` gets room for `limit` bytes, and returns how many it wrote.
+    @inline(__always)
+    private mutating func append(atMost limit: Int, fill: (UnsafeMutableRawBufferPointer) -> Int) {
+        if buffer.count - count < limit { buffer += repeatElement(0, count: max(limit, buffer.count)) }
+        let room = count..<count + limit
+        count += buffer.withUnsafeMutableBytes { fill(UnsafeMutableRawBufferPointer(rebasing: $0[room])) }
     }
 }
 
@@ -144,16 +170,23 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
         throw .damaged
     }
 
-    package mutating func bytes() throws(RecordError) -> ArraySlice<UInt8> { try take(int()) }
+    package mutating func bytes() throws(RecordError) -> ArraySlice<UInt8> {
+        let range = try advance(by: int())
+        return storage[range]
+    }
     package mutating func bool() throws(RecordError) -> Bool { try int() != 0 }
-    package mutating func string() throws(RecordError) -> String { String(decoding: try bytes(), as: UTF8.self) }
-    package mutating func data() throws(RecordError) -> Data { Data(try bytes()) }
+    package mutating func string() throws(RecordError) -> String {
+        try take(int()) { String(decoding: $0, as: UTF8.self) }
+    }
+    package mutating func data() throws(RecordError) -> Data { try take(int()) { Data(buffer: $0) } }
     package mutating func optionalInt() throws(RecordError) -> Int? { try bool() ? try int() : nil }
     package mutating func optionalString() throws(RecordError) -> String? { try bool() ? try string() : nil }
 
     package mutating func digest() throws(RecordError) -> Digest {
-        let high = try take(8).reduce(0) { $0 << 8 | UInt64($1) }
-        return Digest(high: high, low: try take(8).reduce(0) { $0 << 8 | UInt64($1) })
+        try take(Digest.size) { bytes in
+            let words = UnsafeRawBufferPointer(bytes).loadUnaligned(as: (UInt64, UInt64).self)
+            return Digest(high: UInt64(bigEndian: words.0), low: UInt64(bigEndian: words.1))
+        }
     }
 
     @inlinable package mutating func list<Item>(each: (inout Self) throws -> Item) throws -> [Item] {
@@ -170,10 +203,17 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
         return count
     }
 
-    private mutating func take(_ count: Int) throws(RecordError) -> ArraySlice<UInt8> {
+    private mutating func take<Value>(_ count: Int, as read: (UnsafeBufferPointer<UInt8>) -> Value) throws(RecordError)
+        -> Value
+    {
+        let range = try advance(by: count)
+        return storage.withUnsafeBufferPointer { read(UnsafeBufferPointer(rebasing: $0[range])) }
+    }
+
+    private mutating func advance(by count: Int) throws(RecordError) -> Range<Int> {
         guard (0...end - position).contains(count) else { throw .damaged }
         position += count
-        return storage[position - count..<position]
+        return position - count..<position
     }
 }
 

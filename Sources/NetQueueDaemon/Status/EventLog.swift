@@ -33,7 +33,8 @@ enum EventLog {
             )
         }
         var lastAttempt: String {
-            job.history.last.map { $0.error ?? "the server answered \($0.status ?? 0)" } ?? "no attempt was made"
+            job.history.last.map { $0.error ?? String(joining: "the server answered ", String($0.status ?? 0)) }
+                ?? "no attempt was made"
         }
         if change.wasRemoved { return Log.debug("\(subject) was removed") }
         if change.from == nil { return Log.debug("\(subject) was accepted") }

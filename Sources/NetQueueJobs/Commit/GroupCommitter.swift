@@ -179,7 +179,7 @@ final class GroupCommitter: Sendable {
             schedule(.immediately)
         case .endOfTurn:
             guard !isEndOfTurnScheduled.exchange(true, ordering: .sequentiallyConsistent) else { return }
-            Task(executorPreference: callerExecutor) { [self] in
+            Task.start(on: callerExecutor) { [self] in
                 isEndOfTurnScheduled.store(false, ordering: .sequentiallyConsistent)
                 schedule(.immediately)
             }

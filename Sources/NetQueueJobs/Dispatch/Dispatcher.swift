@@ -1,3 +1,4 @@
+import Glibc
 import NetQueueCore
 import NetQueueSystem
 import Synchronization
@@ -150,7 +151,7 @@ final class Dispatcher: Sendable {
         } else if scheduler.hasWork || scheduler.nextWakeup ?? .distantFuture <= now {
             state.isClaiming = true
             guard atEndOfTurn else { return scheduleClaim() }
-            Task(executorPreference: runtime.executor) { self.scheduleClaim() }
+            Task.start(on: runtime.executor) { self.scheduleClaim() }
             return
         } else if let time = scheduler.nextWakeup {
             timer.fire(by: time)
@@ -206,7 +207,7 @@ final class Dispatcher: Sendable {
                 reservation.slot.queue.history.limiter.spend(rate: rate, at: now)
             }
             state.lastAttemptNumber += 1
-            let task = Task(executorPreference: runtime.executor) {
+            let task = Task.start(on: runtime.executor) {
                 [self, number = state.lastAttemptNumber, settings = state.settings] in
                 let result =
                     mayStart
@@ -375,5 +376,4 @@ final class Dispatcher: Sendable {
         }
     }
 }
-import Glibc
 let nqAhead = getenv("NQ_AHEAD").map { Int(atoi($0)) } ?? 4

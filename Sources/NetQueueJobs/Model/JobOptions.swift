@@ -16,6 +16,8 @@ package enum JobOption: String, CaseIterable, Sendable {
 
     package static let headerPrefix = "Netqueue-"
 
+    /// `allCases` may build its array at each call.
+    fileprivate static let all = allCases
     fileprivate static let byHeader = Dictionary(uniqueKeysWithValues: allCases.map { ($0.header, $0) })
 
     /// Its name on the socket, such as `Netqueue-Max-Attempts`.
@@ -94,7 +96,7 @@ package struct JobOptions: Equatable, Sendable {
 
     /// The options that are set, in their text form.
     package var settings: [(option: JobOption, text: String)] {
-        JobOption.allCases.compactMap { option in text(of: option).map { (option, $0) } }
+        JobOption.all.compactMap { option in text(of: option).map { (option, $0) } }
     }
 
     /// Sets an option from text. A list of statuses grows. An error calls the option `name`.

@@ -86,7 +86,7 @@ extension JobStateMachine {
         let counts = try store.jobCounts()
         if quota.exceedsMaxSize(adding: growth, to: counts) { throw quota.maxSizeError }
         if quota.exceedsMaxBacklog(adding: growth, to: counts) { throw quota.maxBacklogError }
-        if let limit = store.traits.jobLimit, counts.kept.count >= limit {
+        if let limit = jobLimit, counts.kept.count >= limit {
             throw QueueError.full(
                 "the \(store.traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit")
         }
@@ -94,7 +94,7 @@ extension JobStateMachine {
 
     private func makeJob(from new: NewJob, _ admission: Admission) throws -> QueuedJob {
         let options = new.options
-        let date = store.traits.clock.source.now
+        let date = clock.source.now
         let keepsOrder = options.lane != nil || options.replace != nil || options.after != nil
         let sequence = try (keepsOrder ? nil : shared?.unorderedSequence()) ?? store.nextSequence()
         var job = QueuedJob(

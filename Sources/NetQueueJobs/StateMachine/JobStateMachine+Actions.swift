@@ -84,7 +84,7 @@ extension JobStateMachine {
         job.options.credential = edit.credential ?? job.options.credential
         (job.partition, job.path) = try repartition(old.target, job.options)
         if edit.renewsKey {
-            job.options.key = NewJob.makeKey(at: store.traits.clock.source.now)
+            job.options.key = NewJob.makeKey(at: clock.source.now)
             // No server has seen this key, so a 409 cannot mean that one is still working on it. Nor can it
             // have been sent just before an earlier crash, which is what `unblockedAt` is compared with.
             job.mayHaveBeenSeen = false

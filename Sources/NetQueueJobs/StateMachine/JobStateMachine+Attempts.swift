@@ -94,7 +94,7 @@ extension JobStateMachine {
         var report = AttemptReport(verdict: .wait, mayHaveBeenSeen: true)
         if job.isSending {
             report.verdict = .failed(.uncertain, note: Outcome.interruption)
-            report.attempt = QueuedJob.Attempt(at: store.traits.clock.source.now, error: Outcome.interruption)
+            report.attempt = QueuedJob.Attempt(at: clock.source.now, error: Outcome.interruption)
         }
         job.apply(report, at: now)
         try save(old, as: job)

@@ -10,6 +10,9 @@ final class JobStateMachine {
     private static let keptBodyLimit = 4 << 10
 
     let store: any JobStore
+    /// The store's, kept here because reading `store.traits` copies them all.
+    let clock: QueueClock
+    let jobLimit: Int?
     /// The same store, if other daemons use it too.
     let shared: (any SharedJobStore)?
     /// When the current transaction began.
@@ -25,11 +28,13 @@ final class JobStateMachine {
     init(store: any JobStore) {
         self.store = store
         shared = store as? any SharedJobStore
-        now = store.traits.clock.now
+        clock = store.traits.clock
+        jobLimit = store.traits.jobLimit
+        now = clock.now
     }
 
     func beginTransaction() {
-        now = store.traits.clock.now
+        now = clock.now
         effects = CommitEffects()
         unpropagated = []
         dependentWork = DependentWork()

@@ -13,6 +13,11 @@ package struct JobCounts: Sendable {
             left = Total(count: left.count &+ right.count, size: left.size &+ right.size)
         }
 
+        fileprivate mutating func add(_ change: Self) -> Self {
+            self += change
+            return self
+        }
+
         package static prefix func - (total: Self) -> Self { Total(count: 0 &- total.count, size: 0 &- total.size) }
     }
 
@@ -56,10 +61,16 @@ package struct JobCounts: Sendable {
         package var partition: Partition
         package var unfinished = Total()
         fileprivate var keptCount = 0
+        fileprivate let group: DestinationGroup
+
+        fileprivate init(partition: Partition) {
+            self.partition = partition
+            group = DestinationGroup(base: partition.base, group: partition.group)
+        }
     }
 
     /// A base and a group, reduced to a 64-bit hash so that a table of very many stays small.
-    private struct DestinationGroup: Hashable {
+    fileprivate struct DestinationGroup: Hashable {
         private let digest: Int
 
         init(base: JobTarget.Base, group: String?) {
@@ -76,28 +87,33 @@ package struct JobCounts: Sendable {
     package private(set) var kept = Total()
     /// Delivered and cancelled jobs.
     package private(set) var done = Total()
-    private var unfinishedSizes: [DestinationGroup: Int] = [:]
+    private var unfinishedSizes: [DestinationGroup: Total] = [:]
 
     package init() {}
 
     package mutating func add(_ change: Total, to bucket: Bucket, of partition: Partition?) {
-        buckets[bucket, default: Total()] += change
-        if buckets[bucket]?.count == 0 { buckets[bucket] = nil }
+        if buckets[bucket, default: Total()].add(change).count == 0 { buckets[bucket] = nil }
         guard bucket.partition != 0 else { return done += change }
         kept += change
-        guard var backlog = backlogs[bucket.partition] ?? partition.map({ Backlog(partition: $0) }) else { return }
+        // Each table is changed in place, so that its key is hashed once.
+        Self.add(change, in: bucket.state, to: &backlogs[bucket.partition], of: partition, sizes: &unfinishedSizes)
+    }
+
+    private static func add(
+        _ change: Total, in state: JobState, to stored: inout Backlog?, of partition: Partition?,
+        sizes: inout [DestinationGroup: Total]
+    ) {
+        guard var backlog = stored.take() ?? partition.map(Backlog.init) else { return }
         backlog.keptCount &+= change.count
-        if !bucket.state.hasEnded {
+        if !state.hasEnded {
             backlog.unfinished += change
-            let key = DestinationGroup(base: backlog.partition.base, group: backlog.partition.group)
-            let size = unfinishedSizes[key, default: 0] &+ change.size
-            unfinishedSizes[key] = size == 0 ? nil : size
+            if sizes[backlog.group, default: Total()].add(change).count == 0 { sizes[backlog.group] = nil }
         }
-        backlogs[bucket.partition] = backlog.keptCount == 0 ? nil : backlog
+        stored = backlog.keptCount == 0 ? nil : backlog
     }
 
     /// The size of the unfinished jobs for any of `bases` in one group.
     func unfinishedSize(at bases: [JobTarget.Base], group: String?) -> Int {
-        bases.reduce(0) { $0 + unfinishedSizes[DestinationGroup(base: $1, group: group), default: 0] }
+        bases.reduce(0) { $0 + (unfinishedSizes[DestinationGroup(base: $1, group: group)]?.size ?? 0) }
     }
 }

@@ -19,6 +19,7 @@ package struct RedoEntry {
     }
 
     private static let format = 2
+    private static let largestReservation = 128 << 10
 
     private var writer = RecordWriter(version: format)
 
@@ -50,7 +51,9 @@ package struct RedoEntry {
     /// Returns the entry's bytes, and starts the next entry.
     package mutating func finish() -> Data {
         writer.write(Kind.end.rawValue)
-        return exchange(&writer, with: RecordWriter(version: Self.format)).data
+        // The next entry is likely to be as large, and growing into that would copy it several times.
+        let next = RecordWriter(version: Self.format, capacity: min(writer.count * 5 / 4, Self.largestReservation))
+        return exchange(&writer, with: next).data
     }
 
     package static func changes(in entry: Data) throws(RecordError) -> [Change] {
