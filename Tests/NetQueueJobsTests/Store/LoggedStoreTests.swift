@@ -189,4 +189,22 @@ import Testing
         }
         #expect(try paths(in: openSQLite()) == added + ["/after"])
     }
+
+    @Test func damageThatCannotBeRebuiltStopsOnlyTheWorkThatMeetsIt() throws {
+        let store = try openSQLite()
+        let job = try add("/before", to: store)
+        let page = try store.database.statement("SELECT rootpage FROM sqlite_schema WHERE name = 'responses'")
+            .first { $0.int(0) }
+        var contents = try #require(try Files.read(folder["jobs.db"]))
+        contents[(try #require(page) - 1) * JobDatabase.pageSize] = 0xFF
+        try File(folder["jobs.db"], flags: O_WRONLY).write(contents)
+        // A folder in the place of the working copy makes the rebuild fail.
+        try Files.createFolder(folder["jobs.db.copy/obstacle"])
+        #expect(throws: SystemError.self) { try store.recover(from: SQLiteError.corrupt("", "a page is bad")) }
+
+        let error = try #require(throws: SQLiteError.self) { try store.payload(.response, of: job.id) }
+        #expect(try error.isCorrupt && !store.recover(from: error))
+        try add("/after", to: store)
+        #expect(try paths(in: store) == ["/before", "/after"])
+    }
 }

@@ -69,6 +69,13 @@ final class LoggedDatabase {
         }
     }
 
+    /// Lets the work that avoids a damaged page go on. SQLite refuses every write in a transaction that has met one.
+    func resumeAfterDamage(at now: QueueTime) {
+        database.rollBack()
+        // The page may soon be met again, and a checkpoint keeps that replay short. Without one, the next use replays.
+        try? checkpoint(at: now)
+    }
+
     /// Checkpoints if the log is full, or if changed pages have outgrown the cache. That bounds memory, and the time
     /// that a checkpoint takes.
     func checkpointIfDue(at now: @autoclosure () -> QueueTime) throws {

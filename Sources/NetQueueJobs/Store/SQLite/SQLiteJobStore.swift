@@ -324,9 +324,12 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func recover(from error: any Error) throws -> Bool {
-        guard let error = error as? SQLiteError, error.isCorrupt, let folder = disk?.folder, let log = disk?.log,
-            traits.clock.now >= nextRecovery
+        guard let error = error as? SQLiteError, error.isCorrupt, let folder = disk?.folder, let log = disk?.log
         else { return false }
+        guard traits.clock.now >= nextRecovery else {
+            disk?.resumeAfterDamage(at: traits.clock.now)
+            return false
+        }
         openTables = nil
         disk = nil
         recent = RecentJobs()
