@@ -10,6 +10,8 @@ struct StoreSession {
 
     let clock: QueueClock
     private(set) var recoveredAt: QueueTime?
+    /// Whether the stored value already tells the next start of a crash.
+    let followsCrash: Bool
     private var isClean = false
     private var savedAt = QueueTime.distantPast
 
@@ -19,12 +21,14 @@ struct StoreSession {
         else {
             // Queue time starts at the wall clock's, so after a lost anchor it resumes close to where it was.
             clock = QueueClock(time, startingAt: QueueTime(microseconds: time.now.milliseconds * 1000))
-            recoveredAt = stored == nil ? nil : clock.now
+            followsCrash = stored != nil
+            recoveredAt = followsCrash ? clock.now : nil
             return
         }
         clock = QueueClock(time, resuming: try QueueClock.Anchor(from: &reader))
         let earlierRecovery = try reader.optionalTime()
-        recoveredAt = try reader.bool() ? earlierRecovery : clock.now
+        followsCrash = try !reader.bool()
+        recoveredAt = followsCrash ? clock.now : earlierRecovery
     }
 
     /// The value to write in the current transaction, or nil if the stored one is recent enough.

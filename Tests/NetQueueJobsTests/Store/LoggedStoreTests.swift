@@ -207,4 +207,40 @@ import Testing
         try add("/after", to: store)
         #expect(try paths(in: store) == ["/before", "/after"])
     }
+
+    @Test func aCrashedStoreOpensOnADiskThatTakesNoCommit() throws {
+        try add("/before", to: openSQLite())
+        do {
+            disk.sizeLimit = 0
+            let store = try openSQLite()
+            #expect(try paths(in: store) == ["/before"] && store.traits.recoveredAt != nil)
+            disk.sizeLimit = .max
+            try add("/after", to: store)
+            try store.close()
+        }
+        // After a clean stop, a run must first be recorded, or its crash would go unnoticed.
+        disk.sizeLimit = 0
+        #expect { try openSQLite() } throws: { $0.meansDiskFull }
+        disk.sizeLimit = .max
+        #expect(try paths(in: openSQLite()) == ["/before", "/after"])
+    }
+
+    @Test func afterAFailedCommitTheWALIsReusedFromItsTop() throws {
+        do {
+            // The first checkpoint of a run empties the WAL, and the second leaves its commit there.
+            let store = try openSQLite()
+            for _ in 0..<2 { _ = try fillLog(of: store) }
+            try add("/last", to: store)
+        }
+        let header = try File(folder["jobs.db-wal"]).read(at: 0, count: 32)
+        let store = try openSQLite()
+        _ = try fillLog(of: store)
+        try store.database.execute("DROP TABLE tallies")
+        #expect(throws: SQLiteError.self) { try add("/refused", to: store) }
+        clock.advance(by: .seconds(1))
+        try add("/after", to: store)
+        // SQLite changes the header when it starts the WAL again, and not when it appends.
+        let newHeader = try File(folder["jobs.db-wal"]).read(at: 0, count: 32)
+        #expect(newHeader.count == 32 && newHeader != header)
+    }
 }

@@ -112,6 +112,8 @@ final class LoggedDatabase {
             try database.execute("COMMIT")
         } catch {
             database.rollBack()
+            // The WAL may have had no room after a commit of an earlier run. The next try then starts from its top.
+            if (try? database.checkpoint(truncating: false)) != nil { walHasCommits = false }
             throw error
         }
         let result = Result { try database.checkpoint(truncating: truncates) }

@@ -75,7 +75,11 @@ package final class SQLiteJobStore: JobStore {
         traits.folder = disk?.folder.path
         traits.isTransient = disk == nil
         traits.recoveredAt = session.recoveredAt
-        try saveSession()
+        do {
+            try saveSession()
+        } catch  where error.meansDiskFull && disk != nil && session.followsCrash {
+            // The first commit saves it. Until there is room for one, the jobs can at least be listed and exported.
+        }
     }
 
     /// The tables, with every committed change and those of the current transaction.
