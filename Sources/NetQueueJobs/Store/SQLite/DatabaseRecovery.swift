@@ -77,8 +77,12 @@ struct DatabaseRecovery {
                 try Files.copy("\(folder.path)/\(name)", to: "\(kept)/\(name)")
             }
         }
-        // The log's file is reused, so a link would not preserve it.
-        if Files.exists(log.path) { try Files.copy(log.path, to: "\(kept)/\(RedoLog.fileName)") }
+        // The log's file is about to be erased, so a link would not preserve it, and the copy must be durable.
+        if Files.exists(log.path) {
+            let copy = "\(kept)/\(RedoLog.fileName)"
+            try Files.copy(log.path, to: copy)
+            try File(copy).sync()
+        }
         let spool = folder.path + "/spool"
         for name in Files.exists(spool) ? try Files.names(in: spool) : [] {
             link("\(spool)/\(name)", "\(kept)/body-\(name)")
