@@ -189,4 +189,58 @@ import Testing
         }
         #expect(try paths(in: openSQLite()) == added + ["/after"])
     }
+
+    @Test func damageThatCannotBeRebuiltStopsOnlyTheWorkThatMeetsIt() throws {
+        let store = try openSQLite()
+        let job = try add("/before", to: store)
+        let page = try store.database.statement("SELECT rootpage FROM sqlite_schema WHERE name = 'responses'")
+            .first { $0.int(0) }
+        var contents = try #require(try Files.read(folder["jobs.db"]))
+        contents[(try #require(page) - 1) * JobDatabase.pageSize] = 0xFF
+        try File(folder["jobs.db"], flags: O_WRONLY).write(contents)
+        // A folder in the place of the working copy makes the rebuild fail.
+        try Files.createFolder(folder["jobs.db.copy/obstacle"])
+        #expect(throws: SystemError.self) { try store.recover(from: SQLiteError.corrupt("", "a page is bad")) }
+
+        let error = try #require(throws: SQLiteError.self) { try store.payload(.response, of: job.id) }
+        #expect(try error.isCorrupt && !store.recover(from: error))
+        try add("/after", to: store)
+        #expect(try paths(in: store) == ["/before", "/after"])
+    }
+
+    @Test func aCrashedStoreOpensOnADiskThatTakesNoCommit() throws {
+        try add("/before", to: openSQLite())
+        do {
+            disk.sizeLimit = 0
+            let store = try openSQLite()
+            #expect(try paths(in: store) == ["/before"] && store.traits.recoveredAt != nil)
+            disk.sizeLimit = .max
+            try add("/after", to: store)
+            try store.close()
+        }
+        // After a clean stop, a run must first be recorded, or its crash would go unnoticed.
+        disk.sizeLimit = 0
+        #expect { try openSQLite() } throws: { $0.meansDiskFull }
+        disk.sizeLimit = .max
+        #expect(try paths(in: openSQLite()) == ["/before", "/after"])
+    }
+
+    @Test func afterAFailedCommitTheWALIsReusedFromItsTop() throws {
+        do {
+            // The first checkpoint of a run empties the WAL, and the second leaves its commit there.
+            let store = try openSQLite()
+            for _ in 0..<2 { _ = try fillLog(of: store) }
+            try add("/last", to: store)
+        }
+        let header = try File(folder["jobs.db-wal"]).read(at: 0, count: 32)
+        let store = try openSQLite()
+        _ = try fillLog(of: store)
+        try store.database.execute("DROP TABLE tallies")
+        #expect(throws: SQLiteError.self) { try add("/refused", to: store) }
+        clock.advance(by: .seconds(1))
+        try add("/after", to: store)
+        // SQLite changes the header when it starts the WAL again, and not when it appends.
+        let newHeader = try File(folder["jobs.db-wal"]).read(at: 0, count: 32)
+        #expect(newHeader.count == 32 && newHeader != header)
+    }
 }

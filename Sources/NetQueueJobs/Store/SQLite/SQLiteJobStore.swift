@@ -75,7 +75,11 @@ package final class SQLiteJobStore: JobStore {
         traits.folder = disk?.folder.path
         traits.isTransient = disk == nil
         traits.recoveredAt = session.recoveredAt
-        try saveSession()
+        do {
+            try saveSession()
+        } catch  where error.meansDiskFull && disk != nil && session.followsCrash {
+            // The first commit saves it. Until there is room for one, the jobs can at least be listed and exported.
+        }
     }
 
     /// The tables, with every committed change and those of the current transaction.
@@ -336,9 +340,12 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func recover(from error: any Error) throws -> Bool {
-        guard let error = error as? SQLiteError, error.isCorrupt, let folder = disk?.folder, let log = disk?.log,
-            traits.clock.now >= nextRecovery
+        guard let error = error as? SQLiteError, error.isCorrupt, let folder = disk?.folder, let log = disk?.log
         else { return false }
+        guard traits.clock.now >= nextRecovery else {
+            disk?.resumeAfterDamage(at: traits.clock.now)
+            return false
+        }
         openTables = nil
         disk = nil
         recent = RecentJobs()
