@@ -15,7 +15,6 @@ final class Dispatcher: Sendable {
     private struct RunningAttempt {
         var slot: Scheduler.Slot
         var partitionQueue: PartitionQueue
-        /// Makes the attempt or, if its outcome could not be committed, tries that again.
         var task: Task<Void, Never>
         var job: JobID
         var startedAt: QueueTime
@@ -43,7 +42,6 @@ final class Dispatcher: Sendable {
         var reservations: [Scheduler.Reservation] = []
         var completions = CompletionBatch()
         var isStopping = false
-        var isGraceOver = false
         /// Counts changes of credentials, so that a 401 to an old secret does not hold back the jobs of a new one.
         var loginGeneration = 0
         var idleWaiters: [CheckedContinuation<Void, Never>] = []
@@ -122,11 +120,7 @@ final class Dispatcher: Sendable {
         state.withLock { $0.isStopping = true }
         let timeout = Task(executorPreference: runtime.executor) { [self] in
             try await clock.source.sleep(for: grace)
-            let tasks = state.withLock { state in
-                state.isGraceOver = true
-                return state.attempts.values.map { $0.task }
-            }
-            for task in tasks { task.cancel() }
+            for task in state.withLock({ $0.attempts.values.map { $0.task } }) { task.cancel() }
         }
         await withCheckedContinuation { waiter in change { state, _ in state.idleWaiters.append(waiter) } }
         timeout.cancel()
@@ -304,14 +298,10 @@ final class Dispatcher: Sendable {
             if let (caller, response) = handover { caller.hand(response) }
             guard case .failure(let error) = result else { return end(attempt: number, isPausing: isPausing) }
             events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")])
-            change { state, _ in
-                Self.leaveBatch(number, &state)
-                let task = Task(executorPreference: runtime.executor) {
-                    await self.recordAgain(retried, for: id, after: error)
-                    self.end(attempt: number, isPausing: isPausing)
-                }
-                state.attempts[number]?.task = task
-                if state.isGraceOver { task.cancel() }
+            change { state, _ in Self.leaveBatch(number, &state) }
+            Task(executorPreference: runtime.executor) {
+                await self.recordAgain(retried, for: id, after: error)
+                self.end(attempt: number, isPausing: isPausing)
             }
         }
     }

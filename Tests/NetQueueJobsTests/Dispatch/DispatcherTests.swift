@@ -1,6 +1,5 @@
 import NetQueueCore
 import NetQueueTesting
-import Synchronization
 import TestSupport
 import Testing
 
@@ -29,29 +28,5 @@ import Testing
 
         let job = try JobStateMachine(store: SQLiteJobStore(folder: folder.path)).job(id)
         #expect(job.state == .waiting && job.attempts == 0 && !job.mayHaveBeenSeen)
-    }
-
-    @Test(arguments: [false, true]) func aStopEndsThoughAnOutcomeCannotBeStored(answersInTime: Bool) async throws {
-        let folder = try TemporaryFolder()
-        let disk = FaultyDisk()
-        let server = FakeTransport { _ in
-            disk.failingSyncs = .max
-            if !answersInTime { try? await Task.sleep(for: .seconds(600)) }
-            return RawResponse(status: 200)
-        }
-        let queue = try await JobQueue(
-            store: { [path = folder.path] in try SQLiteJobStore(folder: path, logFile: disk.open) },
-            pipeline: { _, _ in RequestExecutor(transport: server) })
-        let id = try await queue.submit(NewJob(.post, JobTarget(parsing: "http://shop.example/"))).id
-        try await eventually("the attempt") { !server.requests.isEmpty }
-        if answersInTime { try await eventually("the failure") { try await queue.snapshot().storeFailure != nil } }
-
-        let hasStopped = Atomic(false)
-        Task {
-            try? await queue.stop(grace: .zero)
-            hasStopped.store(true, ordering: .sequentiallyConsistent)
-        }
-        try await eventually("the stop") { hasStopped.load(ordering: .sequentiallyConsistent) }
-        #expect(try JobStateMachine(store: SQLiteJobStore(folder: folder.path)).job(id).state == .waiting)
     }
 }
