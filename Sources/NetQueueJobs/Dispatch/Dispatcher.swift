@@ -14,6 +14,7 @@ final class Dispatcher: Sendable {
     private struct RunningAttempt {
         var slot: Scheduler.Slot
         var partitionQueue: PartitionQueue
+        /// The task that sends it, and later any that keeps trying to record its outcome. A stop cancels it.
         var task: Task<Void, Never>
         var job: JobID
         var startedAt: QueueTime
@@ -41,6 +42,7 @@ final class Dispatcher: Sendable {
         var reservations: [Scheduler.Reservation] = []
         var completions = CompletionBatch()
         var isStopping = false
+        var isPastGrace = false
         /// Counts changes of credentials, so that a 401 to an old secret does not hold back the jobs of a new one.
         var loginGeneration = 0
         var idleWaiters: [CheckedContinuation<Void, Never>] = []
@@ -115,11 +117,16 @@ final class Dispatcher: Sendable {
     }
 
     /// Starts nothing more, gives running attempts `grace` to end, and returns once their outcomes are committed.
+    /// An outcome that the store still refuses after that is given up, and its job is sent again after a restart.
     func stop(grace: Duration) async {
         state.withLock { $0.isStopping = true }
         let timeout = Task(executorPreference: runtime.executor) { [self] in
             try await clock.source.sleep(for: grace)
-            for task in state.withLock({ $0.attempts.values.map { $0.task } }) { task.cancel() }
+            let tasks = state.withLock { state in
+                state.isPastGrace = true
+                return state.attempts.values.map { $0.task }
+            }
+            for task in tasks { task.cancel() }
         }
         await withCheckedContinuation { waiter in change { state, _ in state.idleWaiters.append(waiter) } }
         timeout.cancel()
@@ -294,15 +301,19 @@ final class Dispatcher: Sendable {
             if let (caller, response) = handover { caller.hand(response) }
             guard case .failure(let error) = result else { return end(attempt: number, isPausing: isPausing) }
             events.publish([.storeFailed("cannot record the outcome of job \(id): \(error)")])
-            change { state, _ in Self.leaveBatch(number, &state) }
-            Task(executorPreference: runtime.executor) {
+            let retry = Task(executorPreference: runtime.executor) {
                 await self.recordAgain(retried, for: id, after: error)
                 self.end(attempt: number, isPausing: isPausing)
             }
+            change { state, _ in
+                Self.leaveBatch(number, &state)
+                state.attempts[number]?.task = retry
+            }
+            if state.withLock({ $0.isPastGrace }) { retry.cancel() }
         }
     }
 
-    /// Keeps trying to commit an outcome while the store fails, or until the queue has stopped. The job stays claimed
+    /// Keeps trying to commit an outcome while the store fails, or until the task is cancelled. The job stays claimed
     /// meanwhile, so a failing store cannot cause a loop of resends.
     private func recordAgain(_ report: AttemptReport, for id: JobID, after firstError: any Error) async {
         var report = report

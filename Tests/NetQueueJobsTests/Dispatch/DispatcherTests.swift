@@ -1,5 +1,7 @@
+import Glibc
 import NetQueueCore
 import NetQueueTesting
+import Synchronization
 import TestSupport
 import Testing
 
@@ -28,5 +30,34 @@ import Testing
 
         let job = try JobStateMachine(store: SQLiteJobStore(folder: folder.path)).job(id)
         #expect(job.state == .waiting && job.attempts == 0 && !job.mayHaveBeenSeen)
+    }
+
+    /// The outcome is refused either before the stop, or only once the stop has cut the attempt short.
+    @Test(arguments: [false, true]) func aStopEndsThoughTheStoreRefusesAnOutcome(serverHangs: Bool) async throws {
+        let folder = try TemporaryFolder()
+        let server = FakeTransport { _ in
+            if serverHangs { try await Task.sleep(for: .seconds(600)) }
+            return RawResponse(status: 200)
+        }
+        let disk = FaultyDisk()
+        disk.nextFault = { server.requests.isEmpty ? nil : .failing(EIO) }
+        let queue = try await JobQueue(
+            store: { [path = folder.path] in try SQLiteJobStore(folder: path, logFile: disk.open) }
+        ) { _, _ in
+            RequestExecutor(transport: server)
+        }
+        _ = try await queue.submit(NewJob(.post, JobTarget(parsing: "https://shop.example/")))
+        try await eventually("the attempt") {
+            serverHangs ? !server.requests.isEmpty : queue.committer.lastFailure != nil
+        }
+
+        let hasStopped = Mutex(false)
+        Task {
+            // Closing a store that fails may throw.
+            try? await queue.stop(grace: .zero)
+            hasStopped.withLock { $0 = true }
+        }
+        try await eventually("the stop") { hasStopped.withLock { $0 } }
+        #expect(server.requests.count == 1)
     }
 }
