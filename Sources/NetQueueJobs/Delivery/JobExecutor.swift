@@ -12,7 +12,7 @@ struct JobExecutor: Sendable {
         var policy = RetryPolicy()
         /// Whether it was stopped by something that every job for its destination would meet too.
         var isDestinationAtFault = false
-        /// Whether it shows that no group can reach the job's host.
+        /// Whether it shows that no group can reach the job's host through the same upstream.
         var isHostOutOfReach = false
         /// The setting or the party to blame, if the server was not reached.
         var errorCause: RequestError.Cause?
@@ -68,6 +68,8 @@ struct JobExecutor: Sendable {
         } catch var error as RequestError {
             if !hasStarted { error.mayHaveBeenSent = false }
             var result = result(of: error, at: target.url.origin, policy: policy)
+            // A public-only job goes past the proxy, which may still get the host's other jobs through.
+            if job.options.publicOnly, delivery.transfer.proxy?.isEmpty == false { result.isHostOutOfReach = false }
             result.wasIntercepted = earlierPortal != nil || (error.mayHaveBeenSent && job.mayHaveBeenSeen)
             return result
         } catch {

@@ -89,9 +89,9 @@ final class WaitingCallers: Sendable {
         for caller in (callers ?? [:]).values { caller.release() }
     }
 
-    /// Ends the waits for every group at a host that is out of reach.
-    func releaseAll(at origin: Origin) {
-        let groups = state.withLock { $0.byDestination.removeValue(forKey: origin) } ?? [:]
-        for caller in groups.values.flatMap(\.values) { caller.release() }
+    /// Ends the waits for the groups that cannot reach an origin.
+    func releaseAll(at origin: Origin, inGroupsWhere isOutOfReach: (String?) -> Bool) {
+        let groups = state.withLock { state in state.byDestination[origin].map { Array($0.keys) } } ?? []
+        for group in groups where isOutOfReach(group) { releaseAll(at: Destination(origin: origin, group: group)) }
     }
 }

@@ -277,7 +277,7 @@ final class Dispatcher: Sendable {
             if verdict == .wait { jobExecutor.callers[job.id]?.release() }
         }
         if !queue.host.isReachable {
-            jobExecutor.callers.releaseAll(at: queue.host.origin)
+            jobExecutor.callers.releaseAll(at: queue.host.origin) { queue.host.groups[$0] != nil }
         } else if !queue.isOnline {
             jobExecutor.callers.releaseAll(at: queue.destination)
         }

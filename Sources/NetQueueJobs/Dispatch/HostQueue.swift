@@ -8,10 +8,15 @@ class Schedulable {
 
 /// The dispatcher's state for one origin: whether it can be reached, and which of its groups goes next.
 ///
+/// An origin has one for each upstream that leads to it, and one for its other URLs. Each may have a proxy, certificates
+/// and a probe of its own, so that one gets through where another does not.
+///
 /// While it is out of reach, the groups that have jobs due are parked here and cost nothing. They take turns to make
 /// its one probe.
 final class HostQueue: Schedulable {
     let origin: Origin
+    /// The name of the upstream that it is reached through, if any.
+    let upstream: String?
     var groups: [String?: DestinationQueue] = [:]
     var reachability: DestinationHealth
     /// The setting or the party to blame for the latest attempt that did not reach it.
@@ -30,8 +35,9 @@ final class HostQueue: Schedulable {
     /// The last review that brought its probe forward, so that a review does it once and not for each group.
     var lastReview = 0
 
-    init(_ origin: Origin, isAnswering: Bool, at now: QueueTime) {
+    init(_ origin: Origin, upstream: String?, isAnswering: Bool, at now: QueueTime) {
         self.origin = origin
+        self.upstream = upstream
         self.isAnswering = isAnswering
         reachability = DestinationHealth(at: now)
     }

@@ -41,7 +41,7 @@ extension Scheduler {
             if now - startedAt >= Self.hangsAfter { host.isAnswering = false }
             if case .unanswered = result.outcome {
                 record(.connected, in: &host.reachability)
-            } else if result.isHostOutOfReach {
+            } else if result.isHostOutOfReach, partitionQueue.partition.upstream == host.upstream {
                 host.errorCause = result.errorCause
                 record(signal, in: &host.reachability)
                 return nil

@@ -50,7 +50,8 @@ final class Scheduler {
     /// When any host last answered.
     var lastAnswerAt = QueueTime.distantPast
 
-    private var hosts: [Origin: HostQueue] = [:]
+    /// An origin has at most one for each upstream, and one for none.
+    private var hosts: [Origin: [HostQueue]] = [:]
     private var answeringOrigins = AnsweringOrigins()
     private var destinationCount = 0
     /// How many destinations have an attempt under way.
@@ -69,7 +70,7 @@ final class Scheduler {
     // Breaks the reference cycles between the levels.
     deinit {
         for partitionQueue in partitionQueues.values { partitionQueue.destinationQueue = nil }
-        for host in hosts.values { host.removeAllGroups() }
+        for host in hosts.values.joined() { host.removeAllGroups() }
     }
 
     var nextWakeup: QueueTime? { timers.earliest }
@@ -123,7 +124,8 @@ final class Scheduler {
 
     private func move(_ partitionQueue: PartitionQueue, to destination: Destination?, at now: QueueTime) {
         let old = partitionQueue.destinationQueue
-        let new = destination.map { existingQueue(for: $0) ?? addQueue(for: $0, at: now) }
+        let upstream = partitionQueue.partition.upstream
+        let new = destination.map { existingQueue(for: $0) ?? addQueue(for: $0, through: upstream, at: now) }
         guard new !== old else { return }
         count(partitionQueue, times: -1)
         partitionQueue.destinationQueue = new
@@ -133,13 +135,26 @@ final class Scheduler {
     }
 
     private func existingQueue(for destination: Destination) -> DestinationQueue? {
-        hosts[destination.origin]?.groups[destination.group]
+        for host in hosts[destination.origin] ?? [] {
+            if let queue = host.groups[destination.group] { return queue }
+        }
+        return nil
     }
 
-    private func addQueue(for destination: Destination, at now: QueueTime) -> DestinationQueue {
-        let origin = destination.origin
-        let host = hosts[origin] ?? HostQueue(origin, isAnswering: answeringOrigins.take(origin), at: now)
-        if host.groups.isEmpty { hosts[origin] = host }
+    private func hostQueue(for origin: Origin, through upstream: String?, at now: QueueTime) -> HostQueue {
+        let known = hosts[origin] ?? []
+        if let host = known.first(where: { $0.upstream == upstream }) { return host }
+        let isAnswering = answeringOrigins.take(origin) || known.contains { $0.isAnswering }
+        let host = HostQueue(origin, upstream: upstream, isAnswering: isAnswering, at: now)
+        hosts[origin] = known + [host]
+        return host
+    }
+
+    /// A group has one queue at an origin, even if its jobs use several upstreams. It goes under the first one's host.
+    private func addQueue(for destination: Destination, through upstream: String?, at now: QueueTime)
+        -> DestinationQueue
+    {
+        let host = hostQueue(for: destination.origin, through: upstream, at: now)
         let queue = DestinationQueue(group: destination.group, at: host, now: now)
         host.groups[destination.group] = queue
         destinationCount += 1
@@ -160,7 +175,8 @@ final class Scheduler {
         }
         host.removeAllGroups()
         host.wakesAt = .distantFuture
-        hosts[host.origin] = nil
+        hosts[host.origin]?.removeAll { $0 === host }
+        if hosts[host.origin]?.isEmpty == true { hosts[host.origin] = nil }
         if host.isAnswering { answeringOrigins.insert(host.origin) }
     }
 
@@ -300,7 +316,8 @@ final class Scheduler {
 
     private func wake(_ sleeper: Schedulable, at time: QueueTime) {
         guard time < sleeper.wakesAt else { return }
-        timers.prune(live: partitionQueues.count + destinationCount + hosts.count) { $1.wakesAt == $0 }
+        // There are no more hosts than destinations.
+        timers.prune(live: partitionQueues.count + 2 * destinationCount) { $1.wakesAt == $0 }
         sleeper.wakesAt = time
         timers.add(sleeper, at: time)
     }

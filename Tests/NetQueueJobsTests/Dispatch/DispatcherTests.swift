@@ -60,4 +60,34 @@ import Testing
         try await eventually("the stop") { hasStopped.withLock { $0 } }
         #expect(server.requests.count == 1)
     }
+
+    @Test func aPublicOnlyJobThatCannotGoPastTheProxyHoldsBackNoOtherGroup() async throws {
+        let folder = try TemporaryFolder()
+        let server = FakeTransport { request in
+            if request.transfer.publicOnly { throw RequestError(.offline, "connection refused", request: request) }
+            return RawResponse(status: 200)
+        }
+        var settings = QueueSettings()
+        settings.delivery.transfer.proxy = "http://proxy.example:3128"
+        // The clock stands still, so no probe ever comes due.
+        let queue = try await JobQueue(
+            store: { [path = folder.path] in try SQLiteJobStore(folder: path, time: ManualClock()) }, settings: settings
+        ) { _, _ in
+            RequestExecutor(transport: server)
+        }
+        let target = try JobTarget(parsing: "https://shop.example/")
+        var options = JobOptions()
+        options.group = "strangers"
+        options.publicOnly = true
+        let direct = try await queue.submit(NewJob(.post, target, options: options)).id
+        let partition = try await queue.job(direct).partition
+        try await eventually("the refusal") {
+            queue.activity(of: [partition]).destinations.values.first?.state == .offline
+        }
+
+        let proxied = try await queue.submit(NewJob(.post, target)).id
+        try await eventually("the delivery") { try await queue.job(proxied).state == .delivered }
+        #expect(server.requests.map(\.transfer.publicOnly) == [true, false])
+        try await queue.stop(grace: .zero)
+    }
 }

@@ -15,9 +15,11 @@ import Testing
         var turns = 0
 
         @discardableResult
-        func add(_ count: Int = 1, host: String, group: String? = nil, identity: String? = nil) -> Partition {
+        func add(_ count: Int = 1, host: String, upstream: String? = nil, group: String? = nil, identity: String? = nil)
+            -> Partition
+        {
             let partition = Partition(
-                base: .origin(Origin(isSecure: true, host: host)), group: group,
+                base: .origin(Origin(isSecure: true, host: host)), upstream: upstream, group: group,
                 identity: identity.map { Identity(name: $0) })
             jobs[partition.id, default: 0] += count
             scheduler.markDue(partition, at: now, now: now)
@@ -191,5 +193,24 @@ import Testing
         #expect(subject.answerAll(with: Self.delivered) == 1)
         subject.scheduler.unblock(nil, at: subject.now)
         #expect(subject.answerAll(with: Self.delivered) == 999)
+    }
+
+    @Test func anUpstreamThatCannotGetThroughHoldsBackNoOtherAtItsHost() throws {
+        let subject = Subject()
+        let broken = (0..<5).map { subject.add(host: "shop.example", upstream: "proxied", group: "\($0)") }
+        subject.answerAll(with: Self.refused)
+        subject.add(3, host: "shop.example", upstream: "direct", group: "good")
+        #expect(subject.answerAll(with: Self.delivered) == 3)
+        #expect(try broken.allSatisfy { try subject.status(of: $0).state == .offline })
+    }
+
+    @Test func aGroupThatUsesTwoUpstreamsDoesNotPassOnesFailureToTheOther() {
+        let subject = Subject()
+        subject.add(host: "shop.example", upstream: "direct", group: "both")
+        #expect(subject.start().count == 1)
+        subject.add(host: "shop.example", upstream: "proxied", group: "both")
+        #expect(subject.answerAll(with: Self.refused) == 1)
+        subject.add(3, host: "shop.example", upstream: "direct", group: "good")
+        #expect(subject.answerAll(with: Self.delivered) == 3)
     }
 }
