@@ -21,7 +21,10 @@ final class HostQueue: Schedulable {
     var reachability: DestinationHealth
     /// The setting or the party to blame for the latest attempt that did not reach it.
     var errorCause: RequestError.Cause?
-    var isProbing = false
+    var runningProbes = 0
+    /// When the latest probe must have connected, if it is still running. It may then be a long upload or wait for a slow
+    /// answer, so another group may probe beside it.
+    var probeConnectedBy = QueueTime.distantPast
     /// Whether it has answered, and has not let an attempt hang since.
     var isAnswering: Bool
     /// The groups that have jobs due, in the order that they get slots.
@@ -45,8 +48,11 @@ final class HostQueue: Schedulable {
     var isReachable: Bool { reachability.state == .online }
     var readyCount: Int { ready.count + parked.count }
 
+    /// While it is out of reach, when a probe may next start.
+    var nextProbe: QueueTime { max(reachability.nextProbe, runningProbes > 0 ? probeConnectedBy : .distantPast) }
+
     /// Whether one of its groups may claim jobs now.
-    func admitsAttempts(at now: QueueTime) -> Bool { isReachable || (!isProbing && now >= reachability.nextProbe) }
+    func admitsAttempts(at now: QueueTime) -> Bool { isReachable || now >= nextProbe }
 
     /// Takes the group whose turn it is. For `idleOnly` it skips busy groups, of which there are at most
     /// `max_in_flight`.

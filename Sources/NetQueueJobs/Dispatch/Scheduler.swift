@@ -11,7 +11,7 @@ final class Scheduler {
     struct Slot {
         var queue: DestinationQueue
         var pool: SlotPool
-        /// Whether it is the one attempt that a host which is out of reach gets.
+        /// Whether its host was out of reach when it was handed out.
         var isProbe: Bool
     }
 
@@ -73,7 +73,7 @@ final class Scheduler {
         for host in hosts.values.joined() { host.removeAllGroups() }
     }
 
-    var nextWakeup: QueueTime? { timers.earliest }
+    var nextWakeup: QueueTime? { timers.first?.time }
     var isSending: Bool { pools.sending > 0 }
 
     // MARK: Partitions that come and go
@@ -324,8 +324,12 @@ final class Scheduler {
 
     private func wakeSleepers(at now: QueueTime) {
         for _ in 0..<Self.stepsPerCall {
-            guard let (time, sleeper) = timers.popDue(at: now) else { return }
-            guard sleeper.wakesAt == time else { continue }
+            // An entry that is out of date goes before its time, or it would wake the dispatcher for nothing.
+            if let (time, sleeper) = timers.first, sleeper.wakesAt != time {
+                _ = timers.popDue(at: time)
+                continue
+            }
+            guard let (_, sleeper) = timers.popDue(at: now) else { return }
             sleeper.wakesAt = .distantFuture
             switch sleeper {
             case let partitionQueue as PartitionQueue: schedule(partitionQueue, at: now)
@@ -360,7 +364,7 @@ final class Scheduler {
     /// Gives one of a host's groups its turn.
     private func serve(_ host: HostQueue, slots: Int, from pool: SlotPool, at now: QueueTime) -> Reservation? {
         let isAdmitted = host.admitsAttempts(at: now)
-        if !isAdmitted, !host.isProbing { wake(host, at: host.reachability.nextProbe) }
+        if !isAdmitted { wake(host, at: host.nextProbe) }
         guard let queue = isAdmitted ? host.nextGroup(idleOnly: pool == .idle) : host.ready.popFirst() else {
             return nil
         }
@@ -386,6 +390,10 @@ final class Scheduler {
             var request = ClaimRequest(partitions: partitionQueues.map(\.partition.id), limit: limit)
             if !queue.isOnline { request.after = partitionQueues[0].lastProbe }
             let slot = Slot(queue: queue, pool: pool, isProbe: !host.isReachable)
+            // Twice the timeout, so that a probe which is about to time out is not joined by another.
+            if slot.isProbe {
+                host.probeConnectedBy = now + partitionQueues[0].settings.value.transfer.connectTimeout * 2
+            }
             take(limit, like: slot)
             return Reservation(slot: slot, partitionQueues: partitionQueues, request: request)
         }
@@ -426,7 +434,7 @@ final class Scheduler {
         busyDestinations += (queue.sending + count > 0 ? 1 : 0) - (queue.sending > 0 ? 1 : 0)
         queue.sending += count
         pools.take(count, from: slot.pool, for: queue.host)
-        if slot.isProbe { queue.host.isProbing = count > 0 }
+        if slot.isProbe { queue.host.runningProbes += count }
     }
 
     private func free(_ count: Int, like slot: Slot) {

@@ -43,7 +43,8 @@ struct FIFO<Item> {
 struct TimerHeap<Item> {
     private var entries: [(time: QueueTime, item: Item)] = []
 
-    var earliest: QueueTime? { entries.first?.time }
+    /// The earliest entry.
+    var first: (time: QueueTime, item: Item)? { entries.first }
 
     mutating func add(_ item: Item, at time: QueueTime) {
         entries.append((time, item))

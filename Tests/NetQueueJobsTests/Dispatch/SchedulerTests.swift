@@ -213,4 +213,18 @@ import Testing
         subject.add(3, host: "shop.example", upstream: "direct", group: "good")
         #expect(subject.answerAll(with: Self.delivered) == 3)
     }
+
+    @Test func aProbeThatRunsLongHoldsBackNoOtherGroup() throws {
+        let subject = Subject()
+        subject.add(host: "shop.example", group: "uploads")
+        subject.answerAll(with: Self.refused)
+        subject.now = try #require(subject.scheduler.nextWakeup)
+        #expect(subject.start().count == 1)
+
+        subject.add(5, host: "shop.example", group: "sales")
+        #expect(subject.start().isEmpty)
+        #expect(subject.scheduler.nextWakeup == subject.now + .seconds(20))
+        subject.now = subject.now + .seconds(20)
+        #expect(subject.answerAll(with: Self.delivered) == 5)
+    }
 }
