@@ -399,11 +399,13 @@ final class Scheduler {
         }
     }
 
-    /// How many of a reservation's jobs may still start, since a pause or a 429 may have come in the meantime.
+    /// How many of a reservation's jobs may still start, since a pause, a 429 or a reload may have come meanwhile.
     func allowance(for reservation: Reservation, at now: QueueTime) -> Int {
         let queue = reservation.slot.queue
+        guard reservation.partitionQueues.allSatisfy({ $0.settings.isCurrent && $0.destinationQueue === queue }),
+            !isPaused(queue), queue.host.isReachable || reservation.slot.isProbe
+        else { return 0 }
         let settings = reservation.partitionQueues[0].settings
-        guard settings.isCurrent, !isPaused(queue), queue.host.isReachable || reservation.slot.isProbe else { return 0 }
         let others = queue.sending - reservation.request.limit
         return queue.limit(concurrency: settings.value.concurrency, at: now) - others
     }

@@ -227,4 +227,21 @@ import Testing
         subject.now = subject.now + .seconds(20)
         #expect(subject.answerAll(with: Self.delivered) == 5)
     }
+
+    @Test func aClaimDoesNotFollowAReloadToAnotherServer() throws {
+        let subject = Subject()
+        func lead(to url: String) throws {
+            var settings = QueueSettings()
+            settings.upstreams["shop"] = Upstream(name: "shop", url: try RawURL(url))
+            subject.scheduler.update(settings, at: subject.now)
+        }
+        try lead(to: "https://old.example")
+        subject.scheduler.markDue(
+            Partition(base: .upstream("shop"), upstream: "shop"), at: subject.now, now: subject.now)
+        let reservation = try #require(subject.scheduler.reserve(at: subject.now).first)
+        try lead(to: "https://old.example/v2")
+        #expect(subject.scheduler.allowance(for: reservation, at: subject.now) == 8)
+        try lead(to: "https://new.example")
+        #expect(subject.scheduler.allowance(for: reservation, at: subject.now) == 0)
+    }
 }
