@@ -174,6 +174,7 @@ final class Scheduler {
             return
         }
         host.removeAllGroups()
+        pools.prune(live: destinationCount)
         host.wakesAt = .distantFuture
         hosts[host.origin]?.removeAll { $0 === host }
         if hosts[host.origin]?.isEmpty == true { hosts[host.origin] = nil }

@@ -244,4 +244,25 @@ import Testing
         try lead(to: "https://new.example")
         #expect(subject.scheduler.allowance(for: reservation, at: subject.now) == 0)
     }
+
+    @Test func hostsThatAreDoneAreForgottenUnderASteadyBacklog() throws {
+        let subject = Subject()
+        var settings = QueueSettings()
+        settings.maxInFlight = 1
+        subject.scheduler.update(settings, at: subject.now)
+        subject.add(1000, host: "busy.example")
+        weak var firstHost: HostQueue?
+        for number in 0..<100 {
+            let partition = subject.add(host: "once\(number).example")
+            if number == 0 {
+                firstHost = subject.scheduler.partitionQueues[partition.id]?.destinationQueue?.host
+                #expect(firstHost != nil)
+            }
+            while subject.jobs[partition.id] != 0 {
+                subject.end(try #require(subject.start().first), with: Self.delivered)
+            }
+        }
+        #expect(firstHost == nil)
+        #expect(subject.scheduler.partitionQueues.count == 1)
+    }
 }
