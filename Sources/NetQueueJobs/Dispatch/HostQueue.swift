@@ -8,8 +8,8 @@ class Schedulable {
 
 /// The dispatcher's state for one origin: whether it can be reached, and which of its groups goes next.
 ///
-/// An origin has one for each upstream that leads to it, and one for its other URLs. Each may have a proxy, certificates
-/// and a probe of its own, so that one gets through where another does not.
+/// An origin has one for each upstream that leads to it, and one for its other URLs. Each may have a proxy,
+/// certificates and a probe of its own, so that one gets through where another does not.
 ///
 /// While it is out of reach, the groups that have jobs due are parked here and cost nothing. They take turns to make
 /// its one probe.
@@ -22,8 +22,8 @@ final class HostQueue: Schedulable {
     /// The setting or the party to blame for the latest attempt that did not reach it.
     var errorCause: RequestError.Cause?
     var runningProbes = 0
-    /// When the latest probe must have connected, if it is still running. It may then be a long upload or wait for a slow
-    /// answer, so another group may probe beside it.
+    /// When the latest probe must have connected, if it is still running. It may then be a long upload or wait for a
+    /// slow answer, so another group may probe beside it.
     var probeConnectedBy = QueueTime.distantPast
     /// Whether it has answered, and has not let an attempt hang since.
     var isAnswering: Bool

@@ -67,8 +67,8 @@ struct SlotPools {
         if host.isAnswering { add(host, to: .answering) }
     }
 
-    /// Drops the waiting hosts that have no groups left, once they far outnumber the `live` ones. Under a steady backlog
-    /// a reserve's list may never get its turn.
+    /// Drops the waiting hosts that have no groups left, once they far outnumber the `live` ones. Under a steady
+    /// backlog a reserve's list may never get its turn.
     mutating func prune(live: Int) {
         for pool in SlotPool.allCases { waiting[pool].prune(live: live) { !$0.groups.isEmpty } }
     }
