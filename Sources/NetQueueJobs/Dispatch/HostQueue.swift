@@ -8,15 +8,23 @@ class Schedulable {
 
 /// The dispatcher's state for one origin: whether it can be reached, and which of its groups goes next.
 ///
+/// An origin has one for each upstream that leads to it, and one for its other URLs. Each may have a proxy,
+/// certificates and a probe of its own, so that one gets through where another does not.
+///
 /// While it is out of reach, the groups that have jobs due are parked here and cost nothing. They take turns to make
 /// its one probe.
 final class HostQueue: Schedulable {
     let origin: Origin
+    /// The name of the upstream that it is reached through, if any.
+    let upstream: String?
     var groups: [String?: DestinationQueue] = [:]
     var reachability: DestinationHealth
     /// The setting or the party to blame for the latest attempt that did not reach it.
     var errorCause: RequestError.Cause?
-    var isProbing = false
+    var runningProbes = 0
+    /// When the latest probe must have connected, if it is still running. It may then be a long upload or wait for a
+    /// slow answer, so another group may probe beside it.
+    var probeConnectedBy = QueueTime.distantPast
     /// Whether it has answered, and has not let an attempt hang since.
     var isAnswering: Bool
     /// The groups that have jobs due, in the order that they get slots.
@@ -30,8 +38,9 @@ final class HostQueue: Schedulable {
     /// The last review that brought its probe forward, so that a review does it once and not for each group.
     var lastReview = 0
 
-    init(_ origin: Origin, isAnswering: Bool, at now: QueueTime) {
+    init(_ origin: Origin, upstream: String?, isAnswering: Bool, at now: QueueTime) {
         self.origin = origin
+        self.upstream = upstream
         self.isAnswering = isAnswering
         reachability = DestinationHealth(at: now)
     }
@@ -39,8 +48,11 @@ final class HostQueue: Schedulable {
     var isReachable: Bool { reachability.state == .online }
     var readyCount: Int { ready.count + parked.count }
 
+    /// While it is out of reach, when a probe may next start.
+    var nextProbe: QueueTime { max(reachability.nextProbe, runningProbes > 0 ? probeConnectedBy : .distantPast) }
+
     /// Whether one of its groups may claim jobs now.
-    func admitsAttempts(at now: QueueTime) -> Bool { isReachable || (!isProbing && now >= reachability.nextProbe) }
+    func admitsAttempts(at now: QueueTime) -> Bool { isReachable || now >= nextProbe }
 
     /// Takes the group whose turn it is. For `idleOnly` it skips busy groups, of which there are at most
     /// `max_in_flight`.

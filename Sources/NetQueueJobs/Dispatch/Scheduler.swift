@@ -11,7 +11,7 @@ final class Scheduler {
     struct Slot {
         var queue: DestinationQueue
         var pool: SlotPool
-        /// Whether it is the one attempt that a host which is out of reach gets.
+        /// Whether its host was out of reach when it was handed out.
         var isProbe: Bool
     }
 
@@ -50,7 +50,8 @@ final class Scheduler {
     /// When any host last answered.
     var lastAnswerAt = QueueTime.distantPast
 
-    private var hosts: [Origin: HostQueue] = [:]
+    /// An origin has at most one for each upstream, and one for none.
+    private var hosts: [Origin: [HostQueue]] = [:]
     private var answeringOrigins = AnsweringOrigins()
     private var destinationCount = 0
     /// How many destinations have an attempt under way.
@@ -69,10 +70,10 @@ final class Scheduler {
     // Breaks the reference cycles between the levels.
     deinit {
         for partitionQueue in partitionQueues.values { partitionQueue.destinationQueue = nil }
-        for host in hosts.values { host.removeAllGroups() }
+        for host in hosts.values.joined() { host.removeAllGroups() }
     }
 
-    var nextWakeup: QueueTime? { timers.earliest }
+    var nextWakeup: QueueTime? { timers.first?.time }
     var isSending: Bool { pools.sending > 0 }
 
     // MARK: Partitions that come and go
@@ -123,7 +124,8 @@ final class Scheduler {
 
     private func move(_ partitionQueue: PartitionQueue, to destination: Destination?, at now: QueueTime) {
         let old = partitionQueue.destinationQueue
-        let new = destination.map { existingQueue(for: $0) ?? addQueue(for: $0, at: now) }
+        let upstream = partitionQueue.partition.upstream
+        let new = destination.map { existingQueue(for: $0) ?? addQueue(for: $0, through: upstream, at: now) }
         guard new !== old else { return }
         count(partitionQueue, times: -1)
         partitionQueue.destinationQueue = new
@@ -133,13 +135,26 @@ final class Scheduler {
     }
 
     private func existingQueue(for destination: Destination) -> DestinationQueue? {
-        hosts[destination.origin]?.groups[destination.group]
+        for host in hosts[destination.origin] ?? [] {
+            if let queue = host.groups[destination.group] { return queue }
+        }
+        return nil
     }
 
-    private func addQueue(for destination: Destination, at now: QueueTime) -> DestinationQueue {
-        let origin = destination.origin
-        let host = hosts[origin] ?? HostQueue(origin, isAnswering: answeringOrigins.take(origin), at: now)
-        if host.groups.isEmpty { hosts[origin] = host }
+    private func hostQueue(for origin: Origin, through upstream: String?, at now: QueueTime) -> HostQueue {
+        let known = hosts[origin] ?? []
+        if let host = known.first(where: { $0.upstream == upstream }) { return host }
+        let isAnswering = answeringOrigins.take(origin) || known.contains { $0.isAnswering }
+        let host = HostQueue(origin, upstream: upstream, isAnswering: isAnswering, at: now)
+        hosts[origin] = known + [host]
+        return host
+    }
+
+    /// A group has one queue at an origin, even if its jobs use several upstreams. It goes under the first one's host.
+    private func addQueue(for destination: Destination, through upstream: String?, at now: QueueTime)
+        -> DestinationQueue
+    {
+        let host = hostQueue(for: destination.origin, through: upstream, at: now)
         let queue = DestinationQueue(group: destination.group, at: host, now: now)
         host.groups[destination.group] = queue
         destinationCount += 1
@@ -159,8 +174,10 @@ final class Scheduler {
             return
         }
         host.removeAllGroups()
+        pools.prune(live: destinationCount)
         host.wakesAt = .distantFuture
-        hosts[host.origin] = nil
+        hosts[host.origin]?.removeAll { $0 === host }
+        if hosts[host.origin]?.isEmpty == true { hosts[host.origin] = nil }
         if host.isAnswering { answeringOrigins.insert(host.origin) }
     }
 
@@ -300,15 +317,20 @@ final class Scheduler {
 
     private func wake(_ sleeper: Schedulable, at time: QueueTime) {
         guard time < sleeper.wakesAt else { return }
-        timers.prune(live: partitionQueues.count + destinationCount + hosts.count) { $1.wakesAt == $0 }
+        // There are no more hosts than destinations.
+        timers.prune(live: partitionQueues.count + 2 * destinationCount) { $1.wakesAt == $0 }
         sleeper.wakesAt = time
         timers.add(sleeper, at: time)
     }
 
     private func wakeSleepers(at now: QueueTime) {
         for _ in 0..<Self.stepsPerCall {
-            guard let (time, sleeper) = timers.popDue(at: now) else { return }
-            guard sleeper.wakesAt == time else { continue }
+            // An entry that is out of date goes before its time, or it would wake the dispatcher for nothing.
+            if let (time, sleeper) = timers.first, sleeper.wakesAt != time {
+                _ = timers.popDue(at: time)
+                continue
+            }
+            guard let (_, sleeper) = timers.popDue(at: now) else { return }
             sleeper.wakesAt = .distantFuture
             switch sleeper {
             case let partitionQueue as PartitionQueue: schedule(partitionQueue, at: now)
@@ -343,7 +365,7 @@ final class Scheduler {
     /// Gives one of a host's groups its turn.
     private func serve(_ host: HostQueue, slots: Int, from pool: SlotPool, at now: QueueTime) -> Reservation? {
         let isAdmitted = host.admitsAttempts(at: now)
-        if !isAdmitted, !host.isProbing { wake(host, at: host.reachability.nextProbe) }
+        if !isAdmitted { wake(host, at: host.nextProbe) }
         guard let queue = isAdmitted ? host.nextGroup(idleOnly: pool == .idle) : host.ready.popFirst() else {
             return nil
         }
@@ -369,16 +391,22 @@ final class Scheduler {
             var request = ClaimRequest(partitions: partitionQueues.map(\.partition.id), limit: limit)
             if !queue.isOnline { request.after = partitionQueues[0].lastProbe }
             let slot = Slot(queue: queue, pool: pool, isProbe: !host.isReachable)
+            // Twice the timeout, so that a probe which is about to time out is not joined by another.
+            if slot.isProbe {
+                host.probeConnectedBy = now + partitionQueues[0].settings.value.transfer.connectTimeout * 2
+            }
             take(limit, like: slot)
             return Reservation(slot: slot, partitionQueues: partitionQueues, request: request)
         }
     }
 
-    /// How many of a reservation's jobs may still start, since a pause or a 429 may have come in the meantime.
+    /// How many of a reservation's jobs may still start, since a pause, a 429 or a reload may have come meanwhile.
     func allowance(for reservation: Reservation, at now: QueueTime) -> Int {
         let queue = reservation.slot.queue
+        guard reservation.partitionQueues.allSatisfy({ $0.settings.isCurrent && $0.destinationQueue === queue }),
+            !isPaused(queue), queue.host.isReachable || reservation.slot.isProbe
+        else { return 0 }
         let settings = reservation.partitionQueues[0].settings
-        guard settings.isCurrent, !isPaused(queue), queue.host.isReachable || reservation.slot.isProbe else { return 0 }
         let others = queue.sending - reservation.request.limit
         return queue.limit(concurrency: settings.value.concurrency, at: now) - others
     }
@@ -409,7 +437,7 @@ final class Scheduler {
         busyDestinations += (queue.sending + count > 0 ? 1 : 0) - (queue.sending > 0 ? 1 : 0)
         queue.sending += count
         pools.take(count, from: slot.pool, for: queue.host)
-        if slot.isProbe { queue.host.isProbing = count > 0 }
+        if slot.isProbe { queue.host.runningProbes += count }
     }
 
     private func free(_ count: Int, like slot: Slot) {

@@ -15,9 +15,11 @@ import Testing
         var turns = 0
 
         @discardableResult
-        func add(_ count: Int = 1, host: String, group: String? = nil, identity: String? = nil) -> Partition {
+        func add(_ count: Int = 1, host: String, upstream: String? = nil, group: String? = nil, identity: String? = nil)
+            -> Partition
+        {
             let partition = Partition(
-                base: .origin(Origin(isSecure: true, host: host)), group: group,
+                base: .origin(Origin(isSecure: true, host: host)), upstream: upstream, group: group,
                 identity: identity.map { Identity(name: $0) })
             jobs[partition.id, default: 0] += count
             scheduler.markDue(partition, at: now, now: now)
@@ -191,5 +193,76 @@ import Testing
         #expect(subject.answerAll(with: Self.delivered) == 1)
         subject.scheduler.unblock(nil, at: subject.now)
         #expect(subject.answerAll(with: Self.delivered) == 999)
+    }
+
+    @Test func anUpstreamThatCannotGetThroughHoldsBackNoOtherAtItsHost() throws {
+        let subject = Subject()
+        let broken = (0..<5).map { subject.add(host: "shop.example", upstream: "proxied", group: "\($0)") }
+        subject.answerAll(with: Self.refused)
+        subject.add(3, host: "shop.example", upstream: "direct", group: "good")
+        #expect(subject.answerAll(with: Self.delivered) == 3)
+        #expect(try broken.allSatisfy { try subject.status(of: $0).state == .offline })
+    }
+
+    @Test func aGroupThatUsesTwoUpstreamsDoesNotPassOnesFailureToTheOther() {
+        let subject = Subject()
+        subject.add(host: "shop.example", upstream: "direct", group: "both")
+        #expect(subject.start().count == 1)
+        subject.add(host: "shop.example", upstream: "proxied", group: "both")
+        #expect(subject.answerAll(with: Self.refused) == 1)
+        subject.add(3, host: "shop.example", upstream: "direct", group: "good")
+        #expect(subject.answerAll(with: Self.delivered) == 3)
+    }
+
+    @Test func aProbeThatRunsLongHoldsBackNoOtherGroup() throws {
+        let subject = Subject()
+        subject.add(host: "shop.example", group: "uploads")
+        subject.answerAll(with: Self.refused)
+        subject.now = try #require(subject.scheduler.nextWakeup)
+        #expect(subject.start().count == 1)
+
+        subject.add(5, host: "shop.example", group: "sales")
+        #expect(subject.start().isEmpty)
+        #expect(subject.scheduler.nextWakeup == subject.now + .seconds(20))
+        subject.now = subject.now + .seconds(20)
+        #expect(subject.answerAll(with: Self.delivered) == 5)
+    }
+
+    @Test func aClaimDoesNotFollowAReloadToAnotherServer() throws {
+        let subject = Subject()
+        func lead(to url: String) throws {
+            var settings = QueueSettings()
+            settings.upstreams["shop"] = Upstream(name: "shop", url: try RawURL(url))
+            subject.scheduler.update(settings, at: subject.now)
+        }
+        try lead(to: "https://old.example")
+        subject.scheduler.markDue(
+            Partition(base: .upstream("shop"), upstream: "shop"), at: subject.now, now: subject.now)
+        let reservation = try #require(subject.scheduler.reserve(at: subject.now).first)
+        try lead(to: "https://old.example/v2")
+        #expect(subject.scheduler.allowance(for: reservation, at: subject.now) == 8)
+        try lead(to: "https://new.example")
+        #expect(subject.scheduler.allowance(for: reservation, at: subject.now) == 0)
+    }
+
+    @Test func hostsThatAreDoneAreForgottenUnderASteadyBacklog() throws {
+        let subject = Subject()
+        var settings = QueueSettings()
+        settings.maxInFlight = 1
+        subject.scheduler.update(settings, at: subject.now)
+        subject.add(1000, host: "busy.example")
+        weak var firstHost: HostQueue?
+        for number in 0..<100 {
+            let partition = subject.add(host: "once\(number).example")
+            if number == 0 {
+                firstHost = subject.scheduler.partitionQueues[partition.id]?.destinationQueue?.host
+                #expect(firstHost != nil)
+            }
+            while subject.jobs[partition.id] != 0 {
+                subject.end(try #require(subject.start().first), with: Self.delivered)
+            }
+        }
+        #expect(firstHost == nil)
+        #expect(subject.scheduler.partitionQueues.count == 1)
     }
 }
