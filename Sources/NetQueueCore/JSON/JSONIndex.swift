@@ -63,7 +63,7 @@ package struct JSONIndex: Sendable {
 
     /// Of two members with one name, the last counts.
     private func member(_ name: String, among entries: [Entry]) -> Int? {
-        let key = Self.hash(name.utf8)
+        let key = Self.hash(name)
         let found = entries[..<Self.count(of: entries, upTo: key)].reversed().prefix { $0.key == key }
             .first { parseValue(at: Int($0.offset))?.string == name }
         return found.map { value(afterNameAt: Int($0.offset)) }
@@ -146,14 +146,12 @@ package struct JSONIndex: Sendable {
 
     private func hashOfName(at start: Int) -> UInt32 {
         let written = bytes[start + 1..<end(ofScalarAt: start) - 1]
-        guard written.contains(UInt8(ascii: "\\")) else { return Self.hash(written) }
-        return Self.hash((parseValue(at: start)?.string ?? "").utf8)
+        guard written.contains(UInt8(ascii: "\\")) else { return Self.hash(String(decoding: written, as: UTF8.self)) }
+        return Self.hash(parseValue(at: start)?.string ?? "")
     }
 
-    /// FNV-1a.
-    private static func hash(_ name: some Sequence<UInt8>) -> UInt32 {
-        name.reduce(2_166_136_261) { ($0 ^ UInt32($1)) &* 16_777_619 }
-    }
+    /// A string's own hash, so that names match here exactly when they do in a parsed object.
+    private static func hash(_ name: String) -> UInt32 { UInt32(truncatingIfNeeded: name.hashValue) }
 
     private func skipWhitespace(from start: Int) -> Int {
         var offset = start
