@@ -10,12 +10,12 @@ import Testing
         let text = #"""
             \#u{FEFF}\#(space){"twice":1,"list":[\#(space)\#(elements.joined(separator: space + "," + space))\#(space)],
             "map":{\#(members.joined(separator: ","))},"long":["\#(String(repeating: "x", count: 3000))",true],
-            "a\/\u0062~":null,"":{"":0},"hollow":[\#(String(repeating: " ", count: 3000))],"twice":2}\#(space)
+            "a\/\u0062~":null,"e\#u{301}":3,"":{"":0},"hollow":[\#(String(repeating: " ", count: 3000))],"twice":2}\#(space)
             """#
         let tree = try JSON(parsing: text)
         let index = try JSONIndex(Array(text.utf8))
         let present =
-            ["", "/twice", "/a~1b~0", "/", "//", "/long/1", "/hollow", "/list/119/s", "/list/64/a", "/map"]
+            ["", "/twice", "/a~1b~0", "/", "//", "/long/1", "/hollow", "/list/119/s", "/list/64/a", "/map", "/\u{E9}"]
             + (0..<120).map { "/list/\($0)/n" } + (0..<300).map { "/map/k\($0)" }
         for pointer in present {
             let value: JSON? = index.value(atPointer: pointer)
