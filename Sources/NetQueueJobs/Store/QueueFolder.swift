@@ -30,8 +30,8 @@ final class QueueFolder {
         _ = restoreReserve()
     }
 
-    /// How many bytes the store's log holds between checkpoints. A checkpoint can add that much to the data, and as
-    /// much to SQLite's WAL. The reserve covers both, and the log's own growth.
+    /// How many bytes the store's log holds between checkpoints. A lap can add that much to SQLite's journal, and
+    /// its checkpoint as much to the data. The reserve covers both, and the log's own growth.
     var logCapacity: Int { max(reserveSize / 4, 64 << 10) }
 
     private var reservePath: String { path + "/reserve" }

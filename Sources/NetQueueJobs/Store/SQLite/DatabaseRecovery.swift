@@ -54,7 +54,9 @@ struct DatabaseRecovery {
         guard Files.exists(finishedPath) else { return }
         // The new database has the log's changes, and a replay would undo the repairs that came after them.
         try log.erase()
-        try Files.remove(path + "-wal")
+        try JobDatabase.renameFirstSpool(in: folder)
+        // The old database's journal must be gone for good first, or SQLite would apply it to the new one.
+        for suffix in JobDatabase.journalSuffixes { try Files.remove(path + suffix) }
         try Files.syncFolder(folder.path)
         try Files.move(finishedPath, to: path)
         try Files.syncFolder(folder.path)
@@ -62,7 +64,7 @@ struct DatabaseRecovery {
 
     private func removeWorkingFiles() throws {
         for name in [copyPath, draftPath] {
-            for suffix in ["", "-wal", "-journal"] { try Files.remove(name + suffix) }
+            for suffix in [""] + JobDatabase.journalSuffixes { try Files.remove(name + suffix) }
         }
     }
 
@@ -72,29 +74,35 @@ struct DatabaseRecovery {
         let kept =
             "\(folder.path)/damaged/\(RFC3339.format(time.now).filter { $0 != ":" })-\(SecureRandom.bytes(2).hex)"
         try Files.createFolder(kept)
-        for name in ["jobs.db", "jobs.db-wal"] where Files.exists("\(folder.path)/\(name)") {
-            if link("\(folder.path)/\(name)", "\(kept)/\(name)") != 0 {
-                try Files.copy("\(folder.path)/\(name)", to: "\(kept)/\(name)")
-            }
+        for suffix in [""] + JobDatabase.journalSuffixes where Files.exists(path + suffix) {
+            let target = "\(kept)/jobs.db\(suffix)"
+            if link(path + suffix, target) != 0 { try Files.copy(path + suffix, to: target) }
         }
         // The log's file is reused, so a link would not preserve it.
         if Files.exists(log.path) { try Files.copy(log.path, to: "\(kept)/\(RedoLog.fileName)") }
-        let spool = folder.path + "/spool"
-        for name in Files.exists(spool) ? try Files.names(in: spool) : [] {
-            link("\(spool)/\(name)", "\(kept)/body-\(name)")
-            WatchdogProgress.advance()
+        for spool in JobDatabase.existingSpools(in: folder) {
+            for name in try Files.names(in: spool) {
+                link("\(spool)/\(name)", "\(kept)/body-\(name)")
+                WatchdogProgress.advance()
+            }
         }
         try Files.replace(kept + "/report.txt", with: Data(report.utf8))
     }
 
     /// Opens a copy of the database, after restoring what is the same in every one: the header and the schema.
+    /// Throws for a newer release's store, since rebuilding it would drop data that this release does not know.
     private func openCopy() throws -> SQLiteConnection {
         if Files.exists(path) { try Files.copy(path, to: copyPath) } else { try Files.replace(copyPath, with: Data()) }
-        if Files.exists(path + "-wal") { try Files.copy(path + "-wal", to: copyPath + "-wal") }
+        for suffix in JobDatabase.journalSuffixes where Files.exists(path + suffix) {
+            try Files.copy(path + suffix, to: copyPath + suffix)
+        }
+        try nilIfCorrupt { try JobDatabase.rollBackHotJournal(of: copyPath) }
         var header = [UInt8](try File(copyPath).read(at: 0, count: 100))
         if header.count == 100 {
-            try refuseIfNewer(format: header[60..<64].reduce(0) { $0 << 8 | Int($1) })
-            header.replaceSubrange(0..<JobDatabase.fixedHeader.count, with: JobDatabase.fixedHeader)
+            try JobDatabase.refuseIfNewer(format: JobDatabase.formatInHeader(of: copyPath), at: path)
+            // SQLite reads a WAL that it finds, whatever the header says.
+            let fixed = JobDatabase.fixedHeader(inWALMode: false)
+            header.replaceSubrange(0..<fixed.count, with: fixed)
             // The schema's format, and the text's encoding.
             header.replaceSubrange(44..<48, with: [0, 0, 0, 4])
             header.replaceSubrange(56..<60, with: [0, 0, 0, 1])
@@ -107,8 +115,9 @@ struct DatabaseRecovery {
         try nilIfCorrupt {
             try copy.execute(
                 "PRAGMA locking_mode = EXCLUSIVE; PRAGMA writable_schema = ON; PRAGMA cell_size_check = ON")
-            // The WAL may hold a later format than the file's header does.
-            try refuseIfNewer(format: copy.statement("PRAGMA user_version").first { $0.int(0) } ?? 0)
+            // A WAL may hold a later format than the file's header does.
+            let format = try copy.statement("PRAGMA user_version").first { $0.int(0) } ?? 0
+            try JobDatabase.refuseIfNewer(format: format, at: path)
             let found = try JobDatabase.schema(of: copy)
             for (index, row) in try JobDatabase.expectedSchema(version: JobSchema.migrations.count).enumerated()
             where !found.contains(row) {
@@ -118,13 +127,6 @@ struct DatabaseRecovery {
             try copy.execute("PRAGMA writable_schema = RESET; PRAGMA writable_schema = ON")
         }
         return copy
-    }
-
-    /// Rebuilding a newer release's store would drop data that this one does not know. A format over 65535 is damage.
-    private func refuseIfNewer(format: Int) throws {
-        let supported = JobSchema.migrations.count
-        guard format > supported, format < 1 << 16 else { return }
-        throw NewerFormatError(path: path, found: format, supported: supported)
     }
 
     private func rebuild(from copy: SQLiteConnection) throws -> (saved: Int, unreadable: Int) {
@@ -143,7 +145,7 @@ struct DatabaseRecovery {
 
         let draft = try JobDatabase.connect(to: draftPath, cacheSize: folder.logCapacity)
         draft.reportProgress(true)
-        try draft.execute("PRAGMA wal_autocheckpoint = 1000")
+        try JobDatabase.useRollbackJournal(in: draft, keeping: 0)
         let store = try SQLiteJobStore(in: draft, session: session)
         try copyJobs(from: copy, to: store)
         try store.replay(changes)

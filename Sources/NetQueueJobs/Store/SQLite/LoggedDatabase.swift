@@ -5,7 +5,8 @@ import NetQueueSystem
 /// The database of a ``SQLiteJobStore`` on disk, which follows its ``RedoLog`` in one long transaction.
 ///
 /// That transaction holds the changes of the log's current lap. They stay in SQLite's page cache, where reads see them,
-/// so only a checkpoint writes to the database. If SQLite rolls the transaction back, the lap is replayed.
+/// so only a checkpoint writes to the database. The first change to a page copies it to SQLite's rollback journal,
+/// unsynced, so any write can meet a full or failing disk. If SQLite rolls the transaction back, the lap is replayed.
 final class LoggedDatabase {
     /// A checkpoint that fails costs a replay, so the next is not tried at once.
     private static let retryInterval = Duration.milliseconds(500)
@@ -16,8 +17,6 @@ final class LoggedDatabase {
 
     private let cacheLimit: Int
     private var lastFailure: (error: any Error, at: QueueTime)?
-    /// Whether the WAL may hold a commit that the next one would be appended to.
-    private var walHasCommits = true
 
     private var database: SQLiteConnection { tables.database }
 
@@ -26,7 +25,7 @@ final class LoggedDatabase {
         let recovery = DatabaseRecovery(folder: folder, log: log, time: time)
         try recovery.finish()
         do {
-            try JobDatabase.verifyFiles(in: folder, log: log)
+            try folder.retryingOnFullDisk { try JobDatabase.verifyFiles(in: folder, log: log) }
             return try folder.retryingOnFullDisk { try LoggedDatabase(in: folder, log: log, verifying: true) }
         } catch let error as SQLiteError where error.isCorrupt {
             try recovery.run(because: error.message)
@@ -46,9 +45,11 @@ final class LoggedDatabase {
         defer { database.reportProgress(false) }
         if verifying { try JobDatabase.verify(database) }
         tables = try JobTables(in: database)
-        // The format must be in the database's own file before anything is logged, or a release that knows of no log
-        // could still open it.
+        // The format must be in the database's own file before anything else changes, or a release that knows of no
+        // log could still open it.
         if isOlder { try database.checkpoint(truncating: true) }
+        try JobDatabase.renameFirstSpool(in: folder)
+        try JobDatabase.useRollbackJournal(in: database, keeping: folder.logCapacity * 5 / 4)
         try database.execute("PRAGMA cache_spill = OFF")
         // SQLite counts its own bookkeeping for each page too.
         cacheLimit = folder.logCapacity * 9 / 8
@@ -61,8 +62,10 @@ final class LoggedDatabase {
         guard !database.isInTransaction else { return }
         let counts = tables.counts
         do {
-            tables.counts = try StoredJobCounts(in: database)
-            try replayLog()
+            try folder.retryingOnFullDisk {
+                tables.counts = try StoredJobCounts(in: database)
+                try replayLog()
+            }
         } catch {
             tables.counts = counts
             throw error
@@ -88,18 +91,15 @@ final class LoggedDatabase {
         if !log.isEmpty { try log.restart() }
     }
 
-    /// Checkpoints, and leaves the WAL and the log empty.
+    /// Checkpoints, and leaves the journal and the log empty.
     func close() throws {
-        walHasCommits = true
+        try database.execute("PRAGMA journal_size_limit = 0")
         try folder.retryingOnFullDisk { try writeDatabase() }
         try log.erase()
     }
 
     private func writeDatabase() throws {
         try replayIfRolledBack()
-        // A WAL that is kept must hold just one commit. Of several, damage could leave an early one, which would then
-        // hide newer pages of the database. Keeping it saves allocating its space again.
-        let truncates = exchange(&walHasCommits, with: true)
         do {
             try tables.counts.write(to: database)
             try database.execute("COMMIT")
@@ -107,10 +107,7 @@ final class LoggedDatabase {
             database.rollBack()
             throw error
         }
-        let result = Result { try database.checkpoint(truncating: truncates) }
         try database.execute("BEGIN IMMEDIATE")
-        try result.get()
-        walHasCommits = false
     }
 
     private func replayLog() throws {

@@ -40,7 +40,8 @@ package final class SQLiteJobStore: JobStore {
         let folder = try QueueFolder(path: path)
         let log = try RedoLog(in: path, capacity: folder.logCapacity, openFile: logFile)
         let disk = try LoggedDatabase.open(in: folder, log: log, time: time)
-        try self.init(disk.tables, backend: "sqlite", disk: disk, spool: FileSpool(folder: path + "/spool"), time: time)
+        let spool = try FileSpool(folder: JobDatabase.spoolPath(in: folder))
+        try self.init(disk.tables, backend: "sqlite", disk: disk, spool: spool, time: time)
         traits.loss = try DatabaseRecovery.loss(in: path)
     }
 
@@ -301,8 +302,9 @@ package final class SQLiteJobStore: JobStore {
         try disk?.checkpointIfDue(at: traits.clock.now)
         // SQLite may search its whole list of free pages for each page, so their number does not bound the time.
         let deadline = ContinuousClock.now + Self.compactionTime
+        func movePages() throws { try database.execute("PRAGMA incremental_vacuum(16)") }
         for _ in 0..<32 {
-            try database.execute("PRAGMA incremental_vacuum(16)")
+            if let disk { try disk.folder.retryingOnFullDisk(movePages) } else { try movePages() }
             if deadline < .now { break }
         }
         // The file shrinks at the next checkpoint, which an idle queue would never reach.
@@ -320,7 +322,6 @@ package final class SQLiteJobStore: JobStore {
         if let disk { return try disk.close() }
         let tables = try tables
         try tables.database.transaction { try tables.counts.write(to: tables.database) }
-        try tables.database.checkpoint(truncating: true)
     }
 
     package func recover(from error: any Error) throws -> Bool {
