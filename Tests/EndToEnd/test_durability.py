@@ -71,7 +71,8 @@ def test_everything_written_for_a_job_is_synced_before_its_reply(new_daemon, ori
             name, path = match.groups()
             if name.endswith("sync"):
                 unsynced.discard(path)
-            else:
+            # SQLite's journal takes only pages as they were before the job, and is synced by the checkpoint.
+            elif not path.endswith("jobs.db-journal"):
                 written.add(path)
                 unsynced.add(path)
     assert replies == 3

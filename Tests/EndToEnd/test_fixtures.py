@@ -125,8 +125,16 @@ def test_the_format_is_raised_before_a_job_is_logged(new_daemon, backend):
     daemon.kill()
     if backend == "sqlite":
         assert int.from_bytes((daemon.state / "queue/jobs.db").read_bytes()[60:64]) == 2
+        # Beside this folder, that release would rebuild a database that is not in WAL mode.
+        assert not (daemon.state / "queue/spool").exists()
     else:
         assert (daemon.state / "queue-files/format").read_bytes()[0] == 2 * 2
+
+
+def test_a_backup_of_the_first_release_restores_over_a_migrated_queue(new_daemon, origin):
+    daemon = restore(reach_shop_through(origin, new_daemon()), FIXTURES / "0.1.0").start()
+    assert daemon.stop() == 0
+    assert_backlog_arrived(deliver(restore(daemon, FIXTURES / "0.1.0").start(), origin))
 
 
 def test_damage_in_the_log_of_the_first_release_is_kept_and_reported(new_daemon, backend):

@@ -93,7 +93,7 @@ def paste(daemon: Daemon, check: dict) -> None:
 def test_the_doctors_cures_work_when_pasted(new_daemon, origin):
     daemon = new_daemon().configure(f'[upstream.shop]\nurl = "{origin.url}"\ncredential = "till"').start()
     daemon.send(origin.url, "x" * 100_000, delay="1h")
-    (body,) = (daemon.state / "queue/spool").iterdir()
+    (body,) = (daemon.state / "queue/bodies").iterdir()
     body.write_text("x" * 99_999 + "y")
     for path in (daemon.socket, daemon.state, daemon.config):
         path.chmod(0o777)

@@ -70,6 +70,23 @@ def test_a_flipped_page_or_log_is_set_aside_and_the_jobs_still_go(daemon, origin
     assert damaged in contents(queue_of(daemon)).values()
 
 
+@pytest.mark.parametrize(("calls", "count"), [("pwrite64", 3), ("fsync,fdatasync", 1)])
+def test_a_kill_in_the_middle_of_a_checkpoint_loses_nothing(daemon, origin, calls, count):
+    daemon.run("pause")
+    assert daemon.stop() == 0
+    killer = ["strace", "--follow-forks", "--output=/dev/null", f"--trace-path={queue_of(daemon)}/jobs.db"]
+    daemon.start(wrapper=[*killer, f"--trace={calls}", f"--inject={calls}:signal=KILL:when={count}"])
+    bodies = [os.urandom(3000) for _ in range(10)]
+    for body in bodies:
+        daemon.send(origin.url, body, lane="till")
+    daemon.stop()
+    assert (queue_of(daemon) / "jobs.db-journal").read_bytes()[0] != 0, "the journal is not hot"
+    daemon.start().run("resume")
+    daemon.wait_for_counts(delivered=10, waiting=0)
+    assert origin.bodies == bodies
+    assert "loss" not in problems(daemon)
+
+
 def test_a_restart_does_not_read_a_large_backlog(daemon, origin):
     """A database is checked whole only up to 32 MiB."""
     load_backlog(daemon, origin.url, 700, body="x" * 60_000)
@@ -85,7 +102,7 @@ def test_spool_files_without_a_job_are_removed(daemon, origin):
     body = os.urandom(300_000)
     job = daemon.send(origin.url, body)
     daemon.kill()
-    spool = queue_of(daemon) / "spool"
+    spool = queue_of(daemon) / ("bodies" if daemon.backend == "sqlite" else "spool")
     owned = set(spool.iterdir())
     for _ in range(300):
         (spool / os.urandom(16).hex()).write_bytes(b"half an upload")

@@ -99,7 +99,7 @@ def test_a_caller_that_leaves_halfway_leaves_nothing(gateway, origin, is_online)
         connection.sendall(b"PUT /a HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2000000\r\n\r\n" + bytes(1_000_000))
     stays(lambda: not gateway.daemon.jobs() and not origin.requests)
     eventually(
-        lambda: not [p for p in gateway.daemon.state.rglob("*") if "upload" in p.name or p.parent.name == "spool"]
+        lambda: not [p for p in gateway.daemon.state.rglob("*") if "upload" in p.name or p.parent.name == "bodies"]
     )
 
 

@@ -30,7 +30,7 @@ import Testing
         for number in 0..<Self.jobCount {
             try await harness.send("/\(number)", body: Self.body(number)) { $0.lane = "till" }
         }
-        let files = try ["jobs.db", "jobs.db-wal", "log"].map {
+        let files = try ["jobs.db", "jobs.db-journal", "log"].map {
             (folder[$0], try #require(try Files.read(folder[$0])))
         }
         try await harness.queue.stop(grace: .zero)

@@ -126,26 +126,94 @@ import Testing
         #expect(try open(.file).metadata(withPrefix: "pause ") == ["pause a": Data([1])])
     }
 
-    @Test func aCommitWritesNothingButTheLog() throws {
+    @Test func aCommitLeavesTheDatabaseAloneAndJournalsOnlyItsOldPages() throws {
         let store = try openSQLite()
-        let before = try ["jobs.db", "jobs.db-wal"].map { try Files.read(folder[$0]) }
-        for number in 0..<50 { try add("/\(number)", size: 1024, to: store) }
-        #expect(try ["jobs.db", "jobs.db-wal"].map { try Files.read(folder[$0]) } == before)
+        let before = try #require(try Files.read(folder["jobs.db"]))
+        for number in 0..<200 { try add("/\(number)", size: 1024, to: store) }
+        #expect(try Files.read(folder["jobs.db"]) == before)
+        #expect(try File(folder["jobs.db-journal"]).size() < before.count + 4096)
     }
 
-    @Test(arguments: [true, false]) func aDamagedOrMissingWALLosesNothing(isMissing: Bool) throws {
+    @Test func aCleanStopLeavesTheJournalEmpty() throws {
+        let store = try openSQLite()
+        try add("/private", to: store)
+        try store.close()
+        #expect(try File(folder["jobs.db-journal"]).size() == 0)
+    }
+
+    /// The journal is missing where no byte is flipped. A first byte that is not zero makes SQLite try to apply it.
+    @Test(arguments: [nil, 0, 5000]) func aDamagedOrMissingJournalLosesNothing(flipped: Int?) throws {
         var added: [String] = []
         do {
             let store = try openSQLite()
             for _ in 0..<2 { added += try fillLog(of: store) }
             try add("/last", to: store)
         }
-        var wal = try #require(try Files.read(folder["jobs.db-wal"]))
-        try #require(wal.count > 1 << 20)
-        wal[wal.count / 2] ^= 1
-        try Files.replace(folder["jobs.db-wal"], with: wal, synced: false)
-        if isMissing { try Files.remove(folder["jobs.db-wal"]) }
+        var journal = try #require(try Files.read(folder["jobs.db-journal"]))
+        try #require(journal.count > 5000)
+        try Files.remove(folder["jobs.db-journal"])
+        if let flipped {
+            journal[flipped] ^= 0xD9
+            try Files.replace(folder["jobs.db-journal"], with: journal, synced: false)
+        }
         #expect(try paths(in: openSQLite()) == added + ["/last"])
+    }
+
+    private func contents(of names: [String] = ["jobs.db", "jobs.db-journal", "log"]) throws -> [String: Data] {
+        try names.reduce(into: [:]) { $0[$1] = try #require(try Files.read(folder[$1])) }
+    }
+
+    /// Leaves the files as a crash in a checkpoint does: a hot journal, and a database with some of its new pages.
+    private func crashInCheckpoint() throws -> [String] {
+        let first = try openSQLite()
+        try add("/checkpointed", to: first)
+        try first.close()
+        let before = try Files.read(folder["jobs.db"])
+        let logged = (0..<20).map { "/\($0)" }
+        let files: [String: Data]
+        do {
+            let store = try openSQLite()
+            // SQLite spills pages from a small cache as it commits them, after syncing the journal.
+            let database = try store.database
+            database.rollBack()
+            try database.execute("PRAGMA cache_size = 1; PRAGMA cache_spill = ON; PRAGMA cache_spill = 1")
+            for path in logged { try add(path, size: 5000, to: store) }
+            files = try contents()
+        }
+        try #require(files["jobs.db"] != before && files["jobs.db-journal"]?.first == 0xD9)
+        for (name, data) in files { try Files.replace(folder[name], with: data, synced: false) }
+        return ["/checkpointed"] + logged
+    }
+
+    @Test(arguments: [true, false]) func aCrashInACheckpointLosesNothing(tearsHeader: Bool) throws {
+        let added = try crashInCheckpoint()
+        if tearsHeader { try File(folder["jobs.db"], flags: O_WRONLY).write(Data(repeating: 7, count: 512)) }
+        #expect(try paths(in: openSQLite()) == added)
+    }
+
+    @Test func aNewerStoreIsNotRolledBack() throws {
+        _ = try crashInCheckpoint()
+        var database = try #require(try Files.read(folder["jobs.db"]))
+        database[63] = 50
+        try Files.replace(folder["jobs.db"], with: database, synced: false)
+        let before = try contents()
+        #expect(throws: NewerFormatError.self) { try openSQLite() }
+        #expect(try contents() == before)
+    }
+
+    /// As when damage is met after a failed checkpoint that SQLite could not roll back.
+    @Test func aHotJournalIsAppliedToTheDamagedDatabaseAloneAndKeptWithIt() throws {
+        let added = try crashInCheckpoint()
+        let before = try contents()
+        do {
+            let owned = try QueueFolder(path: folder.path)
+            let log = try RedoLog(in: folder.path, capacity: owned.logCapacity, openFile: disk.open)
+            try DatabaseRecovery(folder: owned, log: log, time: clock).run(because: "a page is bad")
+        }
+        #expect(!Files.exists(folder["jobs.db-journal"]))
+        let kept = try folder["damaged/" + #require(try Files.names(in: folder["damaged"]).first)]
+        for (name, data) in before { #expect(try Files.read("\(kept)/\(name)") == data) }
+        #expect(try openSQLite().page(after: 0, states: [], limit: 100).jobs.map(\.path) == added)
     }
 
     @Test func whatSQLiteRollsBackByItselfIsReplayed() throws {

@@ -72,13 +72,13 @@ import Testing
         let id = try await first.send("/a", body: String(repeating: "x", count: 100_000))
         let kept = try await first.queue.job(id).spooledNames
         try await first.queue.stop(grace: .zero)
-        try Files.replace(folder["spool/orphan"], with: Data([1]))
+        try Files.replace(folder["bodies/orphan"], with: Data([1]))
 
         let second = try await QueueHarness { [folder] in try SQLiteJobStore(folder: folder.path) }
-        try await eventually { try Files.names(in: folder["spool"]) == kept }
+        try await eventually { try Files.names(in: folder["bodies"]) == kept }
         try await second.resume()
         #expect(try await second.outcome(of: id) == "delivered")
-        try await eventually { try Files.names(in: folder["spool"]).isEmpty }
+        try await eventually { try Files.names(in: folder["bodies"]).isEmpty }
         try await second.queue.stop(grace: .zero)
     }
 }
