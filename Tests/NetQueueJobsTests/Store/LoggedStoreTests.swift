@@ -160,7 +160,7 @@ import Testing
     }
 
     private func contents(of names: [String] = ["jobs.db", "jobs.db-journal", "log"]) throws -> [String: Data] {
-        try names.reduce(into: [:]) { $0[$1] = try #require(try Files.read(folder[$1])) }
+        try names.reduce(into: [:]) { $0[$1] = try Files.read(folder[$1]) }
     }
 
     /// Leaves the files as a crash in a checkpoint does: a hot journal, and a database with some of its new pages.
