@@ -324,8 +324,10 @@ def cache_prefixes(trial: Trial, size: int) -> None:
         reply = daemon.call("DELETE", f"/v1/cache/origin:/cached/{name}")
         expect("the reply to clearing", reply.json(), {"changed": folders[name]})
 
+    # Keys are hashes, so clearing reads every record. After a restart both sizes read them from disk.
+    restart(daemon)
     with trial.steady_client(daemon):
-        trial.record("clearing 10 of them, ms", milliseconds(partial(clear, "few")), flat(10))
+        trial.record("clearing 10 of them, ms", milliseconds(partial(clear, "few")), linear)
         trial.record("clearing half of them, ms", milliseconds(partial(clear, "half")), linear)
     for name in folders:
         is_hit = "; hit" in call(port, "GET", f"/cached/{name}/0").headers["Cache-Status"]

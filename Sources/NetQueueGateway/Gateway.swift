@@ -83,7 +83,8 @@ final class Gateway: Sendable {
                         await self.answer(request) { try await self.read(outgoing, for: request) }
                     }
                 }
-                responder.send { self.finished(hit, from: outgoing.url, for: request) }
+                let response = finished(hit, from: outgoing.url, for: request)
+                responder.send { response }
             }
             return .later(cancelling: nil)
         case .notFound:
@@ -246,22 +247,5 @@ private final class PreparedResponseCache: Sendable {
             state.byTarget[target] = entries
             state.bytes += cost
         }
-    }
-}
-
-extension Headers {
-    /// `==` is too loose to tell that two requests are the same: it ignores the case of names, and takes the composed
-    /// and decomposed forms of a Unicode character as equal.
-    fileprivate func hasSameBytes(as other: Headers) -> Bool {
-        self == other
-            && zip(self, other).allSatisfy {
-                $0.name.rawValue == $1.name.rawValue && $0.value.hasSameBytes(as: $1.value)
-            }
-    }
-}
-
-extension String {
-    fileprivate func hasSameBytes(as other: String) -> Bool {
-        withBytes { bytes in other.withBytes { bytes.elementsEqual($0) } }
     }
 }

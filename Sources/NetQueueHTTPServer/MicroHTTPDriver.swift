@@ -20,6 +20,7 @@ final class MicroHTTPDriver: @unchecked Sendable {
     let loop: EventLoop
     let limits: ServerLimits
     let handler: HTTPServer.Handler
+    let headerReader = HeaderReader()
     var onLastConnectionClosed: (() -> Void)?
     private(set) var isShuttingDown = false
 

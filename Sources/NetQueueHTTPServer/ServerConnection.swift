@@ -193,7 +193,8 @@ final class ServerConnection: @unchecked Sendable {
     private func readHead(_ method: HTTPMethod, _ target: String?) -> Bool {
         do throws(HTTPProblem) {
             guard let target else { throw ServerLimits.targetNotUTF8 }
-            var request = ServerRequest(method: method, target: target, headers: copyHeaders(), client: client)
+            var request = ServerRequest(
+                method: method, target: target, headers: driver.headerReader.read(from: handle), client: client)
             let length = try driver.limits.bodyLength(of: request)
             guard let length, length <= ServerLimits.maxBufferedBody else {
                 let stream = RequestBodyStream(length: length, headers: request.headers, on: self)
@@ -208,24 +209,6 @@ final class ServerConnection: @unchecked Sendable {
             needsLingeringClose = true
             return queue(error)
         }
-    }
-
-    /// Copies the header lines out of libmicrohttpd's pool, through a C callback.
-    private func copyHeaders() -> Headers {
-        var lines: [Header] = []
-        lines.reserveCapacity(Int(max(0, MHD_get_connection_values_n(handle, nq_header_kind, nil, nil))))
-        withUnsafeMutablePointer(to: &lines) { lines in
-            _ = MHD_get_connection_values_n(
-                handle, nq_header_kind,
-                { lines, _, name, nameSize, value, valueSize in
-                    let name = String(decoding: UnsafeRawBufferPointer(start: name, count: nameSize), as: UTF8.self)
-                    let value = UnsafeRawBufferPointer(start: value, count: valueSize).trimmed
-                    lines?.assumingMemoryBound(to: [Header].self).pointee
-                        .append(Header(Header.Name(name), bytes: UnsafeRawBufferPointer(rebasing: value)))
-                    return .YES
-                }, lines)
-        }
-        return Headers(lines)
     }
 
     /// With `requestBody`, the body has yet to be read, and the handler gets it as a stream.

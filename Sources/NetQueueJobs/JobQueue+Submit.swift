@@ -22,6 +22,17 @@ struct Admission: Sendable {
     var payload: Payload
 }
 
+/// A job on its way to the commit. It is a class so that the closures which need it share one copy.
+private final class AdmittedJob: Sendable {
+    let job: NewJob
+    let admission: Admission
+
+    init(_ job: consuming NewJob, _ admission: consuming Admission) {
+        self.job = job
+        self.admission = admission
+    }
+}
+
 extension JobQueue {
     /// Queues a request. This is the only way in: the socket API, gateways, imports and embedded queues all use it.
     ///
@@ -155,7 +166,7 @@ extension JobQueue {
         let settings = settings
         let (partition, target) = try validate(&job, settings: settings)
         let hasOwnKey = job.options.key != nil
-        if !hasOwnKey { job.options.key = NewJob.makeKey(at: committer.traits.clock.source.now) }
+        if !hasOwnKey { job.options.key = NewJob.makeKey(at: traits.clock.source.now) }
         let maxBacklog = target.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: target.url.origin)) }
         return Admission(
             partition: partition, hasOwnKey: hasOwnKey,
@@ -210,19 +221,17 @@ extension JobQueue {
             traits.spool.discard(admission.body)
             return reply(.failure(CancellationError()))
         }
-        // Each closure would otherwise hold a copy of both.
-        let shared = Indirect(wrappedValue: (job: job, admission: admission))
+        let shared = AdmittedJob(job, admission)
         committer.write(.endOfTurn) { machine in
-            try machine.accept(shared.wrappedValue.job, shared.wrappedValue.admission)
+            try machine.accept(shared.job, shared.admission)
         } then: { [self] result in
             switch result {
             case .success(let accepted):
-                if !accepted.isNew { traits.spool.discard(shared.wrappedValue.admission.body) }
+                if !accepted.isNew { traits.spool.discard(shared.admission.body) }
             case .failure(let error):
-                let (job, admission) = shared.wrappedValue
                 // A commit whose sync failed may still turn up after a restart, so only a refusal frees the body.
-                if error.isRefusal { traits.spool.discard(admission.body) }
-                countRefusal(error, of: admission, size: job.storedSize(admission))
+                if error.isRefusal { traits.spool.discard(shared.admission.body) }
+                countRefusal(error, of: shared.admission, size: shared.job.storedSize(shared.admission))
             }
             reply(result)
         }

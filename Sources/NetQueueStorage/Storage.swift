@@ -41,7 +41,7 @@ public protocol NonThrowingStorage: Storage {
 /// A storage that reads several values in one trip to its thread.
 package protocol BatchReadingStorage: Storage {
     /// What `decode` makes of each key's value, or nil for a key that has none. `decode` runs on the storage's thread,
-    /// and is given the key's position.
+    /// and is given the key's position. It is not called at all if this throws.
     func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) async throws -> [Value?]
 }
 

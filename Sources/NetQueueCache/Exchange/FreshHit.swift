@@ -34,7 +34,7 @@ extension ResponseCache {
         return advance(SuspendedLookup(request: request, salt: salt, snapshot: snapshot, lookup: lookup))
     }
 
-    /// Finishes a lookup. `completion` gets the fresh hit, or nil if there is none after all.
+    /// Finishes a lookup. `completion` gets the fresh hit, or nil if there is none after all, on any thread.
     package func resume(_ suspended: SuspendedLookup, then completion: @escaping @Sendable (RawResponse?) -> Void) {
         guard let key = suspended.lookup.nextKey else { return completion(nil) }
         store.readRecord(key, unlessChangedSince: suspended.snapshot) { [self] record in

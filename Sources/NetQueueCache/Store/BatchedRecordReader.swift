@@ -5,7 +5,7 @@ import NetQueueSystem
 import Synchronization
 
 /// Reads records for callers that have no task. The reads of one turn of the event loop share their trip to the
-/// storage's thread, where the records are also verified and decoded.
+/// storage's thread. The records are also decoded there and their callers completed, which leaves the loop less to do.
 final class BatchedRecordReader: Sendable {
     /// A record, and the size of its storage item.
     typealias Loaded = (record: CacheRecord, size: Int)
@@ -24,7 +24,7 @@ final class BatchedRecordReader: Sendable {
         self.time = time
     }
 
-    /// `completion` is never called before this returns, if the caller is on the event loop.
+    /// `completion` may run on any thread, and must not block.
     func read(_ key: CacheKey, then completion: @escaping Completion) {
         let startsBatch = waiting.withLock { waiting in
             waiting.append((key, completion))
@@ -38,11 +38,12 @@ final class BatchedRecordReader: Sendable {
             defer { waiting.removeFirst(min(Self.batchSize, waiting.count)) }
             return Array(waiting.prefix(Self.batchSize))
         }
-        let keys = batch.map(\.key)
-        let records = try? await storage.read(keys.map(\.itemName)) { [time] position, data -> Loaded? in
-            (try? CacheRecord(decoding: data, for: keys[position], time: time)).map { ($0, data.count) }
+        let found = try? await storage.read(batch.map(\.key.itemName)) { [time] position, data -> Bool? in
+            let (key, completion) = batch[position]
+            completion((try? CacheRecord(decoding: data, for: key, time: time)).map { ($0, data.count) })
+            return true
         }
-        for (position, read) in batch.enumerated() { read.completion(records?[position]) }
+        for (position, read) in batch.enumerated() where found?[position] == nil { read.completion(nil) }
     }
 }
 

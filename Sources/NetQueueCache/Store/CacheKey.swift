@@ -26,7 +26,9 @@ struct CacheKey: Hashable, Comparable {
     /// Names an empty item which says that a URL's records are invalid, although some may still be in the storage.
     static func tombstoneName(of resource: Digest) -> String { "\(prefix)\(tombstoneWord)-\(resource)" }
 
-    static func resource(of url: RawURL, salt: Data) -> Digest { Digest(of: Data(url.description.utf8), key: salt) }
+    static func resource(of url: RawURL, salt: Data) -> Digest {
+        Digest(of: url.description.withBytes { Data(buffer: $0) }, key: salt)
+    }
 
     static func < (left: Self, right: Self) -> Bool {
         (left.resource.high, left.resource.low, left.owner.high, left.owner.low)
@@ -42,7 +44,11 @@ extension CacheKey {
     init(_ request: RawRequest, salt: Data) {
         resource = Self.resource(of: request.url, salt: salt)
         let isNamed = request.identity != nil && request.cacheRules.trustsIdentityName
-        let secrets = isNamed ? [] : (request.callerHeaders ?? request.headers).filter { request.isSecret($0.name) }
+        var secrets: [String] = []
+        for header in isNamed ? Headers() : request.callerHeaders ?? request.headers where request.isSecret(header.name)
+        {
+            secrets.append(String(joining: header.name.rawValue.lowercased(), ":", header.value))
+        }
         guard request.identity != nil || !secrets.isEmpty else {
             owner = Self.anonymous
             return
@@ -50,7 +56,7 @@ extension CacheKey {
         var writer = RecordWriter(version: 1)
         writer.write(optional: request.identity?.name)
         writer.write(optional: request.identity?.incarnation)
-        writer.write(secrets.map { "\($0.name.rawValue.lowercased()):\($0.value)" }.sorted()) { $0.write($1) }
+        writer.write(secrets.sorted()) { $0.write($1) }
         owner = Digest(of: writer.data, key: salt)
     }
 }

@@ -46,6 +46,15 @@ public struct Header: Hashable, Sendable {
     /// The value, or nil if it was read as Latin-1, so that its UTF-8 is not what goes on the wire.
     var utf8Value: String? { isLatin1 ? nil : value }
 
+    func hasSameBytes(as other: Header) -> Bool {
+        isLatin1 == other.isLatin1 && name.rawValue == other.name.rawValue && value.hasSameBytes(as: other.value)
+    }
+
+    /// Whether a C library's buffers hold this same line.
+    package func matches(name: UnsafeRawBufferPointer, value: UnsafeRawBufferPointer) -> Bool {
+        !isLatin1 && self.name.rawValue.hasSameBytes(as: name) && self.value.hasSameBytes(as: value)
+    }
+
     /// The value as it goes on the wire.
     package var valueBytes: Data {
         isLatin1 ? Data(value.unicodeScalars.map { UInt8(truncatingIfNeeded: $0.value) }) : Data(value.utf8)

@@ -45,6 +45,15 @@ public struct Headers: Hashable, Sendable, RandomAccessCollection, ExpressibleBy
     /// Removes the lines that match.
     public mutating func removeAll(where matches: (Header) -> Bool) { lines.removeAll(where: matches) }
 
+    /// Whether the two would go on the wire alike. `==` is looser: it ignores the case of names, and takes the composed
+    /// and decomposed forms of a character as equal.
+    package func hasSameBytes(as other: Headers) -> Bool {
+        let isSameArray = lines.withUnsafeBufferPointer { own in
+            other.lines.withUnsafeBufferPointer { $0.baseAddress == own.baseAddress && $0.count == own.count }
+        }
+        return isSameArray || lines.elementsEqual(other.lines) { $0.hasSameBytes(as: $1) }
+    }
+
     /// Removes the hop-by-hop headers, including those that `Connection` names.
     package mutating func removeHopByHop() {
         guard lines.contains(where: { Header.Name.hopByHop.contains($0.name) }) else { return }

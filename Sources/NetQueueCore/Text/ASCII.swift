@@ -1,4 +1,5 @@
 import FoundationEssentials
+import Glibc
 
 // Byte-level helpers for HTTP's syntax. `String`'s own methods, such as `split`, would be wrong here: they work on
 // grapheme clusters, and CR LF, or a comma followed by a combining mark, is a single cluster.
@@ -94,6 +95,20 @@ extension String {
     /// A faster `utf8.starts(with:)`.
     package func hasBytePrefix(_ prefix: String) -> Bool {
         withBytes { text in prefix.withBytes { text.starts(with: $0) } }
+    }
+
+    /// Unlike `==`, this tells the composed and decomposed forms of a character apart.
+    package func hasSameBytes(as other: String) -> Bool {
+        other.withBytes { hasSameBytes(as: UnsafeRawBufferPointer($0)) }
+    }
+
+    package func hasSameBytes(as other: UnsafeRawBufferPointer) -> Bool {
+        withBytes { bytes in
+            guard let start = bytes.baseAddress, let otherStart = other.baseAddress else {
+                return bytes.count == other.count
+            }
+            return bytes.count == other.count && memcmp(start, otherStart, bytes.count) == 0
+        }
     }
 
     /// Decodes UTF-8 and lowercases it. Lower-case ASCII, the usual input, skips the Unicode tables.

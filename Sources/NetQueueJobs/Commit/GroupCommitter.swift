@@ -1,4 +1,3 @@
-import Glibc
 import NetQueueSystem
 import Synchronization
 
@@ -17,7 +16,7 @@ enum CommitTiming: Equatable {
 
     /// This many changes are worth a sync of their own. The store's thread then commits them while the event loop
     /// reads the next, where the two would otherwise take turns.
-    static let largeGroup = getenv("NQ_GROUP").map { Int(atoi($0)) } ?? 16
+    static let largeGroup = 16
 
     /// Outcomes wait for each other only at a busy destination, where a commit costs far more than an outcome does.
     /// One in a lane never waits, since the lane's next job cannot start before it is committed.
@@ -118,11 +117,6 @@ final class GroupCommitter: Sendable {
             guard machine.shared != nil else { return (claims, []) }
             return (claims, (try? machine.peersPauses(for: wanted.map(\.destination))) ?? [])
         }
-    }
-
-    /// Has the store read the jobs that the same claims will get next. Call it on the store's thread.
-    func readAhead(_ requests: [ClaimRequest]) {
-        machine.withLock { machine in for request in requests { machine.store.readAhead(request) } }
     }
 
     // MARK: Writing

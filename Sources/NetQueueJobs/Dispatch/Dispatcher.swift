@@ -1,4 +1,3 @@
-import Glibc
 import NetQueueCore
 import NetQueueSystem
 import Synchronization
@@ -195,9 +194,6 @@ final class Dispatcher: Sendable {
             commitCompletionsIfDue(&state, at: now)
             dispatch(&state, at: now, atEndOfTurn: state.attempts.count - earlierAttempts >= Self.largeClaim)
         }
-        // A backlog is draining. Its next jobs are read while these are sent, so that the loop need not wait for them.
-        let full = zip(wanted, claims).filter { $1?.jobs.count == $0.request.limit && $0.request.limit >= nqAhead }
-        committer.readAhead(full.map(\.0.request))
     }
 
     /// Starts a task for each claimed job. One that may no longer go, as after a pause, only gives its claim back.
@@ -387,4 +383,3 @@ final class Dispatcher: Sendable {
         }
     }
 }
-let nqAhead = getenv("NQ_AHEAD").map { Int(atoi($0)) } ?? 4

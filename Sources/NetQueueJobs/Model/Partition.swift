@@ -42,7 +42,7 @@ package final class Partition: Hashable, Sendable {
     func isMade(of base: JobTarget.Base, upstream: String?, group: String?, identity: Identity?) -> Bool {
         func areSame(_ left: String?, _ right: String?) -> Bool {
             guard let left, let right else { return left == nil && right == nil }
-            return left.withBytes { left in right.withBytes { $0.elementsEqual(left) } }
+            return left.hasSameBytes(as: right)
         }
         guard self.base == base, self.upstream == upstream, self.identity == identity else { return false }
         if case .origin(let old) = self.base, case .origin(let new) = base, !areSame(old.host, new.host) {

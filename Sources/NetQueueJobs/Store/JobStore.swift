@@ -34,8 +34,6 @@ package protocol JobStore: AnyObject {
 
     /// Claims due jobs that are not yet claimed, by priority and then by due time.
     func claim(_ request: ClaimRequest) throws -> Claim
-    /// A hint that this claim will soon be made, so that the store may read its jobs now.
-    func readAhead(_ request: ClaimRequest)
     /// Releases a claim. Returns false if it was already lost, in which case the attempt's outcome must be dropped.
     func release(_ job: JobID) throws -> Bool
 
@@ -61,7 +59,6 @@ package protocol JobStore: AnyObject {
 }
 
 extension JobStore {
-    package func readAhead(_ request: ClaimRequest) {}
     package func recover(from error: any Error) throws -> Bool { false }
     package func hasIndexed(_ sequences: [Int]) throws -> Bool { true }
 }

@@ -11,6 +11,9 @@ final class LoggedDatabase {
     /// A checkpoint that fails costs a replay, so the next is not tried at once.
     private static let retryInterval = Duration.milliseconds(500)
 
+    /// With more changed counts than this, writing them all would make a checkpoint long, so they are written earlier.
+    private static let maxUnwrittenCounts = 256
+
     let folder: QueueFolder
     let log: RedoLog
     let tables: JobTables
@@ -40,7 +43,9 @@ final class LoggedDatabase {
         // The log exists before the format says so. A store of the current format that has none has lost it.
         let isOlder = try JobDatabase.formatInHeader(of: path) < JobSchema.migrations.count
         if isOlder, log.isBlank { try log.erase() }
-        let database = try JobDatabase.connect(to: path, cacheSize: folder.logCapacity)
+        // A checkpoint writes a scattered page twice, to the journal and in its place, so the cache is half of the log.
+        let cacheSize = folder.logCapacity / 2
+        let database = try JobDatabase.connect(to: path, cacheSize: cacheSize)
         database.reportProgress(true)
         defer { database.reportProgress(false) }
         if verifying { try JobDatabase.verify(database) }
@@ -52,7 +57,7 @@ final class LoggedDatabase {
         try JobDatabase.useRollbackJournal(in: database, keeping: folder.logCapacity * 5 / 4)
         try database.execute("PRAGMA cache_spill = OFF")
         // SQLite counts its own bookkeeping for each page too.
-        cacheLimit = folder.logCapacity * 9 / 8
+        cacheLimit = cacheSize * 9 / 8
         // Without `verifying`, the first use replays, so that a failure to do so does not leave the store closed.
         if verifying { try replayLog() }
     }
@@ -82,6 +87,7 @@ final class LoggedDatabase {
     /// Checkpoints if the log is full, or if changed pages have outgrown the cache. That bounds memory, and the time
     /// that a checkpoint takes.
     func checkpointIfDue(at now: @autoclosure () -> QueueTime) throws {
+        if tables.counts.unwrittenCount > Self.maxUnwrittenCounts { try writeCounts() }
         if log.isFull || database.cacheSize > cacheLimit { try checkpoint(at: now()) }
     }
 
@@ -103,6 +109,11 @@ final class LoggedDatabase {
         try database.execute("PRAGMA journal_size_limit = 0")
         try folder.retryingOnFullDisk { try writeDatabase() }
         try log.erase()
+    }
+
+    private func writeCounts() throws {
+        try replayIfRolledBack()
+        try tables.counts.write(to: database)
     }
 
     private func writeDatabase() throws {

@@ -1,9 +1,9 @@
-/// The runnable jobs that were written or read ahead last, so that claiming them needs neither a read nor decoding.
+/// The runnable jobs that were written last, so that claiming them needs neither a read nor decoding.
 ///
 /// A job's slot follows from its sequence number, so a lookup hashes nothing, and a newer job simply takes the slot.
 struct RecentJobs {
     private static let slotCount = 256
-    static let largestPayload = 4 << 10
+    private static let largestPayload = 4 << 10
 
     private var slots = [(job: QueuedJob, request: Payload?)?](repeating: nil, count: slotCount)
 
@@ -26,6 +26,6 @@ struct RecentJobs {
 
     mutating func remove(_ sequence: Int) { _ = take(sequence) }
 
-    func holds(_ sequence: Int) -> Bool { slots[Self.slot(of: sequence)]?.job.id.sequence == sequence }
+    private func holds(_ sequence: Int) -> Bool { slots[Self.slot(of: sequence)]?.job.id.sequence == sequence }
     private static func slot(of sequence: Int) -> Int { sequence & (slotCount - 1) }
 }

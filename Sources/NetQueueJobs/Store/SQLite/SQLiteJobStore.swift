@@ -262,18 +262,6 @@ package final class SQLiteJobStore: JobStore {
         return claim
     }
 
-    /// Errors are ignored, since the claim meets them again.
-    package func readAhead(_ request: ClaimRequest) {
-        guard let database = try? database else { return }
-        let finder = DueJobFinder(database: database, now: traits.clock.now) { self.claims[$0] != nil }
-        for sequence in (try? finder.pick(request))?.sequences ?? [] where !recent.holds(sequence) {
-            guard let job = try? jobs(.sequence(sequence), limit: 1).first else { return }
-            recent.update(job)
-            guard job.size <= RecentJobs.largestPayload else { continue }
-            recent.update(request: try? payload(.request, of: job.id), of: sequence)
-        }
-    }
-
     package func release(_ job: JobID) -> Bool {
         guard let claimed = claims.removeValue(forKey: job.sequence) else { return false }
         changeCount += 1

@@ -7,6 +7,8 @@ struct StoredJobCounts {
     /// The buckets whose rows are out of date. Nil for a database in memory, whose rows nothing would ever read.
     private var unwritten: [JobCounts.Bucket: Partition]?
 
+    var unwrittenCount: Int { unwritten?.count ?? 0 }
+
     init(in database: SQLiteConnection) throws {
         unwritten = database.path == SQLiteConnection.inMemory ? nil : [:]
         try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
