@@ -43,8 +43,9 @@ run: build ## Start the daemon in the foreground
 test: swift-test end-to-end-test ## Run every test
 
 # With a fixed seed for hashing, a failure of the simulation can be repeated with `make soak`.
+# Started all at once, the tests would starve each other of threads, and some would run out of time.
 swift-test: packages-build packages-test ## Run the library's tests
-	SWIFT_DETERMINISTIC_HASHING=1 swift test $(SWIFT_FLAGS) $(ARGS)
+	SWIFT_DETERMINISTIC_HASHING=1 SWT_EXPERIMENTAL_MAXIMUM_PARALLELIZATION_WIDTH=16 swift test $(SWIFT_FLAGS) $(ARGS)
 
 end-to-end-test: $(if $(filter debug,$(BUILD)),debug,build) packages-test $(PYTHON_TOOLS) ## Run the tests that drive the optimised binaries, or with BUILD=debug the others
 	NETQUEUE_BIN=.build/$(BUILD) $(VENV)/bin/pytest --numprocesses 4 --dist worksteal $(ARGS)

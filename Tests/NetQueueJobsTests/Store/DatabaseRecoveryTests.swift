@@ -186,7 +186,8 @@ import Testing
             try store.jobs(.lane("till"), limit: 100).map(\.visibleState) == [.running]
                 + repeatElement(.waiting, count: 59))
         #expect(
-            store.jobCounts().kept.count == Self.jobCount && store.traits.loss?.cause.contains("a page is bad") == true)
+            try store.jobCounts().kept.count == Self.jobCount
+                && store.traits.loss?.cause.contains("a page is bad") == true)
         try store.close()
     }
 }

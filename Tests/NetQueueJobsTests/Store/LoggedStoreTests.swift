@@ -293,22 +293,15 @@ import Testing
         #expect(try paths(in: openSQLite()) == ["/before", "/after"])
     }
 
-    @Test func afterAFailedCommitTheWALIsReusedFromItsTop() throws {
-        do {
-            // The first checkpoint of a run empties the WAL, and the second leaves its commit there.
-            let store = try openSQLite()
-            for _ in 0..<2 { _ = try fillLog(of: store) }
-            try add("/last", to: store)
-        }
-        let header = try File(folder["jobs.db-wal"]).read(at: 0, count: 32)
+    @Test func aFailedCheckpointRefusesOneCommitAndLosesNoOther() throws {
+        try add("/last", to: openSQLite())
         let store = try openSQLite()
         _ = try fillLog(of: store)
+        let accepted = try paths(in: store)
         try store.database.execute("DROP TABLE tallies")
         #expect(throws: SQLiteError.self) { try add("/refused", to: store) }
         clock.advance(by: .seconds(1))
         try add("/after", to: store)
-        // SQLite changes the header when it starts the WAL again, and not when it appends.
-        let newHeader = try File(folder["jobs.db-wal"]).read(at: 0, count: 32)
-        #expect(newHeader.count == 32 && newHeader != header)
+        #expect(try paths(in: store) == accepted + ["/after"])
     }
 }

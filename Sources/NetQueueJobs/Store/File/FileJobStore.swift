@@ -133,7 +133,7 @@ package final class FileJobStore: JobStore {
     }
 
     package func release(_ job: JobID) -> Bool { index.release(job) }
-    package func jobCounts() -> JobCounts { index.jobCounts() }
+    package func jobCounts() throws -> JobCounts { try index.jobCounts() }
     package func running() -> [Partition.ID: Int] { index.running() }
 
     package func metadata(_ name: String) throws -> Data? {

@@ -54,6 +54,8 @@ package final class RedoLog {
     /// Whether the file is missing, or has nothing of a log in it. Call ``erase()`` before appending to it.
     var isBlank: Bool { lap == 0 }
     var isEmpty: Bool { end == 1 && damage == nil }
+    /// How many bytes the current lap takes.
+    var size: Int { end * LogFormat.blockSize }
     /// Whether a checkpoint is due. More can still be appended, so an entry of any size fits.
     var isFull: Bool { end >= capacity }
 

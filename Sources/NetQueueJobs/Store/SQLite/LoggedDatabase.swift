@@ -14,11 +14,15 @@ final class LoggedDatabase {
     /// With more changed counts than this, writing them all would make a checkpoint long, so they are written earlier.
     private static let maxUnwrittenCounts = 256
 
+    /// The journal is synced after each this many bytes of log, so that a checkpoint has little of it left to sync.
+    private static let journalSyncInterval = 256 << 10
+
     let folder: QueueFolder
     let log: RedoLog
     let tables: JobTables
 
     private let cacheLimit: Int
+    private var syncedJournalSteps = 0
     private var lastFailure: (error: any Error, at: QueueTime)?
 
     private var database: SQLiteConnection { tables.database }
@@ -43,9 +47,7 @@ final class LoggedDatabase {
         // The log exists before the format says so. A store of the current format that has none has lost it.
         let isOlder = try JobDatabase.formatInHeader(of: path) < JobSchema.migrations.count
         if isOlder, log.isBlank { try log.erase() }
-        // A checkpoint writes a scattered page twice, to the journal and in its place, so the cache is half of the log.
-        let cacheSize = folder.logCapacity / 2
-        let database = try JobDatabase.connect(to: path, cacheSize: cacheSize)
+        let database = try JobDatabase.connect(to: path, cacheSize: folder.logCapacity)
         database.reportProgress(true)
         defer { database.reportProgress(false) }
         if verifying { try JobDatabase.verify(database) }
@@ -57,7 +59,7 @@ final class LoggedDatabase {
         try JobDatabase.useRollbackJournal(in: database, keeping: folder.logCapacity * 5 / 4)
         try database.execute("PRAGMA cache_spill = OFF")
         // SQLite counts its own bookkeeping for each page too.
-        cacheLimit = cacheSize * 9 / 8
+        cacheLimit = folder.logCapacity * 9 / 8
         // Without `verifying`, the first use replays, so that a failure to do so does not leave the store closed.
         if verifying { try replayLog() }
     }
@@ -88,7 +90,10 @@ final class LoggedDatabase {
     /// that a checkpoint takes.
     func checkpointIfDue(at now: @autoclosure () -> QueueTime) throws {
         if tables.counts.unwrittenCount > Self.maxUnwrittenCounts { try writeCounts() }
-        if log.isFull || database.cacheSize > cacheLimit { try checkpoint(at: now()) }
+        if log.isFull || database.cacheSize > cacheLimit { return try checkpoint(at: now()) }
+        let steps = log.size / Self.journalSyncInterval
+        // Nothing relies on this sync. If it fails, Linux reports that to SQLite's own sync too.
+        if exchange(&syncedJournalSteps, with: steps) < steps { try? File(database.path + "-journal").sync() }
     }
 
     /// Makes the database's own file durable with every logged change, and only then lets the log be reused.

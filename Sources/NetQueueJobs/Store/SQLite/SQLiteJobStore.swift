@@ -269,7 +269,8 @@ package final class SQLiteJobStore: JobStore {
         return true
     }
 
-    package func jobCounts() -> JobCounts { openTables?.counts.current ?? JobCounts() }
+    /// A closed store throws, since empty counts would say that its jobs are gone.
+    package func jobCounts() throws -> JobCounts { try openTables.orThrow(QueueError.stopped).counts.current }
 
     package func running() -> [Partition.ID: Int] {
         claims.values.reduce(into: [:]) { $0[$1.partition.id, default: 0] += 1 }
@@ -291,7 +292,9 @@ package final class SQLiteJobStore: JobStore {
     // MARK: Maintenance
 
     package func space() -> StoreSpace {
-        guard let disk else { return jobCounts().done.size > Self.transientHistoryLimit ? .short : .ample }
+        guard let disk else {
+            return openTables?.counts.current.done.size ?? 0 > Self.transientHistoryLimit ? .short : .ample
+        }
         return disk.folder.restoreReserve() ? .ample : .full
     }
 
