@@ -4,12 +4,12 @@ import FoundationEssentials
 ///
 /// Integers are zigzag LEB128. Bytes and text are prefixed by their length, and an optional by a presence flag.
 @usableFromInline package struct RecordWriter {
-    /// The record, and room after it. Writing into that room is much faster than appending to an array.
+    /// The record, and uninitialised room after it. Writing into that room is much faster than appending to an array.
     private var buffer: [UInt8]
     package private(set) var count = 0
 
     package init(version: Int, capacity: Int = 256) {
-        buffer = [UInt8](repeating: 0, count: capacity)
+        buffer = [UInt8](unsafeUninitializedCapacity: capacity) { _, count in count = capacity }
         write(version)
     }
 
@@ -89,9 +89,16 @@ import FoundationEssentials
     /// `fill` gets room for `limit` bytes, and returns how many it wrote.
     @inline(__always)
     private mutating func append(atMost limit: Int, fill: (UnsafeMutableRawBufferPointer) -> Int) {
-        if buffer.count - count < limit { buffer += repeatElement(0, count: max(limit, buffer.count)) }
+        if buffer.count - count < limit { grow(to: max(count + limit, 2 * buffer.count)) }
         let room = count..<count + limit
         count += buffer.withUnsafeMutableBytes { fill(UnsafeMutableRawBufferPointer(rebasing: $0[room])) }
+    }
+
+    private mutating func grow(to size: Int) {
+        buffer = [UInt8](unsafeUninitializedCapacity: size) { larger, count in
+            withBytes { UnsafeMutableRawBufferPointer(larger).copyMemory(from: $0) }
+            count = size
+        }
     }
 }
 

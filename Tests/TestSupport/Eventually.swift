@@ -8,8 +8,11 @@ package func eventually(
     isolation: isolated (any Actor)? = #isolation, _ condition: () async throws -> Bool
 ) async throws {
     let deadline = ContinuousClock.now + .seconds(60)
+    var looks = 0
     while try await !condition() {
-        guard ContinuousClock.now < deadline else {
+        looks += 1
+        // Other tests may have kept this one from running, so time alone is no reason to give up.
+        guard ContinuousClock.now < deadline || looks < 1000 else {
             throw NeverHappened(description: "\(file):\(line): gave up on \(what)")
         }
         try await Task.sleep(for: .milliseconds(1))

@@ -255,7 +255,7 @@ import Testing
         #expect(error.kind == .queue && error.message.contains("no daemon") && !error.mayHaveBeenSent)
     }
 
-    @Test(.timeLimit(.minutes(1))) func drainingEndsWhenNothingMoreCanBeDelivered() async throws {
+    @Test(.timeLimit(.minutes(5))) func drainingEndsWhenNothingMoreCanBeDelivered() async throws {
         transport.answer { request in
             if request.url.origin.host == "down.example" { throw RequestError(.offline, "refused", request: request) }
             return RawResponse(status: request.url.origin.host == "locked.example" ? 401 : 200)

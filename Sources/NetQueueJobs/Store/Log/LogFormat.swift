@@ -1,4 +1,5 @@
 import FoundationEssentials
+import Glibc
 import NetQueueCore
 
 /// How the entries of a ``RedoLog`` lie in its file.
@@ -47,7 +48,7 @@ package enum LogFormat {
     package static func encode(
         _ entry: Data, as label: Label, from block: Int, into output: UnsafeMutableRawBufferPointer
     ) {
-        output.initializeMemory(as: UInt8.self, repeating: 0)
+        output.fillWithZeros()
         let skipped = (block - Int(label.firstBlock)) * sectorsPerBlock
         entry.withUnsafeBytes { entry in
             for index in 0..<min(output.count / sectorSize, label.sectorCount - skipped) {
@@ -147,6 +148,10 @@ package struct LogContents {
 }
 
 extension UnsafeMutableRawBufferPointer {
+    func fillWithZeros() {
+        if let baseAddress { memset(baseAddress, 0, count) }
+    }
+
     fileprivate func sector(_ index: Int) -> Self {
         Self(rebasing: self[index * LogFormat.sectorSize..<(index + 1) * LogFormat.sectorSize])
     }

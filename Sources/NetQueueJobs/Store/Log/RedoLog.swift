@@ -130,7 +130,7 @@ package final class RedoLog {
     }
 
     private func writeZeros(to blocks: Range<Int>) throws {
-        try write(blocks) { $1.initializeMemory(as: UInt8.self, repeating: 0) }
+        try write(blocks) { $1.fillWithZeros() }
     }
 
     private func write(_ blocks: Range<Int>, fill: (_ block: Int, UnsafeMutableRawBufferPointer) -> Void) throws {
