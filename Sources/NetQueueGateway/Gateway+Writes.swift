@@ -16,10 +16,11 @@ extension Gateway {
         var headers = request.headers
         headers[.netqueueIdentity] = nil
         let requested = try JobOptions(takingFrom: &headers)
-        let plan = try WritePlan(path: request.path, headers: headers, options: requested, settings: settings)
+        let route = settings.route(for: request.path)
+        let plan = try WritePlan(path: request.path, headers: headers, options: requested, route, settings)
         var options = requested
         options.key = requested.key ?? SecureRandom.bytes(16).hex
-        options.lane = requested.lane ?? upstream.name
+        options.lane = requested.lane ?? (route.takesLane ? upstream.name : nil)
         try options.validate()
 
         var outgoing = try await upstreamRequest(for: request)
@@ -58,7 +59,7 @@ extension Gateway {
         }
         // A caller that disconnected will send the write again, and it would get a new key and be delivered twice. So
         // it is not queued, unless `queue_after` promises to keep every write.
-        let keepsEveryWrite = settings.queueAfter != nil
+        let keepsEveryWrite = route.queueAfter != nil
         let job = try await job(for: outgoing, options: options, from: request)
         let id = try await queue.submit(job, after: failure) { keepsEveryWrite || !request.hasCallerLeft }
         return try queuedResponse(for: id, to: request)
@@ -120,7 +121,9 @@ private enum WritePlan {
     case queueAndWait(Duration)
     case queue
 
-    init(path: String, headers: Headers, options: JobOptions, settings: GatewaySettings) throws(HTTPProblem) {
+    init(path: String, headers: Headers, options: JobOptions, _ route: GatewayRoute, _ settings: GatewaySettings)
+        throws(HTTPProblem)
+    {
         let needsQueue = options.delay != nil || options.at != nil || options.after != nil || options.publicOnly
         guard settings.queue.cover(path), !settings.neverQueue.cover(path) else {
             if needsQueue {
@@ -130,10 +133,10 @@ private enum WritePlan {
             self = .sendOnly
             return
         }
-        if needsQueue || headers.prefersAsync || settings.queueAfter == .zero {
+        if needsQueue || headers.prefersAsync || route.queueAfter == .zero {
             self = .queue
         } else {
-            self = settings.queueAfter.map(WritePlan.queueAndWait) ?? .sendOrQueue
+            self = route.queueAfter.map(WritePlan.queueAndWait) ?? .sendOrQueue
         }
     }
 }

@@ -41,7 +41,8 @@ final class GatewayQueue: Sendable {
     func isBlocked(_ options: JobOptions) async throws -> Bool {
         let destination = Destination(origin: upstream.url.origin, group: options.group)
         if jobs.activity(of: []).pauseState.isPaused(destination) { return true }
-        return try await jobs.isOccupied(lane: options.lane ?? upstream.name)
+        guard let lane = options.lane else { return false }
+        return try await jobs.isOccupied(lane: lane)
     }
 
     /// Pauses the destination, as an answer rule asks. The caller gets that answer even if the store fails.

@@ -24,23 +24,25 @@ package struct GatewaySettings: Equatable, Sendable {
     package var queueAfter: Duration?
     /// As a browser writes them in `Origin`: in lower case, without a default port or a last slash.
     package var allowOrigins: [String] = []
+    package var routes: [GatewayRoute] = []
 
     package init() {}
+
+    /// The route for a path, with the upstream's value in each key that it lacks.
+    func route(for path: @autoclosure () -> String) -> GatewayRoute {
+        var route = routes.longestMatch(for: path()) ?? Self.rootRoute
+        route.queueAfter = route.queueAfter ?? queueAfter
+        return route
+    }
+
+    private static let rootRoute = GatewayRoute(path: PathPrefix("/"))
 }
 
 extension [String] {
     /// Whether one of these paths is a prefix of `path`, comparing whole normalized segments.
     func cover(_ path: String) -> Bool {
         if isEmpty { return false }
-        let segments = path.normalizedSegments
-        return contains { segments.starts(with: $0.normalizedSegments) }
-    }
-}
-
-extension String {
-    /// The segments as a server reads them: decoded, without parameters, and without empty and "." ones.
-    fileprivate var normalizedSegments: [ArraySlice<UInt8>] {
-        utf8.percentDecoded.split(separator: UInt8(ascii: "/")).map { $0.prefix { $0 != UInt8(ascii: ";") } }
-            .filter { !$0.isEmpty && !$0.elementsEqual(".".utf8) }
+        let segments = PathPrefix.segments(of: path)
+        return contains { PathPrefix($0).covers(segments) }
     }
 }

@@ -35,6 +35,13 @@ final class ConfigTable {
         (self[key] ?? setting.member(TOMLNode(key: key, line: setting.node.line, value: .dateTime))).error(reason)
     }
 
+    /// The table's keys that `read` asks for.
+    func keysFound(by read: () throws -> Void) rethrows -> [String] {
+        let earlier = known.count
+        try read()
+        return known[earlier...].filter(has)
+    }
+
     func has(_ key: String) -> Bool { members.contains { $0.key == key } }
 
     /// Throws for the first key that has not been asked for, and is not among those that will be read `later`.

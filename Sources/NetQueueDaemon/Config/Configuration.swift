@@ -160,7 +160,10 @@ extension Configuration {
         let table = try ConfigTable(setting)
         var gateway = GatewaySettings()
         try gateway.read(table)
+        let routes = try table["route"].map { try RouteConfiguration.list(in: $0, hasGateway: gateway.listen != nil) }
+        gateway.routes = routes?.map(\.gateway) ?? []
         queue.upstreams[name] = try Upstream(name: name, table, defaults: queue.delivery)
+        queue.upstreams[name]?.routes = routes?.map(\.delivery) ?? []
         if let address = gateway.listen, let other = gateways.first(where: { $0.value.listen == address }) {
             throw table.error("listen", "the upstream \(other.key) already listens on \(address)")
         }

@@ -120,6 +120,7 @@ package struct Upstream: Sendable {
     /// The credential of jobs that name none.
     package var credential: String?
     package var probe: Probe?
+    package var routes: [Route] = []
 
     package init(name: String, url: RawURL, delivery: DeliverySettings = DeliverySettings()) {
         self.name = name

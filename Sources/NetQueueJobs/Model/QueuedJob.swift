@@ -112,6 +112,8 @@ package struct QueuedJob: Equatable, Sendable {
     package var attemptsBeforeRetry = 0
     package var history: [Attempt] = []
     package var response: Response?
+    /// Nil for most jobs, which so pay nothing for it; see ``sections``.
+    private var storedSections: Indirect<JobSections>?
 
     package var waits: Waits = []
     /// When `waits` last became empty. If that was before a crash, the job may have been sent without a record of it.
@@ -162,6 +164,12 @@ package struct QueuedJob: Equatable, Sendable {
         if state.hasEnded { endedAt = now }
         if state == .failed { reason = .damaged }
     }
+
+    package var sections: JobSections {
+        get { storedSections?.wrappedValue ?? JobSections() }
+        set { storedSections = newValue.isEmpty ? nil : Indirect(wrappedValue: newValue) }
+    }
+    var hasSections: Bool { storedSections != nil }
 
     package var key: String { options.key ?? "" }
     package var target: JobTarget { JobTarget(base: partition.base, path: path) }

@@ -2,9 +2,9 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-// A job's stored record and payloads, encoded the same way by every backend: format 1, with a checksum. Later formats
-// may only append fields. Decoding does not validate options, since a later release may have tightened a limit after
-// the job was accepted.
+// A job's stored record and payloads, encoded the same way by every backend, with a checksum. A record of format 2 is
+// one of format 1 followed by its `JobSections`. Decoding does not validate options, since a later release may have
+// tightened a limit after the job was accepted.
 
 /// The headers of a request or a response, and its body if that is small, as a store keeps them.
 package struct Payload: Equatable, Sendable {
@@ -32,10 +32,10 @@ package struct Payload: Equatable, Sendable {
 }
 
 extension QueuedJob {
-    static let format = 1
+    static let format = 2
 
     package var record: Data {
-        var writer = RecordWriter(version: Self.format)
+        var writer = RecordWriter(version: hasSections ? Self.format : 1)
         writer.write(id.sequence)
         writer.write(id.nonce)
         partition.write(to: &writer)
@@ -67,6 +67,7 @@ extension QueuedJob {
             response.body.write(to: &writer)
             writer.write(response.isTruncated)
         }
+        if hasSections { sections.write(to: &writer) }
         return writer.checkedData
     }
 
@@ -106,6 +107,7 @@ extension QueuedJob {
         response = try reader.optionalInt().map {
             Response(status: $0, body: try StoredBody(from: &reader), isTruncated: try reader.bool())
         }
+        if reader.version > 1 { sections = try JobSections(from: &reader) }
     }
 }
 

@@ -175,16 +175,16 @@ enum JobDatabase {
 
     /// Throws before anything is written, if a later release wrote one of the records.
     private static func refuseNewerRecords(in database: SQLiteConnection) throws {
-        // A record starts with its format, so only those that start otherwise are decoded.
-        func records(_ column: String, in table: String, notOf format: Int) throws -> SQLiteStatement {
-            try database.statement("SELECT \(column) FROM \(table) WHERE substr(\(column), 1, 1) <> ?")
+        // A record starts with its format, so only those that start with a higher one are decoded.
+        func records(_ column: String, in table: String, newerThan format: Int) throws -> SQLiteStatement {
+            try database.statement("SELECT \(column) FROM \(table) WHERE substr(\(column), 1, 1) > ?")
                 .bind(RecordWriter(version: format).data)
         }
-        for record in try records("record", in: "jobs", notOf: QueuedJob.format).all({ $0.data(0) }) {
+        for record in try records("record", in: "jobs", newerThan: QueuedJob.format).all({ $0.data(0) }) {
             _ = try QueuedJob.unlessDamaged(record)
         }
         for table in ["requests", "responses"] {
-            for headers in try records("headers", in: table, notOf: Payload.format).all({ $0.data(0) }) {
+            for headers in try records("headers", in: table, newerThan: Payload.format).all({ $0.data(0) }) {
                 _ = try RecordError.nilIfDamaged(Payload(encodedHeaders: headers, inlineBody: Data()).headers)
             }
         }

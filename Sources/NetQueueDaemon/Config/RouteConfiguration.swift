@@ -1,0 +1,63 @@
+import NetQueueCore
+import NetQueueGateway
+import NetQueueJobs
+
+/// One `[[upstream.NAME.route]]`, split into what the queue reads and what the gateway reads. Both get every route,
+/// so that both find the same one for a path.
+struct RouteConfiguration {
+    var delivery: Route
+    var gateway: GatewayRoute
+
+    static func list(in setting: ConfigSetting, hasGateway: Bool) throws -> [RouteConfiguration] {
+        guard case .array = setting.node.value else {
+            throw setting.error("each route needs a heading of its own with two brackets: [[\(setting.key)]]")
+        }
+        var paths: [PathPrefix] = []
+        return try setting.list { member in
+            let table = try ConfigTable(member)
+            let route = try RouteConfiguration(table, hasGateway: hasGateway)
+            guard !paths.contains(route.delivery.path) else {
+                throw table.error("path", "an earlier route has the same path; put all of its keys in one")
+            }
+            paths.append(route.delivery.path)
+            return route
+        }
+    }
+
+    private init(_ table: ConfigTable, hasGateway: Bool) throws {
+        let path = try table["path"]?.converted(by: Self.path)
+        delivery = Route(path: path ?? PathPrefix("/"))
+        gateway = GatewayRoute(path: delivery.path)
+        try delivery.read(table)
+        let gatewayKeys = try table.keysFound { try gateway.read(table) }
+        try table.refuseUnknownKeys()
+        guard path != nil else { throw table.error("path", "a route needs a path, such as \"/write\"") }
+        if !hasGateway, let key = gatewayKeys.first {
+            throw table.error(key, "only a gateway has this; set the upstream's listen too")
+        }
+    }
+
+    private static func path(_ setting: ConfigSetting) throws -> PathPrefix {
+        let path = try setting.text("a path in quotes, such as \"/write\"")
+        try RawURL.validate(target: path)
+        guard !path.utf8.contains(where: "?#".utf8.contains), !RawURL.hasParentSegment(path) else {
+            throw setting.error("a route covers everything beneath its path, and takes no query, fragment or \"..\"")
+        }
+        guard path.fields(separatedBy: "/").allSatisfy({ $0 == "*" || !$0.contains("*") }) else {
+            throw setting.error("* stands for one whole segment, as in \"/lists/*/items\"")
+        }
+        return PathPrefix(path)
+    }
+}
+
+extension Route {
+    fileprivate mutating func read(_ table: ConfigTable) throws {
+    }
+}
+
+extension GatewayRoute {
+    fileprivate mutating func read(_ table: ConfigTable) throws {
+        try table.read("lane", into: &takesLane) { try $0.flag() }
+        try table.read("queue_after", into: &queueAfter) { try $0.duration() }
+    }
+}

@@ -1,0 +1,12 @@
+import NetQueueCore
+
+/// How a gateway treats the paths under one prefix: its part of an `[[upstream.NAME.route]]`.
+package struct GatewayRoute: PathScoped, Equatable, Sendable {
+    package var path: PathPrefix
+    /// Whether a write that names no lane takes the upstream's.
+    package var takesLane = true
+    /// Overrides the upstream's.
+    package var queueAfter: Duration?
+
+    package init(path: PathPrefix) { self.path = path }
+}

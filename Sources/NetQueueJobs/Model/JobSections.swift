@@ -1,0 +1,29 @@
+import NetQueueCore
+import NetQueueSystem
+
+/// The state that only some jobs have. Each kind is stored as a tagged section at the end of the job's record.
+///
+/// A job without any keeps record format 1, so a daemon of release 0.1.0 that shares the store can still deliver it.
+package struct JobSections: Equatable, Sendable {
+    /// The raw values are stored.
+    private enum Tag: Int {
+        case batch = 1
+    }
+
+    package init() {}
+
+    init(from reader: inout RecordReader) throws {
+        while case let number = try reader.int(), number != 0 {
+            switch try Tag(rawValue: number).orThrow(RecordError.unknownValue) {
+            case .batch: break
+            }
+        }
+    }
+
+    var isEmpty: Bool { self == JobSections() }
+
+    /// Writes each section that is set as its tag and its fields, and then a zero.
+    func write(to writer: inout RecordWriter) {
+        writer.write(0)
+    }
+}

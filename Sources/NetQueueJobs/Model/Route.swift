@@ -1,0 +1,18 @@
+import NetQueueCore
+
+/// How the jobs for the paths under one prefix of an upstream are delivered: the queue's part of an
+/// `[[upstream.NAME.route]]`. The longest prefix wins whole, so what it leaves unset comes from the upstream, and not
+/// from a shorter route.
+package struct Route: PathScoped, Sendable {
+    /// Relative to the upstream's `url`.
+    package var path: PathPrefix
+
+    package init(path: PathPrefix) { self.path = path }
+}
+
+extension ResolvedTarget {
+    package var route: Route? {
+        guard let upstream, !upstream.routes.isEmpty else { return nil }
+        return upstream.routes.longestMatch(for: url.target, below: PathPrefix(upstream.url.target).segmentCount)
+    }
+}
