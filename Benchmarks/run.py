@@ -10,13 +10,28 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from bench import accepts, backlog, cache, client, command, drain, file_backend, growth, idle, lane, postgres, written
+from bench import (
+    accepts,
+    backlog,
+    cache,
+    client,
+    command,
+    drain,
+    file_backend,
+    growth,
+    idle,
+    lane,
+    link,
+    postgres,
+    written,
+)
 from bench.comparison import Row
 
 TOPICS: dict[str, Callable[[float], Sequence[Row]]] = {
     "accepts": accepts.comparisons,
     "drain": drain.comparisons,
     "lane": lane.comparisons,
+    "link": link.comparisons,
     "bytes": written.comparisons,
     "cache": cache.comparisons,
     "growth": growth.comparisons,

@@ -5,12 +5,6 @@ import NetQueueSystem
 import NetQueueWire
 
 extension Gateway {
-    /// The body of a 202.
-    private struct QueuedBody: Encodable {
-        let queued = true
-        let job: String
-    }
-
     /// Sends a write, queues it, or both, as its ``WritePlan`` says.
     func write(_ request: ServerRequest) async throws -> RawResponse {
         var headers = request.headers
@@ -102,12 +96,9 @@ extension Gateway {
     }
 
     private func queuedResponse(for id: JobID, to request: ServerRequest) throws -> RawResponse {
-        var headers: Headers = [.contentType: "application/json", .cacheControl: "no-store"]
-        headers[.netqueueJob] = id.description
-        headers[.location] = "\(JobsEndpoint.path)/\(id)"
-        if request.headers.prefersAsync { headers["Preference-Applied"] = "respond-async" }
-        return RawResponse(
-            status: 202, headers: headers, body: RawBody(try WireCoding.encode(QueuedBody(job: id.description))))
+        var response = try settings.route(for: request.path).queued.response(for: id)
+        if request.headers.prefersAsync { response.headers["Preference-Applied"] = "respond-async" }
+        return response
     }
 }
 

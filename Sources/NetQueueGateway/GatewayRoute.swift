@@ -7,6 +7,7 @@ package struct GatewayRoute: PathScoped, Equatable, Sendable {
     package var takesLane = true
     /// Overrides the upstream's.
     package var queueAfter: Duration?
+    package var queued = QueuedReply()
 
     package init(path: PathPrefix) { self.path = path }
 }

@@ -11,7 +11,9 @@ final class EmbeddedBackend: QueueBackend {
     private let senders: JobSenderRegistry
     private let isClosed = Atomic(false)
 
-    init(store: RequestQueue.Store, clients: [Client], time: any TimeSource) async throws {
+    init(store: RequestQueue.Store, clients: [Client], settings: RequestQueue.Settings, time: any TimeSource)
+        async throws
+    {
         let senders = JobSenderRegistry()
         for client in clients {
             guard senders.add(client, replacing: false).isNew else {
@@ -19,18 +21,21 @@ final class EmbeddedBackend: QueueBackend {
             }
         }
         self.senders = senders
-        queue = try await Self.open(store, senders: senders, time: time)
+        queue = try await Self.open(store, senders: senders, settings: QueueSettings(settings), time: time)
         senders.watchLogins { [queue] name in Task { await queue.identityChanged(name) } }
     }
 
-    private static func open(_ store: RequestQueue.Store, senders: JobSenderRegistry, time: any TimeSource) async throws
+    private static func open(
+        _ store: RequestQueue.Store, senders: JobSenderRegistry, settings: QueueSettings, time: any TimeSource
+    ) async throws
         -> JobQueue
     {
         let deadline = ContinuousClock.now + lockTimeout
         while true {
             do {
                 return try await JobQueue(
-                    store: { try store.open(time) }, pipeline: { senders.transport(for: $0, redirects: $1) })
+                    store: { try store.open(time) }, settings: settings,
+                    pipeline: { senders.transport(for: $0, redirects: $1) })
             } catch is StoreInUse where ContinuousClock.now < deadline {
                 try await Task.sleep(for: .milliseconds(50))
             }

@@ -35,8 +35,22 @@ public struct RequestQueue: Sendable {
     public static func embedded(store: Store, clients: [Client] = [], time: (any TimeSource)? = nil) async throws
         -> RequestQueue
     {
+        try await embedded(store: store, clients: clients, settings: Settings(), time: time)
+    }
+
+    /// Opens a queue in the folder at `path`, with routes and other ``Settings``.
+    public static func embedded(path: String, clients: [Client] = [], settings: Settings) async throws -> RequestQueue {
+        try await embedded(store: .sqlite(path: path), clients: clients, settings: settings)
+    }
+
+    /// Opens a queue on any store, with routes and other ``Settings``.
+    public static func embedded(
+        store: Store, clients: [Client] = [], settings: Settings, time: (any TimeSource)? = nil
+    ) async throws -> RequestQueue {
         try await withQueueErrors {
-            RequestQueue(backend: try await EmbeddedBackend(store: store, clients: clients, time: time ?? SystemTime()))
+            let time = time ?? SystemTime()
+            return RequestQueue(
+                backend: try await EmbeddedBackend(store: store, clients: clients, settings: settings, time: time))
         }
     }
 

@@ -13,6 +13,18 @@ package struct PathPrefix: Equatable, Sendable, CustomStringConvertible {
         segments = Self.segments(of: text)
     }
 
+    /// Reads the path of a route.
+    package init(validating text: String) throws {
+        try RawURL.validate(target: text)
+        guard !text.utf8.contains(where: "?#".utf8.contains), !RawURL.hasParentSegment(text) else {
+            throw InputError("a route covers everything beneath its path, and takes no query, fragment or \"..\"")
+        }
+        guard text.fields(separatedBy: "/").allSatisfy({ $0 == "*" || !$0.contains("*") }) else {
+            throw InputError("* stands for one whole segment, as in \"/lists/*/items\"")
+        }
+        self.init(text)
+    }
+
     /// Two spellings of one prefix, such as `/a/` and `/%61`, are equal.
     package static func == (left: Self, right: Self) -> Bool { left.segments == right.segments }
 

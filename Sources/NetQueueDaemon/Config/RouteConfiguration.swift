@@ -38,15 +38,7 @@ struct RouteConfiguration {
     }
 
     private static func path(_ setting: ConfigSetting) throws -> PathPrefix {
-        let path = try setting.text("a path in quotes, such as \"/write\"")
-        try RawURL.validate(target: path)
-        guard !path.utf8.contains(where: "?#".utf8.contains), !RawURL.hasParentSegment(path) else {
-            throw setting.error("a route covers everything beneath its path, and takes no query, fragment or \"..\"")
-        }
-        guard path.fields(separatedBy: "/").allSatisfy({ $0 == "*" || !$0.contains("*") }) else {
-            throw setting.error("* stands for one whole segment, as in \"/lists/*/items\"")
-        }
-        return PathPrefix(path)
+        try PathPrefix(validating: setting.text("a path in quotes, such as \"/write\""))
     }
 }
 
@@ -59,5 +51,23 @@ extension GatewayRoute {
     fileprivate mutating func read(_ table: ConfigTable) throws {
         try table.read("lane", into: &takesLane) { try $0.flag() }
         try table.read("queue_after", into: &queueAfter) { try $0.duration() }
+        try table.read("queued", into: &queued, as: QueuedReply.init)
+    }
+}
+
+extension QueuedReply {
+    fileprivate init(_ setting: ConfigSetting) throws {
+        self.init()
+        let table = try ConfigTable(setting)
+        try table.read("status", into: &status) { try $0.integer(in: 200...299) }
+        try table.read("body", into: &body) { try $0.text() }
+        try table.read("content_type", into: &contentType) { setting in
+            let type = try setting.text().trimmed
+            try Header(.contentType, type).validate()
+            guard type.contains("/") else { throw setting.error("expected a media type, such as \"text/plain\"") }
+            return type
+        }
+        try table.refuseUnknownKeys()
+        if !allowsBody, body?.isEmpty == false { throw table.error("body", "a \(status) cannot have a body") }
     }
 }

@@ -7,6 +7,7 @@ from harness.messages import DROP, HANG, Reply, Request
 from harness.nginx import Nginx
 from harness.origin import Origin
 from harness.ports import free_port
+from harness.relay import Relay
 from harness.waiting import eventually, stays
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Daemon",
     "Nginx",
     "Origin",
+    "Relay",
     "Reply",
     "Request",
     "Response",

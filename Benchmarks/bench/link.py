@@ -1,0 +1,8 @@
+"""What crosses a slow or breaking link, and how long that takes. `harness.Relay` plays the link."""
+
+from bench.comparison import Row
+
+
+def comparisons(scale: float) -> list[Row]:
+    rows: list[Row] = []
+    return rows

@@ -1,0 +1,66 @@
+extension RequestQueue {
+    /// How an embedded queue delivers its jobs. A daemon takes the same settings from its configuration file.
+    ///
+    ///     var settings = RequestQueue.Settings()
+    ///     settings.concurrency = 2
+    ///     let queue = try await RequestQueue.embedded(path: "queue", clients: [client], settings: settings)
+    public struct Settings: Sendable {
+        /// How many attempts may be under way at once, for each server.
+        public var concurrency = DeliverySettings().concurrency
+        /// The bytes of unfinished jobs that one server may have. Nil is no limit.
+        public var maxBacklog: Int?
+        /// The settings for parts of a server. For each job, the route with the longest URL above it applies.
+        public var routes: [Route] = []
+
+        /// Makes the default settings.
+        public init() {}
+    }
+
+    /// The settings for the jobs whose URLs lie under one URL, which is compared by whole segments.
+    public struct Route: Sendable {
+        /// A server and the start of a path, as in `https://metrics.example/write`. `*` stands for any one segment.
+        public var url: String
+
+        /// Makes a route that changes nothing yet.
+        public init(_ url: String) { self.url = url }
+    }
+}
+
+extension QueueSettings {
+    /// Checks an app's settings. Each server that has routes becomes an upstream, which is named after its origin.
+    init(_ settings: RequestQueue.Settings) throws {
+        self.init()
+        delivery = try DeliverySettings(settings)
+        for given in settings.routes {
+            let url = try RawURL(given.url)
+            let route = try Route(given, path: PathPrefix(validating: url.target))
+            let name = url.origin.description
+            var upstream =
+                upstreams[name]
+                ?? Upstream(name: name, url: RawURL(origin: url.origin, target: "/"), delivery: delivery)
+            guard !upstream.routes.contains(where: { $0.path == route.path }) else {
+                throw InputError("two routes have the URL \(name)\(route.path); put all of its settings in one")
+            }
+            upstream.routes.append(route)
+            upstreams[name] = upstream
+        }
+    }
+}
+
+extension DeliverySettings {
+    fileprivate init(_ settings: RequestQueue.Settings) throws {
+        self.init()
+        guard (1...65536).contains(settings.concurrency) else {
+            throw InputError("concurrency must be from 1 to 65536")
+        }
+        guard settings.maxBacklog ?? 1 > 0 else { throw InputError("maxBacklog must be more than zero") }
+        concurrency = settings.concurrency
+        maxBacklog = settings.maxBacklog
+    }
+}
+
+extension Route {
+    fileprivate init(_ route: RequestQueue.Route, path: PathPrefix) throws {
+        self.init(path: path)
+    }
+}
