@@ -89,6 +89,9 @@ paths:
         schema: {type: boolean, default: false}
       - $ref: "#/components/parameters/Credential"
       - $ref: "#/components/parameters/PublicOnly"
+      - $ref: "#/components/parameters/Needs"
+      - $ref: "#/components/parameters/Substitute"
+      - $ref: "#/components/parameters/Literal"
       - name: Netqueue-Label
         in: header
         description: Text by whose start the submitter can list its jobs.
@@ -590,6 +593,21 @@ components:
       in: header
       description: A named credential. It must exist, and be for the target's origin.
       schema: {$ref: "#/components/schemas/Name"}
+    Needs:
+      name: Netqueue-Needs
+      in: header
+      description: Up to 256 jobs, with commas between them. It waits for all, fails with any, and is revived with it.
+      schema: {type: string, minLength: 1}
+    Substitute:
+      name: Netqueue-Substitute
+      in: header
+      description: A JSON array of the tokens to replace with values from the responses of earlier jobs.
+      schema: {type: string, minLength: 1, examples: ['[{"token":"x1","job":"4k7m2p9qa1","pointer":"/id"}]']}
+    Literal:
+      name: Netqueue-Literal
+      in: header
+      description: Whether `{{after/…}}` in the request is only text.
+      schema: {type: boolean, default: false}
     PublicOnly:
       name: Netqueue-Public-Only
       in: header
@@ -736,7 +754,7 @@ components:
           propertyNames:
             enum:
               [strict, replace, after, delay, at, expire, priority, max_attempts, retry_on, success_on, at_most_once,
-               public_only, label, user_info]
+               public_only, needs, substitute, literal, label, user_info]
           additionalProperties: {type: string}
         headers: {$ref: "#/components/schemas/Headers"}
         body_size: {$ref: "#/components/schemas/Count"}
@@ -833,6 +851,9 @@ components:
         at_most_once: {type: boolean}
         credential: {$ref: "#/components/schemas/Name"}
         public_only: {type: boolean}
+        needs: {type: string, description: "Like `after`, for several jobs, with commas between them."}
+        substitute: {type: string, description: "As in `Netqueue-Substitute`. Each job is named as in `after`."}
+        literal: {type: boolean}
         label: {type: string, minLength: 1}
         user_info: {type: string, minLength: 1}
         format: {type: integer, const: 1, description: An export writes this and the fields below.}

@@ -89,7 +89,7 @@ extension Gateway {
             job.options.credential = caller.identity?.name
         }
         // The parent must be this gateway's, or a caller could read any job's response through placeholders.
-        if let parent = options.after, try await queue.job(parent) == nil {
+        for parent in options.parents where try await queue.job(parent) == nil {
             throw InputError("Netqueue-After: this gateway has no job \(parent)")
         }
         return job
@@ -115,7 +115,7 @@ private enum WritePlan {
     init(path: String, headers: Headers, options: JobOptions, _ route: GatewayRoute, _ settings: GatewaySettings)
         throws(HTTPProblem)
     {
-        let needsQueue = options.delay != nil || options.at != nil || options.after != nil || options.publicOnly
+        let needsQueue = options.delay != nil || options.at != nil || options.hasParents || options.publicOnly
         guard settings.queue.cover(path), !settings.neverQueue.cover(path) else {
             if needsQueue {
                 throw HTTPProblem(

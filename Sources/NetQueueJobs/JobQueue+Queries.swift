@@ -18,18 +18,9 @@ extension JobQueue {
         return try? payload?.headers()
     }
 
-    /// A job's request or last response. With `filling`, a request whose parent is delivered has its values filled in.
-    package func message(_ part: JobPart, of id: JobID, filling: Bool = false) async throws -> StoredMessage {
-        var message = try await committer.message(part, of: id)
-        guard filling, part == .request, message.job.options.after != nil, !message.job.waits.contains(.parent) else {
-            return message
-        }
-        let url = RawURL(origin: Origin(isSecure: false, host: ""), target: message.job.path)
-        var request = RawRequest(message.job.method, url, headers: message.headers, body: message.body)
-        try await committer.fillPlaceholders(in: &request, of: message.job)
-        message.job.path = request.url.target
-        message.body = request.body
-        return message
+    /// A job's request or last response.
+    package func message(_ part: JobPart, of id: JobID) async throws -> StoredMessage {
+        try await committer.message(part, of: id)
     }
 
     /// Returns a job once it has ended, the time is up, or the queue is stopping.

@@ -121,7 +121,7 @@ extension JobStoreCheck {
         },
     ]
 
-    private static func onQueue(
+    static func onQueue(
         _ description: String, settings: @escaping @Sendable (inout QueueSettings) -> Void,
         _ body: @escaping @Sendable (QueueHarness) async throws -> Void
     ) -> Self {
@@ -132,13 +132,13 @@ extension JobStoreCheck {
         }
     }
 
-    private static func onQueue(_ description: String, _ body: @escaping @Sendable (QueueHarness) async throws -> Void)
+    static func onQueue(_ description: String, _ body: @escaping @Sendable (QueueHarness) async throws -> Void)
         -> Self
     {
         onQueue(description, settings: { _ in }, body)
     }
 
-    private static func refusal(of attempt: () async throws -> JobID) async -> String {
+    static func refusal(of attempt: () async throws -> JobID) async -> String {
         do { return "accepted as \(try await attempt())" } catch { return "\(error)" }
     }
 }

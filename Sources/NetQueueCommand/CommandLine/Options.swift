@@ -103,6 +103,10 @@ extension Option {
     static let replace = Option("replace", value: "TAG", "Cancel older waiting jobs with this tag")
     static let after = Option(
         "after", value: "ID", "Wait for that job's delivery; {{after/a/b}} stands for a value in its JSON response")
+    static let needs = Option("needs", value: "IDS", "Wait for the delivery of each of these jobs, such as ID1,ID2")
+    static let substitute = Option(
+        "substitute", value: "JSON", "Replace tokens with values from the responses of earlier jobs")
+    static let literal = Option("literal", "Send {{after/a/b}} as it is written")
     static let delay = Option("delay", value: "DURATION", "Wait this long before the first attempt")
     static let at = Option("at", value: "TIME", "Wait until this time, such as 2026-01-31T09:00:00Z")
     static let expire = Option("expire", value: "DURATION", "Fail if not delivered within this long")
@@ -115,7 +119,7 @@ extension Option {
     static let publicOnly = Option("public-only", "Connect only to public addresses; for URLs from strangers")
     static let jobOptions = [
         key, lane, strict, group, replace, after, delay, at, expire, priority, maxAttempts, atMostOnce, retryOn,
-        successOn, credential, publicOnly,
+        successOn, credential, publicOnly, needs, substitute, literal,
     ]
 
     static let wait = Option("wait", "Wait until the job ends, and print the response's body instead of the id")

@@ -70,8 +70,9 @@ extension JobView {
 
     /// Why the job itself cannot be sent yet, if it cannot.
     private static func waitReason(of job: QueuedJob, at now: QueueTime) -> String? {
-        if job.waits.contains(.parent), let parent = job.options.after {
-            return "waits for job \(parent) to be delivered"
+        if job.waits.contains(.parent), case let parents = job.options.parents, !parents.isEmpty {
+            let names = parents.prefix(5).map(\.description).joined(separator: ", ") + (parents.count > 5 ? ", …" : "")
+            return "waits for \(parents.count == 1 ? "job" : "jobs") \(names) to be delivered"
         }
         if job.waits.contains(.lane) { return "behind an earlier job in its lane" }
         if job.waits.contains(.predecessor) { return "waits for the job that it replaces to stop running" }

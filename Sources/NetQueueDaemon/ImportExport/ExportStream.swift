@@ -72,7 +72,7 @@ actor ExportStream: BodyStream {
             page = next.jobs[...]
             cursor = next.next
         }
-        let small = page.prefix(Self.readAhead).prefix { $0.body.spooledName == nil && $0.options.after == nil }
+        let small = page.prefix(Self.readAhead).prefix { $0.body.spooledName == nil && !$0.options.hasParents }
         let jobs = page.prefix(min(max(1, small.count), remaining))
         page = page.dropFirst(jobs.count)
         remaining -= jobs.count
@@ -114,9 +114,8 @@ actor ExportStream: BodyStream {
     private func request(of listed: QueuedJob) async throws -> LoadedRequest? {
         do {
             guard !listed.isDamaged else { throw RecordError.damaged }
-            var message = try await queue.message(.request, of: listed.id, filling: true)
             // A delivered parent is not exported, so its values are filled in and the dependency is dropped.
-            if !message.job.waits.contains(.parent) { message.job.options.after = nil }
+            let message = try await queue.filledRequest(of: listed.id)
             return (message.job, message.headers, message.body)
         } catch let error as InputError {
             // The parent's values cannot be filled in, so export the job as failed, with its placeholders.

@@ -17,8 +17,9 @@ struct ImportLine: Sendable {
     var job: NewJob
     /// The id by which other lines refer to this one in `after`.
     var id: String?
-    /// The id of an earlier line, or of a job in the queue.
-    var after: String?
+    /// The jobs that it needs, each as the id of an earlier line or of a job in the queue. Until ``link(to:)``, the
+    /// job's options have stand-ins for them, whose sequence numbers count through this list from 1.
+    private(set) var parents: [String] = []
     /// Whether it comes from an export, and not from a person or their script.
     var isExported: Bool
 
@@ -64,7 +65,7 @@ struct ImportLine: Sendable {
         var headers = try Headers(imported: fields["headers"] ?? [])
         if fields["json"] != nil, !headers.contains(.contentType) { headers[.contentType] = "application/json" }
         var options = try JobOptions(takingFrom: &headers)
-        for (option, field) in Self.options where option != .after {
+        for (option, field) in Self.options where ![.after, .needs, .substitute].contains(option) {
             if let text = try fields[field]?.text(for: option) { try options.set(option, to: text, named: field) }
         }
         guard fields["body"]?.object == nil, fields["body"]?.array == nil else {
@@ -94,8 +95,18 @@ struct ImportLine: Sendable {
 
         self.isExported = isExported
         id = try read("id") { $0.trimmed }
-        after = try read("after") { $0.trimmed } ?? options.after?.description
-        options.after = nil
+        var positions: [String: Int] = [:]
+        func standIn(for name: String) -> JobID {
+            let position = positions[name.trimmed] ?? positions.count + 1
+            positions[name.trimmed] = position
+            return JobID(sequence: position, nonce: 0)
+        }
+        options.mapParents { standIn(for: $0.description) }
+        options.after = try read("after", standIn) ?? options.after
+        options.needs = try read("needs") { $0.fields(separatedBy: ",").map(standIn) } ?? options.needs
+        options.substitutions =
+            try read("substitute") { try Substitution.list(parsing: $0, jobID: standIn) } ?? options.substitutions
+        parents = positions.sorted { $0.value < $1.value }.map(\.key)
         job = NewJob(
             method ?? (body == nil ? .get : .post), target, headers: headers, body: body ?? .empty, options: options)
         job.priorState = prior
@@ -103,6 +114,15 @@ struct ImportLine: Sendable {
             then < now
         {
             age(by: .milliseconds(now.milliseconds - then.milliseconds))
+        }
+    }
+
+    /// Gives the job's parents the ids that they have in this queue. One that is missing is dropped, unless the job
+    /// needs its values: then the job must never be sent without them.
+    mutating func link(to ids: [String: JobID]) {
+        let sources = Set(job.options.substitutions.map(\.job))
+        job.options.mapParents { [parents] standIn in
+            ids[parents[standIn.sequence - 1]] ?? (sources.contains(standIn) ? standIn : nil)
         }
     }
 

@@ -44,7 +44,7 @@ struct Importer {
         var inFile: Set<String> = []
         for batch in await staged.batches {
             for (number, line) in try await staged.lines(in: batch) {
-                if let after = line.after, !inFile.contains(after), parents[after] == nil {
+                for after in line.parents where !inFile.contains(after) && parents[after] == nil {
                     parents[after] = try await existingJob(after)
                     // An ended job may have been kept longer than its parent, so it needs none.
                     guard parents[after] != nil || line.job.priorState?.state.hasEnded == true else {
@@ -90,12 +90,12 @@ struct Importer {
         for batch in await staged.batches {
             var pending: [StagedImport.Numbered] = []
             for (number, var line) in try await staged.lines(in: batch) {
-                if let after = line.after {
+                if !line.parents.isEmpty {
                     // Submit a pending parent first, since it gets its id in this queue only once it is accepted.
-                    if pending.contains(where: { $0.line.id == after }) {
+                    if pending.contains(where: { $0.line.id.map(line.parents.contains) == true }) {
                         try await submit(exchange(&pending, with: []))
                     }
-                    line.job.options.after = parents[after]
+                    line.link(to: parents)
                 }
                 pending.append((number, line))
             }

@@ -101,7 +101,7 @@ actor StagedImport {
         if !line.isExported { job.priorState = nil }
         try queue.check(job)
         try estimate.add(line.job, settings: queue.settings)
-        if let after = line.after { parents.insert(after) }
+        parents.formUnion(line.parents)
     }
 
     private func extendBody(with text: Data, isLast: Bool) throws {

@@ -281,7 +281,7 @@ struct Diagnosis {
         if job.reason == .uncertain || (job.reason == .rejected && mayHaveActed(job.history.last?.status)) {
             return ("Ask the server whether it acted, and then cancel or retry that job. To see it", "show \(job.id)")
         }
-        if job.waits.contains(.parent), let parent = job.options.after {
+        if job.waits.contains(.parent), let parent = job.namedParent {
             return ("Cancel that job to skip it, or retry the one that it follows. To see that", "show \(parent)")
         }
         return ("Cancel that job to skip it, or mend the cause and", "retry \(job.id)")

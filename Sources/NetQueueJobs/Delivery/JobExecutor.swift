@@ -111,9 +111,9 @@ struct JobExecutor: Sendable {
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = target.upstream?.probe != nil
         if job.options.publicOnly { request.transfer.publicOnly = true }
-        if job.options.after != nil {
+        if job.options.hasParents {
             do {
-                try await committer.fillPlaceholders(in: &request, of: job)
+                try await committer.fillValues(in: &request, options: job.options, bodySize: job.body.size)
             } catch let error as InputError {
                 throw Unsendable(reason: .dependency, note: error.description)
             }

@@ -1,6 +1,5 @@
 import FoundationEssentials
 import NetQueueCore
-import NetQueueSystem
 
 /// Fills `{{after/a/b}}` with the value at that JSON Pointer in an earlier job's response, escaped for its place.
 package struct Placeholders: Sendable {
@@ -93,7 +92,7 @@ package struct Placeholders: Sendable {
         throw InputError("with its placeholders filled, its \(part) is over the limit of \(limit.asByteSize)")
     }
 
-    private func value(at pointer: String) throws(InputError) -> JSON {
+    func value(at pointer: String) throws(InputError) -> JSON {
         guard let value = source.value(atPointer: pointer) else {
             throw InputError("the response of the job that it follows has no value at \(pointer.quoted)")
         }
@@ -121,44 +120,5 @@ package struct Placeholders: Sendable {
             let end = inside.indices.first(where: { starts(inside[$0...], with: closing) })
         else { return nil }
         return (inside[..<end], end + closing.count)
-    }
-}
-
-extension GroupCommitter {
-    /// Puts the values from its parent's response into a job's request. Throws `InputError` if one cannot be had.
-    func fillPlaceholders(in request: inout RawRequest, of job: QueuedJob) async throws {
-        guard let parent = job.options.after else { return }
-        let isSearched = Placeholders.apply(toBodyOf: request.headers, size: job.body.size)
-        let body = isSearched ? try await request.body.collect(upTo: Limits.storedResponse) : Data()
-        let isInBody = try await BlockingExecutor.compute(bytes: body.count) { Placeholders.occur(in: body) }
-        guard isInBody || Placeholders.occur(in: job.path.utf8) else { return }
-
-        let placeholders: Placeholders
-        do {
-            placeholders = try await self.placeholders(fromResponseOf: parent)
-        } catch  where error is QueueError || error as? RecordError == .damaged {
-            throw InputError("the response of job \(parent), which it follows, is no longer there")
-        }
-        let filled = try await BlockingExecutor.compute(bytes: body.count + placeholders.size) {
-            [target = request.url.target] in
-            (target: try placeholders.fill(target: target), body: isInBody ? try placeholders.fill(json: body) : nil)
-        }
-        request.url.target = filled.target
-        if let body = filled.body { request.body = RawBody(body) }
-    }
-
-    private func placeholders(fromResponseOf parent: JobID) async throws -> Placeholders {
-        let (job, payload) = try await read { (try $0.job(parent), try $0.store.payload(.response, of: parent)) }
-        let response = try job.response.orThrow(QueueError.noResponse(parent))
-        guard !response.isTruncated else {
-            throw InputError("the response of job \(parent), which it follows, was cut short")
-        }
-        func load() async throws -> RawBody {
-            try await traits.spool.load(response.body, from: payload.orThrow(RecordError.damaged))
-        }
-        guard response.body.size > BlockingExecutor.largeInput, response.body.place != .dropped else {
-            return try Placeholders(response: Array(await load().collect(upTo: BlockingExecutor.largeInput)))
-        }
-        return try await ParentResponseCache.shared.placeholders(from: response.body, load: load)
     }
 }

@@ -40,12 +40,8 @@ extension JobStateMachine {
         for id in report.waiters {
             let old = try job(id)
             var job = old
-            if !job.state.hasEnded, job.waits.contains(.parent), let parent = job.options.after {
-                switch try find(parent)?.stateAsParent {
-                case .delivered: job.stopWaiting(for: .parent, at: now)
-                case let state where state?.hasEnded != false: job.fail(after: parent, which: state, at: now)
-                default: break
-                }
+            if !job.state.hasEnded, job.waits.contains(.parent) {
+                job.follow(try awaitedParents(of: job.options), at: now)
             }
             if job.waits.contains(.predecessor), let tag = job.options.replace,
                 try store.jobs(.tag(tag, keyspace: job.partition.keyspace), limit: 2).count < 2

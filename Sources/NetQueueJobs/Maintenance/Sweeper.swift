@@ -129,8 +129,10 @@ extension JobStateMachine {
             else { return nil }
             guard endedAt + retention <= now else { return endedAt + retention }
             // A failed strict job must go on blocking its lane, and a parent must keep its response for its dependents.
+            let listsDependents = job.state == .delivered && job.hasSections && job.sections.listedDependents > 0
+            if listsDependents, try dropLastListPage(of: job) { return now }
             let isNeeded =
-                try job.occupiesLane
+                try job.occupiesLane || listsDependents
                 || (job.state == .delivered
                     && !store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty)
             if isNeeded {

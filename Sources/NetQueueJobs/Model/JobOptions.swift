@@ -13,6 +13,7 @@ package enum JobOption: String, CaseIterable, Sendable {
     case successOn = "success-on"
     case publicOnly = "public-only"
     case userInfo = "user-info"
+    case needs, substitute, literal
 
     package static let headerPrefix = "Netqueue-"
 
@@ -41,6 +42,8 @@ package enum JobOption: String, CaseIterable, Sendable {
         case .strict, .atMostOnce, .publicOnly: .flag
         case .priority, .maxAttempts: .number
         case .retryOn, .successOn: .statuses
+        case .needs, .substitute: .text
+        case .literal: .flag
         }
     }
 }
@@ -53,6 +56,11 @@ package struct JobOptions: Equatable, Sendable {
     package var group: String?
     package var replace: String?
     package var after: JobID?
+    /// More jobs to wait for, as for `after`.
+    package var needs: [JobID] = []
+    package var substitutions: [Substitution] = []
+    /// Whether `{{after/…}}` in the request is only text. It also is in a job with substitutions.
+    package var isLiteral = false
     package var delay: Duration?
     package var at: Date?
     package var expire: Duration?
@@ -136,7 +144,12 @@ package struct JobOptions: Equatable, Sendable {
         case .maxAttempts: maxAttempts = try parser.number(text, in: 1...1_000_000)
         case .retryOn: retryOn += try parser.statuses(text)
         case .successOn: successOn += try parser.statuses(text)
-        case .after: after = try JobID(text).orThrow(InputError("\(text.quoted) is not a job id"))
+        case .after: after = try parser.jobID(text)
+        case .needs: needs = try text.fields(separatedBy: ",").map { try parser.jobID($0.trimmed) }
+        case .substitute:
+            substitutions = try Substitution.list(
+                parsing: parser.name(text, limit: Limits.headers), jobID: parser.jobID)
+        case .literal: isLiteral = try Self.flag(text)
         }
     }
 
@@ -161,6 +174,9 @@ package struct JobOptions: Equatable, Sendable {
         case .retryOn: retryOn.isEmpty ? nil : retryOn.map(String.init).joined(separator: ",")
         case .successOn: successOn.isEmpty ? nil : successOn.map(String.init).joined(separator: ",")
         case .after: after?.description
+        case .needs: needs.isEmpty ? nil : needs.map(\.description).joined(separator: ",")
+        case .substitute: substitutions.isEmpty ? nil : Substitution.text(of: substitutions)
+        case .literal: isLiteral ? "true" : nil
         }
     }
 
@@ -169,6 +185,7 @@ package struct JobOptions: Equatable, Sendable {
         var copy = JobOptions()
         for (option, text) in settings { try copy.set(option, to: text, named: option.rawValue) }
         if isStrict, lane == nil { throw InputError("strict needs a lane, since it says what a failure does to one") }
+        if parents.count > Self.parentLimit { throw InputError("a job may need at most \(Self.parentLimit) others") }
         if let both = retryOn.first(where: successOn.contains) {
             throw InputError("\(both) is in both retry-on and success-on")
         }
@@ -206,6 +223,8 @@ private struct ValueParser {
         guard !text.utf8.trimmed.isEmpty else { throw InputError("it is empty") }
         return text.trimmed
     }
+
+    func jobID(_ text: String) throws -> JobID { try JobID(text).orThrow(InputError("\(text.quoted) is not a job id")) }
 
     func duration(_ text: String) throws -> Duration {
         try Duration(parsing: text, limit: checksLimits ? .longest : Self.longestStored)

@@ -8,7 +8,11 @@ package struct JobSections: Equatable, Sendable {
     /// The raw values are stored.
     private enum Tag: Int {
         case batch = 1
+        case listedDependents = 18
     }
+
+    /// How many jobs have this one as a parent other than their first; see `DependentList.swift`.
+    var listedDependents = 0
 
     package init() {}
 
@@ -16,6 +20,7 @@ package struct JobSections: Equatable, Sendable {
         while case let number = try reader.int(), number != 0 {
             switch try Tag(rawValue: number).orThrow(RecordError.unknownValue) {
             case .batch: break
+            case .listedDependents: listedDependents = try reader.int()
             }
         }
     }
@@ -24,6 +29,10 @@ package struct JobSections: Equatable, Sendable {
 
     /// Writes each section that is set as its tag and its fields, and then a zero.
     func write(to writer: inout RecordWriter) {
+        if listedDependents > 0 {
+            writer.write(Tag.listedDependents.rawValue)
+            writer.write(listedDependents)
+        }
         writer.write(0)
     }
 }

@@ -49,7 +49,7 @@ package struct QueuedJob: Equatable, Sendable {
 
         /// Another job is the head of its lane.
         package static let lane = Waits(rawValue: 1)
-        /// The job named by `after` is not delivered yet.
+        /// One of the jobs that it needs is not delivered yet.
         package static let parent = Waits(rawValue: 2)
         /// A job that this one replaces is still running.
         package static let predecessor = Waits(rawValue: 4)

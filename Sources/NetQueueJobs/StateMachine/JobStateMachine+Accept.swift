@@ -10,12 +10,15 @@ extension JobStateMachine {
             return Acceptance(id: known.id, state: known.visibleState, isNew: false)
         }
 
-        let parent = try options.after.map {
-            try find($0).orThrow(InputError("after: there is no job \($0); it may have been removed or pruned"))
+        let parents = options.parents
+        // An import may bring a job that has ended, and has outlived a parent.
+        for parent in parents where try new.priorState?.state.hasEnded != true && find(parent) == nil {
+            let option = parent == options.after ? "after" : "needs"
+            throw InputError("\(option): there is no job \(parent); it may have been removed or pruned")
         }
         let replaced =
             try options.replace.map { try store.jobs(.tag($0, keyspace: admission.partition.keyspace), limit: 2) } ?? []
-        if new.priorState == nil, let parent, replaced.contains(where: { $0.id == parent.id }) {
+        if new.priorState == nil, let parent = replaced.first(where: { parents.contains($0.id) }) {
             throw InputError("after: job \(parent.id) has the same replace tag, so this job would cancel it")
         }
         let freed = replaced.filter { !$0.isClaimed && !$0.state.hasEnded }.reduce(0) { $0 + $1.size }
@@ -30,14 +33,12 @@ extension JobStateMachine {
         } else if !replaced.isEmpty {
             job.isSuperseded = true
         }
-        // After a replacement the parent is read again, since it fails if it followed the job that was replaced.
-        if let parent = try replaced.isEmpty ? parent : options.after.map(self.job), parent.stateAsParent != .delivered
-        {
+        // The parents are read after the replacement, since one fails if it followed the job that was replaced.
+        if !parents.isEmpty, case let awaited = try awaitedParents(of: options), !awaited.isEmpty {
             job.waits.insert(.parent)
-            if parent.state.hasEnded, !job.state.hasEnded {
-                job.fail(after: parent.id, which: parent.stateAsParent, at: now)
-            }
+            if !job.state.hasEnded { job.follow(awaited, at: now) }
         }
+        for parent in parents.dropFirst() { try list(job.id, asDependentOf: parent) }
         if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
 
         try store.replace(nil, with: job)
@@ -95,7 +96,7 @@ extension JobStateMachine {
     private func makeJob(from new: NewJob, _ admission: Admission) throws -> QueuedJob {
         let options = new.options
         let date = clock.source.now
-        let keepsOrder = options.lane != nil || options.replace != nil || options.after != nil
+        let keepsOrder = options.lane != nil || options.replace != nil || options.hasParents
         let sequence = try (keepsOrder ? nil : shared?.unorderedSequence()) ?? store.nextSequence()
         var job = QueuedJob(
             id: JobID(sequence: sequence), partition: admission.partition, method: new.method, path: new.target.path,

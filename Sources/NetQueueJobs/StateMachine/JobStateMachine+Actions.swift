@@ -76,7 +76,7 @@ extension JobStateMachine {
         func refusal(_ why: String) -> QueueError { .conflict("job \(old.id) cannot be retried: \(why)") }
         guard !old.isDamaged, old.body.place != .dropped else { throw refusal("its request is lost") }
         guard !old.isSuperseded else { throw refusal("a newer job has replaced it") }
-        if old.waits.contains(.parent), let id = old.options.after, try find(id)?.state.hasEnded != false {
+        if old.waits.contains(.parent), let id = try awaitedParents(of: old.options).first(where: \.hasFailed)?.id {
             throw refusal("it follows job \(id), which was not delivered; retry that one, and this one goes with it")
         }
 

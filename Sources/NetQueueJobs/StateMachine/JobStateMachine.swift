@@ -73,6 +73,9 @@ final class JobStateMachine {
             }
             if old.state != new?.state, old.state.hasEnded || new?.state.hasEnded != false {
                 try updateDependents(of: old.id, whoseStateIs: new?.stateAsParent)
+                if old.hasSections, old.sections.listedDependents > 0 {
+                    try updateListedDependents(of: old.id, whoseStateIs: new?.stateAsParent)
+                }
             }
         }
         try storePostponedDependents()

@@ -43,7 +43,7 @@ package struct JobColumns: Equatable, Sendable {
         lane = job.occupiesLane ? job.options.lane : nil
         isBehindInLane = job.waits.contains(.lane)
         tag = isKept && (!job.isSuperseded || job.pendingAction != nil) ? job.options.replace : nil
-        parent = isKept ? job.options.after?.sequence : nil
+        parent = isKept ? job.options.firstParent?.sequence : nil
         label = isKept ? job.options.label : nil
         startsAt = !job.state.hasEnded && job.waits.contains(.startTime) ? job.options.at?.milliseconds : nil
 

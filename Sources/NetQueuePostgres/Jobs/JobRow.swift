@@ -104,7 +104,7 @@ extension JobQuery {
         case .key(let key, _): job.key == key
         case .lane(let lane): job.options.lane == lane
         case .tag(let tag, _): job.options.replace == tag
-        case .dependents(let parent, _): job.options.after?.sequence == parent
+        case .dependents(let parent, _): job.options.firstParent?.sequence == parent
         default: true
         }
     }

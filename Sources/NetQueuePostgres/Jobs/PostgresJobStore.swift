@@ -171,7 +171,8 @@ package final class PostgresJobStore: SharedJobStore {
             row.bucket = JobCounts.Bucket(of: new)
             counts.count(row, times: 1)
             writing.save(row)
-            if let parent = new.options.after, old == nil || (old?.state.hasEnded == true && !new.state.hasEnded) {
+            if let parent = new.options.firstParent, old == nil || (old?.state.hasEnded == true && !new.state.hasEnded)
+            {
                 try markAsParent(parent)
             }
         } else if let stored {

@@ -1,0 +1,47 @@
+import NetQueueSystem
+
+// A store indexes a job by its first parent only. Each of its other parents lists it, in pages of metadata, and has the
+// length of that list in its record. So a job that is not such a parent costs nothing, and no backend needs a table.
+// Adding to a list rewrites the parent, which on a shared store conflicts with a daemon that is ending it.
+extension JobStateMachine {
+    private static let listPageSize = 64
+    private static let listFormat = 1
+
+    func list(_ child: JobID, asDependentOf parent: JobID) throws {
+        guard let job = try find(parent) else { return }
+        let page = job.sections.listedDependents / Self.listPageSize
+        try setListPage(page, of: parent, to: (listPage(page, of: parent) ?? []) + [child])
+        try save(job) { $0.sections.listedDependents += 1 }
+    }
+
+    /// One page of a job's list, or nil past its end. A damaged page is empty; recovery finds the jobs that it held.
+    func listPage(_ page: Int, of parent: JobID) throws -> [JobID]? {
+        guard let stored = try store.metadata(Self.listName(page, of: parent)) else { return nil }
+        return try RecordError.nilIfDamaged {
+            var reader = try RecordReader(checked: stored, version: Self.listFormat)
+            return try reader.list { JobID(sequence: try $0.int(), nonce: try $0.int()) }
+        } ?? []
+    }
+
+    func setListPage(_ page: Int, of parent: JobID, to children: [JobID]) throws {
+        var writer = RecordWriter(version: Self.listFormat)
+        writer.write(children) { writer, child in
+            writer.write(child.sequence)
+            writer.write(child.nonce)
+        }
+        try store.setMetadata(children.isEmpty ? nil : writer.checkedData, for: Self.listName(page, of: parent))
+    }
+
+    /// Drops the last page of a job's list if every job in it is done with, and returns whether it did.
+    func dropLastListPage(of job: QueuedJob) throws -> Bool {
+        let page = (job.sections.listedDependents - 1) / Self.listPageSize
+        for child in try listPage(page, of: job.id)?.reversed() ?? [] {
+            if let state = try find(child)?.state, state != .delivered, state != .cancelled { return false }
+        }
+        try setListPage(page, of: job.id, to: [])
+        try save(job) { $0.sections.listedDependents = page * Self.listPageSize }
+        return true
+    }
+
+    private static func listName(_ page: Int, of parent: JobID) -> String { "dependents-\(parent)-\(page)" }
+}
