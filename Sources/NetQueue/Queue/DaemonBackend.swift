@@ -88,12 +88,3 @@ final class DaemonBackend: QueueBackend {
         try await daemon.setPaused(false, destination: origin.description, group: nil)
     }
 }
-
-extension JobStatus {
-    fileprivate init(_ view: JobView) throws {
-        self.init(
-            id: view.id, state: view.state, reason: view.reason.map { Reason(named: $0.rawValue) }, note: view.note,
-            method: HTTPMethod(rawValue: view.method), url: try RawURL(view.url), attempts: view.attempts,
-            createdAt: view.createdAt, userInfo: view.options["user_info"])
-    }
-}

@@ -69,12 +69,16 @@ final class EmbeddedBackend: QueueBackend {
         return try await queue.submit(new).id
     }
 
-    func job(_ id: JobID) async throws -> JobStatus { try await JobStatus(queue.job(id)) }
+    func job(_ id: JobID) async throws -> JobStatus { try await statuses(of: [queue.job(id)])[0] }
 
     func waitForEnd(of id: JobID) async throws -> JobStatus {
         let job = try await queue.wait(for: id)
         guard job.state.hasEnded else { throw QueueError.stopped }
-        return try JobStatus(job)
+        return try await statuses(of: [job])[0]
+    }
+
+    private func statuses(of jobs: [QueuedJob]) async throws -> [JobStatus] {
+        try await queue.views(of: jobs, revealing: true).map(JobStatus.init)
     }
 
     func response(of id: JobID) async throws -> (response: RawResponse, isTruncated: Bool)? {
@@ -84,7 +88,7 @@ final class EmbeddedBackend: QueueBackend {
     }
 
     func jobs(_ filter: JobFilter, limit: Int) async throws -> [JobStatus] {
-        try await queue.jobs(matching: filter, limit: limit).jobs.map(JobStatus.init)
+        try await statuses(of: queue.jobs(matching: filter, limit: limit).jobs)
     }
 
     func perform(_ action: DaemonClient.Action, on id: JobID) async throws {
@@ -119,14 +123,5 @@ final class EmbeddedBackend: QueueBackend {
         if isClosed.exchange(true, ordering: .relaxed) { return }
         senders.watchLogins(nil)
         try await queue.stop(grace: Self.shutdownTimeout)
-    }
-}
-
-extension JobStatus {
-    fileprivate init(_ job: QueuedJob) throws {
-        self.init(
-            id: job.id, state: job.visibleState, reason: job.reason.map(Reason.init(_:)), note: job.note,
-            method: job.method, url: try RawURL(job.target.description), attempts: job.attempts,
-            createdAt: job.createdAt, userInfo: job.options.userInfo)
     }
 }

@@ -77,4 +77,7 @@ package struct Destination: Hashable, Sendable, CustomStringConvertible {
 package enum DestinationState: String, Sendable, Codable, CaseIterable {
     // Worst first, which is the order of `netqueue status`.
     case untrusted, portal, offline, failing, throttled, paused, online
+
+    /// Whether no request gets through to the server.
+    package var isOutOfReach: Bool { self == .offline || self == .portal || self == .untrusted }
 }

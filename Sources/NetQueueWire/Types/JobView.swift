@@ -40,6 +40,10 @@ package struct JobView: Codable, Sendable {
     @Nullable package var endedAt: Date?
     /// In words, what a waiting job waits for or why a job ended as it did.
     @Nullable package var note: String?
+    /// Set while the job is unfinished and its server is out of reach.
+    package var offline: Bool?
+    /// Set while the job is unfinished and its credential needs a login.
+    package var loginNeeded: Bool?
     /// The other job options that are set, in their text form, by their names in an import file.
     package var options: [String: String] = [:]
     /// Name and value pairs. Only a single job's view has them.

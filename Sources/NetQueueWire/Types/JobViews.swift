@@ -1,10 +1,9 @@
 import NetQueueCore
 import NetQueueJobs
-import NetQueueWire
 
 extension JobQueue {
-    /// Jobs as the socket API shows them, without their headers.
-    func views(of jobs: [QueuedJob], revealing: Bool) async -> [JobView] {
+    /// Jobs as the socket API and an embedded queue show them, without their headers.
+    package func views(of jobs: [QueuedJob], revealing: Bool) async -> [JobView] {
         let activity = activity(of: jobs.filter { $0.state == .waiting }.map(\.partition))
         let settings = settings
         let clock = traits.clock
@@ -47,11 +46,15 @@ extension JobView {
             view.truncated = stored.isTruncated
             return view
         }
-        guard job.visibleState == .waiting else { return }
+        guard job.state == .waiting else { return }
 
         let destination = settings.destination(of: job.partition)
         let status = destination.map(activity.status(of:))
         let block = activity.blocks[job.partition.id]
+        offline = status?.state.isOutOfReach == true ? true : nil
+        loginNeeded = block?.needsLogin == true ? true : nil
+        guard job.visibleState == .waiting else { return }
+
         if job.waits == .startTime {
             nextAttemptAt = job.options.at
         } else if job.waits.isEmpty, let status, status.state != .paused, block?.needsLogin != true {
