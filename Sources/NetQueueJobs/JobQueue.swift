@@ -21,6 +21,8 @@ package final class JobQueue: Sendable {
     package typealias Identify = @Sendable (_ name: String, Origin) -> (identity: Identity, isBound: Bool)?
 
     package let events: EventHub
+    /// Whether the link is metered, and what that permits.
+    package let link: NetworkLink
     /// Shared with whoever sends a write that would be queued here.
     package let portals = PortalCheck.Sightings()
     let callers = WaitingCallers()
@@ -61,11 +63,12 @@ package final class JobQueue: Sendable {
     /// Opens a store, ends the attempts that a crash interrupted, and starts delivering.
     package init(
         store open: @escaping @Sendable () throws -> sending any JobStore, settings: QueueSettings = QueueSettings(),
-        events: EventHub = EventHub(), runtime: QueueRuntime = QueueRuntime(),
+        events: EventHub = EventHub(), link: NetworkLink = NetworkLink(), runtime: QueueRuntime = QueueRuntime(),
         identify: @escaping Identify = { name, _ in (Identity(name: name), true) }, pipeline: @escaping Pipeline
     ) async throws {
         executor = runtime.executor
         self.events = events
+        self.link = link
         self.identify = identify
         let storeThread = try runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")
         committer = try await storeThread.run { [listeners] in

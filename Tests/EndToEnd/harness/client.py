@@ -25,13 +25,15 @@ def binary(name: str) -> Path:
 
 
 def clean_environment() -> dict[str, str]:
-    """This process's environment, less whatever would lead to a real proxy, daemon or service manager."""
+    """This process's environment, less whatever would lead to a real proxy, daemon, bus or service manager."""
     prefixes = ("NETQUEUE_SOCKET", "XDG_", "LISTEN_", "NOTIFY_SOCKET", "JOURNAL_STREAM", "CREDENTIALS_DIRECTORY")
-    return {
+    kept = {
         name: value
         for name, value in os.environ.items()
         if not name.lower().endswith("_proxy") and not name.startswith(prefixes)
     }
+    # Without an address, the daemon would ask this machine's NetworkManager whether the link is metered.
+    return kept | {"DBUS_SYSTEM_BUS_ADDRESS": "unix:path=/dev/null/no-bus"}
 
 
 def run_netqueue(

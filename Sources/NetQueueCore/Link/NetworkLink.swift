@@ -1,0 +1,154 @@
+import NetQueueSystem
+import Synchronization
+
+/// The machine's link to the network: whether it is metered, how much of its budget is used, and how fast it may be
+/// used. It does no I/O.
+///
+/// The daemon has one. The transport reports every byte to it and asks it what may be sent, the dispatcher holds back
+/// the jobs that it does not permit, and `LinkStore` keeps its mode and its count across restarts. One that nobody
+/// configures, as in an embedded queue, is unmetered and unlimited.
+package final class NetworkLink: Sendable {
+    /// What an operator has chosen. The raw values are stored.
+    package enum Mode: String, Sendable, Codable, CaseIterable {
+        case metered, unmetered, auto
+    }
+
+    /// What NetworkManager says about the primary connection.
+    package enum Detection: Sendable {
+        case noNetworkManager, unknown, yes, no, guessYes, guessNo
+    }
+
+    /// What is kept across restarts.
+    package struct Saved: Equatable, Sendable {
+        package var mode = Mode.auto
+        package var usage = LinkUsage()
+
+        package init() {}
+    }
+
+    package struct State: Sendable {
+        package var settings = LinkSettings()
+        package var detection = Detection.noNetworkManager
+        package var saved = Saved()
+
+        package var condition: LinkCondition {
+            let isDetected = detection == .yes || detection == .guessYes
+            guard saved.mode == .auto ? isDetected : saved.mode == .metered else { return .unmetered }
+            return settings.budget.map { saved.usage.total >= $0.size } == true ? .overBudget : .metered
+        }
+
+        /// The uptime at which a budget that is used up has room again.
+        package var budgetReturnsAt: Duration? { settings.budget.flatMap(saved.usage.fallsBelow) }
+    }
+
+    package enum Event: Sendable {
+        case conditionChanged
+        /// This many bytes were added to the count.
+        case counted(Int)
+    }
+
+    /// How far the transfers may run ahead of `bandwidth`, so that a lone small request does not wait.
+    private static let burst = Duration.milliseconds(100)
+
+    package let time: any TimeSource
+    private let state = Mutex(State())
+    private let observer = Mutex<(@Sendable (Event) -> Void)?>(nil)
+    /// The uptime at which the bytes so far would have passed at `bandwidth`: the generic cell rate algorithm.
+    private let idleAt = Mutex(Duration.zero)
+    // Copies of the state, so that a transfer takes no lock on a link that is unmetered and unlimited.
+    private let currentCondition = Atomic(LinkCondition.unmetered)
+    private let currentBandwidth = Atomic(0)
+
+    package init(time: any TimeSource = SystemTime()) { self.time = time }
+
+    package var condition: LinkCondition { currentCondition.load(ordering: .relaxed) }
+    package var isMetered: Bool { condition != .unmetered }
+
+    /// Bytes a second, if there is a limit.
+    package var bandwidth: Int? {
+        let limit = currentBandwidth.load(ordering: .relaxed)
+        return limit == 0 ? nil : limit
+    }
+
+    /// Forgets the bytes that are older than the budget's period, and returns the state after that.
+    @discardableResult
+    package func refreshed() -> State { update { _ in } }
+
+    /// Sets the one observer. It is called on whichever thread made the change, and must not block.
+    package func observe(_ new: (@Sendable (Event) -> Void)?) { observer.withLock { $0 = new } }
+
+    @discardableResult
+    package func update(_ change: (inout State) -> Void) -> State {
+        let (new, hasChanged) = state.withLock { state in
+            change(&state)
+            state.saved.usage.forget(before: time.uptime - state.settings.period)
+            currentBandwidth.store(state.settings.bandwidth ?? 0, ordering: .relaxed)
+            let condition = state.condition
+            return (state, currentCondition.exchange(condition, ordering: .relaxed) != condition)
+        }
+        if hasChanged { observer.withLock { $0 }?(.conditionChanged) }
+        return new
+    }
+
+    /// Counts bytes against the budget, if the link is metered.
+    package func count(sent: Int = 0, received: Int = 0) {
+        guard isMetered else { return }
+        update { $0.saved.usage.add(sent: sent, received: received, at: time.uptime, period: $0.settings.period) }
+        observer.withLock { $0 }?(.counted(sent + received))
+    }
+
+    /// Takes a share of the bandwidth, and returns the uptime until which the transfer must wait for it, if it must.
+    /// Shares are given in the order of the calls, so the transfers take turns.
+    package func reserve(_ bytes: Int) -> Duration? {
+        guard let bandwidth else { return nil }
+        let now = time.uptime
+        let end = idleAt.withLock { idleAt in
+            idleAt = max(idleAt, now) + .seconds(Double(bytes) / Double(bandwidth))
+            return idleAt - Self.burst
+        }
+        return end > now ? end : nil
+    }
+}
+
+/// The `[link]` table.
+package struct LinkSettings: Equatable, Sendable {
+    /// At most `size` bytes within any `period`.
+    package struct Budget: Equatable, Sendable {
+        package var size: Int
+        package var period: Duration
+
+        package init(size: Int, period: Duration) {
+            self.size = size
+            self.period = period
+        }
+    }
+
+    package var budget: Budget?
+    /// Bytes a second, for both directions and all transfers together.
+    package var bandwidth: Int?
+
+    package init() {}
+
+    /// How long bytes stay in the count.
+    package var period: Duration { budget?.period ?? .seconds(30 * 86400) }
+}
+
+/// On which links a request may go.
+package enum LinkUse: Sendable {
+    case unmeteredOnly
+    /// On a metered link too, until its budget is used up.
+    case withinBudget
+    case always
+}
+
+package enum LinkCondition: UInt8, Sendable, AtomicRepresentable {
+    case unmetered, metered, overBudget
+
+    package func permits(_ use: LinkUse) -> Bool {
+        switch use {
+        case .unmeteredOnly: self == .unmetered
+        case .withinBudget: self != .overBudget
+        case .always: true
+        }
+    }
+}
