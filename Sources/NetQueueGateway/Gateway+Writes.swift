@@ -14,10 +14,13 @@ extension Gateway {
         let plan = try WritePlan(path: request.path, headers: headers, options: requested, route, settings)
         var options = requested
         options.key = requested.key ?? SecureRandom.bytes(16).hex
-        options.lane = requested.lane ?? (route.takesLane ? upstream.name : nil)
         try options.validate()
+        let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+        if options.lane == nil, route.takesLane {
+            options.lane = try await queue.lane(among: callers.lanes(of: caller))
+        }
 
-        var outgoing = try await upstreamRequest(for: request)
+        var outgoing = try upstreamRequest(for: request, from: caller)
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
         var failure: RequestError?
@@ -25,7 +28,7 @@ extension Gateway {
         case .sendOnly:
             return try await send(outgoing, options: options, for: request, canBeQueued: false)
         case .queueAndWait(let limit):
-            let job = try await job(for: outgoing, options: options, from: request)
+            let job = try await job(for: outgoing, options: options, from: request, by: caller)
             let callerHeaders = [.authorization, .cookie] + settings.identityHeaders
             let (id, answer) = try await queue.jobs.answer(to: job, within: limit, callerHeaders: callerHeaders) {
                 !request.hasCallerLeft
@@ -54,7 +57,7 @@ extension Gateway {
         // A caller that disconnected will send the write again, and it would get a new key and be delivered twice. So
         // it is not queued, unless `queue_after` promises to keep every write.
         let keepsEveryWrite = route.queueAfter != nil
-        let job = try await job(for: outgoing, options: options, from: request)
+        let job = try await job(for: outgoing, options: options, from: request, by: caller)
         let id = try await queue.submit(job, after: failure) { keepsEveryWrite || !request.hasCallerLeft }
         return try queuedResponse(for: id, to: request)
     }
@@ -76,20 +79,22 @@ extension Gateway {
         return response
     }
 
-    private func job(for write: RawRequest, options: JobOptions, from request: ServerRequest) async throws -> NewJob {
+    private func job(
+        for write: RawRequest, options: JobOptions, from request: ServerRequest, by caller: CallerResolver.Caller
+    ) async throws -> NewJob {
         let target = JobTarget(base: .upstream(upstream.name), path: request.target)
         var job = NewJob(write.method, target, headers: write.headers, body: write.body, options: options)
         job.options.label = queue.labelPrefix + request.path
         job.headers[.idempotencyKey] = nil
         job.headers.removeAsyncPreference()
-        let caller = try await callers.resolve(request.headers)
+        let caller = try await callers.stored(caller, request.headers)
         if caller.isNamed {
             // The job stores no secrets. It is sent with those that the credential holds at the time of delivery.
             job.headers.removeAll { callers.isSecret($0.name) }
             job.options.credential = caller.identity?.name
         }
         // The parent must be this gateway's, or a caller could read any job's response through placeholders.
-        for parent in options.parents where try await queue.job(parent) == nil {
+        for parent in options.parents where try await queue.job(parent, for: caller) == nil {
             throw InputError("Netqueue-After: this gateway has no job \(parent)")
         }
         return job

@@ -21,19 +21,20 @@ final class Gateway: Sendable {
     private let recentHits = PreparedResponseCache()
     private let recentHeaders = RecentHeaders()
 
-    /// `origins` are those of all upstreams. The silence detector is passed in because it outlives a reload.
+    /// The silence detector is passed in because it outlives a reload.
     init(
-        upstream: Upstream, settings: GatewaySettings, address: ListenAddress, origins: Set<Origin>,
+        upstream: Upstream, settings: GatewaySettings, address: ListenAddress, callers: CallerResolver,
         silence: SilenceDetector, dependencies: Gateways.Dependencies
     ) {
         self.upstream = upstream
         self.settings = settings
         self.dependencies = dependencies
         self.silence = silence
-        queue = GatewayQueue(dependencies.queue, upstream: upstream, onDelivery: silence.recordAnswer)
-        callers = CallerResolver(
-            upstream: upstream, settings: settings, otherOrigins: origins.subtracting([upstream.url.origin]),
-            credentials: dependencies.relay.credentials)
+        self.callers = callers
+        queue = GatewayQueue(dependencies.queue, upstream: upstream) { job in
+            if job.state == .delivered { silence.recordAnswer() }
+            if job.response != nil { callers.serverDidAnswer(job) }
+        }
         relay = Relay(dependencies.relay, upstream: upstream, delivery: upstream.delivery, settings: settings)
         guards = RequestGuards(address: address, allowedOrigins: settings.allowOrigins)
         rewriter = HeaderRewriter(base: upstream.url)
@@ -59,15 +60,19 @@ final class Gateway: Sendable {
         if JobsEndpoint.matches(request) {
             return task(for: request) { [self] in
                 // Any request can bring the new token that a queued job is waiting for.
-                _ = try await callers.resolveEvenIfUnsaved(request.headers)
-                return try await JobsEndpoint(queue: queue, jobRoutes: dependencies.jobRoutes).respond(to: request)
+                let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+                let endpoint = JobsEndpoint(queue: queue, caller: caller, jobRoutes: dependencies.jobRoutes)
+                return try await endpoint.respond(to: request)
             }
         }
         guard request.method.isSafe else { return task(for: request) { try await self.write(request) } }
 
         // The caller is not known if it brings new auth headers, which must be saved first.
         guard let caller = callers.knownCaller(request.headers) else {
-            return task(for: request) { [self] in try await read(upstreamRequest(for: request), for: request) }
+            return task(for: request) { [self] in
+                let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+                return try await read(upstreamRequest(for: request, from: caller), for: request)
+            }
         }
         // The caller is not resolved again later, which would save its login over a newer one that came meanwhile.
         let outgoing = upstreamRequest(for: request, headers: headers.forwarded, from: caller)
@@ -107,10 +112,9 @@ final class Gateway: Sendable {
         return response
     }
 
-    /// The request to send upstream, once any new auth headers of its caller have been saved.
-    func upstreamRequest(for request: ServerRequest) async throws -> RawRequest {
-        let caller = try await callers.resolveEvenIfUnsaved(request.headers)
-        return upstreamRequest(for: request, headers: try checkedHeaders(of: request).forwarded, from: caller)
+    /// The request to send upstream.
+    func upstreamRequest(for request: ServerRequest, from caller: CallerResolver.Caller) throws -> RawRequest {
+        upstreamRequest(for: request, headers: try checkedHeaders(of: request).forwarded, from: caller)
     }
 
     /// Sends `outgoing` through the cache to the upstream, and returns the response for the caller of `request`.

@@ -10,7 +10,8 @@ final class GatewayQueue: Sendable {
     private let pending: PendingWriteCounts
     private let subscription: EventHub.Subscription
 
-    init(_ jobs: JobQueue, upstream: Upstream, onDelivery: @escaping @Sendable () -> Void) {
+    /// `onAttempt` runs on the store's thread, after each attempt at one of the gateway's jobs.
+    init(_ jobs: JobQueue, upstream: Upstream, onAttempt: @escaping @Sendable (QueuedJob) -> Void) {
         self.jobs = jobs
         self.upstream = upstream
         labelPrefix = "gateway:\(upstream.name):"
@@ -18,7 +19,7 @@ final class GatewayQueue: Sendable {
         subscription = jobs.events.observe { [pending, labelPrefix] events in
             for case .job(let change) in events {
                 guard let label = change.job.options.label, label.utf8.starts(with: labelPrefix.utf8) else { continue }
-                if change.wasAttempted, change.job.state == .delivered { onDelivery() }
+                if change.wasAttempted { onAttempt(change.job) }
                 pending.record(change, label: label)
             }
         }
@@ -43,6 +44,12 @@ final class GatewayQueue: Sendable {
         if jobs.activity(of: []).pauseState.isPaused(destination) { return true }
         guard let lane = options.lane else { return false }
         return try await jobs.isOccupied(lane: lane)
+    }
+
+    /// The lane for a caller's next write: the first of these that has a backlog, or else the last.
+    func lane(among lanes: [String]) async throws -> String? {
+        for lane in lanes.dropLast() where try await jobs.isOccupied(lane: lane) { return lane }
+        return lanes.last
     }
 
     /// Pauses the destination, as an answer rule asks. The caller gets that answer even if the store fails.
@@ -72,11 +79,16 @@ final class GatewayQueue: Sendable {
         return try await jobs.submit(job, isWanted: isWanted).id
     }
 
-    /// The job, if it is one of this gateway's.
-    func job(_ id: JobID) async throws -> QueuedJob? {
+    /// Whether a job is one of this gateway's, and one that the caller may see.
+    func has(_ job: QueuedJob, for caller: CallerResolver.Caller) -> Bool {
+        job.options.label?.utf8.starts(with: labelPrefix.utf8) == true && caller.mayAccess(job)
+    }
+
+    /// The job, if it is one of this gateway's that the caller may see.
+    func job(_ id: JobID, for caller: CallerResolver.Caller) async throws -> QueuedJob? {
         do {
             let job = try await jobs.job(id)
-            return job.options.label?.utf8.starts(with: labelPrefix.utf8) == true ? job : nil
+            return has(job, for: caller) ? job : nil
         } catch QueueError.noSuchJob {
             return nil
         }

@@ -18,6 +18,9 @@ package struct GatewaySettings: Equatable, Sendable {
     package var offlinePaths: [String] = []
     /// The name of callers that give none.
     package var identity: String?
+    package var identitySource: IdentitySource?
+    /// The path at which the server is asked whether a login is good.
+    package var identityCheck: String?
     package var identityHeaders: [Header.Name] = ["X-API-Key"]
     package var resendUnanswered = false
     /// If set, a write is stored before it is sent, and its caller waits this long for the server's answer.

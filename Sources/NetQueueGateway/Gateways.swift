@@ -6,9 +6,10 @@ import Synchronization
 
 /// Runs the configured gateways, each on its own ``HTTPServer``. The daemon has one, and updates it at each reload.
 package actor Gateways {
-    /// The socket API's routes under `/v1/jobs`. `path` holds the decoded segments that follow `jobs`.
+    /// The socket API's routes under `/v1/jobs`. `path` holds the decoded segments that follow `jobs`, and
+    /// `owners` limits a list as ``JobFilter/owners`` does.
     package typealias JobRouteHandler =
-        @Sendable (_ request: ServerRequest, _ path: [String]) async throws -> RawResponse
+        @Sendable (_ request: ServerRequest, _ path: [String], _ owners: [String?]?) async throws -> RawResponse
 
     /// The daemon's services that all gateways share.
     struct Dependencies: Sendable {
@@ -51,8 +52,10 @@ package actor Gateways {
             guard let address = settings.listen, let upstream = upstreams[name] else { continue }
             let silence =
                 running[address]?.slot.current.silence ?? SilenceDetector(upstream, dependencies: dependencies)
+            let callers = try await CallerResolver(
+                upstream: upstream, settings: settings, origins: origins, dependencies: dependencies)
             wanted[address] = Gateway(
-                upstream: upstream, settings: settings, address: address, origins: origins, silence: silence,
+                upstream: upstream, settings: settings, address: address, callers: callers, silence: silence,
                 dependencies: dependencies)
         }
 

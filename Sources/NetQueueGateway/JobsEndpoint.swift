@@ -2,13 +2,14 @@ import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
 
-/// Serves `/.netqueue/jobs` on a gateway. It restricts each request to the gateway's own jobs, with secrets masked, and
-/// passes it to the socket API's job routes.
+/// Serves `/.netqueue/jobs` on a gateway. It restricts each request to the gateway's jobs that its caller may see, with
+/// secrets masked, and passes it to the socket API's job routes.
 struct JobsEndpoint {
     private static let root = "/.netqueue"
     static let path = root + "/jobs"
 
     let queue: GatewayQueue
+    let caller: CallerResolver.Caller
     let jobRoutes: Gateways.JobRouteHandler
 
     /// Whether the path is under `/.netqueue`, which is never forwarded to the upstream.
@@ -28,7 +29,9 @@ struct JobsEndpoint {
         }
         let method: HTTPMethod
         if let name = rest.first {
-            guard let id = JobID(name), try await queue.job(id) != nil else { throw QueueError.noSuchJob(name) }
+            guard let id = JobID(name), try await queue.job(id, for: caller) != nil else {
+                throw QueueError.noSuchJob(name)
+            }
             switch rest.dropFirst().joined(separator: "/") {
             case "", "response": method = .get
             case "retry", "cancel": method = .post
@@ -41,7 +44,9 @@ struct JobsEndpoint {
             restricted.target += "&label=" + queue.labelPrefix.utf8.percentEncoded()
         }
 
-        var response = request.method == method ? try await jobRoutes(restricted, rest) : .methodNotAllowed([method])
+        let owners = caller.isIsolated ? caller.credentialNames : nil
+        var response =
+            request.method == method ? try await jobRoutes(restricted, rest, owners) : .methodNotAllowed([method])
         response.headers[.cacheControl] = "no-store"
         return response
     }

@@ -113,6 +113,11 @@ extension JobQueue {
         return oldest
     }
 
+    /// The partitions of one base that have unfinished or failed jobs.
+    package func backlogs(at base: JobTarget.Base) async throws -> [JobCounts.Backlog] {
+        try await committer.read { try $0.store.jobCounts().backlogs.values.filter { $0.partition.base == base } }
+    }
+
     /// How many unfinished jobs there are, for one base or for all.
     package func unfinishedCount(at base: JobTarget.Base? = nil) async throws -> Int {
         try await committer.read { machine in

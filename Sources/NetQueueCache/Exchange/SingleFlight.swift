@@ -67,7 +67,7 @@ final class SingleFlight: Sendable {
 }
 
 /// A value that is set once. Any number of tasks can wait for it, each with its own deadline.
-final class SharedFuture<Value: Sendable>: Sendable {
+package final class SharedFuture<Value: Sendable>: Sendable {
     private struct State {
         var value: Value?
         var lastWaiter = 0
@@ -76,8 +76,10 @@ final class SharedFuture<Value: Sendable>: Sendable {
 
     private let state = Mutex(State())
 
+    package init() {}
+
     /// Only the first value counts.
-    func resolve(_ value: Value) {
+    package func resolve(_ value: Value) {
         let waiters = state.withLock { state in
             guard state.value == nil else { return [AsyncStream<Value>.Continuation]() }
             state.value = value
@@ -87,7 +89,7 @@ final class SharedFuture<Value: Sendable>: Sendable {
     }
 
     /// The value, or nil if `deadline` comes first.
-    func value(by deadline: Duration, on time: any TimeSource) async throws(CancellationError) -> Value? {
+    package func value(by deadline: Duration, on time: any TimeSource) async throws(CancellationError) -> Value? {
         let (stream, waiter) = AsyncStream<Value>.makeStream()
         let id = state.withLock { state in
             if let value = state.value { waiter.yield(value) }

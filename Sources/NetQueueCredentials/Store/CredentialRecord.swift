@@ -25,6 +25,7 @@ struct CredentialRecord: Equatable, Sendable {
     /// How many tokens this revision has been granted. A server may grant the same one twice.
     var refreshCount = 0
     var refusal: Refusal?
+    var binding: CallerBinding?
 
     init(incarnation: String, origins: [Origin], secret: Secret, setAt: Int = 0) {
         self.setAt = setAt
@@ -56,8 +57,10 @@ struct CredentialRecord: Equatable, Sendable {
         }
     }
 
+    private var format: Int { binding == nil ? secret.format : 2 }
+
     var data: Data {
-        var writer = RecordWriter(version: secret.format)
+        var writer = RecordWriter(version: format)
         writer.write(incarnation)
         writer.write(origins) { $0.write($1.description) }
         writer.write(secret)
@@ -68,6 +71,8 @@ struct CredentialRecord: Equatable, Sendable {
         writer.write(refreshCount)
         writer.write(optional: refusal?.cause)
         if let refusal { writer.write(refusal.time) }
+        if format >= 2 { writer.write(binding != nil) }
+        binding?.write(to: &writer)
         return writer.checkedData
     }
 
@@ -81,6 +86,7 @@ struct CredentialRecord: Equatable, Sendable {
         token = try reader.optionalString().map { AccessToken(value: $0, refreshAt: try reader.optionalInt()) }
         refreshCount = try reader.int()
         refusal = try reader.optionalString().map { Refusal(cause: $0, time: try reader.int()) }
+        if reader.version >= 2, try reader.bool() { binding = try CallerBinding(from: &reader) }
     }
 }
 

@@ -25,6 +25,8 @@ package final class CredentialStore: Sendable {
     private let lock = KeyedLock<Bool>()
     /// Keyed by the name's bytes, as the storage is. Learned headers are cached so that seeing them again needs no I/O.
     private let cached = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])
+    /// The names that have been bound to each person. A lookup leaves out those that no longer are.
+    private let namesByPerson = Mutex<[Digest: Set<String>]>([:])
     private let tokenTransfer = Mutex<TokenTransfer>({ _, _, original in original })
     private let listeners = Mutex<[@Sendable (Event) -> Void]>([])
 
@@ -55,6 +57,15 @@ package final class CredentialStore: Sendable {
 
     /// Every credential, by name, from memory.
     package var all: [CredentialSummary] { cached.withLock { $0.values.map(\.summary) }.sorted { $0.name < $1.name } }
+
+    /// The credentials whose ``CallerBinding`` names a person, by name, from memory.
+    package func all(ofPerson person: Digest) -> [CredentialSummary] {
+        namesByPerson.withLock { index in
+            let found = (index[person] ?? []).sorted().compactMap { self[$0] }.filter { $0.binding?.person == person }
+            if found.count != index[person]?.count ?? 0 { index[person] = Set(found.map(\.name)) }
+            return found
+        }
+    }
 
     /// Calls `listener`, on any thread, after each change has been stored.
     package func observe(_ listener: @escaping @Sendable (Event) -> Void) { listeners.withLock { $0.append(listener) } }
@@ -107,17 +118,39 @@ package final class CredentialStore: Sendable {
     package func learn(_ headers: Headers, as name: String, origin: Origin) async throws -> CredentialSummary {
         if let known = alreadyLearned(headers, as: name, origin: origin) { return known }
         return try await lock.withLock {
-            let existing = try await reloadSummary(name)
-            guard existing?.kind == nil || existing?.kind == .learned else {
-                throw InputError("\(name.quoted) is the name of a credential that an operator set")
-            }
-            guard existing != nil || cached.withLock({ $0.count }) < Self.maxLearned else {
-                throw InputError("there are already \(Self.maxLearned) identities; remove some that are not in use")
-            }
+            try await checkMayLearn(name)
             if let known = alreadyLearned(headers, as: name, origin: origin) { return known }
             let old = learned(as: name, origin: origin)?.headers ?? Headers()
             let kept = headers.allSatisfy { old.contains($0.name) } ? old.filter { !headers.contains($0.name) } : []
             return try await save(name, secret: .headers(Headers(kept + headers), kind: .learned), origins: [origin])
+        }
+    }
+
+    /// Stores a gateway caller's auth headers, in place of any others, with whose they are.
+    package func bind(_ headers: Headers, as name: String, origin: Origin, _ binding: CallerBinding) async throws {
+        try await lock.withLock {
+            try await checkMayLearn(name)
+            _ = try await save(name, secret: .headers(headers, kind: .learned), origins: [origin], binding: binding)
+        }
+    }
+
+    /// The auth headers that a gateway has saved under a name, from memory.
+    package func learnedHeaders(of name: String, origin: Origin) -> Headers? {
+        learned(as: name, origin: origin)?.headers
+    }
+
+    /// The key with which gateways hash their callers' logins. It is made at the first use, and again if it is damaged.
+    package func loginHashKey() async throws -> Data {
+        let key = "login-hash-key"
+        let fresh = SecureRandom.bytes(32)
+        do {
+            if let stored = try await storage.read(key) { return stored }
+        } catch let error where error.isDamage {
+            try await storage.remove(key)
+        }
+        return try await storage.modify(key) { stored in
+            stored = stored ?? fresh
+            return stored ?? fresh
         }
     }
 
@@ -159,7 +192,19 @@ package final class CredentialStore: Sendable {
         return headers.map { (summary, $0) }
     }
 
-    private func save(_ name: String, secret: Secret, origins: [Origin]) async throws -> CredentialSummary {
+    private func checkMayLearn(_ name: String) async throws {
+        let existing = try await reloadSummary(name)
+        guard existing?.kind == nil || existing?.kind == .learned else {
+            throw InputError("\(name.quoted) is the name of a credential that an operator set")
+        }
+        guard existing != nil || cached.withLock({ $0.count }) < Self.maxLearned else {
+            throw InputError("there are already \(Self.maxLearned) identities; remove some that are not in use")
+        }
+    }
+
+    private func save(_ name: String, secret: Secret, origins: [Origin], binding: CallerBinding? = nil) async throws
+        -> CredentialSummary
+    {
         guard (1...Limits.name).contains(name.utf8.count), name == name.printable, name == name.trimmed else {
             throw InputError(
                 "a credential's name must have 1 to \(Limits.name) bytes, and no control character or outer space")
@@ -168,14 +213,15 @@ package final class CredentialStore: Sendable {
             throw InputError("a credential needs at least one origin that it may be sent to")
         }
         let existing = try await reloadSummary(name)
-        let fresh = CredentialRecord(
+        var fresh = CredentialRecord(
             incarnation: existing?.incarnation ?? SecureRandom.bytes(8).hex, origins: origins, secret: secret,
             setAt: time.now.milliseconds)
+        fresh.binding = binding
         var record = fresh
         if existing?.isDamaged == true {
             try await storage.write(record.data, for: Self.recordPrefix + name)
         } else {
-            record = try await storage.modify(Self.recordPrefix + name) { data in
+            record = try await storage.modify(Self.recordPrefix + name) { [fresh] data in
                 var record = fresh
                 // Another process may have set the name first.
                 record.incarnation = try data.map(CredentialRecord.init)?.incarnation ?? fresh.incarnation
@@ -216,7 +262,9 @@ package final class CredentialStore: Sendable {
             setAt: Date(milliseconds: record.setAt))
         if case .headers(let headers, .header) = record.secret { summary.header = headers.map(\.name).first }
         let learned: Headers? = if case .headers(let headers, .learned) = record.secret { headers } else { nil }
+        summary.binding = record.binding
         cached.withLock { $0[Data(name.utf8)] = (summary, learned) }
+        if let person = record.binding?.person { namesByPerson.withLock { _ = $0[person, default: []].insert(name) } }
         return summary
     }
 }
@@ -233,6 +281,7 @@ package struct CredentialSummary: Equatable, Sendable {
     package var setAt: Date?
     /// The header that a credential of the kind `header` is sent in.
     package var header: Header.Name?
+    package var binding: CallerBinding?
 
     package var identity: Identity { Identity(name: name, incarnation: incarnation) }
     package var isDamaged: Bool { kind == nil }

@@ -9,6 +9,8 @@ struct JobRoutes: Sendable {
     private static let verbs = ["retry", "cancel", "hold", "release"]
 
     let queue: JobQueue
+    /// Limits a list to the jobs of a gateway's caller.
+    var owners: [String?]?
 
     func respond(to request: APIRequest, path: [String]) async throws -> RawResponse {
         let method = request.method
@@ -48,8 +50,10 @@ struct JobRoutes: Sendable {
     }
 
     private func list(_ request: APIRequest) async throws -> RawResponse {
+        var filter = try request.filter(besides: ["limit", "cursor", "reveal"])
+        filter.owners = owners
         let (jobs, next) = try await queue.jobs(
-            matching: request.filter(besides: ["limit", "cursor", "reveal"]),
+            matching: filter,
             after: request.number("cursor", in: 0...Int.max) ?? 0,
             limit: request.pageLimit())
         var page = JobPage(jobs: await queue.views(of: jobs, revealing: try request.flag("reveal")))

@@ -124,12 +124,39 @@ extension GatewaySettings {
         try table.read("offline_paths", into: &offlinePaths) { try $0.list(of: Self.pathPrefix) }
         try table.read("identity", into: &identity) { try $0.name() }
         try table.read("identity_headers", into: &identityHeaders) { try $0.list(of: Self.headerName) }
+        try readIdentitySource(table)
         try table.read("resend_unanswered", into: &resendUnanswered) { try $0.flag() }
         try table.read("queue_after", into: &queueAfter) { try $0.duration() }
         if queueAfter != nil, listen == nil {
             throw table.error("queue_after", "only a gateway has this; set listen too")
         }
         try table.read("allow_origins", into: &allowOrigins) { try $0.list(of: Self.browserOrigin) }
+    }
+
+    private mutating func readIdentitySource(_ table: ConfigTable) throws {
+        try table.read("identity_from", into: &identitySource) { try IdentitySource(parsing: $0.text()) }
+        try table.read("identity_check", into: &identityCheck, as: Self.target)
+        guard let identitySource else {
+            if identityCheck != nil { throw table.error("identity_check", "it has no use without identity_from") }
+            return
+        }
+        if listen == nil { throw table.error("identity_from", "only a gateway has this; set listen too") }
+        if identity != nil { throw table.error("identity", "identity_from names each caller; remove one of the two") }
+        guard case .header(let name) = identitySource else { return }
+        if name.hasPrefix(JobOption.headerPrefix) {
+            throw table.error("identity_from", "name a header that the server gets; those of netqueue are removed")
+        }
+        if !identityHeaders.contains(name) { identityHeaders.append(name) }
+    }
+
+    /// One path on the gateway, which may have a query.
+    private static func target(_ setting: ConfigSetting) throws -> String {
+        let target = try setting.text("a path in quotes, such as \"/me\"")
+        try RawURL.validate(target: target)
+        guard !target.contains("#"), !RawURL.hasParentSegment(target.cut(at: "?")?.before ?? target) else {
+            throw setting.error("the path takes no fragment or \"..\"")
+        }
+        return target
     }
 
     private static func pathPrefix(_ setting: ConfigSetting) throws -> String {

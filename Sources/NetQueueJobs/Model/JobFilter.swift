@@ -15,6 +15,8 @@ package struct JobFilter: Equatable, Sendable {
     package var credential: String?
     /// Jobs whose label starts with this.
     package var label: String?
+    /// Jobs that are sent with one of these credentials, where nil stands for none. A gateway sets it, and no flag does.
+    package var owners: [String?]?
 
     package init() {}
 
@@ -89,6 +91,7 @@ struct JobSelection: Sendable {
             && (filter.lane == nil || filter.lane == job.options.lane)
             && (filter.group == nil || filter.group == job.partition.group)
             && (filter.credential == nil || filter.credential == job.partition.identity?.name)
+            && filter.owners?.contains(job.partition.identity?.name) ?? true
             && filter.label.map { job.options.label?.utf8.starts(with: $0.utf8) ?? false } ?? true
             && leadsToDestination(job.partition)
     }

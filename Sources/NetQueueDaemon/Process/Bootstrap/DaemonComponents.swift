@@ -56,8 +56,8 @@ final class DaemonComponents: Sendable {
 
         relayDependencies = Relay.Dependencies(cache: cache, credentials: credentials, transport: transport)
         gateways = Gateways(relay: relayDependencies, queue: queue, scratchFolder: paths.stateFolder) {
-            [queue] request, path in
-            try await JobRoutes(queue: queue).respond(to: APIRequest(request), path: path)
+            [queue] request, path, owners in
+            try await JobRoutes(queue: queue, owners: owners).respond(to: APIRequest(request), path: path)
         }
 
         eventFeed = EventFeed(queue)
