@@ -3,6 +3,8 @@ import Synchronization
 /// Something that has happened in a queue.
 package enum QueueEvent: Sendable {
     case job(JobChange)
+    /// A running transfer has come further. Each has at most about two of these a second.
+    case progress(JobChange, JobProgress)
     case destination(Destination, DestinationState, cause: String?)
     /// A destination was paused or resumed, or all if it is nil.
     case pause(Destination?, isPaused: Bool)

@@ -99,6 +99,8 @@ extension JobStateMachine {
         for id in action.goesNewestFirst ? ids.reversed() : ids {
             // The job is read again, since an earlier change in this step may have changed it.
             guard let job = try find(id) else { continue }
+            // Clearing out a queue must not leave the parts of its cancelled uploads at the server for ever.
+            if job.isCleanup, !job.state.hasEnded, action.goesNewestFirst { continue }
             do {
                 if try perform(action, on: job, repartition: repartition) { changed += 1 }
             } catch let error as QueueError {

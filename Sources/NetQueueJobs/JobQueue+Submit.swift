@@ -64,7 +64,8 @@ extension JobQueue {
         }
         return Task(executorPreference: executor) { [self, job, admission] in
             do {
-                commit(job, try await storeBody(of: job, admission), isWanted: isWanted, then: reply)
+                let stored = try await storeBody(of: job, admission)
+                commit(uploadingByRoute(job, size: stored.body.size), stored, isWanted: isWanted, then: reply)
             } catch {
                 let size = job.storedSize(admission) + (job.body.length ?? admission.quota.maxSize)
                 countRefusal(error, of: admission, size: size)
@@ -194,6 +195,17 @@ extension JobQueue {
         return admission
     }
 
+    /// The job with the `upload` of its route, if its body has turned out large enough for that.
+    private func uploadingByRoute(_ job: NewJob, size: Int) -> NewJob {
+        let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
+        guard let kind = target?.upload(for: job.method, headers: job.headers, options: job.options, size: size) else {
+            return job
+        }
+        var job = job
+        job.options.upload = kind
+        return job
+    }
+
     /// How many bytes of a large body could be kept. Throws before any is read if its length is known not to fit.
     private func spaceForBody(of job: NewJob, _ admission: Admission) async throws -> Int {
         try await committer.read { [folder = traits.folder] machine in
@@ -203,7 +215,8 @@ extension JobQueue {
                 return Limits.requestBody
             }
             let length = job.body.length ?? 0
-            let space = admission.quota.maxSize - (job.options.replace == nil ? try store.jobCounts().kept.size : 0)
+            let space =
+                admission.quota.maxSize - (job.options.replace == nil ? try store.jobCounts().sizeAgainstLimit : 0)
             guard length <= space else { throw admission.quota.maxSizeError }
             let disk = try folder.map(Files.space)
             guard store.space() != .full, disk.map({ $0.total == 0 || length < $0.free }) ?? true else {

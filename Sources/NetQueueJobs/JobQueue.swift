@@ -26,6 +26,7 @@ package final class JobQueue: Sendable {
     /// Shared with whoever sends a write that would be queued here.
     package let portals = PortalCheck.Sightings()
     let callers = WaitingCallers()
+    let transfers: TransferTracker
     let refusals = QuotaRefusals()
     /// Held for each step of work on many jobs, so that a new job waits for one step however many callers there are.
     let bulkSteps = KeyedLock<Bool>()
@@ -71,14 +72,17 @@ package final class JobQueue: Sendable {
         self.link = link
         self.identify = identify
         let storeThread = try runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")
-        committer = try await storeThread.run { [listeners] in
+        transfers = TransferTracker(events: events)
+        committer = try await storeThread.run { [listeners, transfers] in
             GroupCommitter(try open(), on: storeThread, callerExecutor: runtime.executor) { effects in
                 if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
+                transfers.apply(effects)
                 listeners.apply(effects)
             }
         }
         currentSettings = SettingsBox(settings)
-        let jobExecutor = JobExecutor(committer: committer, pipeline: pipeline, callers: callers, portals: portals)
+        let jobExecutor = JobExecutor(
+            committer: committer, pipeline: pipeline, callers: callers, portals: portals, transfers: transfers)
         dispatcher = Dispatcher(jobExecutor: jobExecutor, settings: settings, events: events, runtime: runtime)
         let timer = WakeupTimer(committer.traits.clock, executor: executor)
         sweeper = Sweeper(committer: committer, timer: timer, events: events) { [currentSettings] in
@@ -161,6 +165,7 @@ package final class JobQueue: Sendable {
     /// Gives running attempts `grace` to end, records their outcomes, and closes the store.
     package func stop(grace: Duration) async throws {
         stopIntake()
+        transfers.stopAll()
         await dispatcher.stop(grace: grace)
         for task in tasks { task.cancel() }
         for task in tasks { await task.value }

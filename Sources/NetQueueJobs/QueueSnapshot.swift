@@ -77,7 +77,8 @@ extension JobQueue {
             let jobCounts = try store.jobCounts()
             return QueueSnapshot(
                 settings: settings, backlogs: Array(jobCounts.backlogs.values), buckets: Array(jobCounts.buckets),
-                kept: jobCounts.kept, slowAttempts: slowAttempts, running: try store.running(),
+                kept: .init(count: jobCounts.kept.count, size: jobCounts.sizeAgainstLimit),
+                slowAttempts: slowAttempts, running: try store.running(),
                 laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss,
                 refusals: self.refusals.current(in: jobCounts, at: store.traits.clock.now))
         }
@@ -91,11 +92,15 @@ extension JobQueue {
     /// What the dispatcher knows about some partitions and their destinations. Any thread may ask.
     package func activity(of partitions: [Partition]) -> QueueSnapshot.Activity { dispatcher.activity(of: partitions) }
 
-    /// The totals of unfinished and failed jobs, and of delivered and cancelled ones.
+    /// The totals of unfinished and failed jobs, and of delivered and cancelled ones. The first has the size of
+    /// delivered downloads too, since those count against `max_size`.
     package func totals() async throws -> (kept: JobCounts.Total, done: JobCounts.Total) {
         try await committer.read { machine in
             let counts = try machine.store.jobCounts()
-            return (counts.kept, counts.done)
+            return (
+                JobCounts.Total(count: counts.kept.count, size: counts.sizeAgainstLimit),
+                JobCounts.Total(count: counts.done.count, size: counts.done.size - counts.downloadedSize)
+            )
         }
     }
 

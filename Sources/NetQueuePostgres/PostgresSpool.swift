@@ -22,7 +22,7 @@ actor PostgresSpool: Spool {
     }
 
     func create() throws -> any SpoolWriter {
-        let writer = Writer(spool: self)
+        let writer = Writer(name: SecureRandom.bytes(16).hex, written: 0, spool: self)
         try client.run("INSERT INTO bodies VALUES (\(writer.name), 'loose', now())")
         return writer
     }
@@ -34,6 +34,17 @@ actor PostgresSpool: Spool {
         if verified.count >= 1024 { verified.removeFirst() }
         verified.insert(name)
         return checked
+    }
+
+    nonisolated func read(_ name: String, range: Range<Int>) -> RawBody {
+        RawBody(length: range.count) { RangeReader(spool: self, name: name, range: range) }
+    }
+
+    /// A sync ends a chunk, so `size` is where one ends.
+    func resume(_ name: String, at size: Int) throws -> any SpoolWriter {
+        try client.run("DELETE FROM chunks WHERE name = \(name) AND start >= \(size)")
+        guard try size == 0 || bytes(of: name, from: size - 1).count == 1 else { throw RecordError.damaged }
+        return Writer(name: name, written: size, spool: self)
     }
 
     /// Removes only bodies that no job refers to, since a caller whose commit got no response cannot know if one does.
@@ -73,7 +84,7 @@ actor PostgresSpool: Spool {
             let written = try client.run(
                 """
                 WITH body AS (
-                    UPDATE bodies SET written_at = now() WHERE name = \(name) AND state = 'loose' RETURNING name)
+                    UPDATE bodies SET written_at = now() WHERE name = \(name) AND state <> 'dropped' RETURNING name)
                 INSERT INTO chunks SELECT name, \(start + offset), \(data.dropFirst(offset).prefix(Self.chunkSize))
                 FROM body RETURNING 1
                 """)
@@ -85,22 +96,35 @@ actor PostgresSpool: Spool {
         try client.run("SELECT data FROM chunks WHERE name = \(name) AND start = \(start)").first?.data(0)
     }
 
+    /// The rest of the chunk that holds the byte at `offset`. It is empty if there is none.
+    private func bytes(of name: String, from offset: Int) throws -> Data {
+        let row = try client.run(
+            "SELECT start, data FROM chunks WHERE name = \(name) AND start <= \(offset) ORDER BY start DESC LIMIT 1"
+        ).first
+        return row.map { $0.data(1).dropFirst(offset - $0.int(0)) } ?? Data()
+    }
+
     private func markUnverified(_ name: String) { verified.remove(name) }
 
     /// Each chunk is committed as it is written.
     private final class Writer: SpoolWriter {
-        let name = SecureRandom.bytes(16).hex
+        let name: String
         private let spool: PostgresSpool
-        private let state = Mutex((buffer: Data(), written: 0))
+        private let state: Mutex<(buffer: Data, written: Int)>
 
-        init(spool: PostgresSpool) { self.spool = spool }
+        init(name: String, written: Int, spool: PostgresSpool) {
+            self.name = name
+            self.spool = spool
+            state = Mutex((Data(), written))
+        }
 
         func append(_ data: Data) async throws {
             state.withLock { $0.buffer.append(data) }
             try await flush(inMultiplesOf: chunkSize)
         }
 
-        func finish() async throws { try await flush(inMultiplesOf: 1) }
+        func sync() async throws { try await flush(inMultiplesOf: 1) }
+        func finish() async throws { try await sync() }
 
         private func flush(inMultiplesOf unit: Int) async throws {
             let (data, start) = state.withLock { state in
@@ -110,6 +134,27 @@ actor PostgresSpool: Spool {
                 return (data, state.written)
             }
             if !data.isEmpty { try await spool.write(data, of: name, at: start) }
+        }
+    }
+
+    private final class RangeReader: BodyStream {
+        private let spool: PostgresSpool
+        private let name: String
+        private let unread: Mutex<Range<Int>>
+
+        init(spool: PostgresSpool, name: String, range: Range<Int>) {
+            self.spool = spool
+            self.name = name
+            unread = Mutex(range)
+        }
+
+        func read() async throws -> Data? {
+            let range = unread.withLock { $0 }
+            guard !range.isEmpty else { return nil }
+            let chunk = try await spool.bytes(of: name, from: range.lowerBound).prefix(range.count)
+            guard !chunk.isEmpty else { throw RecordError.damaged }
+            unread.withLock { $0 = range.dropFirst(chunk.count) }
+            return chunk
         }
     }
 

@@ -90,6 +90,13 @@ package struct Digest: Hashable, Sendable, CustomStringConvertible {
             }
         }
 
+        /// The digest of what has been added, after which more can be.
+        package var digestSoFar: Digest {
+            let copy = Builder()
+            copy.state.copyMemory(from: state, byteCount: crypto_generichash_statebytes())
+            return copy.finish()
+        }
+
         package func finish() -> Digest {
             withUnsafeTemporaryAllocation(of: UInt64.self, capacity: 2) { words in
                 guard let start = UnsafeMutableRawPointer(words.baseAddress) else { return Digest(high: 0, low: 0) }
@@ -97,6 +104,35 @@ package struct Digest: Hashable, Sendable, CustomStringConvertible {
                 return Digest(high: words[0].bigEndian, low: words[1].bigEndian)
             }
         }
+    }
+}
+
+/// Incremental SHA-256, for checksums that others have made or will check.
+package struct SHA256: Sendable {
+    private var state = crypto_hash_sha256_state()
+
+    package init() {
+        _ = sodiumIsReady
+        crypto_hash_sha256_init(&state)
+    }
+
+    package static func hash(_ data: Data) -> Data {
+        var hash = SHA256()
+        hash.add(data)
+        return hash.finish()
+    }
+
+    package mutating func add(_ data: Data) {
+        data.withUnsafeBytes { bytes in
+            guard let start = bytes.baseAddress else { return }
+            crypto_hash_sha256_update(&state, start.assumingMemoryBound(to: UInt8.self), UInt64(bytes.count))
+        }
+    }
+
+    package consuming func finish() -> Data {
+        var hash = [UInt8](repeating: 0, count: crypto_hash_sha256_bytes())
+        crypto_hash_sha256_final(&state, &hash)
+        return Data(hash)
     }
 }
 

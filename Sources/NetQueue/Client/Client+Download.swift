@@ -41,7 +41,7 @@ extension Client {
 }
 
 /// Wraps the blocking `ReplacementFile` for a download. The file gets its real name only at `commit`.
-private actor DownloadFile {
+actor DownloadFile {
     /// A dedicated thread, because the fsync of a large file would block the thread that all file bodies share.
     private let executor: BlockingExecutor
     private var replacement: ReplacementFile?

@@ -52,7 +52,7 @@ final class JobSender: Sendable {
     private func request(from stored: RawRequest) -> RawRequest {
         var request = stored
         let omitted = stored.headers.values(of: Self.omitHeader).map { Header.Name($0) }
-        let added = clientHeaders(for: stored.url.origin).filter {
+        let added = (stored.hasLeftOrigin ? Headers() : clientHeaders(for: stored.url.origin)).filter {
             !stored.headers.contains($0.name) && !omitted.contains($0.name)
         }
         request.headers = Headers(added + stored.headers.filter { $0.name != Self.omitHeader })
@@ -63,6 +63,16 @@ final class JobSender: Sendable {
         request.transfer.connectsOnly = stored.transfer.connectsOnly
         request.transfer.cutsSlowResponse = stored.transfer.cutsSlowResponse
         request.transfer.reportsUnsentCancellation = stored.transfer.reportsUnsentCancellation
+        if let report = stored.transfer.onProgress {
+            request.transfer.onProgress = { [own = request.transfer.onProgress] progress in
+                report(progress)
+                own?(progress)
+            }
+        }
+        if stored.hasLeftOrigin {
+            request.transfer.clientCertificate = nil
+            request.transfer.clientKey = nil
+        }
         request.answerRules = client.settings.pipeline.steps.answerRules
         return request
     }

@@ -23,6 +23,10 @@ public struct JobStatus: Sendable, Identifiable, CustomStringConvertible {
         public static let dependency = Self(.dependency)
         /// What is stored no longer matches its checksum.
         public static let damaged = Self(.damaged)
+        /// A download does not have the SHA-256 that it should.
+        public static let mismatch = Self(.mismatch)
+        /// A download does not fit in the queue's space.
+        public static let tooLarge = Self(.tooLarge)
         /// The app or a person cancelled it.
         public static let `operator` = Self(.operator)
         /// A newer job has the same replace tag.

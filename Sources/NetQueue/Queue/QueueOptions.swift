@@ -59,5 +59,5 @@ public struct QueueOptions: RequestPart {
         }
     }
 
-    private init(parts: Parts) { self.parts = parts }
+    init(parts: Parts) { self.parts = parts }
 }

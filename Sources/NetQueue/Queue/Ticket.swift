@@ -27,6 +27,34 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable, CustomStringConve
         }
     }
 
+    /// Waits until the job has ended, writes its response's body to a file, and returns the number of bytes.
+    ///
+    /// This is how a download is collected, since the body never has to fit in memory. The file appears only once it is
+    /// whole and on disk. The queue keeps its own copy until ``remove()``.
+    @discardableResult
+    public func save(to path: String) async throws -> Int {
+        let job = try await withQueueErrors { try await backend.waitForEnd(of: id) }
+        guard job.state == .delivered, let stored = try await withQueueErrors({ try await backend.response(of: id) })
+        else {
+            _ = try await response
+            throw RequestError(.undelivered, "the job \(id) has no response", mayHaveBeenSent: true)
+        }
+        guard !stored.isTruncated else {
+            throw RequestError(.tooLarge, "the response was cut; queue it as a download", mayHaveBeenSent: true)
+        }
+        let file = try await DownloadFile(for: path)
+        return try await withQueueErrors {
+            var size = 0
+            for try await chunk in stored.response.body {
+                try Task.checkCancellation()
+                try await file.append(chunk)
+                size += chunk.count
+            }
+            try await file.commit()
+            return size
+        }
+    }
+
     /// The job's current status.
     public var status: JobStatus {
         get async throws { try await withQueueErrors { try await backend.job(id) } }

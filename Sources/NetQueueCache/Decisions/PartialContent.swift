@@ -1,23 +1,5 @@
 import NetQueueCore
 
-/// The `Content-Range` of a 206: where its body lies in the complete representation (RFC 9111, section 3.3).
-struct ContentRange: Equatable {
-    /// The bytes that the server announced. A shorter body holds the first of them.
-    let range: Range<Int>
-    let total: Int
-
-    /// Reads "bytes 4-9/10".
-    init?(headers: Headers) {
-        guard let (unit, rest) = headers[.contentRange]?.cut(at: " "), unit.equalsIgnoringCase("bytes"),
-            let (span, size) = rest.cut(at: "/"), let (from, to) = span.cut(at: "-"),
-            let first = Int(digits: from.utf8), let last = Int(digits: to.utf8), let total = Int(digits: size.utf8),
-            first <= last, last < total
-        else { return nil }
-        range = first..<last + 1
-        self.total = total
-    }
-}
-
 /// Which bytes of a stored response answer a request (RFC 9110, section 14).
 enum RangeSelection: Equatable {
     /// The stored response, unchanged.

@@ -117,9 +117,14 @@ extension Option {
     static let successOn = Option("success-on", value: "STATUSES", "Also count these as delivered")
     static let credential = Option("credential", value: "NAME", "Use this named credential, as it is at each attempt")
     static let publicOnly = Option("public-only", "Connect only to public addresses; for URLs from strangers")
+    static let upload = Option(
+        "upload", value: "PROTOCOL", completes: .words(UploadKind.allCases.map(\.rawValue)),
+        "Upload the body by tus or s3, and go on from where a broken link left it")
+    static let download = Option("download", "Keep the whole response, however large, and resume it after a break")
+    static let sha256 = Option("sha256", value: "HEX", "Fail a download that does not have this SHA-256")
     static let jobOptions = [
         key, lane, strict, group, replace, after, delay, at, expire, priority, maxAttempts, atMostOnce, retryOn,
-        successOn, credential, publicOnly, needs, substitute, literal,
+        successOn, credential, publicOnly, needs, substitute, literal, upload, download, sha256,
     ]
 
     static let wait = Option("wait", "Wait until the job ends, and print the response's body instead of the id")

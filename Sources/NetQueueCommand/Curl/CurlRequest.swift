@@ -75,12 +75,24 @@ struct CurlRequest {
             try builder.append(contentsOf: InputFile(path == "." ? "-" : path))
             job.method = .put
             job.body = builder.body
-            url.addFileName(of: path)
+            if job.options.upload == .tus { describeForTus(file: path) } else { url.addFileName(of: path) }
         } else if !forms.isEmpty {
             try use(form: forms.map { try FormField($0.value, isLiteral: $0.option == .formString) })
         } else if let data = try CurlData.body(from: arguments) {
             try await use(data: data)
         }
+    }
+
+    /// A tus target is where uploads are created, so the file's name goes in the metadata instead of the path.
+    private mutating func describeForTus(file path: String) {
+        guard path != "-", path != ".", let name = path.fields(separatedBy: "/").last else { return }
+        if !job.headers.contains("Content-Disposition") { TusMetadata.add("filename", name, to: &job.headers) }
+        let media = ["mp4": "video/mp4", "mov": "video/quicktime", "mkv": "video/x-matroska", "webm": "video/webm"]
+        let types = Multipart.typesByExtension.merging(media) { first, _ in first }
+        guard !job.headers.contains(.contentType), let suffix = name.fields(separatedBy: ".").dropFirst().last,
+            let type = types[suffix.lowercased()]
+        else { return }
+        TusMetadata.add("filetype", type, to: &job.headers)
     }
 
     private mutating func use(form fields: [FormField]) throws {

@@ -134,7 +134,7 @@ struct FormField: Equatable {
 ///
 /// Boundaries derive from the job's key, so a repeated command gives the same body and the daemon deduplicates it.
 struct Multipart {
-    private static let typesByExtension = [
+    static let typesByExtension = [
         "gif": "image/gif", "jpg": "image/jpeg", "jpeg": "image/jpeg", "png": "image/png", "svg": "image/svg+xml",
         "txt": "text/plain", "htm": "text/html", "html": "text/html", "pdf": "application/pdf",
         "xml": "application/xml",

@@ -38,6 +38,8 @@ public struct RawResponse: Sendable {
     package var isServersOwn = false
     /// Whether this answers the GET by which a write's result was fetched, as after a 303.
     package var followsWrite = false
+    /// Whether a content coding is taken off the body as it is read, so that its offsets are not the server's.
+    package var wasDecoded = false
 
     /// Makes a response.
     public init(status: Int, headers: Headers = Headers(), body: RawBody = .empty) {

@@ -33,6 +33,7 @@ package struct Decompression: Middleware {
         else { return }
         for format in formats.reversed() { response.body = RawBody(stream: InflatingStream(response.body, format)) }
         response.headers.removeAll { $0.name == .contentEncoding || $0.name == .contentLength }
+        response.wasDecoded = true
     }
 
     /// Takes the codings that cannot be decoded here, such as a browser's `br`, out of `Accept-Encoding`.

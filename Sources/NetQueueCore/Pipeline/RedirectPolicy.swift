@@ -61,7 +61,8 @@ package enum RedirectPolicy: Middleware, Equatable {
 
     /// An allowlist and not a denylist, because an API key can be in a header of any name.
     private static func mayCrossOrigins(_ name: Header.Name) -> Bool {
-        name.hasPrefix("Content-") || name.hasPrefix("Accept") || name == .idempotencyKey
+        name.hasPrefix("Content-") || name.hasPrefix("Accept") || name == .idempotencyKey || name == "Range"
+            || name == "If-Range"
     }
 }
 

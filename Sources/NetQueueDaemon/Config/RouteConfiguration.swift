@@ -44,6 +44,7 @@ struct RouteConfiguration {
 
 extension Route {
     fileprivate mutating func read(_ table: ConfigTable) throws {
+        try table.read("upload", into: &upload) { try UploadKind(parsing: $0.text("\"tus\" or \"s3\"")) }
     }
 }
 

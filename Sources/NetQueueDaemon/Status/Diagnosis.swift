@@ -315,6 +315,9 @@ struct Diagnosis {
                 )
             case .damaged:
                 ("They cannot be sent. Send them again from their source, and remove these; to see them", "list")
+            case .mismatch: ("The server's file is not the one that their sha256 names. To see both hashes", "list")
+            case .tooLarge:
+                ("Remove downloads that you have collected, or raise max_size in \(configurationFile). Then", "retry")
             case .dependency: ("Retry the jobs that they follow, and these go too; to see them", "list")
             case .replaced: ("Newer jobs have their tags, so they cannot be retried. To drop them", "remove")
             case .expired: ("Remove them, or if they still matter", "retry")

@@ -164,6 +164,11 @@ extension EventView {
         case .job(let change):
             self.init(change.job, at: now, settings: settings)
             if change.wasRemoved { state = "removed" }
+        case .progress(let change, let progress):
+            self.init(change.job, at: now, settings: settings)
+            type = "progress"
+            state = JobState.running.rawValue
+            self.progress = JobView.Progress(progress)
         case .destination(let destination, let state, let cause):
             self.init(
                 state: state.rawValue, origin: destination.origin.description, group: destination.group, error: cause,

@@ -9,6 +9,8 @@ enum EventLog {
             switch event {
             case .job(let change):
                 write(change)
+            case .progress:
+                break
             case .destination(let destination, let state, let cause):
                 Log.write(
                     state == .online ? .info : .warning, "\(destination) is \(state)" + (cause.map { ": \($0)" } ?? ""))

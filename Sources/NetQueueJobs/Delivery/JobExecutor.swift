@@ -21,6 +21,7 @@ struct JobExecutor: Sendable {
         var wasIntercepted = false
         /// The caller that is owed this answer, once the outcome is on disk.
         var handover: Handover?
+        var transferEnd: TransferEnd?
     }
 
     private struct Unsendable: Error {
@@ -30,11 +31,14 @@ struct JobExecutor: Sendable {
 
     /// An answer up to this size must be whole before a waiting caller gets it. A larger one streams.
     private static let wholeAnswerLimit = 1 << 20
+    /// A larger body may take so long that other jobs should not wait for its answer to learn that the link is back.
+    private static let longUpload = 256 << 10
 
     let committer: GroupCommitter
     let pipeline: JobQueue.Pipeline
     let callers: WaitingCallers
     let portals: PortalCheck.Sightings
+    let transfers: TransferTracker
 
     private var spool: any Spool { committer.traits.spool }
 
@@ -48,13 +52,25 @@ struct JobExecutor: Sendable {
         let policy = delivery.retry.applying(job.options)
         let redirects = RedirectPolicy.delivering(
             otherOrigins: delivery.redirectOrigins, stoppingAt: policy.ownStatuses)
-        let executor = pipeline(job.partition.identity, redirects)
+        // Files are often served from another host, and a GET can follow there without harm.
+        let followsAnywhere = job.options.isDownload && job.method == .get && policy.ownStatuses.isEmpty
+        let executor = pipeline(job.partition.identity, followsAnywhere ? .browsing : redirects)
         var hasStarted = false
         var earlierPortal: PortalCheck.Signature?
         do {
             var request = try await request(for: job, payload: payload, to: target, by: delivery)
             if job.response != nil { earlierPortal = try await portal(thatAnswered: job, at: request) }
             request.checkForPortals(portals, at: target.upstream, policy: policy, earlier: earlierPortal)
+            if job.options.isTransfer {
+                var result = await transfer(
+                    job, payload: payload, as: request, to: target, policy: policy, maxSize: settings.maxSize,
+                    through: executor)
+                result.wasIntercepted = earlierPortal != nil
+                return result
+            }
+            if job.body.size > Self.longUpload {
+                request.transfer.onProgress = transfers.connectionReporter(for: job.id)
+            }
             if job.options.atMostOnce {
                 guard try await prepareAtMostOnce(job, &request, through: executor) else {
                     return Result(outcome: .skipped)
@@ -96,7 +112,8 @@ struct JobExecutor: Sendable {
         do {
             let payload = try payload.orThrow(RecordError.damaged)
             request.headers = try payload.headers()
-            request.body = try await spool.load(job.body, from: payload)
+            // An upload reads its body in ranges, and checks it as it goes.
+            if job.options.upload == nil { request.body = try await spool.load(job.body, from: payload) }
         } catch  where error as? RecordError == .damaged || error is QueueError {
             throw Unsendable(reason: .damaged, note: "its stored request no longer matches its checksum")
         }
@@ -111,9 +128,10 @@ struct JobExecutor: Sendable {
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = target.upstream?.probe != nil
         if job.options.publicOnly { request.transfer.publicOnly = true }
+        if job.hasSections, job.sections.cleanup?.hasLeftOrigin == true { request.leaveOrigin() }
         if job.options.hasParents {
             do {
-                try await committer.fillValues(in: &request, options: job.options, bodySize: job.body.size)
+                try await committer.fillValues(in: &request, options: job.options, bodySize: request.body.length ?? 0)
             } catch let error as InputError {
                 throw Unsendable(reason: .dependency, note: error.description)
             }
@@ -135,7 +153,7 @@ struct JobExecutor: Sendable {
         return try await committer.write { try $0.markSending(job.id) }
     }
 
-    private func result(of error: RequestError, at origin: Origin, policy: RetryPolicy) -> Result {
+    func result(of error: RequestError, at origin: Origin, policy: RetryPolicy) -> Result {
         var result = Result(outcome: Outcome(error), policy: policy, errorCause: error.cause)
         // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
         let isByRule = error.response?.rule != nil
@@ -152,7 +170,7 @@ struct JobExecutor: Sendable {
         return result
     }
 
-    private func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, policy: RetryPolicy)
+    func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, policy: RetryPolicy)
         async throws -> Result
     {
         var response = response

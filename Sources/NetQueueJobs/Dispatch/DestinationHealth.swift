@@ -127,10 +127,14 @@ extension DestinationHealth.Signal {
             }
             if let retryAfter, retryAfter > .zero, RetryPolicy.throttles(status: status) {
                 self = .throttled(until: now + retryAfter, cause: "it answered \(status) with Retry-After")
+            } else if case .continues = result.transferEnd {
+                self = .answered
             } else {
                 let cause = rule == nil ? "it answers \(status)" : RawResponse.summary(status: status, rule: rule)
                 self = .retryable(job: job.sequence, cause: cause)
             }
+        case .unanswered where result.transferEnd != nil:
+            self = .answered
         case .unanswered(let cause):
             self = .retryable(job: job.sequence, cause: cause)
         case .unreachable(let state, let cause):

@@ -74,6 +74,7 @@ final class Dispatcher: Sendable {
         self.events = events
         self.runtime = runtime
         timer = WakeupTimer(clock, executor: runtime.executor)
+        jobExecutor.transfers.onContact { [weak self] in self?.learn($1, fromRunning: $0) }
     }
 
     // MARK: What wakes it
@@ -113,6 +114,17 @@ final class Dispatcher: Sendable {
         change { state, now in
             state.loginGeneration += 1
             state.scheduler.unblock(name, at: now)
+        }
+    }
+
+    /// Lets a long attempt show that its destination is back. Otherwise, as a probe, it would hold up every other job
+    /// there until it had ended.
+    private func learn(_ signal: DestinationHealth.Signal, fromRunning job: JobID) {
+        change { state, now in
+            guard let attempt = state.attempts.values.first(where: { $0.job == job }) else { return }
+            state.scheduler.learn(
+                signal, whileSendingAt: attempt.slot.queue, in: attempt.partitionQueue, startedAt: attempt.startedAt,
+                job: job, now: now)
         }
     }
 
@@ -221,7 +233,8 @@ final class Dispatcher: Sendable {
             let timeout = min(partitionQueue.settings.value.transfer.timeout, Self.slowAfter)
             state.attempts[state.lastAttemptNumber] = RunningAttempt(
                 slot: reservation.slot, partitionQueue: partitionQueue, task: task, job: job.id, startedAt: now,
-                slowAt: now + timeout + .seconds(job.body.size / Self.slowestUpload),
+                slowAt: job.options.isTransfer
+                    ? .distantFuture : now + timeout + .seconds(job.body.size / Self.slowestUpload),
                 loginGeneration: state.loginGeneration)
         }
         for partitionQueue in reservation.partitionQueues {

@@ -21,6 +21,8 @@ final class HostQueue: Schedulable {
     var reachability: DestinationHealth
     /// The setting or the party to blame for the latest attempt that did not reach it.
     var errorCause: RequestError.Cause?
+    /// Whether it was last out of reach for want of a connection, and not by a rule, a proxy or a certificate.
+    var refusesConnections = false
     var runningProbes = 0
     /// When the latest probe must have connected, if it is still running. It may then be a long upload or wait for a
     /// slow answer, so another group may probe beside it.

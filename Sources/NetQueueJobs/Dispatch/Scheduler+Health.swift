@@ -43,6 +43,7 @@ extension Scheduler {
                 record(.connected, in: &host.reachability)
             } else if result.isHostOutOfReach, partitionQueue.partition.upstream == host.upstream {
                 host.errorCause = result.errorCause
+                host.refusesConnections = result.isDestinationAtFault && result.errorCause == nil
                 record(signal, in: &host.reachability)
                 return nil
             }
@@ -51,6 +52,25 @@ extension Scheduler {
         record(signal, in: &queue.history.health)
         guard case .throttled(let until, _) = signal else { return nil }
         return until
+    }
+
+    /// Takes in what an attempt that is still running has shown. A connection ends only an outage that was for want of one.
+    func learn(
+        _ signal: DestinationHealth.Signal, whileSendingAt queue: DestinationQueue, in partitionQueue: PartitionQueue,
+        startedAt: QueueTime, job: JobID, now: QueueTime
+    ) {
+        let host = queue.host
+        if signal == .answered {
+            _ = learn(
+                from: JobExecutor.Result(outcome: .answered(status: 204)), of: job, at: queue, in: partitionQueue,
+                startedAt: startedAt, now: now, jitter: { 0 })
+        } else if host.reachability.state == .offline, host.refusesConnections {
+            host.reachability.record(signal, startedAt: startedAt, at: now, settings: partitionQueue.settings.value)
+            announceState(of: queue, at: now)
+        } else {
+            return
+        }
+        didRecover(queue, at: now)
     }
 
     /// Blocks a partition until its credential changes.

@@ -425,6 +425,12 @@ final class Scheduler {
         schedule(slot.queue, at: now)
     }
 
+    /// Lets a destination and its host start more attempts, after their health has improved.
+    func didRecover(_ queue: DestinationQueue, at now: QueueTime) {
+        schedule(queue, at: now)
+        schedule(queue.host)
+    }
+
     func didRecord(at queue: DestinationQueue, now: QueueTime) {
         queue.recording -= 1
         pools.recording -= 1

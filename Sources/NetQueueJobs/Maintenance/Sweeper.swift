@@ -80,7 +80,9 @@ extension JobStateMachine {
             ? settings.keepDelivered : min(settings.keepDelivered ?? .longest, QueueSettings.shortestRetention)
         let times = [
             try resumeDependents() ? now : nil, try startJobs(), try expireJobs(),
-            try keepDelivered.flatMap { try prune(.finished, keeping: $0, &progress) },
+            try keepDelivered.flatMap {
+                try prune(.finished, keeping: $0, downloadsFor: settings.keepDelivered, &progress)
+            },
             try settings.keepFailed.flatMap { try prune(.failed, keeping: $0, &progress) },
             progress.revisitAt, space == .ample ? nil : now + .seconds(1),
         ]
@@ -120,9 +122,10 @@ extension JobStateMachine {
         return now
     }
 
-    private func prune(_ timer: JobColumns.Timer, keeping retention: Duration, _ progress: inout SweepProgress) throws
-        -> QueueTime?
-    {
+    private func prune(
+        _ timer: JobColumns.Timer, keeping retention: Duration, downloadsFor downloadRetention: Duration? = nil,
+        _ progress: inout SweepProgress
+    ) throws -> QueueTime? {
         for _ in 0..<Self.sweepLimit {
             let position = progress.positions[timer] ?? (.distantPast, 0)
             guard let job = try store.jobs(.timer(timer, after: position), limit: 1).first, let endedAt = job.endedAt
@@ -135,7 +138,8 @@ extension JobStateMachine {
                 try job.occupiesLane || listsDependents
                 || (job.state == .delivered
                     && !store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty)
-            if isNeeded {
+            // A download was fetched to be collected, so a shortage of space does not cut its time short.
+            if isNeeded || (job.keepsDownload && downloadRetention.map { endedAt + $0 > now } ?? true) {
                 progress.positions[timer] = (endedAt, job.id.sequence)
                 progress.revisitAt = progress.revisitAt ?? now + min(max(retention, .seconds(1)), .seconds(600))
             } else {

@@ -13,6 +13,7 @@ package enum JobOption: String, CaseIterable, Sendable {
     case successOn = "success-on"
     case publicOnly = "public-only"
     case userInfo = "user-info"
+    case upload, download, sha256
     case needs, substitute, literal
 
     package static let headerPrefix = "Netqueue-"
@@ -41,6 +42,8 @@ package enum JobOption: String, CaseIterable, Sendable {
         case .key, .lane, .group, .replace, .after, .delay, .at, .expire, .credential, .label, .userInfo: .text
         case .strict, .atMostOnce, .publicOnly: .flag
         case .priority, .maxAttempts: .number
+        case .upload, .sha256: .text
+        case .download: .flag
         case .retryOn, .successOn: .statuses
         case .needs, .substitute: .text
         case .literal: .flag
@@ -71,6 +74,11 @@ package struct JobOptions: Equatable, Sendable {
     package var successOn: [Int] = []
     package var credential: String?
     package var publicOnly = false
+    package var upload: UploadKind?
+    /// Whether its whole response is kept, and fetched in ranges if the link breaks.
+    package var isDownload = false
+    /// What a download must hash to, in lower-case hexadecimal.
+    package var sha256: String?
     /// A name by which the submitter finds its jobs again. It means nothing to the queue.
     package var label: String?
     /// Text that is kept with the job for its submitter. It means nothing to the queue.
@@ -137,6 +145,9 @@ package struct JobOptions: Equatable, Sendable {
         case .strict: isStrict = try Self.flag(text)
         case .atMostOnce: atMostOnce = try Self.flag(text)
         case .publicOnly: publicOnly = try Self.flag(text)
+        case .upload: upload = try UploadKind(parsing: text)
+        case .download: isDownload = try Self.flag(text)
+        case .sha256: sha256 = try parser.sha256(text)
         case .delay: delay = try parser.duration(text)
         case .expire: expire = try parser.duration(text)
         case .at: at = try RFC3339.parse(text)
@@ -166,6 +177,9 @@ package struct JobOptions: Equatable, Sendable {
         case .strict: isStrict ? "true" : nil
         case .atMostOnce: atMostOnce ? "true" : nil
         case .publicOnly: publicOnly ? "true" : nil
+        case .upload: upload?.rawValue
+        case .download: isDownload ? "true" : nil
+        case .sha256: sha256
         case .delay: delay?.exactText
         case .expire: expire?.exactText
         case .at: at.map(RFC3339.format)
@@ -189,6 +203,7 @@ package struct JobOptions: Equatable, Sendable {
         if let both = retryOn.first(where: successOn.contains) {
             throw InputError("\(both) is in both retry-on and success-on")
         }
+        try validateTransfer()
         if let delay, let expire, expire <= delay { throw InputError("the job would expire before its delay is over") }
     }
 
@@ -235,6 +250,14 @@ private struct ValueParser {
             throw InputError("\(text.quoted) is not a whole number from \(range.lowerBound) to \(range.upperBound)")
         }
         return number
+    }
+
+    func sha256(_ text: String) throws -> String {
+        let digits = text.trimmed.lowercased()
+        guard digits.utf8.count == 64, digits.utf8.allSatisfy("0123456789abcdef".utf8.contains) else {
+            throw InputError("\(text.quoted) is not a SHA-256, which has 64 hexadecimal digits")
+        }
+        return digits
     }
 
     func statuses(_ text: String) throws -> [Int] {

@@ -8,11 +8,16 @@ package struct JobSections: Equatable, Sendable {
     /// The raw values are stored.
     private enum Tag: Int {
         case batch = 1
+        case transfer = 16
+        case cleanup = 17
         case listedDependents = 18
     }
 
     /// How many jobs have this one as a parent other than their first; see `DependentList.swift`.
     var listedDependents = 0
+
+    var transfer: TransferState?
+    var cleanup: CleanupOrigin?
 
     package init() {}
 
@@ -20,6 +25,8 @@ package struct JobSections: Equatable, Sendable {
         while case let number = try reader.int(), number != 0 {
             switch try Tag(rawValue: number).orThrow(RecordError.unknownValue) {
             case .batch: break
+            case .transfer: transfer = try TransferState(from: &reader)
+            case .cleanup: cleanup = CleanupOrigin(hasLeftOrigin: try reader.bool())
             case .listedDependents: listedDependents = try reader.int()
             }
         }
@@ -32,6 +39,14 @@ package struct JobSections: Equatable, Sendable {
         if listedDependents > 0 {
             writer.write(Tag.listedDependents.rawValue)
             writer.write(listedDependents)
+        }
+        if let transfer {
+            writer.write(Tag.transfer.rawValue)
+            transfer.write(to: &writer)
+        }
+        if let cleanup {
+            writer.write(Tag.cleanup.rawValue)
+            writer.write(cleanup.hasLeftOrigin)
         }
         writer.write(0)
     }

@@ -79,6 +79,7 @@ package struct NewJob: Sendable {
         headers.removeHopByHop()
         headers.removeAll { $0.name.isSetByQueue }
         try options.validate()
+        if options.isTransfer { try validateTransfer() }
         if let length = body.length, length > Limits.requestBody { throw QueueError.bodyTooLarge }
         if options.publicOnly, case .upstream(let name) = target.base {
             throw InputError("a public-only job needs a URL, and cannot name the upstream \(name.quoted)")

@@ -34,6 +34,10 @@ package enum EndReason: String, Sendable, Codable, CaseIterable {
     case dependency
     /// What is stored no longer matches its checksum.
     case damaged
+    /// A download does not have the SHA-256 that it should.
+    case mismatch
+    /// A download does not fit within `max_size`, or on the disk.
+    case tooLarge = "too_large"
     /// Someone cancelled it.
     case `operator`
     /// A newer job has the same replace tag.
@@ -179,9 +183,9 @@ package struct QueuedJob: Equatable, Sendable {
 
     /// The spooled bodies that belong to the job.
     package var spooledNames: [String] {
-        switch (body.spooledName, response?.body.spooledName) {
-        case (nil, nil): []
-        case (let request, let response): [request, response].compactMap(\.self)
+        switch (body.spooledName, response?.body.spooledName, checkpoint?.partialBody) {
+        case (nil, nil, nil): []
+        case (let request, let response, let partial): [request, response, partial].compactMap(\.self)
         }
     }
 

@@ -9,14 +9,16 @@ struct Quota: Sendable {
     var partition: Partition
 
     var maxSizeError: QueueError {
-        .full("the queue is at max_size (\(maxSize.asByteSize)); remove failed jobs, or let the backlog drain")
+        .full(
+            "the queue is at max_size (\(maxSize.asByteSize)); remove failed jobs or collected downloads, or let the backlog drain"
+        )
     }
 
     var maxBacklogError: QueueError {
         .full("the backlog of \(partition.base) is at max_backlog (\((maxBacklog?.size ?? 0).asByteSize))")
     }
 
-    func exceedsMaxSize(adding size: Int, to counts: JobCounts) -> Bool { counts.kept.size + size > maxSize }
+    func exceedsMaxSize(adding size: Int, to counts: JobCounts) -> Bool { counts.sizeAgainstLimit + size > maxSize }
 
     func exceedsMaxBacklog(adding size: Int, to counts: JobCounts) -> Bool {
         maxBacklog.map { counts.unfinishedSize(at: $0.bases, group: partition.group) + size > $0.size } ?? false

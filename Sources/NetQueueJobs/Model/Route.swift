@@ -6,6 +6,8 @@ import NetQueueCore
 package struct Route: PathScoped, Sendable {
     /// Relative to the upstream's `url`.
     package var path: PathPrefix
+    /// Makes large writes resumable.
+    package var upload: UploadKind?
 
     package init(path: PathPrefix) { self.path = path }
 }

@@ -17,10 +17,12 @@ struct AttemptReport: Sendable {
     var pause: Destination?
     /// Why the job counts as delivered, where its status does not say.
     var deliveryNote: String?
+    /// Whether the response is a download, which its job's checkpoint already refers to.
+    var isDownload = false
 
     /// Gives up the response's body, for a store that has no room for it, and returns what it was.
     mutating func dropResponseBody() -> StoredBody? {
-        guard let body = response?.summary.body, body.size > 0 else { return nil }
+        guard !isDownload, let body = response?.summary.body, body.size > 0 else { return nil }
         response?.summary.body = .empty
         response?.summary.isTruncated = true
         response?.payload.inlineBody = Data()
@@ -33,6 +35,12 @@ extension AttemptReport {
         self.init(verdict: verdict, response: result.response, mayHaveBeenSeen: result.outcome.mayHaveBeenSeen)
         guard verdict != .wait else { return }
         attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
+        switch result.transferEnd {
+        case .continues: attempt = nil
+        case .failed(let status): attempt = QueuedJob.Attempt(at: date, status: status)
+        case .downloaded: isDownload = true
+        case nil: break
+        }
         guard verdict == .delivered, case .answered(let status, let retryAfter, let rule) = result.outcome,
             rule != nil || result.handover != nil
         else { return }
@@ -59,7 +67,9 @@ extension JobStateMachine {
     func finish(_ id: JobID, _ report: AttemptReport) throws {
         let found = try find(id)
         guard try store.release(id), let old = found else {
-            effects.unusedBodies += [report.response?.summary.body.spooledName].compactMap(\.self)
+            if !report.isDownload, let name = report.response?.summary.body.spooledName {
+                effects.unusedBodies.append(name)
+            }
             return
         }
         var job = old

@@ -83,7 +83,7 @@ final class JobStateMachine {
 
     /// Stores one change, and leaves it for ``propagate()``.
     private func write(_ old: QueuedJob, as new: QueuedJob?) throws {
-        let new = try new.map(droppingBodyIfDone)
+        let new = try settlingTransfer(old, becoming: new).map(droppingBodyIfDone)
         try store.replace(old, with: new)
         try effects.record(old, becoming: new, in: store)
         unpropagated.append((old, new))
@@ -152,9 +152,12 @@ struct CommitEffects: Sendable {
     var unusedBodies: [String] = []
     /// The changes to pauses and throttles, in order.
     var pauseChanges: [PauseChange] = []
+    /// The running transfers that should stop, since they have been cancelled, held, replaced or expired.
+    var interruptedTransfers: [JobID] = []
 
     var isEmpty: Bool {
         changes.isEmpty && runnable.isEmpty && timers.isEmpty && !needsSweep && emptied.isEmpty && pauseChanges.isEmpty
+            && interruptedTransfers.isEmpty
     }
 
     mutating func record(_ old: QueuedJob?, becoming new: QueuedJob?, in store: any JobStore) throws {

@@ -27,8 +27,11 @@ package struct JobCounts: Sendable {
         package var partition: Partition.ID
         package var state: JobState
         /// For a failed job, its reason and any status, as "rejected 400", or "replaced" if it can no longer be
-        /// retried. For a job that is being retried, its last status, or "0" if there was no response. Otherwise empty.
+        /// retried. For a job that is being retried, its last status, or "0" if there was no response. For a delivered
+        /// download, "download". Otherwise empty.
         package var cause: String
+
+        fileprivate static let download = "download"
 
         package init(partition: Partition.ID, state: JobState, cause: String) {
             self.partition = partition
@@ -49,6 +52,7 @@ package struct JobCounts: Sendable {
                 case .failed where job.isSuperseded: EndReason.replaced.rawValue
                 case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
                 case .waiting where job.countedAttempts > 0: String(status ?? 0)
+                case .delivered where job.keepsDownload: Self.download
                 default: ""
                 }
             let isDone = job.state == .delivered || job.state == .cancelled
@@ -87,13 +91,21 @@ package struct JobCounts: Sendable {
     package private(set) var kept = Total()
     /// Delivered and cancelled jobs.
     package private(set) var done = Total()
+    /// The part of `done.size` that delivered downloads take.
+    package private(set) var downloadedSize = 0
     private var unfinishedSizes: [DestinationGroup: Total] = [:]
 
     package init() {}
 
+    /// The bytes that count against `max_size`.
+    package var sizeAgainstLimit: Int { kept.size + downloadedSize }
+
     package mutating func add(_ change: Total, to bucket: Bucket, of partition: Partition?) {
         if buckets[bucket, default: Total()].add(change).count == 0 { buckets[bucket] = nil }
-        guard bucket.partition != 0 else { return done += change }
+        guard bucket.partition != 0 else {
+            if !bucket.cause.isEmpty, bucket.cause == Bucket.download { downloadedSize &+= change.size }
+            return done += change
+        }
         kept += change
         // Each table is changed in place, so that its key is hashed once.
         Self.add(change, in: bucket.state, to: &backlogs[bucket.partition], of: partition, sizes: &unfinishedSizes)

@@ -44,6 +44,11 @@ package final class File: Sendable {
         guard code == 0 else { throw SystemError("reserve space in \(path)", code: code) }
     }
 
+    /// Cuts the file off after `size` bytes.
+    package func truncate(to size: Int) throws(SystemError) {
+        try systemCall("shorten \(path)") { ftruncate(descriptor, size) }
+    }
+
     /// Reads `count` bytes, or fewer at the end of the file.
     package func read(at offset: Int, count: Int) throws -> Data {
         var data = Data(count: count)

@@ -22,6 +22,23 @@ package struct JobView: Codable, Sendable {
         package init(at: Date) { self.at = at }
     }
 
+    /// How far an upload or a download has come, in bytes.
+    package struct Progress: Codable, Sendable {
+        package var done: Int
+        /// Nil for a download whose length the server has not given.
+        @Nullable package var total: Int?
+        /// Bytes a second, while it runs.
+        @Nullable package var rate: Int?
+        @Nullable package var secondsLeft: Int?
+
+        package init(_ progress: JobProgress) {
+            done = progress.done
+            total = progress.total
+            rate = progress.rate
+            secondsLeft = progress.secondsLeft
+        }
+    }
+
     package var id: JobID
     package var state: JobState
     @Nullable package var reason: OpenEnum<EndReason>?
@@ -49,6 +66,8 @@ package struct JobView: Codable, Sendable {
     /// Name and value pairs. Only a single job's view has them.
     package var headers: [[String]]?
     package var bodySize = 0
+    /// Only an upload or a download has it.
+    package var progress: Progress?
     @Nullable package var response: Response?
     /// The first attempt and the latest ones, oldest first.
     package var history: [Attempt] = []

@@ -7,7 +7,12 @@ extension JobQueue {
         let activity = activity(of: jobs.filter { $0.state == .waiting }.map(\.partition))
         let settings = settings
         let clock = traits.clock
-        return jobs.map { JobView($0, revealing: revealing, settings: settings, activity: activity, clock: clock) }
+        return jobs.map { job in
+            var view = JobView(job, revealing: revealing, settings: settings, activity: activity, clock: clock)
+            view.progress = progress(of: job).map(JobView.Progress.init)
+            if job.isCleanup, view.note == nil { view.note = "removes an unfinished upload from the server" }
+            return view
+        }
     }
 }
 

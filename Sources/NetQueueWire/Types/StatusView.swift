@@ -147,7 +147,7 @@ package struct DoctorReport: Codable, Sendable {
 
 /// The data of one server-sent event from `/v1/events`. It names an origin, never a path or a query.
 package struct EventView: Codable, Sendable {
-    /// "job" or "destination", which is also the event's name; or "gap" if a slow reader missed some.
+    /// "job", "progress" or "destination", which is also the event's name; or "gap" if a slow reader missed some.
     package var type: String
     package var at: Date
     package var id: JobID?
@@ -160,6 +160,7 @@ package struct EventView: Codable, Sendable {
     package var attempts: Int?
     package var status: Int?
     package var error: String?
+    package var progress: JobView.Progress?
 
     package init(type: String, at: Date) {
         self.type = type

@@ -293,7 +293,8 @@ package final class SQLiteJobStore: JobStore {
 
     package func space() -> StoreSpace {
         guard let disk else {
-            return openTables?.counts.current.done.size ?? 0 > Self.transientHistoryLimit ? .short : .ample
+            let counts = openTables?.counts.current
+            return counts.map { $0.done.size - $0.downloadedSize } ?? 0 > Self.transientHistoryLimit ? .short : .ample
         }
         return disk.folder.restoreReserve() ? .ample : .full
     }

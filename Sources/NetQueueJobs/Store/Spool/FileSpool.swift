@@ -50,6 +50,32 @@ final class FileSpool: Spool {
         return checked
     }
 
+    func read(_ name: String, range: Range<Int>) async throws -> RawBody {
+        let file = try await BlockingExecutor.files().run { try self.file(name, holding: range.upperBound) }
+        return RawBody(file: file, range: range)
+    }
+
+    func resume(_ name: String, at size: Int) async throws -> any SpoolWriter {
+        let file = try await syncExecutor.run {
+            let file = try self.file(name, holding: size, flags: O_WRONLY | O_APPEND)
+            // Truncating to the same size would still write the inode, at every probe of a server that is offline.
+            if try file.size() > size { try file.truncate(to: size) }
+            return file
+        }
+        return Writer(name: name, file: file, spool: self)
+    }
+
+    private func file(_ name: String, holding size: Int, flags: Int32 = O_RDONLY) throws -> File {
+        let file: File
+        do {
+            file = try File(path(name), flags: flags)
+        } catch  where error.isMissingFile {
+            throw RecordError.damaged
+        }
+        guard try file.size() >= size else { throw RecordError.damaged }
+        return file
+    }
+
     func remove(_ names: [String]) {
         verified.withLock { for name in names { $0[name] = nil } }
         syncExecutor.execute { for name in names { unlink(self.path(name)) } }
@@ -78,19 +104,36 @@ final class FileSpool: Spool {
         }
     }
 
-    private struct Writer: SpoolWriter {
+    private final class Writer: SpoolWriter {
         let name: String
-        let file: File
-        let spool: FileSpool
+        private let file: File
+        private let spool: FileSpool
+        private let isNameSynced = Atomic(false)
 
-        func append(_ data: Data) async throws { try await BlockingExecutor.files().run { try file.write(data) } }
+        init(name: String, file: File, spool: FileSpool) {
+            self.name = name
+            self.file = file
+            self.spool = spool
+        }
+
+        func append(_ data: Data) async throws {
+            try await BlockingExecutor.files().run { [file] in try file.write(data) }
+        }
+
+        func sync() async throws { try await spool.syncExecutor.run { try self.syncNow() } }
 
         func finish() async throws {
-            try await spool.syncExecutor.run {
-                try file.sync()
-                try Files.syncFolder(spool.folder)
+            try await spool.syncExecutor.run { [self] in
+                try syncNow()
                 spool.remember(name, intactAt: try file.modificationTime())
             }
+        }
+
+        private func syncNow() throws {
+            try file.sync()
+            guard !isNameSynced.load(ordering: .relaxed) else { return }
+            try Files.syncFolder(spool.folder)
+            isNameSynced.store(true, ordering: .relaxed)
         }
     }
 }

@@ -50,6 +50,14 @@ package protocol Spool: Sendable {
     func create() async throws -> any SpoolWriter
     /// The body, which can be read any number of times. Throws `RecordError.damaged` unless it is there and intact.
     func open(_ name: String, expecting body: StoredBody) async throws -> RawBody
+    /// Some bytes of a finished body, or of what has been synced of an unfinished one. They are not checked against a
+    /// digest. This, or reading them, throws `RecordError.damaged` if they are not all there.
+    func read(_ name: String, range: Range<Int>) async throws -> RawBody
+    /// Goes on with a body from a size at which it was synced, and drops anything after that. Throws
+    /// `RecordError.damaged` if it is missing or shorter.
+    func resume(_ name: String, at size: Int) async throws -> any SpoolWriter
+    /// A body is synced and resumed only at a multiple of this size.
+    var blockSize: Int { get }
     /// Removes bodies in the background. ``removeOrphans(isInUse:)`` later removes any that a crash leaves behind.
     func remove(_ names: [String])
     /// Removes some of the bodies that an earlier run left without a job, and returns whether more may be left.
@@ -60,11 +68,15 @@ package protocol Spool: Sendable {
 package protocol SpoolWriter: Sendable {
     var name: String { get }
     func append(_ data: Data) async throws
+    /// Returns once all that has been appended is synced to disk, so that ``Spool/resume(_:at:)`` finds it after a crash.
+    func sync() async throws
     /// Returns once the body is synced to disk. A job may refer to it only after that.
     func finish() async throws
 }
 
 extension Spool {
+    package var blockSize: Int { 1 }
+
     /// Stores a body, in bounded memory: inline if it is small, and otherwise in the spool.
     ///
     /// Reading stops after `limit` bytes or, with `cutsAtTimeout`, when the transfer times out. Both set `isTruncated`.
@@ -156,19 +168,39 @@ package struct BodyCheck {
 /// The spool of a transient store.
 final class MemorySpool: Spool {
     private struct Writer: SpoolWriter {
-        let name = SecureRandom.bytes(12).hex
+        let name: String
         let spool: MemorySpool
 
-        func append(_ data: Data) { spool.bodies.withLock { $0[name, default: Data()].append(data) } }
+        func append(_ data: Data) { spool.bodies.withLock { $0[name]?.append(data) } }
+        func sync() {}
         func finish() {}
     }
 
     private let bodies = Mutex<[String: Data]>([:])
 
-    func create() -> any SpoolWriter { Writer(spool: self) }
+    func create() -> any SpoolWriter {
+        let name = SecureRandom.bytes(12).hex
+        bodies.withLock { $0[name] = Data() }
+        return Writer(name: name, spool: self)
+    }
 
     func open(_ name: String, expecting body: StoredBody) throws -> RawBody {
         RawBody(try bodies.withLock { $0[name] }.orThrow(RecordError.damaged))
+    }
+
+    func read(_ name: String, range: Range<Int>) throws -> RawBody {
+        guard let data = bodies.withLock({ $0[name] }), range.upperBound <= data.count else {
+            throw RecordError.damaged
+        }
+        return RawBody(data.dropFirst(range.lowerBound).prefix(range.count))
+    }
+
+    func resume(_ name: String, at size: Int) throws -> any SpoolWriter {
+        try bodies.withLock { bodies in
+            guard bodies[name]?.count ?? -1 >= size else { throw RecordError.damaged }
+            bodies[name]?.count = size
+        }
+        return Writer(name: name, spool: self)
     }
 
     func remove(_ names: [String]) {
