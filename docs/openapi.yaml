@@ -262,6 +262,12 @@ paths:
       - {name: group, in: query, schema: {type: string, minLength: 1}}
       - {name: identity, in: query, description: The name of the credential., schema: {type: string, minLength: 1}}
       - {name: label, in: query, description: The start of the label., schema: {type: string, minLength: 1}}
+      - {name: key, in: query, description: The idempotency key., schema: {type: string, minLength: 1}}
+      - name: since
+        in: query
+        description: Accepted from then on, or for a replay delivered. A duration counts back from now.
+        schema: &when {anyOf: [{$ref: "#/components/schemas/Duration"}, {$ref: "#/components/schemas/Time"}]}
+      - {name: until, in: query, description: The same for the span's end., schema: *when}
     get:
       operationId: listJobs
       tags: [Jobs]
@@ -353,14 +359,72 @@ paths:
         "507": {$ref: "#/components/responses/Full"}
         default: {$ref: "#/components/responses/Refusal"}
 
+  /v1/replay:
+    parameters: *filters
+    post:
+      operationId: replay
+      tags: [Jobs]
+      summary: Send delivered jobs again
+      description: It takes either ids or filters. Each lane goes in its first order, and a batch goes whole.
+      parameters:
+        - {name: all, in: query, description: Every delivered job., schema: {type: boolean, default: false}}
+        - {name: id, in: query, schema: {type: array, items: {$ref: "#/components/schemas/JobID"}}}
+        - {name: new_key, in: query, description: Give each a fresh key., schema: {type: boolean, default: false}}
+        - {name: dry_run, in: query, description: Only count them., schema: {type: boolean, default: false}}
+      responses:
+        "200":
+          description: How many jobs wait again, and which were skipped.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [replayed, skipped]
+                properties:
+                  replayed: {$ref: "#/components/schemas/Count"}
+                  skipped:
+                    type: array
+                    items:
+                      type: object
+                      required: [reason, count, ids]
+                      properties:
+                        reason: {type: string, enum: [body_gone, at_most_once, superseded, got_error]}
+                        count: {$ref: "#/components/schemas/Count"}
+                        ids:
+                          description: The first 10,000.
+                          type: array
+                          items: {$ref: "#/components/schemas/JobID"}
+        "400": {$ref: "#/components/responses/BadInput"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {description: A job that was named is not delivered. Nothing was changed., content: *problem}
+        default: {$ref: "#/components/responses/Refusal"}
+
   /v1/flush:
+    parameters: *filters
     post:
       operationId: flush
       tags: [Flow]
       summary: Probe and retry now
       description: "`Retry-After` and delays still hold."
+      parameters:
+        - name: wait
+          in: query
+          description: Then wait, at most this long, until no job that matches is unfinished.
+          schema: {$ref: "#/components/schemas/Duration"}
       responses:
-        "200": {description: How many jobs had their backoff cut short., content: *count}
+        "200":
+          description: What was done. Only a reply to `wait` has `outcome` and `failed`.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [changed]
+                properties:
+                  changed: {$ref: "#/components/schemas/Count", description: Jobs whose backoff was cut short.}
+                  outcome:
+                    description: "`unreachable` means that all that is left waits for servers that are out of reach."
+                    type: string
+                    enum: [finished, timeout, unreachable]
+                  failed: {$ref: "#/components/schemas/Count", description: Jobs that failed meanwhile.}
         "400": {$ref: "#/components/responses/BadInput"}
         default: {$ref: "#/components/responses/Refusal"}
 
@@ -925,6 +989,8 @@ components:
             transient: {type: boolean, description: Whether everything is lost when the daemon stops.}
             size: {$ref: "#/components/schemas/Count", description: Bytes of unfinished and failed jobs.}
             max_size: {$ref: "#/components/schemas/Count"}
+            delivered_size: {$ref: "#/components/schemas/Count", description: Bytes that delivered jobs take.}
+            keep_delivered_size: {type: [integer, "null"], format: int64}
             disk_free: {type: [integer, "null"], format: int64}
             disk_size: {type: [integer, "null"], format: int64}
         cache:

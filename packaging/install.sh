@@ -50,7 +50,7 @@ case $prefix in
     *) generate share/zsh/site-functions/_netqueue "$programs/netqueue" completions zsh ;;
 esac
 install -D -m 644 -t "$root/share/doc/netqueue" "$project"/docs/*.md "$project/docs/openapi.yaml" \
-    "$project/config/netqueue.toml"
+    "$project/config/netqueue.toml" "$project/config/alerts.yml"
 install -D -m 644 -t "$root/share/doc/netqueue/NetQueue.docc" "$project"/docs/NetQueue.docc/*.md
 
 # The system's daemon reads /etc whatever the prefix. A user's own installation leaves /etc alone.

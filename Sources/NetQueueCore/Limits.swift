@@ -14,7 +14,7 @@ package enum Limits {
 }
 
 /// The version of the library and both programs.
-package let netqueueVersion = "0.1.0"
+package let netqueueVersion = "0.2.0"
 
 /// The `User-Agent` of requests that netqueue makes for itself, such as probes and token requests.
 package let netqueueUserAgent = "netqueue/" + netqueueVersion

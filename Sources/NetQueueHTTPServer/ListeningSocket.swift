@@ -153,7 +153,7 @@ package enum ListenAddress: Hashable, Sendable, CustomStringConvertible {
             let port = Int(digits: text.utf8[colon...].dropFirst()), (1...65535).contains(port)
         else { throw InputError("\(text.quoted) is not an address; \(example)") }
         guard let host = Self.loopbackHost(String(decoding: text.utf8[..<colon], as: UTF8.self)) else {
-            throw InputError("\(text.quoted) is not on loopback, and a gateway trusts whoever reaches it; \(example)")
+            throw InputError("\(text.quoted) is not on loopback, and the daemon trusts whoever reaches it; \(example)")
         }
         self = .loopback(host: host, port: port)
     }

@@ -269,7 +269,7 @@ extension JobQueue {
     /// The response of a job that was delivered without this caller: before it repeated its key, or by another daemon.
     private func storedAnswer(of id: JobID, label: String?) async throws -> RawResponse? {
         let job = try await job(id)
-        guard job.state == .delivered, job.options.label == label, let stored = job.response, !stored.isTruncated
+        guard job.state == .delivered, job.options.label == label, let stored = job.response, stored.isWhole
         else { return nil }
         let message = try await message(.response, of: id)
         return RawResponse(status: stored.status, headers: message.headers, body: message.body)

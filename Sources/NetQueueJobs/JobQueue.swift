@@ -30,6 +30,8 @@ package final class JobQueue: Sendable {
     let refusals = QuotaRefusals()
     /// Held for each step of work on many jobs, so that a new job waits for one step however many callers there are.
     let bulkSteps = KeyedLock<Bool>()
+    /// Held for the whole of a replay, which would otherwise release the lanes that another still holds.
+    let replays = KeyedLock<Bool>()
     let committer: GroupCommitter
     let dispatcher: Dispatcher
     let identify: Identify
@@ -90,6 +92,7 @@ package final class JobQueue: Sendable {
         }
         while try await committer.write(.immediately, { try $0.recoverInterrupted(limit: Self.bulkSize) }) > 0 {}
         try await committer.read { [listeners, sweeper, dispatcher] machine in
+            machine.keepsBodies = settings.keepsBodies
             let work = try machine.outstandingWork()
             listeners.value.withLock { $0 = (sweeper, dispatcher) }
             dispatcher.apply(work)
@@ -110,6 +113,7 @@ package final class JobQueue: Sendable {
     /// Takes on new settings, and tries everything that was stuck, since they may have fixed the cause.
     package func update(_ settings: QueueSettings) async {
         currentSettings.value.withLock { $0 = settings }
+        _ = try? await committer.read { $0.keepsBodies = settings.keepsBodies }
         portals.removeAll()
         refusals.removeAll()
         sweeper.timer.fire()
@@ -122,13 +126,17 @@ package final class JobQueue: Sendable {
     /// Lets the jobs that wait for this identity to log in try again.
     package func identityChanged(_ name: String) async { dispatcher.loginChanged(name) }
 
-    /// Probes and retries now. Delays and `Retry-After` still hold. Returns how many backoffs were cut short.
+    /// Probes now, and retries the jobs that match. Delays and `Retry-After` still hold. Returns how many backoffs were
+    /// cut short.
     @discardableResult
-    package func flush() async throws -> Int {
+    package func flush(_ filter: JobFilter = JobFilter()) async throws -> Int {
+        let selection = try await selection(filter)
         var total = 0
         var cursor: Int? = 0
         while let after = cursor {
-            let (count, last) = try await committer.write { try $0.flush(after: after, limit: Self.bulkSize) }
+            let (count, last) = try await committer.write {
+                try $0.flush(selection, after: after, limit: Self.bulkSize)
+            }
             total += count
             cursor = last
         }

@@ -52,6 +52,7 @@ package struct QueueSnapshot: Sendable {
     package var buckets: [(key: JobCounts.Bucket, value: JobCounts.Total)]
     /// Unfinished and failed jobs.
     package var kept: JobCounts.Total
+    package var deliveredSize: Int
     package var slowAttempts: [SlowAttempt]
     package var running: [Partition.ID: Int]
     /// Some of the held and failed jobs that other jobs in their lanes wait for.
@@ -78,7 +79,7 @@ extension JobQueue {
             return QueueSnapshot(
                 settings: settings, backlogs: Array(jobCounts.backlogs.values), buckets: Array(jobCounts.buckets),
                 kept: .init(count: jobCounts.kept.count, size: jobCounts.sizeAgainstLimit),
-                slowAttempts: slowAttempts, running: try store.running(),
+                deliveredSize: jobCounts.deliveredSize, slowAttempts: slowAttempts, running: try store.running(),
                 laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss,
                 refusals: self.refusals.current(in: jobCounts, at: store.traits.clock.now))
         }

@@ -55,3 +55,25 @@ def test_bulk_commands_count_their_changes_while_intake_goes_on(daemon, origin):
     for _ in range(2):
         suspects = suspects and suspects & commands_that_held_intake_up()
     assert not suspects, "one wait took up most of the command, in each of three runs"
+
+
+def test_every_command_with_filters_takes_a_key_and_a_span_of_time(daemon, origin):
+    def imported(key, at):
+        return json.dumps({"url": origin.url, "key": key, "delay": "1h", "created_at": at})
+
+    lines = [imported("old", "2026-01-01T00:00:00Z"), imported("newer", "2026-02-01T00:00:00Z")]
+    daemon.run("import", "-", stdin="\n".join(lines))
+    daemon.send(origin.url, key="now", delay="1h")
+
+    def keys(command, *filters):
+        return [json.loads(line)["key"] for line in daemon.run(command, "--json", *filters).stdout.splitlines()]
+
+    for command in ("list", "export"):
+        assert keys(command, "--key", "newer") == ["newer"]
+        assert keys(command, "--since", "1h") == ["now"]
+        assert keys(command, "--until", "1h") == ["old", "newer"]
+        assert keys(command, "--since", "2026-02-01T01:00+01:00", "--until", "2026-02-01T00:00:00Z") == ["newer"]
+    assert daemon.run("hold", "--until", "2026-01-15T00:00:00Z").stdout == "Held 1 job.\n"
+    assert daemon.run("remove", "--key", "now").stdout == "Removed 1 job.\n"
+    assert [(job["key"], job["state"]) for job in daemon.jobs()] == [("old", "held"), ("newer", "waiting")]
+    assert "with a zone" in daemon.run("cancel", "--since", "2026-01-01", check=False).stderr

@@ -104,6 +104,17 @@ struct Arguments: Sendable {
         return filter
     }
 
+    /// The filter of a command that takes either ids or filters, or nil if it was given ids.
+    func filterUnlessIDs(for command: String) throws -> JobFilter? {
+        let filter = try filter()
+        let hasFilter = !filter.isEmpty || has(.allJobs)
+        guard hasFilter == operands.isEmpty else {
+            let problem = hasFilter ? "takes ids or filters, not both" : "needs ids, a filter or --all"
+            throw UsageError(message: "\(command) \(problem)", command: command)
+        }
+        return hasFilter ? filter : nil
+    }
+
     /// Waits for the job to end. On a terminal, a progress line shows what the job is waiting for.
     func waitForEnd(of id: JobID, timeout: Duration?) async throws -> DaemonClient.Reply<JobView> {
         let meter = ProgressMeter("Waiting for \(id)", unless: hidesProgress)

@@ -49,7 +49,7 @@ struct Command: Sendable {
     static let sections: [(title: String, commands: [Command])] = [
         ("Requests", [send, fetch]),
         ("Looking", [status, list, show, response, wait, events]),
-        ("Changing jobs", [retry, cancel, hold, release, remove]),
+        ("Changing jobs", [retry, replay, cancel, hold, release, remove]),
         ("Flow", [flush, pause, resume]),
         ("Moving a backlog", [export, importFile]),
         (

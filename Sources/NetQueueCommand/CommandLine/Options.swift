@@ -23,8 +23,14 @@ extension Option {
         "Jobs that failed or were cancelled for this reason")
     static let lastStatus = Option("status", value: "CODE", "Jobs whose last attempt got this HTTP status, or none")
     static let identity = Option("identity", value: "NAME", "Jobs that are sent with this credential")
+    static let withKey = Option("key", value: "KEY", "Jobs with this Idempotency-Key")
+    static let since = Option(
+        "since", value: "WHEN", "Jobs accepted since then: a duration ago, such as 6h, or a time with its zone")
+    static let until = Option("until", value: "WHEN", "Jobs accepted until then")
     static let allJobs = Option("all", "Every job")
-    static let filters = [state, inLane, destination, inGroup, identity, reason, lastStatus, allJobs]
+    static let filters = [
+        state, inLane, destination, inGroup, identity, reason, lastStatus, withKey, since, until, allJobs,
+    ]
 
     static let watch = Option("watch", short: "w", "Show a live, full-screen view")
     static let check = Option("check", "Exit 1 if there is a problem")
@@ -38,6 +44,8 @@ extension Option {
     static let newHeader = Option("header", short: "H", value: "LINE", "Set this header; 'Name:' removes it")
     static let newCredential = Option("credential", value: "NAME", "Send them with this credential")
     static let newKey = Option("new-key", "Give each a fresh Idempotency-Key, so that the server acts on it anew")
+    static let dryRun = Option("dry-run", "Count the jobs, and change nothing")
+    static let untilDelivered = Option("wait", "Wait until no job that matches is unfinished")
     static let partial = Option("partial", "Print what was kept of a response that was cut")
     static let onlyGroup = Option("group", value: "GROUP", "Only this group of the destination")
 

@@ -32,14 +32,9 @@ extension Command {
             groups: [.filters] + (edits.isEmpty ? [] : [OptionGroup(title: "Changes", options: edits)]),
             examples: [example]
         ) { arguments in
-            let filter = try arguments.filter()
-            let hasFilter = !filter.isEmpty || arguments.has(.allJobs)
-            guard hasFilter == arguments.operands.isEmpty else {
-                let problem = hasFilter ? "takes ids or filters, not both" : "needs ids, a filter or --all"
-                throw UsageError(message: "\(action) \(problem)", command: action.rawValue)
-            }
+            let filter = try arguments.filterUnlessIDs(for: action.rawValue)
             let edit = try edits.contains(where: arguments.has) ? RetryBody(arguments) : nil
-            guard hasFilter else { return try await changeEach(action, edit: edit, arguments) }
+            guard let filter else { return try await changeEach(action, edit: edit, arguments) }
             let count = try await ProgressMeter.during("Changing jobs") { _ in
                 try await arguments.daemon.perform(action, onAll: filter, with: edit)
             }
@@ -74,9 +69,26 @@ extension Command {
 
     static let flush = Command(
         name: "flush", summary: "Probe and retry now, without waiting out backoffs",
-        details: ["A server's Retry-After and a job's own delay still hold."]
+        details: [
+            "A server's Retry-After and a job's own delay still hold.",
+            "With --wait it exits 0 once no job that matches is unfinished, or 1 if one failed meanwhile. It exits 75 "
+                + "at the timeout, or at once if all that is left waits for servers that are out of reach.",
+        ],
+        groups: [OptionGroup(options: [.untilDelivered, .timeout]), .filters],
+        examples: ["netqueue flush --wait --timeout 20s"]
     ) { arguments in
-        try arguments.print(await arguments.daemon.flush()) { [$0.flushMessage] }
+        let filter = try arguments.filter()
+        let timeout = try arguments.duration(.timeout)
+        guard arguments.has(.untilDelivered) else {
+            guard timeout == nil else { throw UsageError(message: "--timeout needs --wait", command: "flush") }
+            return try arguments.print(await arguments.daemon.flush(filter)) { [$0.flushMessage] }
+        }
+        let reply = try await ProgressMeter.during("Waiting for the backlog") { _ in
+            try await arguments.daemon.drain(filter, timeout: timeout ?? .longest)
+        }
+        let error = reply.value.error
+        try await ignoringClosedOutput { try arguments.print(reply) { _ in error == nil ? ["Nothing is left."] : [] } }
+        if let error { throw error }
     }
 
     static let pause = pauseCommand(
@@ -132,6 +144,21 @@ extension RetryBody {
         headers = pairs.isEmpty ? nil : pairs
         credential = arguments[.newCredential]
         newKey = arguments.has(.newKey) ? true : nil
+    }
+}
+
+extension DrainResult {
+    fileprivate var error: CommandError? {
+        let failures = "\(failed.pluralized("job")) failed"
+        let cause: String
+        switch outcome.known {
+        case .finished:
+            return failed == 0 ? nil : CommandError(.failed, failures, hint: "See `netqueue list --state failed`.")
+        case .unreachable: cause = "the jobs that are left wait for servers that are out of reach"
+        case .timeout, nil: cause = "the time is up, and some jobs are unfinished"
+        }
+        return CommandError(
+            .tryLater, cause + (failed > 0 ? "; " + failures : ""), hint: "They stay queued. See `netqueue status`.")
     }
 }
 

@@ -47,6 +47,10 @@ struct StatusSummary {
         let cache = status.cache
         let room = width - Self.labelWidth
         var stored: [TextLine] = ["\(storage.backend)", "\(storage.size.asByteSize) of \(storage.maxSize.asByteSize)"]
+        if let size = storage.deliveredSize {
+            let limit = storage.keepDeliveredSize.map { " of \($0.asByteSize)" } ?? ""
+            stored.append("\(size.asByteSize)\(limit) delivered")
+        }
         if let free = storage.diskFree { stored.append("\(free.asByteSize) free on disk") }
         if storage.transient { stored.append(TextLine("lost when the daemon stops", .warning)) }
         let cached = [cache.entries.pluralized("response"), "\(cache.size.asByteSize) of \(cache.maxSize.asByteSize)"]

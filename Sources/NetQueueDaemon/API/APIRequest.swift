@@ -28,6 +28,9 @@ struct APIRequest: Sendable {
 
     subscript(name: String) -> String? { parameters.last { $0.name == name }?.value }
 
+    /// Every value of a parameter that may be repeated.
+    func all(_ name: String) -> [String] { parameters.filter { $0.name == name }.map(\.value) }
+
     /// Answers with `respond` if the request has this method, and otherwise with 405.
     func on(_ method: HTTPMethod, _ respond: () async throws -> RawResponse) async throws -> RawResponse {
         raw.method == method ? try await respond() : .methodNotAllowed([method])

@@ -53,7 +53,7 @@ struct Router: Sendable {
                 try .json(await Doctor(components: components, socket: socketPath).report())
             }
         case "metrics":
-            return try await request.on(.get) { try await components.status().metrics }
+            return try await request.on(.get) { try await components.metrics() }
         case "v1/export":
             return try await request.on(.get) { try await ExportStream.respond(to: request, from: queue) }
         case "v1/import":
@@ -61,10 +61,9 @@ struct Router: Sendable {
                 try await Importer.respond(to: request, into: queue, scratchFolder: components.paths.stateFolder)
             }
         case "v1/flush":
-            return try await request.on(.post) {
-                try request.allow([])
-                return try .json(ChangeCount(changed: await queue.flush()))
-            }
+            return try await request.on(.post) { try await flush(request) }
+        case "v1/replay":
+            return try await request.on(.post) { try await replay(request) }
         case "v1/pause":
             return try await request.on(.post) { try await set(paused: true, request) }
         case "v1/resume":
@@ -72,6 +71,27 @@ struct Router: Sendable {
         default:
             throw HTTPProblem.noSuchRoute
         }
+    }
+
+    private func flush(_ request: APIRequest) async throws -> RawResponse {
+        try request.requireValues()
+        let filter = try request.filter(besides: ["wait"])
+        guard let timeout = try request["wait"].map({ try Duration(parsing: $0) }) else {
+            return try .json(ChangeCount(changed: await queue.flush(filter)))
+        }
+        let result = try await queue.drain(filter, timeout: timeout, givesUpOffline: true)
+        return try .json(DrainResult(changed: result.flushed, outcome: result.outcome, failed: result.failed))
+    }
+
+    private func replay(_ request: APIRequest) async throws -> RawResponse {
+        try request.requireValues()
+        let filter = try request.filter(besides: ["all", "id", "new_key", "dry_run"])
+        let ids = try request.all("id").map { try JobID($0).orThrow(QueueError.noSuchJob($0)) }
+        guard try (request.flag("all") || !filter.isEmpty) == ids.isEmpty else {
+            throw InputError(ids.isEmpty ? "give a filter, ids, or all=true" : "give ids or filters, not both")
+        }
+        let options = ReplayOptions(renewsKeys: try request.flag("new_key"), isDryRun: try request.flag("dry_run"))
+        return try .json(await ids.isEmpty ? queue.replay(filter, options) : queue.replay(ids, options))
     }
 
     /// Pauses or resumes the destination in the query, or all destinations if it names none.

@@ -1,5 +1,6 @@
 import Glibc
 import NetQueueCore
+import NetQueueHTTPServer
 import NetQueueSystem
 
 /// One value in the configuration file, with a method to read it as each type. Errors name its key and line.
@@ -122,6 +123,13 @@ struct ConfigSetting {
         let url = try url()
         guard url.target == "/" else { throw error("an origin has no path; write \(url.origin.description.quoted)") }
         return url.origin
+    }
+
+    func listenAddress() throws -> ListenAddress {
+        var address = try ListenAddress(parsing: text("an address in quotes, such as \"127.0.0.1:8080\""))
+        if case .unix(let path) = address { address = .unix(path: resolve(path)) }
+        try address.validate()
+        return address
     }
 
     /// The name of a credential or an identity.

@@ -60,10 +60,13 @@ final class ConfigTable {
 
     /// Where keys that are often misplaced belong, for the error message.
     private static let tablesOfMisplacedKeys: [(table: String, keys: Set<String>)] = [
-        ("[storage]", ["backend", "keep_delivered", "keep_failed", "key_file"]),
+        ("[storage]", ["backend", "keep_bodies", "keep_delivered", "keep_delivered_size", "keep_failed", "key_file"]),
         ("[storage] or [cache]", ["max_size"]),
         ("[notify]", ["command", "stuck_after"]),
-        ("[delivery]", ["max_in_flight", "concurrency", "timeout", "max_attempts", "rate", "proxy", "ca_file"]),
+        (
+            "[delivery]",
+            ["max_in_flight", "drain_on_stop", "concurrency", "timeout", "max_attempts", "rate", "proxy", "ca_file"]
+        ),
         ("[upstream.NAME]", ["url", "listen", "credential", "probe", "never_queue", "offline_paths", "queue_after"]),
         ("[[delivery.answer]] or [[upstream.NAME.answer]]", ["answer", "means"]),
     ]

@@ -2,6 +2,7 @@ import FoundationEssentials
 import Glibc
 import NetQueueCore
 import NetQueueGateway
+import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueuePostgres
 import NetQueueSystem
@@ -39,6 +40,10 @@ struct Configuration: Sendable {
     var queue = QueueSettings()
     var cacheMaxSize = 1 << 30
     var notify = NotifySettings()
+    /// How long deliveries go on after SIGTERM.
+    var drainOnStop = Duration.zero
+    /// Where `/metrics` is served besides the socket.
+    var metricsAddress: ListenAddress?
     var logLevel = Log.Level.info
     /// One for each of the queue's upstreams, by name, whether or not it listens.
     var gateways: [String: GatewaySettings] = [:]
@@ -77,7 +82,7 @@ extension Configuration {
     init(parsing text: String, file: String) throws {
         self.init(file: file)
         let root = try ConfigTable(ConfigSetting(node: TOMLNode.parse(text, file: file), key: "", file: file))
-        try root.refuseUnknownKeys(later: ["storage", "cache", "notify", "log", "delivery", "upstream"])
+        try root.refuseUnknownKeys(later: ["storage", "cache", "notify", "log", "metrics", "delivery", "upstream"])
         if let table = try root.table("storage") { try read(storage: table) }
         if let table = try root.table("cache") {
             try table.read("max_size", into: &cacheMaxSize) { try $0.size() }
@@ -90,11 +95,17 @@ extension Configuration {
         }
         if let table = try root.table("delivery") {
             try table.read("max_in_flight", into: &queue.maxInFlight) { try $0.integer(in: 1...65536) }
+            try table.read("drain_on_stop", into: &drainOnStop) { try $0.duration() }
             try queue.delivery.read(table)
             try table.refuseUnknownKeys()
             try queue.delivery.validate(as: table)
         }
         for upstream in try root.table("upstream")?.all ?? [] { try read(upstream: upstream) }
+        if let table = try root.table("metrics") {
+            try table.read("listen", into: &metricsAddress) { try $0.listenAddress() }
+            try table.refuseUnknownKeys()
+            try refuseSharing(metricsAddress, in: table)
+        }
     }
 
     private mutating func read(storage table: ConfigTable) throws {
@@ -117,6 +128,8 @@ extension Configuration {
         try table.read("key_file", into: &storage.keyFile) { try $0.path() }
         try table.read("max_size", into: &queue.maxSize) { try $0.positiveSize() }
         try table.read("keep_delivered", into: &queue.keepDelivered) { try Self.retention($0) }
+        try table.read("keep_bodies", into: &queue.keepsBodies) { try $0.flag() }
+        try table.read("keep_delivered_size", into: &queue.keepDeliveredSize) { try $0.size() }
         try table.read("keep_failed", into: &queue.keepFailed) { try Self.retention($0) }
         try table.refuseUnknownKeys()
         if storage.backend == .postgres, storage.url == nil {
@@ -164,9 +177,12 @@ extension Configuration {
         gateway.routes = routes?.map(\.gateway) ?? []
         queue.upstreams[name] = try Upstream(name: name, table, defaults: queue.delivery)
         queue.upstreams[name]?.routes = routes?.map(\.delivery) ?? []
-        if let address = gateway.listen, let other = gateways.first(where: { $0.value.listen == address }) {
-            throw table.error("listen", "the upstream \(other.key) already listens on \(address)")
-        }
+        try refuseSharing(gateway.listen, in: table)
         gateways[name] = gateway
+    }
+
+    private func refuseSharing(_ address: ListenAddress?, in table: ConfigTable) throws {
+        guard let address, let other = gateways.first(where: { $0.value.listen == address }) else { return }
+        throw table.error("listen", "the upstream \(other.key) already listens on \(address)")
     }
 }

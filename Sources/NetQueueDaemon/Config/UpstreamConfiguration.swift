@@ -112,12 +112,7 @@ extension Upstream {
 
 extension GatewaySettings {
     mutating func read(_ table: ConfigTable) throws {
-        try table.read("listen", into: &listen) { setting in
-            var address = try ListenAddress(parsing: setting.text("an address in quotes, such as \"127.0.0.1:8080\""))
-            if case .unix(let path) = address { address = .unix(path: setting.resolve(path)) }
-            try address.validate()
-            return address
-        }
+        try table.read("listen", into: &listen) { try $0.listenAddress() }
         try table.read("cache", into: &cache) { try $0.choice() }
         try table.read("queue", into: &queue) { try $0.list(of: Self.pathPrefix) }
         try table.read("never_queue", into: &neverQueue) { try $0.list(of: Self.pathPrefix) }

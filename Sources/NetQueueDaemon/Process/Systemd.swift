@@ -26,7 +26,10 @@ enum Systemd {
         sd_notify(0, "RELOADING=1\nMONOTONIC_USEC=\(now.tv_sec * 1_000_000 + now.tv_nsec / 1000)")
     }
 
-    static func stopping() { sd_notify(0, "STOPPING=1") }
+    /// Also asks for that much time, in case the unit's `TimeoutStopSec` is shorter.
+    static func stopping(within time: Duration) {
+        sd_notify(0, "STOPPING=1\nEXTEND_TIMEOUT_USEC=\(time.milliseconds * 1000)")
+    }
 
     /// Sets the line that `systemctl status` shows.
     static func status(_ line: String) { sd_notify(0, "STATUS=\(line.printable)") }

@@ -3,6 +3,16 @@ import NetQueueCore
 import NetQueueJobs
 import NetQueueWire
 
+extension DaemonComponents {
+    /// The reply to `/metrics`.
+    func metrics() async throws -> RawResponse {
+        var page = try await status().metrics
+        deliveryMetrics.write(to: &page)
+        return RawResponse(
+            status: 200, headers: [.contentType: PrometheusText.contentType], body: RawBody(Data(page.text.utf8)))
+    }
+}
+
 extension StatusView {
     /// These have a series even at zero, so that an alert need not tell "none" from "not scraped".
     private static let problemKinds = [
@@ -10,8 +20,8 @@ extension StatusView {
         "portal", "retrying", "silent", "slow", "storage", "throttled", "unknown_upstream", "untrusted",
     ]
 
-    /// The reply to `/metrics`. Status lists only the worst destinations, which bounds the number of series.
-    var metrics: RawResponse {
+    /// Status lists only the worst destinations, which bounds the number of series.
+    var metrics: PrometheusText {
         var page = PrometheusText()
         page.add(
             .gauge, "build_info", "The daemon's version and backend.",
@@ -57,13 +67,13 @@ extension StatusView {
 
         page.add(.gauge, "storage_bytes", "The size of unfinished and failed jobs.", storage.size)
         page.add(.gauge, "storage_limit_bytes", "The size at which new jobs are refused.", storage.maxSize)
+        page.add(.gauge, "delivered_bytes", "What delivered jobs' bodies and responses take.", storage.deliveredSize)
         page.add(.gauge, "disk_free_bytes", "Free space on the store's disk.", storage.diskFree)
         page.add(.gauge, "disk_size_bytes", "The size of the store's disk.", storage.diskSize)
         page.add(.gauge, "cache_entries", "Cached responses.", cache.entries)
         page.add(.gauge, "cache_bytes", "The size of the cache.", cache.size)
         page.add(.gauge, "cache_limit_bytes", "The size at which the cache evicts.", cache.maxSize)
-        return RawResponse(
-            status: 200, headers: [.contentType: PrometheusText.contentType], body: RawBody(Data(page.text.utf8)))
+        return page
     }
 }
 
@@ -72,7 +82,7 @@ struct PrometheusText {
     typealias Labels = [(name: String, value: String)]
 
     enum MetricType {
-        case counter, gauge
+        case counter, gauge, histogram
     }
 
     static let contentType = "text/plain; version=0.0.4; charset=utf-8"
@@ -88,11 +98,25 @@ struct PrometheusText {
         var written: Set<String> = []
         for case (let labels, let value?) in series {
             let pairs = labels.map { "\($0.name)=\"\(Self.escaped($0.value))\"" }.joined(separator: ",")
-            if written.isEmpty { text += "# HELP netqueue_\(name) \(help)\n# TYPE netqueue_\(name) \(kind)\n" }
+            if written.isEmpty { addHeading(kind, name, help) }
             // Two label values can be equal after escaping, and Prometheus rejects a scrape that repeats a series.
             guard written.insert(pairs).inserted else { continue }
             text += "netqueue_\(name)\(pairs.isEmpty ? "" : "{\(pairs)}") \(value)\n"
         }
+    }
+
+    mutating func add(_ name: String, _ help: String, histogram: Histogram) {
+        addHeading(.histogram, name, help)
+        var count = 0
+        for (bound, inBucket) in zip(Histogram.bounds.map { "\($0)" } + ["+Inf"], histogram.counts) {
+            count += inBucket
+            text += "netqueue_\(name)_bucket{le=\"\(bound)\"} \(count)\n"
+        }
+        text += "netqueue_\(name)_sum \(histogram.sum)\nnetqueue_\(name)_count \(count)\n"
+    }
+
+    private mutating func addHeading(_ kind: MetricType, _ name: String, _ help: String) {
+        text += "# HELP netqueue_\(name) \(help)\n# TYPE netqueue_\(name) \(kind)\n"
     }
 
     private static func escaped(_ value: String) -> String {

@@ -17,6 +17,8 @@ extension DaemonComponents {
         storage.transient = traits.isTransient
         storage.size = snapshot.kept.size
         storage.maxSize = snapshot.settings.maxSize
+        storage.deliveredSize = snapshot.deliveredSize
+        storage.keepDeliveredSize = snapshot.settings.keepDeliveredSize
         if let folder = traits.folder, let space = try? await disk.run({ try Files.space(at: folder) }), space.total > 0
         {
             storage.diskFree = space.free

@@ -40,6 +40,9 @@ struct Sweeper: Sendable {
         if effects.needsSweep { timer.fire(by: committer.traits.clock.now + Self.minimumInterval) }
         guard !effects.timers.isEmpty else { return }
         let settings = settings()
+        if settings.keepDeliveredSize != nil, let time = effects.timers[.finished] {
+            timer.fire(by: time + QueueSettings.shortestRetention)
+        }
         for (kind, time) in effects.timers {
             let wait: Duration? =
                 switch kind {
@@ -56,6 +59,7 @@ struct Sweeper: Sendable {
 struct SweepProgress: Sendable {
     fileprivate var positions: [JobColumns.Timer: (time: QueueTime, sequence: Int)] = [:]
     fileprivate var revisitAt: QueueTime?
+    fileprivate var eviction = EvictionProgress()
     /// When the next sweep has something to do.
     fileprivate(set) var next = QueueTime.distantFuture
 }
@@ -72,7 +76,9 @@ extension JobStateMachine {
             progress.next = now + .seconds(1)
             return progress
         }
-        if let revisitAt = progress.revisitAt, revisitAt <= now { progress = SweepProgress() }
+        if let revisitAt = progress.revisitAt, revisitAt <= now {
+            progress = SweepProgress(eviction: progress.eviction)
+        }
         let space = store.space()
         let isOverLimit = try store.traits.jobLimit.map { try store.jobCounts().done.count > $0 } ?? false
         let keepDelivered =
@@ -84,6 +90,7 @@ extension JobStateMachine {
                 try prune(.finished, keeping: $0, downloadsFor: settings.keepDelivered, &progress)
             },
             try settings.keepFailed.flatMap { try prune(.failed, keeping: $0, &progress) },
+            try settings.keepDeliveredSize.flatMap { try evictDelivered(over: $0, &progress.eviction) },
             progress.revisitAt, space == .ample ? nil : now + .seconds(1),
         ]
         progress.next = times.compactMap(\.self).min() ?? .distantFuture
@@ -134,10 +141,7 @@ extension JobStateMachine {
             // A failed strict job must go on blocking its lane, and a parent must keep its response for its dependents.
             let listsDependents = job.state == .delivered && job.hasSections && job.sections.listedDependents > 0
             if listsDependents, try dropLastListPage(of: job) { return now }
-            let isNeeded =
-                try job.occupiesLane || listsDependents
-                || (job.state == .delivered
-                    && !store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty)
+            let isNeeded = try job.occupiesLane || listsDependents || isResponseNeeded(of: job)
             // A download was fetched to be collected, so a shortage of space does not cut its time short.
             if isNeeded || (job.keepsDownload && downloadRetention.map { endedAt + $0 > now } ?? true) {
                 progress.positions[timer] = (endedAt, job.id.sequence)

@@ -1,3 +1,4 @@
+import FoundationEssentials
 import NetQueueCore
 
 /// Selects jobs. An empty filter selects them all.
@@ -17,11 +18,17 @@ package struct JobFilter: Equatable, Sendable {
     package var label: String?
     /// Jobs that are sent with one of these credentials, where nil stands for none. A gateway sets it, and no flag does.
     package var owners: [String?]?
+    package var key: String?
+    /// These bound the time of acceptance, or for a replay that of delivery. Both ends are included.
+    package var since: TimeBound?
+    package var until: TimeBound?
 
     package init() {}
 
     /// The names that ``set(_:to:)`` takes, which are the filters' flags and query parameters.
-    package static let names = ["state", "reason", "status", "lane", "destination", "group", "identity", "label"]
+    package static let names = [
+        "state", "reason", "status", "lane", "destination", "group", "identity", "label", "key", "since", "until",
+    ]
 
     package var isEmpty: Bool { self == JobFilter() }
 
@@ -30,7 +37,8 @@ package struct JobFilter: Equatable, Sendable {
         let state =
             states.isEmpty ? nil : JobState.allCases.filter(states.contains).map(\.rawValue).joined(separator: ",")
         let status = status.map { $0 == 0 ? "none" : String($0) }
-        return zip(Self.names, [state, reason?.rawValue, status, lane, destination, group, credential, label])
+        let texts = [state, reason?.rawValue, status, lane, destination, group, credential, label, key]
+        return zip(Self.names, texts + [since?.description, until?.description])
             .compactMap { name, text in text.map { (name, $0) } }
     }
 
@@ -45,7 +53,18 @@ package struct JobFilter: Equatable, Sendable {
         case "group": group = text
         case "identity": credential = text
         case "label": label = text
+        case "key": key = text.trimmed
+        case "since": since = try Self.timeBound(text, name)
+        case "until": until = try Self.timeBound(text, name)
         default: throw InputError("\(name.quoted) is not a filter; did you mean \(name.nearest(in: Self.names) ?? "")?")
+        }
+    }
+
+    private static func timeBound(_ text: String, _ name: String) throws(InputError) -> TimeBound {
+        do {
+            return try TimeBound(parsing: text)
+        } catch {
+            throw InputError("\(name) takes a duration or a time: \(error)")
         }
     }
 
@@ -70,30 +89,55 @@ extension RawRepresentable<String> where Self: CaseIterable {
 
 /// A ``JobFilter`` whose destination has been looked up, ready to be run against a store.
 struct JobSelection: Sendable {
-    fileprivate let filter: JobFilter
+    fileprivate var filter: JobFilter
     fileprivate let settings: QueueSettings
     fileprivate let destination: JobTarget.Base?
+    fileprivate let span: ClosedRange<Date>
+    /// If set, `span` is about when a job ended, by this clock, and not about when it was accepted.
+    var endClock: QueueClock?
+    /// Whether its states and those of ``keeping(_:)`` have none in common.
+    fileprivate var matchesNothing = false
+
+    /// Only the matches that are in one of these states.
+    func keeping(_ states: Set<JobState>) -> JobSelection {
+        var narrowed = self
+        narrowed.filter.states = filter.states.isEmpty ? states : filter.states.intersection(states)
+        narrowed.matchesNothing = narrowed.filter.states.isEmpty
+        return narrowed
+    }
 
     /// The matches among the next few jobs, and where to go on if there may be more.
     func page(in store: any JobStore, after sequence: Int, limit: Int = JobQueue.bulkSize) throws -> (
         jobs: [QueuedJob], last: Int?
     ) {
+        if matchesNothing { return ([], nil) }
         let stored = Set(filter.states.map { $0 == .running ? .waiting : $0 })
         let page = try store.page(after: sequence, states: stored, limit: limit)
         return (page.jobs.filter(matches), page.last)
     }
 
-    private func matches(_ job: QueuedJob) -> Bool {
+    func matches(_ job: QueuedJob) -> Bool {
         (filter.states.isEmpty || filter.states.contains(job.visibleState) || filter.states.contains(job.state))
-            && (filter.reason == nil || filter.reason == job.reason
-                || (filter.reason == .replaced && job.state == .failed && job.isSuperseded))
+            && matchesInAnyState(job)
+    }
+
+    func matchesInAnyState(_ job: QueuedJob) -> Bool {
+        (filter.reason == nil || filter.reason == job.reason
+            || (filter.reason == .replaced && job.state == .failed && job.isSuperseded))
             && (filter.status == nil || filter.status == job.lastStatus ?? 0)
             && (filter.lane == nil || filter.lane == job.options.lane)
-            && (filter.group == nil || filter.group == job.partition.group)
-            && (filter.credential == nil || filter.credential == job.partition.identity?.name)
-            && filter.owners?.contains(job.partition.identity?.name) ?? true
+            && filter.key.map(job.key.hasSameBytes) ?? true
             && filter.label.map { job.options.label?.utf8.starts(with: $0.utf8) ?? false } ?? true
-            && leadsToDestination(job.partition)
+            && span.contains(endClock.flatMap { job.endedAt.map($0.date) } ?? job.createdAt)
+            && matches(job.partition)
+    }
+
+    /// Whether jobs in this partition could match.
+    func matches(_ partition: Partition) -> Bool {
+        (filter.group == nil || filter.group == partition.group)
+            && (filter.credential == nil || filter.credential == partition.identity?.name)
+            && filter.owners?.contains(partition.identity?.name) ?? true
+            && leadsToDestination(partition)
     }
 
     private func leadsToDestination(_ partition: Partition) -> Bool {
@@ -110,7 +154,13 @@ extension JobQueue {
     func selection(_ filter: JobFilter) async throws -> JobSelection {
         let settings = settings
         let destination = try filter.destination.map(JobTarget.Base.init(parsing:))
-        let selection = JobSelection(filter: filter, settings: settings, destination: destination)
+        let now = traits.clock.source.now
+        let start = filter.since?.date(now: now) ?? Date(timeIntervalSince1970: -.infinity)
+        let end = filter.until?.date(now: now) ?? Date(timeIntervalSince1970: .infinity)
+        guard start <= end else {
+            throw InputError("since is later than until, so no job could match; a duration counts back from now")
+        }
+        let selection = JobSelection(filter: filter, settings: settings, destination: destination, span: start...end)
         guard case .upstream(let name) = destination, settings.upstreams[name] == nil else { return selection }
         let hasJobs = try await committer.read {
             try $0.store.jobCounts().backlogs.values.contains { $0.partition.upstream == name }

@@ -52,10 +52,8 @@ package struct NewJob: Sendable {
 
     func storedSize(_ admission: Admission) -> Int { storedSize(body: admission.body.size, payload: admission.payload) }
 
-    /// The 256 bytes stand for the record and its indexes, so that empty jobs count too.
     private func storedSize(body: Int, payload: Payload) -> Int {
-        body + payload.encodedHeaders.count + target.path.utf8.count + (options.userInfo?.utf8.count ?? 0) + 256
-            + 16 * options.needs.count + 64 * options.substitutions.count
+        QueuedJob.size(body: body, payload: payload, path: target.path, options: options)
     }
 
     /// Removes the headers that belong to one hop, takes a key from its header, and throws if the rest cannot be sent.

@@ -10,6 +10,10 @@ package struct QueueSettings: Sendable {
     /// How long delivered and cancelled jobs, and so their keys, are kept. Nil is for ever.
     package var keepDelivered: Duration? = .seconds(7 * 86400)
     package var keepFailed: Duration?
+    /// Whether delivered jobs keep their bodies whole, so that they can be replayed.
+    package var keepsBodies = false
+    /// The bytes that delivered jobs' bodies and responses may take.
+    package var keepDeliveredSize: Int?
     /// Attempts under way at once, for all destinations together.
     package var maxInFlight = 256
     @Indirect package var delivery = DeliverySettings()

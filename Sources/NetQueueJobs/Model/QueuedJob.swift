@@ -89,10 +89,15 @@ package struct QueuedJob: Equatable, Sendable {
             self.body = body
             self.isTruncated = isTruncated
         }
+
+        /// Whether all of its body came, and is still kept.
+        package var isWhole: Bool { !isTruncated && body.place != .dropped }
     }
 
     /// How many attempts a job remembers: its first, and the latest.
     static let historyLimit = 20
+    /// The part of a job's `size` that stands for its record and its indexes, so that empty jobs count too.
+    static let recordSize = 256
     private static let unreadable = HTTPMethod(rawValue: "?")
 
     package var id: JobID
@@ -207,6 +212,26 @@ package struct QueuedJob: Equatable, Sendable {
         return pendingAction == nil ? expiresAt.map { (.expires, $0) } : nil
     }
 
+    /// What a job that has no response yet counts for against `max_size`.
+    static func size(body: Int, payload: Payload, path: String, options: JobOptions) -> Int {
+        body + payload.encodedHeaders.count + path.utf8.count + (options.userInfo?.utf8.count ?? 0) + recordSize
+            + 16 * options.needs.count + 64 * options.substitutions.count
+    }
+
+    mutating func renewKey(to key: String, at now: QueueTime) {
+        options.key = key
+        // No server has seen this key, so a 409 cannot mean that one is still working on it. Nor can it have been sent
+        // just before an earlier crash, which is what `unblockedAt` is compared with.
+        mayHaveBeenSeen = false
+        conflictSince = nil
+        unblockedAt = now
+    }
+
+    mutating func release() {
+        state = .waiting
+        note = nil
+    }
+
     mutating func stopWaiting(for cause: Waits, at now: QueueTime) {
         waits.remove(cause)
         if waits.isEmpty { unblockedAt = now }
@@ -235,7 +260,7 @@ package struct QueuedJob: Equatable, Sendable {
     mutating func expire(at now: QueueTime) { end(as: .failed, .expired, note: expiryNote, at: now) }
     mutating func failAsDamaged(at now: QueueTime) { end(as: .failed, .damaged, note: note, at: now) }
 
-    /// Makes a failed job wait again, at its old place in its lane, with all its attempts before it.
+    /// Makes an ended job wait again, at its old place in its lane, with all its attempts before it.
     mutating func revive(at now: QueueTime) {
         if options.lane != nil, !occupiesLane { waits.insert(.lane) }
         state = .waiting

@@ -35,12 +35,25 @@ extension JobStateMachine {
     /// Drops the last page of a job's list if every job in it is done with, and returns whether it did.
     func dropLastListPage(of job: QueuedJob) throws -> Bool {
         let page = (job.sections.listedDependents - 1) / Self.listPageSize
-        for child in try listPage(page, of: job.id)?.reversed() ?? [] {
-            if let state = try find(child)?.state, state != .delivered, state != .cancelled { return false }
-        }
+        if try isAnyKept(onPage: page, of: job.id) { return false }
         try setListPage(page, of: job.id, to: [])
         try save(job) { $0.sections.listedDependents = page * Self.listPageSize }
         return true
+    }
+
+    /// Whether an unfinished or failed job may still take values from this one's response.
+    func isResponseNeeded(of job: QueuedJob) throws -> Bool {
+        guard job.state == .delivered else { return false }
+        if try !store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty { return true }
+        let pages = (job.sections.listedDependents + Self.listPageSize - 1) / Self.listPageSize
+        return try (0..<pages).reversed().contains { try isAnyKept(onPage: $0, of: job.id) }
+    }
+
+    /// Whether one of the jobs on a page is unfinished or failed.
+    private func isAnyKept(onPage page: Int, of parent: JobID) throws -> Bool {
+        try (listPage(page, of: parent) ?? []).reversed().contains { child in
+            try find(child).map { $0.state != .delivered && $0.state != .cancelled } ?? false
+        }
     }
 
     private static func listName(_ page: Int, of parent: JobID) -> String { "dependents-\(parent)-\(page)" }

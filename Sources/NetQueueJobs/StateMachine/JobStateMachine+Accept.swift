@@ -61,7 +61,7 @@ extension JobStateMachine {
             let stored = try store.payload(.request, of: known.id)?.headers() ?? Headers()
             isOtherCaller = names.contains { stored.values(of: $0) != new.headers.values(of: $0) }
             // The caller needs an answer. If the stored one is not its own, or not whole, the server must give it.
-            if known.state == .delivered, isOtherCaller || known.response?.isTruncated != false { return false }
+            if known.state == .delivered, isOtherCaller || known.response?.isWhole != true { return false }
             if known.state.hasEnded, known.state != .delivered {
                 throw QueueError.conflict("the key belongs to job \(known.id), which is \(known.state); use a new key")
             }

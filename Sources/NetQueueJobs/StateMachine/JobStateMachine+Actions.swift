@@ -47,7 +47,7 @@ extension JobStateMachine {
         case (.hold, .running):
             job.pendingAction = job.pendingAction ?? .hold
         case (.release, .held):
-            job.state = .waiting
+            job.release()
         case (.release, .running):
             if job.pendingAction == .hold { job.pendingAction = nil }
         case (.cancel, .cancelled), (.hold, .held), (.release, .waiting):
@@ -65,9 +65,9 @@ extension JobStateMachine {
     }
 
     /// Ends the backoff of one page of jobs. Returns how many, and the cursor of the next page if there may be one.
-    func flush(after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
+    func flush(_ selection: JobSelection, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
         let page = try store.jobs(.marked(.backingOff, after: sequence), limit: limit)
-        let backingOff = page.filter { $0.due > max(now, $0.notBefore) && !$0.isClaimed }
+        let backingOff = page.filter { $0.due > max(now, $0.notBefore) && !$0.isClaimed && selection.matches($0) }
         for job in backingOff { try save(job) { $0.due = max(now, $0.notBefore) } }
         return (backingOff.count, page.count == limit ? page.last?.id.sequence : nil)
     }
@@ -83,14 +83,7 @@ extension JobStateMachine {
         var job = old
         job.options.credential = edit.credential ?? job.options.credential
         (job.partition, job.path) = try repartition(old.target, job.options)
-        if edit.renewsKey {
-            job.options.key = NewJob.makeKey(at: clock.source.now)
-            // No server has seen this key, so a 409 cannot mean that one is still working on it. Nor can it
-            // have been sent just before an earlier crash, which is what `unblockedAt` is compared with.
-            job.mayHaveBeenSeen = false
-            job.conflictSince = nil
-            job.unblockedAt = now
-        }
+        if edit.renewsKey { job.renewKey(to: NewJob.makeKey(at: clock.source.now), at: now) }
         if job.partition.keyspace != old.partition.keyspace || job.key != old.key,
             let other = try self.job(withKey: job.key, in: job.partition)
         {

@@ -87,13 +87,16 @@ extension JobStateMachine {
     private func update(_ child: QueuedJob, after parent: JobID, which state: JobState?) throws {
         if child.isDamaged, !child.state.hasEnded { return try change(child) { $0.failAsDamaged(at: now) } }
         let parents = child.options.parents
-        guard parents.contains(parent), child.waits.contains(.parent) else { return }
+        // A job that had stopped waiting waits again for a parent that is replayed, whose values may change.
+        let isReplayed = state?.hasEnded == false && !child.isClaimed
+        guard parents.contains(parent), child.waits.contains(.parent) || isReplayed else { return }
         dependentWork.budget -= parents.count - 1
         let awaited =
             parents.count > 1
             ? try awaitedParents(of: child.options)
             : state == .delivered ? [] : [AwaitedParent(id: parent, state: state)]
         var job = child
+        job.waits.insert(.parent)
         job.follow(awaited, at: now)
         if job != child { try change(child) { $0 = job } }
     }

@@ -17,6 +17,8 @@ final class JobStateMachine {
     let shared: (any SharedJobStore)?
     /// When the current transaction began.
     private(set) var now: QueueTime
+    /// Whether a delivered job keeps its body, however large.
+    var keepsBodies = false
     var effects = CommitEffects()
     var dependentWork = DependentWork()
     /// The note of pauses as it was when all throttles were last read. On a shared store, a new throttle changes it.
@@ -90,16 +92,22 @@ final class JobStateMachine {
     }
 
     private func droppingBodyIfDone(_ job: QueuedJob) throws -> QueuedJob {
-        let isDone = job.state == .delivered || job.state == .cancelled
-        guard isDone, job.body.size > Self.keptBodyLimit, job.body.place != .dropped else { return job }
-        if job.body.place == .inline, var payload = try store.payload(.request, of: job.id) {
-            payload.inlineBody = Data()
-            try store.setPayload(payload, .request, of: job.id)
-        }
+        let isDone = (job.state == .delivered && !keepsBodies) || job.state == .cancelled
+        guard isDone, job.body.size > Self.keptBodyLimit else { return job }
         var job = job
-        job.body.place = .dropped
-        job.size -= job.body.size
+        try dropBody(.request, of: &job)
         return job
+    }
+
+    /// Deletes a body, and keeps its headers, size and digest. The caller saves the job.
+    func dropBody(_ part: JobPart, of job: inout QueuedJob) throws {
+        guard let body = part == .request ? job.body : job.response?.body, body.isKept else { return }
+        if body.place == .inline, var payload = try store.payload(part, of: job.id) {
+            payload.inlineBody = Data()
+            try store.setPayload(payload, part, of: job.id)
+        }
+        if part == .request { job.body.place = .dropped } else { job.response?.body.place = .dropped }
+        job.size -= body.size
     }
 
     /// Keeps a lane's order. Only the head of a lane can be claimed, because every other job in it waits for `.lane`.

@@ -124,6 +124,12 @@ package struct JobCounts: Sendable {
         stored = backlog.keptCount == 0 ? nil : backlog
     }
 
+    /// What delivered jobs take besides their records, which `keep_delivered_size` bounds.
+    package var deliveredSize: Int {
+        let delivered = buckets[Bucket(partition: 0, state: .delivered, cause: "")] ?? Total()
+        return max(0, delivered.size &- delivered.count &* QueuedJob.recordSize)
+    }
+
     /// The size of the unfinished jobs for any of `bases` in one group.
     func unfinishedSize(at bases: [JobTarget.Base], group: String?) -> Int {
         bases.reduce(0) { $0 + (unfinishedSizes[DestinationGroup(base: $1, group: group)]?.size ?? 0) }

@@ -162,6 +162,16 @@ package struct DaemonClient: Sendable {
         return try await call(request(for: action, under: "/v1/jobs", query: query, edit: edit).withoutTimeout)
     }
 
+    /// Sends delivered jobs again: those with these ids, or if there are none, those that match.
+    package func replay(_ ids: [JobID], or filter: JobFilter, _ options: ReplayOptions) async throws -> Reply<
+        ReplayReport
+    > {
+        var query: QueryItems = ids.map { ("id", $0.description) } + filter.query
+        if query.isEmpty { query = [("all", "true")] }
+        query += [("new_key", String(options.renewsKeys)), ("dry_run", String(options.isDryRun))]
+        return try await call(request(.post, "/v1/replay", query).withoutTimeout)
+    }
+
     /// Jobs as JSON Lines. An empty filter means the unfinished and the failed.
     package func export(_ filter: JobFilter) async throws -> RawBody {
         try await send(request(.get, "/v1/export", filter.query)).body
@@ -190,8 +200,13 @@ package struct DaemonClient: Sendable {
     }
 
     @discardableResult
-    package func flush() async throws -> Reply<ChangeCount> {
-        try await call(request(.post, "/v1/flush").withoutTimeout)
+    package func flush(_ filter: JobFilter = JobFilter()) async throws -> Reply<ChangeCount> {
+        try await call(request(.post, "/v1/flush", filter.query).withoutTimeout)
+    }
+
+    /// Flushes, and waits for the jobs that match.
+    package func drain(_ filter: JobFilter, timeout: Duration) async throws -> Reply<DrainResult> {
+        try await call(request(.post, "/v1/flush", filter.query + [("wait", timeout.exactText)]).withoutTimeout)
     }
 
     /// Pauses or resumes one destination, or all if `destination` is nil.

@@ -124,6 +124,21 @@ package struct ChangeCount: Codable, Sendable {
     package init(changed: Int) { self.changed = changed }
 }
 
+/// The reply to `/v1/flush` with `wait`.
+package struct DrainResult: Codable, Sendable {
+    /// How many jobs had their backoff cut short.
+    package var changed: Int
+    package var outcome: OpenEnum<DrainOutcome>
+    /// How many of the jobs failed meanwhile.
+    package var failed: Int
+
+    package init(changed: Int, outcome: DrainOutcome, failed: Int) {
+        self.changed = changed
+        self.outcome = OpenEnum(outcome)
+        self.failed = failed
+    }
+}
+
 /// The reply to `/v1/import`.
 package struct ImportCount: Codable, Sendable {
     package var imported: Int

@@ -72,6 +72,9 @@ package struct StatusView: Codable, Sendable {
         /// The size of unfinished and failed jobs, which `maxSize` limits.
         package var size = 0
         package var maxSize = 0
+        /// What delivered jobs' bodies and responses take. Release 0.1.0's daemon does not say.
+        package var deliveredSize: Int?
+        @Nullable package var keepDeliveredSize: Int?
         @Nullable package var diskFree: Int?
         @Nullable package var diskSize: Int?
 

@@ -33,6 +33,8 @@ class PinnedCases:
         if "id" in variables:
             # A wait for any other job would be as long as the case says.
             variables["id"] = self._ended_job if "wait" in case.query else next(self._jobs) or variables["id"]
+        elif "wait" in case.query:
+            case.query["wait"] = "1ms"
         if "name" in variables:
             variables["name"] = next(self._credentials) or variables["name"]
         if "destination" in case.query:

@@ -61,6 +61,7 @@ package enum Daemon {
             let socketPath = if case .unix(let path) = listener.address { path } else { paths.socket }
             let router = Router(components: components, socketPath: socketPath)
             try await components.gateways.apply(configuration.gateways, upstreams: configuration.queue.upstreams)
+            try await components.metricsServer.listen(on: configuration.metricsAddress, page: components.metrics)
             server = try await HTTPServer.start(on: listener, limits: Router.limits, handler: router.reply)
         } catch {
             try await components.stop(grace: .zero)
@@ -78,13 +79,34 @@ package enum Daemon {
         }
 
         Log.info("stopping")
-        Systemd.stopping()
+        let drainTime = components.configuration.drainOnStop
+        Systemd.stopping(within: drainTime + grace * 3)
+        if drainTime > .zero { await drain(components.queue, for: drainTime, signals: signals) }
         await server.stopAccepting()
         components.stopIntake()
         async let closed: Void = server.close(within: .seconds(2))
         try await components.stop(grace: grace)
         await closed
         Log.info("stopped")
+    }
+
+    /// Goes on serving and delivering until nothing is unfinished, the time is up, or another signal says to stop.
+    private static func drain(_ queue: JobQueue, for time: Duration, signals: AsyncStream<DaemonSignal>) async {
+        await withTaskGroup { group in
+            group.addTask { _ = await signals.first { $0 == .stop } }
+            group.addTask {
+                do {
+                    let outcome = try await queue.drain(JobFilter(), timeout: time, givesUpOffline: false).outcome
+                    guard outcome != .finished else { return }
+                    let left = try await queue.unfinishedCount().counting("job")
+                    Log.warning("drain_on_stop is over, with \(left) left for the next start")
+                } catch {
+                    if !Task.isCancelled { Log.warning("cannot drain: \(error)") }
+                }
+            }
+            await group.next()
+            group.cancelAll()
+        }
     }
 
     /// Raises the limit on open files to its hard limit, since client connections alone can use up the usual 1,024.

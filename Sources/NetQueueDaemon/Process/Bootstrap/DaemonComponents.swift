@@ -26,6 +26,8 @@ final class DaemonComponents: Sendable {
     let startedAt = Date()
     let eventFeed: EventFeed
     let notifier: Notifier
+    let deliveryMetrics: DeliveryMetrics
+    let metricsServer = MetricsServer()
     /// Wakes the task that updates systemd's status line.
     let statusLineTimer: WakeupTimer
 
@@ -46,6 +48,7 @@ final class DaemonComponents: Sendable {
 
         let events = EventHub()
         eventLog = events.observe(EventLog.write)
+        deliveryMetrics = DeliveryMetrics(events, settings: configuration.queue)
         queue = try await JobQueue(
             store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder, database: database) },
             settings: configuration.queue, events: events,
@@ -116,7 +119,9 @@ final class DaemonComponents: Sendable {
                 Log.warning("a change of backend, url, lease or key_file in [storage] takes a restart")
                 new.storage = configuration.storage
             }
-            try await gateways.apply(new.gateways, upstreams: new.queue.upstreams)
+            try await metricsServer.listen(on: new.metricsAddress, page: metrics) { [new] in
+                try await self.gateways.apply(new.gateways, upstreams: new.queue.upstreams)
+            }
             current.withLock { [new] in $0 = new }
             Log.level = new.logLevel
             // Drop pooled connections, since certificate files may have been renewed under the same paths.
@@ -126,6 +131,7 @@ final class DaemonComponents: Sendable {
             await queue.update(new.queue)
             await cache.setMaxSize(ResponseCache.size(in: new))
             notifier.update(new.notify)
+            deliveryMetrics.update(new.queue)
             statusLineTimer.fire()
             Log.info("reloaded the configuration")
         } catch {
@@ -144,6 +150,7 @@ final class DaemonComponents: Sendable {
         async let closed: Void = gateways.close(within: grace)
         try await queue.stop(grace: grace)
         await closed
+        await metricsServer.close()
         await cache.saveLRUOrder()
     }
 

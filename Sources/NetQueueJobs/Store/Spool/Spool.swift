@@ -22,6 +22,9 @@ package struct StoredBody: Equatable, Sendable {
     package var digest: Digest
     package var place: Place
 
+    /// Whether it takes space.
+    var isKept: Bool { size > 0 && place != .dropped }
+
     package var spooledName: String? {
         if case .spooled(let name) = place { name } else { nil }
     }
