@@ -1000,6 +1000,17 @@ components:
             entries: {$ref: "#/components/schemas/Count"}
             size: {$ref: "#/components/schemas/Count"}
             max_size: {$ref: "#/components/schemas/Count"}
+            prefetch:
+              description: The copies that each upstream with `prefetch` keeps ready, one for each path and identity.
+              type: array
+              items:
+                type: object
+                required: [upstream, copies, missing, oldest_at]
+                properties:
+                  upstream: {type: string}
+                  copies: {$ref: "#/components/schemas/Count"}
+                  missing: {$ref: "#/components/schemas/Count"}
+                  oldest_at: {$ref: "#/components/schemas/TimeOrNull"}
         daemons:
           description: Those that share the queue. Only the postgres backend has this.
           type: array

@@ -59,11 +59,12 @@ public final class ResponseCache: Middleware {
     public func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         var request = request
         if let rules { request.cacheRules = rules }
+        if let search = SearchRead(request, next: next) { return try await send(search.standIn(), next: search) }
         if request.isCacheableRead, let salt = await store.open() {
             return try await CacheRead(request, next: next, cache: self, salt: salt).response()
         }
         if request.cachePolicy == .offline { throw request.notCached }
-        if !request.method.isSafe { return try await write(request, next: next) }
+        if !request.method.isSafe || request.cacheRules.isWrite { return try await write(request, next: next) }
         var response = try await next.send(request)
         if request.cachePolicy != .bypass {
             response.headers.append(CacheStatus.forwarded(.bypass, isStored: false).header())
@@ -83,7 +84,7 @@ public final class ResponseCache: Middleware {
             let location = response.headers[.location].flatMap { try? request.url.resolving($0) }
             for url in Set([request.url, location, contentLocation]) {
                 if let url, url.origin == request.url.origin {
-                    await store.invalidate(resource: CacheKey.resource(of: url, salt: salt))
+                    await store.invalidate(resource: CacheKey.resource(of: url, rules: request.cacheRules, salt: salt))
                 }
             }
         }
@@ -93,7 +94,7 @@ public final class ResponseCache: Middleware {
             response.status == 200
         else { return response }
         let token = InvalidationTracker.Token(
-            for: CacheKey.resource(of: request.url, salt: salt), in: store.invalidations)
+            for: CacheKey.resource(of: request.url, rules: request.cacheRules, salt: salt), in: store.invalidations)
         let answer = OriginAnswer(response: response, sent: sent, token: token)
         if let entry = PendingEntry(answer, to: request, cache: self, salt: salt, flight: nil),
             entry.stored.freshness.isExplicit
@@ -112,7 +113,7 @@ extension RawRequest {
     /// Only the origin server can evaluate `If-Match`, `If-Unmodified-Since` (RFC 9111, section 4.3.2) or a body.
     var isCacheableRead: Bool {
         (method == .get || method == .head) && cachePolicy != .bypass && body.length == 0 && !transfer.connectsOnly
-            && !headers.contains(.ifMatch) && !headers.contains(.ifUnmodifiedSince)
+            && !headers.contains(.ifMatch) && !headers.contains(.ifUnmodifiedSince) && !cacheRules.isWrite
     }
 }
 
@@ -145,6 +146,17 @@ extension ResponseCache {
     package func setMaxSize(_ bytes: Int) async { await store.setLimit(bytes) }
 
     package var maxSize: Int { store.limit }
+
+    /// How long ago the server sent or confirmed the success that `request` would get in an outage, if there is one.
+    package func timeSinceStored(_ request: RawRequest) async -> Duration? {
+        guard let salt = await store.open() else { return nil }
+        var lookup = CacheLookup(for: request, key: CacheKey(request, salt: salt))
+        while let key = lookup.nextKey { lookup.add(await store.peek(key), for: request, salt: salt) }
+        guard let stored = lookup.fallback(for: request, at: time.uptime)?.stored, stored.status < 300 else {
+            return nil
+        }
+        return .milliseconds(max(0, time.reading.uptime - stored.arrival.uptime))
+    }
 
     /// The responses of up to `limit` URLs, and the cursor from which more follow. Listing does not count as a use.
     package func entries(after cursor: String? = nil, limit: Int = .max) async -> (entries: [Entry], next: String?) {

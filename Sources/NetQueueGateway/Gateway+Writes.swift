@@ -23,6 +23,7 @@ extension Gateway {
         var outgoing = try upstreamRequest(for: request, from: caller)
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
+        if request.method.isSafe { outgoing.markAsWrite() }
         var failure: RequestError?
         switch plan {
         case .sendOnly:
@@ -65,9 +66,11 @@ extension Gateway {
     /// Whether a write that got no response may be queued. If the server may have acted, repeating it must be safe.
     /// `options` are the caller's own, without the generated key.
     private func mayQueue(after error: RequestError, method: HTTPMethod, options: JobOptions) -> Bool {
+        // A GET comes here only from a route on which it writes, so its method promises nothing.
+        let isIdempotent = method.isIdempotent && !method.isSafe
         let mayRepeat =
             !options.atMostOnce
-            && (method.isIdempotent || options.key != nil || settings.resendUnanswered || error.kind == .portal)
+            && (isIdempotent || options.key != nil || settings.resendUnanswered || error.kind == .portal)
         return (error.isOutOfReach || error.kind == .loginNeeded) && (mayRepeat || !error.mayHaveBeenSent)
     }
 
@@ -101,7 +104,8 @@ extension Gateway {
     }
 
     private func queuedResponse(for id: JobID, to request: ServerRequest) throws -> RawResponse {
-        var response = try settings.route(for: request.path).queued.response(for: id)
+        let reply = settings.route(for: request.path).queued
+        var response = try redirect(afterQueuing: id, request, reply: reply) ?? reply.response(for: id)
         if request.headers.prefersAsync { response.headers["Preference-Applied"] = "respond-async" }
         return response
     }

@@ -15,8 +15,10 @@ final class Gateway: Sendable {
     let queue: GatewayQueue
     let callers: CallerResolver
     let silence: SilenceDetector
+    let reachability: Reachability
+    let prefetcher: Prefetcher?
+    let guards: RequestGuards
     private let relay: Relay
-    private let guards: RequestGuards
     private let rewriter: HeaderRewriter
     private let recentHits = PreparedResponseCache()
     private let recentHeaders = RecentHeaders()
@@ -31,13 +33,19 @@ final class Gateway: Sendable {
         self.dependencies = dependencies
         self.silence = silence
         self.callers = callers
-        queue = GatewayQueue(dependencies.queue, upstream: upstream) { job in
-            if job.state == .delivered { silence.recordAnswer() }
-            if job.response != nil { callers.serverDidAnswer(job) }
-        }
+        queue = GatewayQueue(dependencies.queue, upstream: upstream, onDelivery: silence.recordAnswer)
         relay = Relay(dependencies.relay, upstream: upstream, delivery: upstream.delivery, settings: settings)
+        reachability = Reachability(upstream, dependencies: dependencies)
+        prefetcher = Prefetcher(
+            upstream: upstream, settings: settings, callers: callers, relay: relay, queue: dependencies.queue)
         guards = RequestGuards(address: address, allowedOrigins: settings.allowOrigins)
         rewriter = HeaderRewriter(base: upstream.url)
+    }
+
+    /// Ends the work that the gateway does in the background.
+    func stop() {
+        silence.stop()
+        prefetcher?.stop()
     }
 
     /// The path of every request. It runs on the event loop, and answers a fresh hit without a task.
@@ -60,19 +68,15 @@ final class Gateway: Sendable {
         if JobsEndpoint.matches(request) {
             return task(for: request) { [self] in
                 // Any request can bring the new token that a queued job is waiting for.
-                let caller = try await callers.resolveEvenIfUnsaved(request.headers)
-                let endpoint = JobsEndpoint(queue: queue, caller: caller, jobRoutes: dependencies.jobRoutes)
-                return try await endpoint.respond(to: request)
+                try await respondLocally(to: request, from: callers.resolveEvenIfUnsaved(request.headers))
             }
         }
-        guard request.method.isSafe else { return task(for: request) { try await self.write(request) } }
+        let routeKind = settings.routes.longestMatch(for: request.path)?.kind
+        let kind = RequestKind(headOf: request, on: routeKind)
 
-        // The caller is not known if it brings new auth headers, which must be saved first.
-        guard let caller = callers.knownCaller(request.headers) else {
-            return task(for: request) { [self] in
-                let caller = try await callers.resolveEvenIfUnsaved(request.headers)
-                return try await read(upstreamRequest(for: request, from: caller), for: request)
-            }
+        // The caller is not known if it brings new auth headers, which must be checked or saved first.
+        guard kind == .read, let caller = callers.knownCaller(request.headers) else {
+            return task(for: request) { try await self.respond(to: request, of: kind, on: routeKind) }
         }
         // The caller is not resolved again later, which would save its login over a newer one that came meanwhile.
         let outgoing = upstreamRequest(for: request, headers: headers.forwarded, from: caller)
@@ -98,6 +102,19 @@ final class Gateway: Sendable {
         return task(for: request) { try await self.read(outgoing, for: request) }
     }
 
+    /// Any request but a read by a known caller. Its kind is nil if that depends on its body.
+    private func respond(to request: ServerRequest, of kind: RequestKind?, on route: RouteKind?) async throws
+        -> RawResponse
+    {
+        var request = request
+        let kind = if let kind { kind } else { await RequestKind(bodyOf: &request, on: route) }
+        if kind == .write { return try await write(request) }
+        let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+        var outgoing = try upstreamRequest(for: request, from: caller)
+        outgoing.cacheRules.isSearch = kind == .search
+        return try await kind == .passThrough ? forward(outgoing, for: request) : read(outgoing, for: request)
+    }
+
     /// A read that is not a fresh hit, or whose path has queued writes.
     private func read(_ outgoing: RawRequest, for request: ServerRequest) async throws -> RawResponse {
         // Count before the read, since a write that is delivered during it may be missing from the response.
@@ -121,7 +138,13 @@ final class Gateway: Sendable {
     func forward(_ outgoing: RawRequest, for request: ServerRequest, canBeQueued: Bool = false) async throws
         -> RawResponse
     {
-        let response = try await silence.observe { try await relay.send(outgoing, canBeQueued: canBeQueued) }
+        let response: RawResponse
+        do {
+            response = try await silence.observe { try await relay.send(outgoing, canBeQueued: canBeQueued) }
+        } catch let error as RequestError where error.isOutOfReach && outgoing.cacheRules.isPrefetched {
+            guard let copy = await prefetcher?.anonymousCopy(for: outgoing) else { throw error }
+            response = copy
+        }
         return rewritten(response, from: outgoing.url, for: request)
     }
 
@@ -151,6 +174,7 @@ final class Gateway: Sendable {
     {
         var outgoing = relay.request(
             request, to: upstream.url(for: request.target), headers: headers, path: request.path)
+        prefetcher?.note(caller, headers: headers)
         outgoing.identity = caller.identity
         outgoing.cacheRules.trustsIdentityName = caller.isNamed
         return outgoing
@@ -166,11 +190,9 @@ final class Gateway: Sendable {
     private func answer(_ request: ServerRequest, with respond: () async throws -> RawResponse) async -> RawResponse {
         let response: RawResponse
         do {
-            response = try await respond()
-        } catch let error as RequestError {
-            response = HTTPProblem(fromRelay: error).response
+            response = showingOfflinePage(for: try await respond(), to: request)
         } catch {
-            response = HTTPProblem(fromQueue: error).response
+            response = self.response(to: request, failingWith: error)
         }
         return guards.addingCORSHeaders(to: response, for: request)
     }

@@ -10,8 +10,7 @@ final class GatewayQueue: Sendable {
     private let pending: PendingWriteCounts
     private let subscription: EventHub.Subscription
 
-    /// `onAttempt` runs on the store's thread, after each attempt at one of the gateway's jobs.
-    init(_ jobs: JobQueue, upstream: Upstream, onAttempt: @escaping @Sendable (QueuedJob) -> Void) {
+    init(_ jobs: JobQueue, upstream: Upstream, onDelivery: @escaping @Sendable () -> Void) {
         self.jobs = jobs
         self.upstream = upstream
         labelPrefix = "gateway:\(upstream.name):"
@@ -19,7 +18,7 @@ final class GatewayQueue: Sendable {
         subscription = jobs.events.observe { [pending, labelPrefix] events in
             for case .job(let change) in events {
                 guard let label = change.job.options.label, label.utf8.starts(with: labelPrefix.utf8) else { continue }
-                if change.wasAttempted { onAttempt(change.job) }
+                if change.wasAttempted, change.job.state == .delivered { onDelivery() }
                 pending.record(change, label: label)
             }
         }

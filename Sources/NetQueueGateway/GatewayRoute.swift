@@ -8,6 +8,9 @@ package struct GatewayRoute: PathScoped, Equatable, Sendable {
     /// Overrides the upstream's.
     package var queueAfter: Duration?
     package var queued = QueuedReply()
+    package var kind: RouteKind?
+    /// The names of the query items that do not change a response.
+    package var ignoredQuery: [String] = []
 
     package init(path: PathPrefix) { self.path = path }
 }

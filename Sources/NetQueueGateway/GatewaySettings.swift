@@ -1,3 +1,4 @@
+import FoundationEssentials
 import NetQueueCore
 import NetQueueHTTPServer
 
@@ -16,6 +17,11 @@ package struct GatewaySettings: Equatable, Sendable {
     package var queue = ["/"]
     package var neverQueue: [String] = []
     package var offlinePaths: [String] = []
+    /// Targets, each of which is kept ready for an outage.
+    package var prefetch: [String] = []
+    package var prefetchInterval = Duration.seconds(3600)
+    /// The content of the `offline_page` file.
+    package var offlinePage: Data?
     /// The name of callers that give none.
     package var identity: String?
     package var identitySource: IdentitySource?

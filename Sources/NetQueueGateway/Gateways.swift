@@ -2,6 +2,7 @@ import NetQueueCore
 import NetQueueHTTPServer
 import NetQueueJobs
 import NetQueueSystem
+import NetQueueWire
 import Synchronization
 
 /// Runs the configured gateways, each on its own ``HTTPServer``. The daemon has one, and updates it at each reload.
@@ -71,6 +72,10 @@ package actor Gateways {
 
         for (address, gateway) in wanted {
             gateway.silence.update(gateway.upstream)
+            let previous = running[address]?.slot.current
+            previous?.prefetcher?.stop()
+            gateway.prefetcher?.start(
+                after: previous?.upstream.url == gateway.upstream.url ? previous?.prefetcher : nil)
             running[address]?.slot.replace(with: gateway)
             guard let listener = listeners[address] else { continue }
             let slot = GatewaySlot(gateway)
@@ -80,7 +85,7 @@ package actor Gateways {
         }
         for (address, (server, slot)) in running where wanted[address] == nil {
             running[address] = nil
-            slot.current.silence.stop()
+            slot.current.stop()
             await server.stopAccepting()
             Task { await server.close(within: Self.grace) }
         }
@@ -99,9 +104,14 @@ package actor Gateways {
             .sorted { $0.since < $1.since }
     }
 
+    /// What each upstream that has `prefetch` holds ready.
+    package var prefetchStatus: [StatusView.Prefetch] {
+        running.values.compactMap(\.slot.current.prefetcher?.status).sorted { $0.upstream < $1.upstream }
+    }
+
     /// Closes every listening socket, and waits up to `grace` for the requests in progress.
     package func close(within grace: Duration) async {
-        for entry in running.values { entry.slot.current.silence.stop() }
+        for entry in running.values { entry.slot.current.stop() }
         let servers = exchange(&running, with: [:]).values.map(\.server)
         await withDiscardingTaskGroup { group in
             for server in servers { group.addTask { await server.close(within: grace) } }

@@ -5,7 +5,7 @@ import NetQueueJobs
 /// Serves `/.netqueue/jobs` on a gateway. It restricts each request to the gateway's jobs that its caller may see, with
 /// secrets masked, and passes it to the socket API's job routes.
 struct JobsEndpoint {
-    private static let root = "/.netqueue"
+    static let root = "/.netqueue"
     static let path = root + "/jobs"
 
     let queue: GatewayQueue

@@ -11,6 +11,13 @@ package struct QueuedReply: Equatable, Sendable {
         let job: String
     }
 
+    /// Where a queued form is sent on to.
+    package enum Redirect: Equatable, Sendable {
+        case referer
+        case path(String)
+    }
+
+    package var redirect: Redirect?
     package var status = 202
     /// With neither this nor `contentType`, the body is a JSON object that names the job.
     package var body: String?

@@ -24,6 +24,7 @@ package struct Relay: Sendable {
     private let delivery: DeliverySettings
     private let settings: GatewaySettings
     private let transport: any Transport
+    private let cache: ResponseCache
     private let withCredential: RequestExecutor
     /// For a named caller, whose request carries its own auth headers. Its identity only selects its cache entries.
     private let withoutCredential: RequestExecutor
@@ -35,6 +36,7 @@ package struct Relay: Sendable {
         self.delivery = delivery
         self.settings = settings
         transport = dependencies.transport
+        cache = dependencies.cache
         withCredential = RequestExecutor(
             cookies: dependencies.credentials.cookieStep, cache: dependencies.cache,
             auth: dependencies.credentials.authStep, transport: transport)
@@ -56,13 +58,25 @@ package struct Relay: Sendable {
     package func request(_ incoming: ServerRequest, to url: RawURL, headers: Headers, path: @autoclosure () -> String)
         -> RawRequest
     {
-        var request = RawRequest(incoming.method, url, headers: headers, body: incoming.body)
+        configured(RawRequest(incoming.method, url, headers: headers, body: incoming.body), path: path())
+    }
+
+    /// A request with the upstream's settings for a path.
+    func configured(_ request: consuming RawRequest, path: @autoclosure () -> String) -> RawRequest {
         request.transfer = delivery.transfer
         request.answerRules = delivery.answerRules
         request.cachePolicy = settings.cache == .off ? .bypass : .standard
         request.cacheRules.isShared = settings.cache == .shared
         request.cacheRules.identityHeaders = settings.identityHeaders
         request.cacheRules.keepsForOffline = !settings.offlinePaths.isEmpty && settings.offlinePaths.cover(path())
+        if let route = settings.routes.longestMatch(for: path()) {
+            request.cacheRules.ignoredQuery = route.ignoredQuery
+            if route.kind == .read || route.kind == .graphql { request.cacheRules.keepsForOffline = true }
+        }
+        if settings.prefetch.contains(where: { ($0.cut(at: "?")?.before ?? $0) == path() }) {
+            request.cacheRules.keepsForOffline = true
+            request.cacheRules.isPrefetched = true
+        }
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = upstream?.probe != nil
         return request
@@ -94,6 +108,9 @@ package struct Relay: Sendable {
         }
         return response
     }
+
+    /// How long ago the server sent or confirmed the success that `request` would get in an outage, if there is one.
+    func timeSinceStored(_ request: RawRequest) async -> Duration? { await cache.timeSinceStored(request) }
 
     /// Whether to return a redirect that could be a captive portal's.
     ///

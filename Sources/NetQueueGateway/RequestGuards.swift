@@ -91,9 +91,11 @@ struct RequestGuards: Sendable {
         if let origin = headers[.origin], !isOwn(origin: origin, headers: headers) { return false }
         guard let site = headers[.secFetchSite], site != "same-origin", site != "none" else { return true }
         // A request from an image or a link has no Origin, so its Referer is checked.
-        let page = headers[.referer]?.lowercased() ?? ""
-        return allowedOrigins.contains { page.hasPrefix($0 + "/") }
+        return isAllowed(page: headers[.referer] ?? "")
     }
+
+    /// Whether a URL is on one of `allow_origins`.
+    func isAllowed(page url: String) -> Bool { allowedOrigins.contains { url.lowercased().hasPrefix($0 + "/") } }
 
     private func isOwn(origin: String, headers: Headers) -> Bool {
         guard case .loopback(let host, let port) = address else {

@@ -67,6 +67,8 @@ struct CacheLookup {
     private(set) var match: CacheCandidate?
     /// The newest response that would match, had the identity's token or cookie not changed. Only a fallback.
     private var nearMatch: CacheCandidate?
+    /// The response that was prefetched, if the request differs from the prefetch only in its preferences.
+    private var prefetched: CacheCandidate?
     /// A 206 with the first bytes of what is requested, so that the server need only send the rest.
     private(set) var prefix: CacheCandidate?
     private var missReason: CacheStatus.Reason
@@ -95,6 +97,13 @@ struct CacheLookup {
                 match = CacheCandidate(key: key, stored: stored)
             } else {
                 missReason = .varyMiss
+                if request.cacheRules.isPrefetched, prefetched == nil, stored.status == 200 {
+                    var plain = request
+                    plain.headers = request.headers.withoutPreferences
+                    if stored.selector.matches(plain, salt: salt, ignoringSecrets: !key.isForAllCallers) {
+                        prefetched = CacheCandidate(key: key, stored: stored)
+                    }
+                }
                 if nearMatch == nil, !key.isForAllCallers, request.identity != nil,
                     stored.selector.matches(request, salt: salt, ignoringSecrets: true)
                 {
@@ -111,9 +120,30 @@ struct CacheLookup {
 
     /// The response to serve if the server is out of reach.
     func fallback(for request: RawRequest, at uptime: Duration) -> CacheCandidate? {
-        guard let candidate = match ?? nearMatch else { return nil }
+        guard request.cacheRules.allowsFallback, let candidate = newer(match ?? nearMatch, or: prefetched) else {
+            return nil
+        }
         let isKept = request.cacheRules.keepsForOffline
         return candidate.stored.isUsableOffline(atAge: candidate.stored.age(at: uptime), keepsForOffline: isKept)
             ? candidate : nil
+    }
+
+    /// The prefetched response replaces the request's own only if it is newer, and of the same type and language.
+    private func newer(_ own: CacheCandidate?, or prefetched: CacheCandidate?) -> CacheCandidate? {
+        guard let own, let prefetched else { return own ?? prefetched }
+        let isAlike = [.contentType, .contentLanguage].allSatisfy {
+            own.stored.headers[$0] == prefetched.stored.headers[$0]
+        }
+        return isAlike && prefetched.stored.arrival.uptime > own.stored.arrival.uptime ? prefetched : own
+    }
+}
+
+extension Headers {
+    private static let preferences: [Header.Name] = [.accept, .acceptEncoding, .acceptLanguage, .userAgent, "Origin"]
+
+    /// The headers as a prefetch has them, which asks for a response that any client can use.
+    package var withoutPreferences: Headers {
+        let kept = filter { !Self.preferences.contains($0.name) && !$0.name.hasPrefix("Sec-") }
+        return Headers(kept + [Header(.accept, "*/*"), Header(.userAgent, netqueueUserAgent)])
     }
 }

@@ -116,7 +116,7 @@ actor CacheWritingStream: BodyStream {
 
 extension RawBody {
     /// Reads the rest of a body that has no reader, if it is being written to the cache.
-    func drainIntoCache() async throws {
+    package func drainIntoCache() async throws {
         if case .stream(let stream as CacheWritingStream) = content { try await stream.drain() }
     }
 }

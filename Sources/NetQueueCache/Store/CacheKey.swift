@@ -26,8 +26,12 @@ struct CacheKey: Hashable, Comparable {
     /// Names an empty item which says that a URL's records are invalid, although some may still be in the storage.
     static func tombstoneName(of resource: Digest) -> String { "\(prefix)\(tombstoneWord)-\(resource)" }
 
-    static func resource(of url: RawURL, salt: Data) -> Digest {
-        Digest(of: url.description.withBytes { Data(buffer: $0) }, key: salt)
+    static func resource(of url: RawURL, rules: CacheRules = CacheRules(), salt: Data) -> Digest {
+        let url = rules.ignoredQuery.isEmpty ? url : url.removingQueryItems(named: rules.ignoredQuery)
+        var text = url.description.withBytes { Data(buffer: $0) }
+        // No URL has a space, so a search never has the key of a GET.
+        if let hash = rules.bodyHash { text += " \(hash)".utf8 }
+        return Digest(of: text, key: salt)
     }
 
     static func < (left: Self, right: Self) -> Bool {
@@ -42,7 +46,7 @@ struct CacheKey: Hashable, Comparable {
 extension CacheKey {
     /// The key of the request's own identity: its name, and the secrets that the caller wrote itself.
     init(_ request: RawRequest, salt: Data) {
-        resource = Self.resource(of: request.url, salt: salt)
+        resource = Self.resource(of: request.url, rules: request.cacheRules, salt: salt)
         let isNamed = request.identity != nil && request.cacheRules.trustsIdentityName
         var secrets: [String] = []
         for header in isNamed ? Headers() : request.callerHeaders ?? request.headers where request.isSecret(header.name)
@@ -58,6 +62,17 @@ extension CacheKey {
         writer.write(optional: request.identity?.incarnation)
         writer.write(secrets.sorted()) { $0.write($1) }
         owner = Digest(of: writer.data, key: salt)
+    }
+}
+
+extension RawURL {
+    fileprivate func removingQueryItems(named names: [String]) -> RawURL {
+        guard let query else { return self }
+        let kept = query.fields(separatedBy: "&").filter { item in
+            let name = item.utf8.prefix { $0 != UInt8(ascii: "=") }.percentDecoded
+            return !item.isEmpty && !names.contains { $0.utf8.elementsEqual(name) }
+        }
+        return RawURL(origin: origin, target: kept.isEmpty ? path : path + "?" + kept.joined(separator: "&"))
     }
 }
 

@@ -63,8 +63,16 @@ struct StatusSummary {
                 ("Jobs", counts.flowed(width: room)),
                 ("Sending", status.paused ? [TextLine("paused for all destinations", .warning)] : []),
                 ("Storage", stored.flowed(width: room)), ("Cache", cached.map { TextLine($0) }.flowed(width: room)),
+                ("Prefetch", (cache.prefetch ?? []).flatMap { prefetched($0).flowed(width: room) }),
                 ("Daemons", daemons),
             ], labelWidth: Self.labelWidth)
+    }
+
+    private func prefetched(_ prefetch: StatusView.Prefetch) -> [TextLine] {
+        var parts: [TextLine] = ["\(prefetch.upstream)", "\(prefetch.copies) ready"]
+        if let oldest = prefetch.oldestAt { parts.append("oldest \(oldest.elapsed(until: status.now)) old") }
+        if prefetch.missing > 0 { parts.append(TextLine("\(prefetch.missing) missing", .warning)) }
+        return parts
     }
 
     private func row(for destination: StatusView.Destination) -> [TextLine] {

@@ -73,9 +73,17 @@ extension RawResponse {
     /// Reads about `limit` bytes of the body into memory, for at most the request's `timeout`, and leaves the body
     /// ready to be read from its start. Returns false if it broke off, in which case its reader meets the error.
     package mutating func readAhead(upTo limit: Int, for request: RawRequest) async -> Bool {
-        guard body.data == nil, !isEndlessStream else { return true }
-        let recorder = BodyRecorder(body, limit: limit, within: request.transfer.timeout)
-        defer { body = recorder.rewound }
+        isEndlessStream ? true : await body.readAhead(upTo: limit, within: request.transfer.timeout)
+    }
+}
+
+extension RawBody {
+    /// Reads about `limit` bytes into memory, and leaves the body ready to be read from its start. Returns false if it
+    /// broke off, in which case its reader meets the error.
+    package mutating func readAhead(upTo limit: Int, within duration: Duration) async -> Bool {
+        guard data == nil else { return true }
+        let recorder = BodyRecorder(self, limit: limit, within: duration)
+        defer { self = recorder.rewound }
         do {
             while try await recorder.read() != nil {}
             return true

@@ -1,3 +1,5 @@
+import NetQueueSystem
+
 /// How one request uses the response cache.
 public struct CachePolicy: Hashable, Sendable {
     package enum Kind: Sendable {
@@ -36,6 +38,19 @@ package struct CacheRules: Hashable, Sendable {
     package var isProbed = false
     /// The origins that the server is known to redirect to. Such a redirect is not mistaken for a captive portal's.
     package var redirectOrigins: [Origin] = []
+    /// The names of the query items that are left out of the cache's key.
+    package var ignoredQuery: [String] = []
+    /// Whether the request is a POST that only reads, and so is stored by its body.
+    package var isSearch = false
+    /// The hash of a search's body, which is part of its key.
+    package var bodyHash: Digest?
+    /// Whether the request changes something, even if its method is GET.
+    package var isWrite = false
+    /// Whether the URL is prefetched. In an outage that copy serves its identity, whichever encoding, type or language
+    /// the request prefers.
+    package var isPrefetched = false
+    /// Whether a stored response may answer in place of a server that is slow or out of reach.
+    package var allowsFallback = true
 
     package init() {}
 }

@@ -34,6 +34,13 @@ public struct RawRequest: Sendable {
         self.body = body
     }
 
+    /// Marks a GET that changes something. The cache never answers it, and it gets a connection of its own, since libcurl
+    /// sends a GET again by itself when a reused one closes.
+    package mutating func markAsWrite() {
+        cacheRules.isWrite = true
+        transfer.usesFreshConnection = true
+    }
+
     /// Throws unless the method, target and headers are valid, so that none can inject anything into the request.
     package func validate() throws(InputError) {
         guard method.rawValue.isToken else { throw InputError("\(method.rawValue.quoted) is not a valid method") }

@@ -1,3 +1,4 @@
+import FoundationEssentials
 import Glibc
 import NetQueueCore
 import NetQueueHTTPServer
@@ -161,6 +162,14 @@ struct ConfigSetting {
             throw error("\(path) is not a PEM file with a \(label.lowercased()) in it")
         }
         return path
+    }
+
+    /// The content of the file that the setting names.
+    func fileContent(upTo limit: Int) throws -> Data {
+        let path = try path()
+        let content = try File(path, flags: O_RDONLY | O_NONBLOCK).read(at: 0, count: limit + 1)
+        guard content.count <= limit else { throw error("\(path) is over the limit of \(limit.asByteSize)") }
+        return content
     }
 
     static func file(_ path: String, holds label: String) throws -> Bool {

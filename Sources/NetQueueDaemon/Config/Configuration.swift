@@ -175,6 +175,9 @@ extension Configuration {
         try gateway.read(table)
         let routes = try table["route"].map { try RouteConfiguration.list(in: $0, hasGateway: gateway.listen != nil) }
         gateway.routes = routes?.map(\.gateway) ?? []
+        if let target = gateway.prefetch.first(where: { gateway.routes.longestMatch(for: $0)?.kind == .write }) {
+            throw table.error("prefetch", "a GET of \(target) is a write, as its route's kind says")
+        }
         queue.upstreams[name] = try Upstream(name: name, table, defaults: queue.delivery)
         queue.upstreams[name]?.routes = routes?.map(\.delivery) ?? []
         try refuseSharing(gateway.listen, in: table)

@@ -30,6 +30,8 @@ struct RouteConfiguration {
         gateway = GatewayRoute(path: delivery.path)
         try delivery.read(table)
         let gatewayKeys = try table.keysFound { try gateway.read(table) }
+        gateway.ignoredQuery = delivery.ignoredQuery
+        delivery.getsAreWrites = gateway.kind == .write || gateway.kind == .graphql
         try table.refuseUnknownKeys()
         guard path != nil else { throw table.error("path", "a route needs a path, such as \"/write\"") }
         if !hasGateway, let key = gatewayKeys.first {
@@ -44,6 +46,7 @@ struct RouteConfiguration {
 
 extension Route {
     fileprivate mutating func read(_ table: ConfigTable) throws {
+        try table.read("ignore_query", into: &ignoredQuery) { try $0.list { try $0.name() } }
         try table.read("upload", into: &upload) { try UploadKind(parsing: $0.text("\"tus\" or \"s3\"")) }
     }
 }
@@ -52,6 +55,7 @@ extension GatewayRoute {
     fileprivate mutating func read(_ table: ConfigTable) throws {
         try table.read("lane", into: &takesLane) { try $0.flag() }
         try table.read("queue_after", into: &queueAfter) { try $0.duration() }
+        try table.read("kind", into: &kind) { try $0.choice() as RouteKind }
         try table.read("queued", into: &queued, as: QueuedReply.init)
     }
 }
@@ -60,6 +64,13 @@ extension QueuedReply {
     fileprivate init(_ setting: ConfigSetting) throws {
         self.init()
         let table = try ConfigTable(setting)
+        try table.read("redirect", into: &redirect) { setting in
+            let place = try setting.text()
+            guard place == "referer" || place.isLocalPath else {
+                throw setting.error("expected \"referer\", or a percent-encoded path on the gateway such as \"/sales\"")
+            }
+            return place == "referer" ? .referer : .path(place)
+        }
         try table.read("status", into: &status) { try $0.integer(in: 200...299) }
         try table.read("body", into: &body) { try $0.text() }
         try table.read("content_type", into: &contentType) { setting in

@@ -1,3 +1,4 @@
+import FoundationEssentials
 import NetQueueCore
 import NetQueueGateway
 import NetQueueHTTPServer
@@ -120,6 +121,7 @@ extension GatewaySettings {
         try table.read("identity", into: &identity) { try $0.name() }
         try table.read("identity_headers", into: &identityHeaders) { try $0.list(of: Self.headerName) }
         try readIdentitySource(table)
+        try readOfflineKeys(table)
         try table.read("resend_unanswered", into: &resendUnanswered) { try $0.flag() }
         try table.read("queue_after", into: &queueAfter) { try $0.duration() }
         if queueAfter != nil, listen == nil {
@@ -142,6 +144,16 @@ extension GatewaySettings {
             throw table.error("identity_from", "name a header that the server gets; those of netqueue are removed")
         }
         if !identityHeaders.contains(name) { identityHeaders.append(name) }
+    }
+
+    private mutating func readOfflineKeys(_ table: ConfigTable) throws {
+        let found = try table.keysFound {
+            try table.read("prefetch", into: &prefetch) { try Set($0.list(of: Self.target)).sorted() }
+            try table.read("prefetch_every", into: &prefetchInterval) { try $0.positiveDuration() }
+            try table.read("offline_page", into: &offlinePage) { try $0.fileContent(upTo: 1 << 20) }
+        }
+        if listen == nil, let key = found.first { throw table.error(key, "only a gateway has this; set listen too") }
+        if cache == .off, !prefetch.isEmpty { throw table.error("prefetch", "it needs the cache, which is off") }
     }
 
     /// One path on the gateway, which may have a query.

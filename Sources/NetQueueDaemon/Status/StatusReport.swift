@@ -34,6 +34,8 @@ extension DaemonComponents {
         status.totals.refused = totals.refused
         (status.cache.entries, status.cache.size) = cache.totals
         status.cache.maxSize = cache.maxSize
+        let prefetch = await gateways.prefetchStatus
+        status.cache.prefetch = prefetch.isEmpty ? nil : prefetch
         status.jobs = summary.counts
         status.daemons = try await queue.daemons()
         status.paused = summary.pauseState.pausesAll

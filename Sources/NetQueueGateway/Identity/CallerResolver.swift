@@ -54,6 +54,12 @@ struct CallerResolver: Sendable {
             verifier = LoginVerifier(check: check, directory: directory)
         } else {
             verifier = nil
+            return
+        }
+        // Logins that came during an outage before the last restart have yet to be checked.
+        for name in (try? await directory.namesWithJobs()) ?? [] where credentials[name]?.binding?.person == nil {
+            let secrets = credentials.learnedHeaders(of: name, origin: upstream.url.origin)
+            if let login = secrets.flatMap(sourcedLogin) { verifier?.verifyLater(login) }
         }
     }
 
@@ -107,6 +113,7 @@ struct CallerResolver: Sendable {
     /// The caller of a write that is to be queued, once the credential for its job is on disk.
     func stored(_ caller: Caller, _ headers: Headers) async throws -> Caller {
         guard let login = caller.login else { return try await resolve(headers) }
+        defer { verifier?.verifyLater(login) }
         return try await directory.storedCaller(with: login)
     }
 
@@ -116,14 +123,31 @@ struct CallerResolver: Sendable {
         return caller.credentialNames.map { "\(upstream.name):\($0 ?? "")" }
     }
 
-    /// Call it when the server has answered one of the gateway's jobs, which shows that logins can be checked.
-    func serverDidAnswer(_ job: QueuedJob) {
-        guard let verifier else { return }
-        let own = job.partition.identity.flatMap { credentials[$0.name] }.flatMap { credential -> Headers? in
-            guard let binding = credential.binding, binding.person == nil else { return nil }
-            return credentials.learnedHeaders(of: credential.name, origin: upstream.url.origin)
+    /// Whether a request has cookies, and nothing that `identity_from` or an auth header marks as a login.
+    func hasOnlyStrayCookies(_ headers: Headers) -> Bool {
+        sourcedLogin(in: headers).map { !$0.hasClaim && $0.secrets.allSatisfy { $0.name == .cookie } } ?? false
+    }
+
+    /// The named callers whose logins were saved since a date, oldest first, with their auth headers.
+    func savedCallers(since date: Date) -> [(caller: Caller, secrets: Headers)] {
+        let recent = credentials.all.filter { $0.setAt ?? date > date }.sorted { $0.setAt ?? date < $1.setAt ?? date }
+        return recent.compactMap { credential in
+            guard let secrets = credentials.learnedHeaders(of: credential.name, origin: upstream.url.origin),
+                credential.binding?.upstream == (settings.identitySource == nil ? nil : upstream.name)
+            else { return nil }
+            let caller = sourcedLogin(in: secrets).map(directory.caller)
+            return (caller ?? Caller(identity: credential.identity, isNamed: true), secrets)
         }
-        verifier.serverDidAnswer(stored: own.flatMap(sourcedLogin))
+    }
+
+    /// A caller that was seen earlier as it is now, with its newest auth headers. Nil if it no longer has that identity.
+    func current(_ caller: Caller, secrets: Headers) -> (caller: Caller, secrets: Headers)? {
+        guard caller.isNamed, let identity = caller.identity else {
+            return sourcedLogin(in: secrets) == nil ? (anonymous, secrets) : nil
+        }
+        let saved = credentials.learnedHeaders(of: identity.name, origin: upstream.url.origin)
+        let now = sourcedLogin(in: saved ?? secrets).map { directory.caller(with: $0).identity }
+        return (now ?? credentials[identity.name]?.identity) == identity ? (caller, saved ?? secrets) : nil
     }
 
     /// A request's login under `identity_from`. Nil if it has none, or if the upstream's `credential` applies to it.

@@ -119,6 +119,20 @@ struct IdentityDirectory: Sendable {
         return queue.activity(of: partitions).blocks.values.contains(where: \.needsLogin)
     }
 
+    /// The logins whose check matters to stored jobs: their own, or those of the name that they claim.
+    func withJobs(among logins: [Login]) async -> [Login] {
+        guard !logins.isEmpty, let used = try? await namesWithJobs() else { return logins }
+        return logins.filter { login in
+            credentials[ownName(of: login)] != nil
+                || login.person.flatMap(person(withHash:))?.names.contains(where: used.contains) == true
+        }
+    }
+
+    /// The credentials that have unfinished or failed jobs.
+    func namesWithJobs() async throws -> Set<String> {
+        Set(try await queue.backlogs(at: .upstream(upstream.name)).compactMap(\.partition.identity?.name))
+    }
+
     private func person(withHash hash: Digest) -> Person? {
         let all = credentials.all(ofPerson: hash)
         guard let main = all.first(where: { $0.binding?.logins.isEmpty == false }) else { return nil }
@@ -145,7 +159,7 @@ struct IdentityDirectory: Sendable {
             $0.binding?.upstream == upstream.name && $0.binding?.logins.isEmpty == true && $0.setAt ?? oldest < oldest
         }
         guard candidates.count >= Self.pruningThreshold else { return }
-        let used = Set(try await queue.backlogs(at: .upstream(upstream.name)).map(\.partition.identity?.name))
+        let used = try await namesWithJobs()
         for credential in candidates.filter({ !used.contains($0.name) }).prefix(2) {
             try await credentials.remove(credential.name)
         }

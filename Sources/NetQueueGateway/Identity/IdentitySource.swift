@@ -92,6 +92,8 @@ final class Login: Sendable {
     let hasClaim: Bool
     /// The claimed name as it is shown: in ASCII, and hashed if it is a secret.
     let name: String
+    /// Whether `name` is what the person is called, and not a hash.
+    let isNameReadable: Bool
     /// The name of its credential while it is an identity of its own.
     let ownName: String
 
@@ -117,6 +119,7 @@ final class Login: Sendable {
         self.secrets = secrets
         id = Digest(of: writer.data, key: key)
         hasClaim = claim != nil
+        isNameReadable = claim?.isSecret == false
         person = claim != nil && !tokens.isEmpty ? claimHash : nil
         if let claim, !claim.isSecret {
             let encoded = claim.value.percentEncoded { $0.isUnreserved || $0 == UInt8(ascii: "@") }

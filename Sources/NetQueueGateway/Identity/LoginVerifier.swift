@@ -1,32 +1,38 @@
 import NetQueueCache
 import NetQueueCore
+import NetQueueJobs
 import NetQueueSystem
 import Synchronization
 
 /// Decides when to put a login to the ``IdentityCheck``, and applies the result to the ``IdentityDirectory``.
 ///
-/// A login is checked when a request brings it, and when the server first answers one of the gateway's jobs after an
-/// outage. The login that a person's jobs use is not checked again, but an earlier one of theirs is.
+/// A login is checked when a request brings it. If the server is out of reach and jobs depend on the result, it is tried
+/// again in the background. The login that a person's jobs use is not checked again, but an earlier one of theirs is.
 final class LoginVerifier: Sendable {
     /// How long a request waits for a check. The check then goes on, and the request is an identity of its own.
     private static let maxWait = Duration.seconds(5)
     private static let maxBackoff = Duration.seconds(300)
     private static let maxEntries = 256
 
+    private typealias Check = (isDone: SharedFuture<Bool>, deadline: Duration)
+
     private struct Entry {
         var login: Login
         let firstSeen: Duration
-        var result: IdentityCheck.Result?
+        var result = IdentityCheck.Result.unavailable
+        /// How often the server has given a result, from which `notBefore` backs off.
         var answers = 0
         var notBefore = Duration.zero
-        var running: (isDone: SharedFuture<Bool>, deadline: Duration)?
+        var running: Check?
     }
 
     private struct State {
         var entries: [Digest: Entry] = [:]
         /// Set while checks time out, so that each request does not wait for one.
         var isLinkSlow = false
-        var isCatchingUp = false
+        var isRetrying = false
+        /// Set when there may be a login to retry that the current round has not seen.
+        var needsRetry = false
         var hasWarned = false
     }
 
@@ -54,32 +60,40 @@ final class LoginVerifier: Sendable {
         guard isDue(login) else { return }
         let (isDone, deadline) = start(login)
         _ = try await isDone.value(by: deadline, on: time)
+        verifyLater(login)
     }
 
-    /// Checks the logins that came while the server was out of reach, oldest first. `stored` is that of a job which
-    /// the server has just answered, and which may be from before a restart.
-    func serverDidAnswer(stored: Login?) {
-        if let stored, isDue(stored) { state.withLock { _ = entry(for: stored, in: &$0) } }
-        let unchecked = state.withLock { state -> [Login] in
-            if state.isCatchingUp { return [] }
-            let entries = state.entries.values.filter { $0.result == nil && $0.notBefore <= time.uptime }
-            state.isCatchingUp = !entries.isEmpty
-            return entries.sorted { $0.firstSeen < $1.firstSeen }.map(\.login)
+    /// Keeps trying to check a login that has no result yet, for as long as jobs depend on it.
+    func verifyLater(_ login: Login) {
+        guard isDue(login) else { return }
+        let isIdle = state.withLock { state in
+            guard entry(for: login, in: &state).result == .unavailable else { return false }
+            state.needsRetry = true
+            return !exchange(&state.isRetrying, with: true)
         }
-        if unchecked.isEmpty { return }
-        Task {
-            for login in unchecked where isDue(login) {
-                _ = try? await start(login).isDone.value(by: time.uptime + Self.maxBackoff, on: time)
+        guard isIdle else { return }
+        // The task does not keep the verifier alive, so it ends when a reload has replaced the gateway.
+        Task { [weak self, time, delivery = directory.upstream.delivery] in
+            for round in 1... {
+                let shortest = min(delivery.retry.backoffMin, delivery.probeMax)
+                try await time.sleep(
+                    for: RetryPolicy.backoff(afterAttempt: round, from: shortest, to: delivery.probeMax, jitter: 0.5))
+                guard await self?.retry() == true else { return }
             }
-            let hasMore = state.withLock { state in
-                state.isCatchingUp = false
-                // Each login gets one try, so that a check which keeps failing is not repeated for every job.
-                for login in unchecked where state.entries[login.id]?.result == nil {
-                    state.entries[login.id]?.result = .unavailable
-                }
-                return state.entries.values.contains { $0.result == nil }
-            }
-            if hasMore { serverDidAnswer(stored: nil) }
+        }
+    }
+
+    /// Checks the logins that jobs depend on, in the order of their coming. Returns whether to do so again.
+    private func retry() async -> Bool {
+        let unchecked = state.withLock { state in
+            state.needsRetry = false
+            return state.entries.values.filter { $0.result == .unavailable }.sorted { $0.firstSeen < $1.firstSeen }
+        }
+        let logins = await directory.withJobs(among: unchecked.map(\.login)).filter(isDue)
+        for login in logins { _ = try? await start(login).isDone.value(by: time.uptime + Self.maxBackoff, on: time) }
+        return state.withLock { state in
+            state.isRetrying = state.needsRetry || logins.contains { state.entries[$0.id]?.result == .unavailable }
+            return state.isRetrying
         }
     }
 
@@ -96,14 +110,14 @@ final class LoginVerifier: Sendable {
     }
 
     /// Starts a check, unless one is running for this login.
-    private func start(_ login: Login) -> (isDone: SharedFuture<Bool>, deadline: Duration) {
+    private func start(_ login: Login) -> Check {
         state.withLock { state in
             if let running = entry(for: login, in: &state).running { return running }
-            let running = (SharedFuture<Bool>(), time.uptime + (state.isLinkSlow ? .zero : Self.maxWait))
+            let running: Check = (SharedFuture(), time.uptime + (state.isLinkSlow ? .zero : Self.maxWait))
             state.entries[login.id]?.running = running
             Task {
                 await run(login)
-                running.0.resolve(true)
+                running.isDone.resolve(true)
             }
             return running
         }
@@ -123,7 +137,7 @@ final class LoginVerifier: Sendable {
             state.isLinkSlow = isLinkSlow
             guard var entry = state.entries[login.id] else { return }
             entry.running = nil
-            entry.result = result == .unavailable ? nil : result
+            entry.result = result
             if result != .unavailable {
                 entry.notBefore = time.uptime + min(.seconds(1 << min(entry.answers, 10)), Self.maxBackoff)
                 entry.answers += 1

@@ -127,6 +127,10 @@ struct JobExecutor: Sendable {
         request.answerRules = delivery.answerRules
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = target.upstream?.probe != nil
+        if let route = target.route {
+            request.cacheRules.ignoredQuery = route.ignoredQuery
+            if route.getsAreWrites, job.method == .get { request.markAsWrite() }
+        }
         if job.options.publicOnly { request.transfer.publicOnly = true }
         if job.hasSections, job.sections.cleanup?.hasLeftOrigin == true { request.leaveOrigin() }
         if job.options.hasParents {

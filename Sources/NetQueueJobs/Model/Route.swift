@@ -6,6 +6,10 @@ import NetQueueCore
 package struct Route: PathScoped, Sendable {
     /// Relative to the upstream's `url`.
     package var path: PathPrefix
+    /// The query items that the cache leaves out of its keys, and so out of what a delivered write invalidates.
+    package var ignoredQuery: [String] = []
+    /// Whether a GET here changes something.
+    package var getsAreWrites = false
     /// Makes large writes resumable.
     package var upload: UploadKind?
 

@@ -67,6 +67,8 @@ package struct JobCounts: Sendable {
         fileprivate var keptCount = 0
         fileprivate let group: DestinationGroup
 
+        package var hasFailedJobs: Bool { keptCount > unfinished.count }
+
         fileprivate init(partition: Partition) {
             self.partition = partition
             group = DestinationGroup(base: partition.base, group: partition.group)

@@ -85,6 +85,19 @@ package struct StatusView: Codable, Sendable {
         package var entries = 0
         package var size = 0
         package var maxSize = 0
+        /// Absent unless an upstream has `prefetch`.
+        package var prefetch: [Prefetch]?
+    }
+
+    /// The copies that one upstream keeps ready for an outage: one for each path and identity.
+    package struct Prefetch: Codable, Sendable {
+        package var upstream: String
+        package var copies = 0
+        package var missing = 0
+        /// When the server last sent or confirmed the oldest copy.
+        @Nullable package var oldestAt: Date?
+
+        package init(upstream: String) { self.upstream = upstream }
     }
 
     /// Counts since the daemon started, from which a watcher derives throughput.
