@@ -12,7 +12,8 @@ FUZZ_SECONDS ?= 60
 BUILD ?= release
 # The sets of conda-forge packages that `make test-libraries` tries. libcurl 8.16.0 has a fault of its own.
 LIBRARIES ?= libcurl=8.23.0,libmicrohttpd=1.0.10 libcurl=8.16.0,libmicrohttpd=1.0.10
-# A folder with the netqueued of release 0.1.0, which `make bench` measures too. By default it is built from its commit.
+# A folder with the netqueued and the package of release 0.1.0, for `make bench` and `make test-upgrade`. By default they
+# are built from its commit.
 NETQUEUE_RELEASE_BIN ?= .build/bench-0.1.0
 
 VENV := .build/venv
@@ -25,7 +26,7 @@ BUILD_RELEASE = swift build -c release --static-swift-stdlib --scratch-path .bui
 
 .PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
 .PHONY: test-libraries chaos sizes soak fuzz sanitize fixtures
-.PHONY: docs api-check conformance-folder
+.PHONY: test-upgrade picture docs api-check conformance-folder
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -54,6 +55,9 @@ test-libraries: packages-build packages-test $(PYTHON_TOOLS) ## Test the transpo
 	swift build --build-tests $(SWIFT_FLAGS)
 	scripts/test-libraries.sh $(LIBRARIES)
 
+test-upgrade: build packages-deb packages-python packages-upgrade $(NETQUEUE_RELEASE_BIN)/netqueued ## Upgrade the running package of 0.1.0 to this one; needs root
+	scripts/test-upgrade.sh $(NETQUEUE_RELEASE_BIN)/netqueue_*.deb "$$(packaging/deb.sh)"
+
 examples: packages-build ## Build the example app
 	swift build --package-path Examples $(SWIFT_FLAGS)
 
@@ -76,6 +80,9 @@ format: $(PYTHON_TOOLS) ## Format the sources in place
 
 demo: debug packages-python ## Show requests surviving an outage and a crash
 	$(HARNESS) python3 scripts/demo.py
+
+picture: debug packages-test $(PYTHON_TOOLS) ## Draw the README's picture of `status --watch` from the real program
+	$(HARNESS) $(VENV)/bin/python scripts/draw_status.py
 
 bench: build packages-bench packages-python .build/loadgen $(NETQUEUE_RELEASE_BIN)/netqueued ## Measure against other servers
 	NETQUEUE_BENCH=1 $(BUILD_RELEASE) --product ClientLoad
@@ -144,8 +151,8 @@ $(PYTHON_TOOLS): scripts/packages/pypi.txt | packages-python
 	mkdir -p $(@D)/source
 	git archive --output $(@D)/source.tar c6810dca6194265251c5a9c7bea4b43f9944db71
 	tar --extract --file $(@D)/source.tar --directory $(@D)/source
-	swift build -c release --static-swift-stdlib --package-path $(@D)/source --product netqueued $(SWIFT_FLAGS)
-	mv $(@D)/source/.build/release/netqueued $@
+	$(MAKE) --directory $(@D)/source deb
+	mv $(@D)/source/dist/*.deb $(@D)/source/.build/release/netqueued $(@D)
 	rm -rf $(@D)/source $(@D)/source.tar
 
 .build/loadgen: Benchmarks/loadgen.c
