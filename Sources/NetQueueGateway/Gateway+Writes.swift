@@ -5,13 +5,16 @@ import NetQueueSystem
 import NetQueueWire
 
 extension Gateway {
+    /// How long the caller of a resumable upload waits for the server's answer. Most clients give up after 30 s or more.
+    private static let uploadWait = Duration.seconds(20)
+
     /// Sends a write, queues it, or both, as its ``WritePlan`` says.
     func write(_ request: ServerRequest) async throws -> RawResponse {
         var headers = request.headers
         headers[.netqueueIdentity] = nil
         let requested = try JobOptions(takingFrom: &headers)
         let route = settings.route(for: request.path)
-        let plan = try WritePlan(path: request.path, headers: headers, options: requested, route, settings)
+        var plan = try WritePlan(path: request.path, headers: headers, options: requested, route, settings)
         var options = requested
         options.key = requested.key ?? SecureRandom.bytes(16).hex
         try options.validate()
@@ -24,6 +27,9 @@ extension Gateway {
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
         if request.method.isSafe { outgoing.markAsWrite() }
+        if case .sendOrQueue = plan, try await isUpload(&outgoing, options: options) {
+            plan = try await queue.isBlocked(options) ? .queue : .queueAndWait(Self.uploadWait)
+        }
         var failure: RequestError?
         switch plan {
         case .sendOnly:
@@ -61,6 +67,18 @@ extension Gateway {
         let job = try await job(for: outgoing, options: options, from: request, by: caller)
         let id = try await queue.submit(job, after: failure) { keepsEveryWrite || !request.hasCallerLeft }
         return try queuedResponse(for: id, to: request)
+    }
+
+    /// Whether a write is a resumable upload, which only the queue can send. On a route with `upload`, a body of unknown
+    /// length is received first, to learn whether it is large.
+    private func isUpload(_ write: inout RawRequest, options: JobOptions) async throws -> Bool {
+        if options.upload != nil { return true }
+        guard let route = upstream.route(for: write.url), route.upload != nil else { return false }
+        if write.body.length == nil {
+            write.body = try await RewindableUpload.wrap(write.body, in: dependencies.scratchFolder)
+        }
+        let size = write.body.length ?? 0
+        return route.upload(for: write.method, to: write.url, headers: write.headers, options: options, size: size) != nil
     }
 
     /// Whether a write that got no response may be queued. If the server may have acted, repeating it must be safe.
@@ -124,11 +142,14 @@ private enum WritePlan {
     init(path: String, headers: Headers, options: JobOptions, _ route: GatewayRoute, _ settings: GatewaySettings)
         throws(HTTPProblem)
     {
-        let needsQueue = options.delay != nil || options.at != nil || options.hasParents || options.publicOnly
+        let needsQueue = options.delay != nil || options.at != nil || options.hasParents || options.publicOnly || options.isDownload
         guard settings.queue.cover(path), !settings.neverQueue.cover(path) else {
             if needsQueue {
                 throw HTTPProblem(
                     status: 400, detail: "this path is never queued, so its writes cannot be made to wait")
+            }
+            if options.upload != nil {
+                throw HTTPProblem(status: 400, detail: "this path is never queued, so it has no resumable uploads")
             }
             self = .sendOnly
             return

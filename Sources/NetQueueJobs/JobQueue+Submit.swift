@@ -197,10 +197,10 @@ extension JobQueue {
 
     /// The job with the `upload` of its route, if its body has turned out large enough for that.
     private func uploadingByRoute(_ job: NewJob, size: Int) -> NewJob {
-        let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
-        guard let kind = target?.upload(for: job.method, headers: job.headers, options: job.options, size: size) else {
-            return job
-        }
+        guard let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly),
+            let kind = target.route?.upload(
+                for: job.method, to: target.url, headers: job.headers, options: job.options, size: size)
+        else { return job }
         var job = job
         job.options.upload = kind
         return job

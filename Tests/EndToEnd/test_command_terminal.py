@@ -186,3 +186,14 @@ def test_shells_complete_commands_options_and_values(terminal, shell, loading):
     ]:
         terminal.press("C-u", typed, "Tab")
         terminal.wait_for(completed)
+
+
+def test_a_transfer_has_a_bar_while_it_is_waited_for_and_a_rate_in_the_live_view(terminal, origin):
+    origin.answer(Reply(raw=Reply(200, b"x" * 200_000, cut=100_000).encode("GET")))
+    terminal.press(f"netqueue send --download --wait -o image {origin.url}", "Enter")
+    screen = terminal.wait_for("50%")
+    assert all(text in screen for text in ["Downloading", "█", "░", "/s", " left"]), screen
+    terminal.press("C-c")
+    terminal.press("clear; netqueue status --watch", "Enter")
+    screen = terminal.wait_for("(50%)")
+    assert " left" in screen, screen

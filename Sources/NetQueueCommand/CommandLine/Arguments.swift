@@ -120,9 +120,15 @@ struct Arguments: Sendable {
         let meter = ProgressMeter("Waiting for \(id)", unless: hidesProgress)
         defer { meter?.clear() }
         return try await daemon.waitForEnd(
-            of: id, timeout: timeout, justSubmitted: has(.wait), interval: .seconds(meter == nil ? 30 : 1)
-        ) {
-            meter?.show(TextLine($0.note ?? $0.state.rawValue))
+            of: id, timeout: timeout, justSubmitted: has(.wait), interval: meter == nil ? .seconds(30) : .milliseconds(500)
+        ) { job in
+            // A transfer between two attempts keeps its bar, unless something is holding it up.
+            if let progress = job.progress, job.state == .running || (job.state == .waiting && job.note == nil) {
+                meter?.show(progress, as: job.isDownload ? "Downloading" : "Uploading")
+            } else {
+                let done = job.progress.map { "\($0.amount); " } ?? ""
+                meter?.show(TextLine(done + (job.note ?? job.state.rawValue)))
+            }
         }
     }
 }

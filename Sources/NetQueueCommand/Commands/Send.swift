@@ -27,6 +27,8 @@ extension Command {
         examples: [
             #"netqueue send --json '{"sku":7}' --lane till https://shop.example/sales"#,
             "netqueue send -F photo=@site.jpg --wait shop:/photos",
+            "netqueue send --upload tus -T clip.mp4 https://files.example/files/",
+            "netqueue send --download https://updates.example/firmware.img",
             "netqueue send --replace ping --expire 10m https://monitor.example/ping",
         ]
     ) { arguments in

@@ -1,4 +1,5 @@
 import NetQueueCore
+import NetQueueWire
 import Synchronization
 
 /// A progress line on standard error. It appears only on a terminal, and only for work that outlasts `initialDelay`.
@@ -17,6 +18,15 @@ final class ProgressMeter: Sendable {
 
     func show(_ done: Int, of total: Int?) {
         draw { Self.line(label, done: done, total: total, elapsed: $0, width: Output.error.width - 1) }
+    }
+
+    /// Shows a queued transfer, whose rate the daemon has measured.
+    func show(_ progress: JobView.Progress, as label: String) {
+        draw { _ in
+            Self.line(
+                label, done: progress.done, total: progress.total, rate: progress.rate.map(Double.init),
+                width: Output.error.width - 1)
+        }
     }
 
     func show(_ detail: TextLine) {
@@ -46,16 +56,20 @@ final class ProgressMeter: Sendable {
     }
 
     static func line(_ label: String, done: Int, total: Int?, elapsed: Duration, width: Int) -> TextLine {
-        let rate = Double(done) / max(elapsed.seconds, 0.001)
-        let speed = Int(rate).asByteSize + "/s"
+        line(label, done: done, total: total, rate: Double(done) / max(elapsed.seconds, 0.001), width: width)
+    }
+
+    /// `rate` is in bytes a second.
+    static func line(_ label: String, done: Int, total: Int?, rate: Double?, width: Int) -> TextLine {
+        let speed = rate.map { Int(min($0, 1e15)).asByteSize + "/s" } ?? ""
         guard let total, total > 0 else { return "\(label)  \(done.asByteSize)  \(speed, .faint)" }
         let share = min(1, Double(done) / Double(total))
-        let cells = max(0, min(30, width - 62))
+        let cells = max(0, min(30, width - 55 - max(7, label.count)))
         let filled = Int(share * Double(cells))
         let bar = TextLine(String(repeating: "█", count: filled), .accent)
         let rest = TextLine(String(repeating: "░", count: cells - filled), .faint)
-        let seconds = min(Double(total - done) / max(rate, 1), Duration.longest.seconds).rounded(.up)
-        let left = done < total ? "  \(Duration.seconds(seconds).roughText) left" : ""
+        let seconds = min(Double(total - done) / max(rate ?? 0, 1), Duration.longest.seconds).rounded(.up)
+        let left = done < total && rate ?? 0 > 0 ? "  \(Duration.seconds(seconds).roughText) left" : ""
         return
             "\(label) \(bar)\(rest) \(Int(share * 100))%  \(done.asByteSize) of \(total.asByteSize)  \(speed + left, .faint)"
     }

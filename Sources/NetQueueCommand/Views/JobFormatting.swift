@@ -25,6 +25,9 @@ enum JobList {
 
     private static func result(of job: JobView, now: Date) -> TextLine {
         let next = job.state == .waiting ? job.nextAttemptAt.flatMap { $0 > now ? $0.due(at: now) : nil } : nil
+        if !job.state.hasEnded, let progress = job.progress, progress.done > 0 {
+            return TextLine(([progress.share] + progress.pace + [next].compactMap(\.self)).joined(separator: " "))
+        }
         let status = job.response?.status ?? job.history.last?.status
         let words = [status.map(String.init), job.reason?.rawValue, next]
         return TextLine(words.compactMap { $0 }.joined(separator: " "))
@@ -50,7 +53,12 @@ struct JobDetail {
         let first = ([job.headline, TextLine(job.attempts.pluralized("attempt"))] + lane).joined(
             by: TextLine(" · ", .faint))
         let note = job.note?.lines(width: width) ?? []
-        return [first, "\(job.method) \(job.url)"] + note + job.history.suffix(1).flatMap(attempt)
+        return [first, "\(job.method) \(job.url)"] + progress + note + job.history.suffix(1).flatMap(attempt)
+    }
+
+    private var progress: [TextLine] {
+        guard job.state != .delivered, job.state != .cancelled, let progress = job.progress else { return [] }
+        return [TextLine(progress.summary)]
     }
 
     private var request: [(label: String, values: [TextLine])] {
@@ -76,6 +84,7 @@ struct JobDetail {
         }
         return [
             ("Accepted", [job.createdAt.described(at: now)]),
+            ("Progress", progress),
             ("Attempts", attempts.isEmpty ? ["none"] : Array(attempts.joined())),
             ("Next try", job.nextAttemptAt.map { [$0.described(at: now)] } ?? []),
             ("Ended", job.endedAt.map { [$0.described(at: now)] } ?? []),
@@ -113,7 +122,28 @@ struct JobDetail {
     }
 }
 
+extension JobView.Progress {
+    /// As "12 MiB of 48 MiB (25%), 1.2 MiB/s, 30s left".
+    var summary: String { ([amount] + pace).joined(separator: ", ") }
+
+    var amount: String { total.map { "\(done.asByteSize) of \($0.asByteSize) (\(share))" } ?? share }
+
+    /// A percentage, or the bytes if the total is not known.
+    var share: String {
+        guard let total, total > 0 else { return done.asByteSize }
+        return "\(Int(max(0, min(1, Double(done) / Double(total))) * 100))%"
+    }
+
+    /// The rate and the time left, as far as they are known.
+    var pace: [String] {
+        let left = secondsLeft.map { min(Duration.seconds($0), .longest).roughText + " left" }
+        return [rate.map { $0.asByteSize + "/s" }, left].compactMap(\.self)
+    }
+}
+
 extension JobView {
+    var isDownload: Bool { options[JobOption.download.field] != nil }
+
     /// As "k3f9x2m7qa1d5 failed (rejected)".
     var headline: TextLine { "\(id.description, .strong) \(state.label)\(reason.map { " (\($0.rawValue))" } ?? "")" }
 

@@ -16,9 +16,14 @@ package struct Route: PathScoped, Sendable {
     package init(path: PathPrefix) { self.path = path }
 }
 
-extension ResolvedTarget {
-    package var route: Route? {
-        guard let upstream, !upstream.routes.isEmpty else { return nil }
-        return upstream.routes.longestMatch(for: url.target, below: PathPrefix(upstream.url.target).segmentCount)
+extension Upstream {
+    /// The route of a URL under this upstream.
+    package func route(for url: RawURL) -> Route? {
+        if routes.isEmpty { return nil }
+        return routes.longestMatch(for: url.target, below: PathPrefix(self.url.target).segmentCount)
     }
+}
+
+extension ResolvedTarget {
+    package var route: Route? { upstream?.route(for: url) }
 }

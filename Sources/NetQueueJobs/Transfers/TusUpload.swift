@@ -160,7 +160,7 @@ private struct TusSession {
         do {
             response = try await attempt.send(request, countsAsProgress: true)
         } catch let error as RequestError where error.mayHaveBeenSent && error.isOutOfReach {
-            try await recover(sending: range, isPatient: true)
+            try await recover(sending: range)
             if offset == size { return }
             throw error
         }
@@ -176,31 +176,31 @@ private struct TusSession {
         switch response.status {
         case 404, 410:
             try await forgetUpload()
-            throw Self.setback("the server has lost the upload, which will start again")
+            throw Self.lostUpload
         case 423:
             throw locked(response)
         case 413 where patchSize.recordLoss(of: range.count):
-            try await save()
             try await askOffset()
-            if self.url == nil { throw Self.setback("the server has lost the upload, which will start again") }
+            if self.url == nil { throw Self.lostUpload }
         case 409:
             try await askOffset()
-            guard self.url == nil || offset == range.lowerBound else { return }
-            throw Self.setback("the server refused the offset that it had given")
-        default:
+            if self.url == nil { throw Self.lostUpload }
+            if offset <= range.lowerBound { throw Self.setback("the server refused the offset that it had given") }
+        case 408, 500...:
             // A server that asks for a wait is left alone until then. The next attempt asks for the offset.
-            if !response.headers.contains(.retryAfter) { try await recover(sending: range, isPatient: false) }
-            guard offset < size else { return }
+            if !response.headers.contains(.retryAfter) { try await askOffset() }
+            if offset < size { throw Refusal(response: response) }
+        default:
             throw Refusal(response: response)
         }
     }
 
-    /// Finds out what the server has kept of a request that failed. With `isPatient`, it gives the server a moment to
-    /// notice that the connection is gone and to store what it got.
-    private mutating func recover(sending range: Range<Int>, isPatient: Bool) async throws {
+    /// Finds out what the server has kept of a request that broke off. It gets a moment to notice that the connection
+    /// is gone and to store what it got: a shorter one if it has lately shown that it keeps only whole requests.
+    private mutating func recover(sending range: Range<Int>) async throws {
         try await askOffset()
-        guard isPatient else { return }
-        for pause in Self.pauses.prefix(2) where url != nil && offset == range.lowerBound {
+        let pauses = Self.pauses.prefix(patchSize.successesBeforeGrowth > 0 ? 2 : 3)
+        for pause in pauses where url != nil && offset == range.lowerBound {
             try await attempt.time.sleep(for: pause)
             try await askOffset()
         }
@@ -261,6 +261,8 @@ private struct TusSession {
             note: "the server answered \(response.status) with \(what); is the target a tus creation URL?",
             status: response.status)
     }
+
+    private static var lostUpload: RequestError { setback("the server has lost the upload, which will start again") }
 
     /// An error that is worth another attempt.
     private static func setback(_ message: String) -> RequestError {

@@ -7,7 +7,7 @@ package enum UploadKind: String, CaseIterable, Sendable {
     case tus, s3
 
     /// On a route with `upload`, a smaller body is sent as it is.
-    package static let routeThreshold = 1 << 20
+    static let routeThreshold = 1 << 20
 
     package init(parsing text: String) throws(InputError) {
         guard let kind = Self(rawValue: text.trimmed.lowercased()) else {
@@ -28,12 +28,13 @@ package enum UploadKind: String, CaseIterable, Sendable {
     }
 }
 
-extension ResolvedTarget {
-    /// How the route here uploads a write of `size` bytes that has not chosen for itself, if it does.
-    package func upload(for method: HTTPMethod, headers: Headers, options: JobOptions, size: Int) -> UploadKind? {
-        guard size >= UploadKind.routeThreshold, !options.isTransfer, !options.atMostOnce, let kind = route?.upload
-        else { return nil }
-        return kind.canCarry(method, to: url, headers: headers) ? kind : nil
+extension Route {
+    /// How a write of `size` bytes that has not chosen for itself is uploaded here, if it is.
+    package func upload(for method: HTTPMethod, to url: RawURL, headers: Headers, options: JobOptions, size: Int)
+        -> UploadKind?
+    {
+        guard let upload, size >= UploadKind.routeThreshold, !options.isTransfer, !options.atMostOnce else { return nil }
+        return upload.canCarry(method, to: url, headers: headers) ? upload : nil
     }
 }
 
