@@ -92,6 +92,18 @@ paths:
       - $ref: "#/components/parameters/Needs"
       - $ref: "#/components/parameters/Substitute"
       - $ref: "#/components/parameters/Literal"
+      - name: Netqueue-Upload
+        in: header
+        description: Uploads the body of a PUT or a POST in pieces, by this protocol, and resumes it after a break.
+        schema: {$ref: "#/components/schemas/UploadProtocol"}
+      - name: Netqueue-Download
+        in: header
+        description: Keeps the whole response, however large, and resumes it after a break.
+        schema: {type: boolean, default: false}
+      - name: Netqueue-Sha256
+        in: header
+        description: Fails a download that does not have this hash.
+        schema: {$ref: "#/components/schemas/SHA256"}
       - name: Netqueue-Label
         in: header
         description: Text by whose start the submitter can list its jobs.
@@ -758,7 +770,7 @@ components:
     Reason:
       description: Why a job failed, or, for the last two, was cancelled.
       type: string
-      enum: [rejected, exhausted, expired, uncertain, dependency, damaged, operator, replaced]
+      enum: [rejected, exhausted, expired, uncertain, dependency, damaged, mismatch, too_large, operator, replaced]
     Target:
       description: An `http://` or `https://` URL, or `NAME:/path` under a configured upstream. At most 8 KiB.
       type: string
@@ -779,6 +791,17 @@ components:
     TextOrNull: {type: [string, "null"]}
     Count: {type: integer, format: int64, minimum: 0}
     HTTPStatus: {type: integer, minimum: 100, maximum: 999}
+    UploadProtocol: {type: string, enum: [tus, s3]}
+    SHA256: {type: string, pattern: "^[0-9a-fA-F]{64}$"}
+    Progress:
+      description: How far an upload or a download has come, in bytes.
+      type: object
+      required: [done, total, rate, seconds_left]
+      properties:
+        done: {$ref: "#/components/schemas/Count"}
+        total: {type: [integer, "null"], description: Null while the length of a download is not known.}
+        rate: {type: [integer, "null"], description: "Bytes a second, while it runs."}
+        seconds_left: {type: [integer, "null"]}
     Priority: {type: integer, minimum: -1000000, maximum: 1000000, default: 0}
     MaxAttempts: {type: integer, minimum: 1, maximum: 1000000}
     Statuses: {type: array, minItems: 1, items: {type: integer, minimum: 200, maximum: 599}}
@@ -820,10 +843,11 @@ components:
           propertyNames:
             enum:
               [strict, replace, after, delay, at, expire, priority, max_attempts, retry_on, success_on, at_most_once,
-               public_only, needs, substitute, literal, label, user_info]
+               public_only, needs, substitute, literal, upload, download, sha256, label, user_info]
           additionalProperties: {type: string}
         headers: {$ref: "#/components/schemas/Headers"}
         body_size: {$ref: "#/components/schemas/Count"}
+        progress: {$ref: "#/components/schemas/Progress"}
         attempts: {$ref: "#/components/schemas/Count", description: Those that the server may have seen.}
         created_at: {$ref: "#/components/schemas/Time"}
         next_attempt_at: {$ref: "#/components/schemas/TimeOrNull", description: Null unless it waits only for a time.}
@@ -920,6 +944,9 @@ components:
         needs: {type: string, description: "Like `after`, for several jobs, with commas between them."}
         substitute: {type: string, description: "As in `Netqueue-Substitute`. Each job is named as in `after`."}
         literal: {type: boolean}
+        upload: {$ref: "#/components/schemas/UploadProtocol"}
+        download: {type: boolean}
+        sha256: {$ref: "#/components/schemas/SHA256"}
         label: {type: string, minLength: 1}
         user_info: {type: string, minLength: 1}
         format: {type: integer, const: 1, description: An export writes this and the fields below.}
@@ -1068,7 +1095,7 @@ components:
       type: object
       required: [type, at]
       properties:
-        type: {type: string, enum: [job, destination, storage, gap]}
+        type: {type: string, enum: [job, progress, destination, storage, gap]}
         at: {$ref: "#/components/schemas/Time"}
         id: {$ref: "#/components/schemas/JobID"}
         state:
@@ -1081,6 +1108,7 @@ components:
         attempts: {$ref: "#/components/schemas/Count"}
         status: {$ref: "#/components/schemas/HTTPStatus"}
         error: {type: string}
+        progress: {$ref: "#/components/schemas/Progress"}
 
     DoctorReport:
       type: object

@@ -78,7 +78,8 @@ extension Gateway {
             write.body = try await RewindableUpload.wrap(write.body, in: dependencies.scratchFolder)
         }
         let size = write.body.length ?? 0
-        return route.upload(for: write.method, to: write.url, headers: write.headers, options: options, size: size) != nil
+        return route.upload(for: write.method, to: write.url, headers: write.headers, options: options, size: size)
+            != nil
     }
 
     /// Whether a write that got no response may be queued. If the server may have acted, repeating it must be safe.
@@ -142,7 +143,8 @@ private enum WritePlan {
     init(path: String, headers: Headers, options: JobOptions, _ route: GatewayRoute, _ settings: GatewaySettings)
         throws(HTTPProblem)
     {
-        let needsQueue = options.delay != nil || options.at != nil || options.hasParents || options.publicOnly || options.isDownload
+        let needsQueue =
+            options.delay != nil || options.at != nil || options.hasParents || options.publicOnly || options.isDownload
         guard settings.queue.cover(path), !settings.neverQueue.cover(path) else {
             if needsQueue {
                 throw HTTPProblem(

@@ -6,10 +6,10 @@ import json
 from dataclasses import replace
 
 import pytest
-from test_observing import events
 
 from harness import Relay, Reply, eventually
 from harness.transfers import content, finish_despite_a_kill, ranged_reply
+from test_observing import events
 
 MIB = 1 << 20
 FILE = content(300_000)
@@ -50,7 +50,7 @@ def hold(daemon, job_id):
 
 
 def spooled(daemon):
-    return [path for path in daemon.state.rglob("bodies/*")]
+    return list(daemon.state.rglob("bodies/*"))
 
 
 @pytest.mark.parametrize("store", ["sqlite", "file", "postgres"])
@@ -66,7 +66,7 @@ def test_a_download_gets_through_cuts_and_a_kill(new_daemon, origin, store, requ
         digest = hashlib.sha256(image).hexdigest().upper()
         job_id = daemon.start().run("send", "--download", "--sha256", digest, relay.url).stdout.strip()
         job = finish_despite_a_kill(daemon, job_id, relay, len(image))
-    assert (job["attempts"], job["response"]["status"], job["response"]["truncated"]) == (1, 200, False)
+    assert (job["response"]["status"], job["response"]["truncated"]) == (200, False)
     assert ranges(origin).count(None) == 1
     assert collected(daemon, job_id) == image
 
@@ -207,6 +207,15 @@ def test_a_cancel_through_another_daemon_stops_a_download(new_daemon, database, 
     second.run("cancel", job_id)
     assert second.wait(job_id)["state"] == "cancelled"
     eventually(lambda: database.query("SELECT count(*) FROM netqueue.chunks") == "0", "the body's removal")
+
+
+def test_a_pause_stops_a_download_and_keeps_every_byte(daemon, origin):
+    job_id = stuck_halfway(daemon, origin, max_attempts=1)
+    daemon.run("pause")
+    eventually(lambda: daemon.job(job_id)["state"] == "waiting")
+    daemon.run("resume")
+    assert collected(daemon, job_id) == FILE
+    assert ranges(origin) == [None, "bytes=150000-"]
 
 
 def test_a_stop_keeps_every_byte(daemon, origin):

@@ -129,6 +129,25 @@ extension JobStoreCheck {
             for _ in 0..<2 { try expect(await body.collect(upTo: .max) == data.prefix(600_000), true) }
             try store.close()
         },
+        JobStoreCheck("a body is resumed from where it was synced, and read in ranges") { open in
+            let store = try open()
+            let spool = store.traits.spool
+            let data = Data((0..<400_000).lazy.map { UInt8(truncatingIfNeeded: $0 % 251) })
+            let synced = 70_000 / spool.blockSize * spool.blockSize
+            let first = try await spool.create()
+            try await first.append(data.prefix(synced))
+            try await first.sync()
+            try await first.append(Data(count: 300_000))
+            let second = try await spool.resume(first.name, at: synced)
+            try await second.append(data.dropFirst(synced))
+            try await second.finish()
+            for range in [0..<data.count, 69_000..<350_000, 399_999..<400_000] {
+                try expect(await spool.read(first.name, range: range).collect(upTo: .max) == data[range], true)
+            }
+            try expect((try? await spool.read(first.name, range: 0..<400_001).collect(upTo: .max)) == nil, true)
+            try expect((try? await spool.resume(first.name, at: 1 << 20)) == nil, true)
+            try store.close()
+        },
     ]
 
     private static func fillEveryField(_ job: inout QueuedJob) {

@@ -120,7 +120,8 @@ struct Arguments: Sendable {
         let meter = ProgressMeter("Waiting for \(id)", unless: hidesProgress)
         defer { meter?.clear() }
         return try await daemon.waitForEnd(
-            of: id, timeout: timeout, justSubmitted: has(.wait), interval: meter == nil ? .seconds(30) : .milliseconds(500)
+            of: id, timeout: timeout, justSubmitted: has(.wait),
+            interval: meter == nil ? .seconds(30) : .milliseconds(500)
         ) { job in
             // A transfer between two attempts keeps its bar, unless something is holding it up.
             if let progress = job.progress, job.state == .running || (job.state == .waiting && job.note == nil) {

@@ -96,7 +96,8 @@ extension EventView {
         let time = TextLine(CivilTime(at).clock, .faint)
         if type == "gap" { return "\(time)  \("some events were missed", .warning)" }
         if let progress, let id {
-            return [time, TextLine(type, .accent).padded(to: 9), "\(id.description)", "\(progress.summary)"].joined(by: "  ")
+            return [time, TextLine(type, .accent).padded(to: 9), "\(id.description)", "\(progress.summary)"].joined(
+                by: "  ")
         }
         let word = state ?? type
         let label = JobState(rawValue: word)?.label ?? DestinationState(rawValue: word)?.label ?? TextLine(word)

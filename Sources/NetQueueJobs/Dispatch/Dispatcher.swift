@@ -97,6 +97,7 @@ final class Dispatcher: Sendable {
             }
             for (partition, due) in effects.runnable { scheduler.markDue(partition, at: due, now: now) }
         }
+        if !effects.pauseChanges.isEmpty { stopPausedTransfers() }
     }
 
     func update(_ settings: QueueSettings) {
@@ -115,6 +116,16 @@ final class Dispatcher: Sendable {
             state.loginGeneration += 1
             state.scheduler.unblock(name, at: now)
         }
+    }
+
+    /// Other attempts are left to end, but a transfer may go on for hours, and loses nothing by stopping.
+    private func stopPausedTransfers() {
+        let paused = state.withLock { state in
+            state.attempts.values.filter { [pauses = state.scheduler.pauseState] in
+                pauses.isPaused($0.slot.queue.destination)
+            }.map { (job: $0.job, task: $0.task) }
+        }
+        for (job, task) in paused where jobExecutor.transfers.isRunning(job) { task.cancel() }
     }
 
     /// Lets a long attempt show that its destination is back. Otherwise, as a probe, it would hold up every other job

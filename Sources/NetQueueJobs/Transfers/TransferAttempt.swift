@@ -150,6 +150,25 @@ final class TransferAttempt: Sendable {
         if response.isSuccess { tracked.reportAnswer() }
         return response
     }
+
+    /// Sends a request that creates an upload. If the attempt is stopped meanwhile, the request gets a moment to end,
+    /// since an upload whose name was never learned could not be removed from the server.
+    func sendCreation(_ request: RawRequest) async throws -> RawResponse {
+        try Task.checkCancellation()
+        let creation = Task {
+            var response = try await send(request)
+            if response.isSuccess { response.body = RawBody(try await response.body.collect(upTo: 1 << 20)) }
+            return response
+        }
+        return try await withTaskCancellationHandler {
+            try await creation.value
+        } onCancel: {
+            Task { [time] in
+                try? await time.sleep(for: .seconds(5))
+                creation.cancel()
+            }
+        }
+    }
 }
 
 extension RawRequest {

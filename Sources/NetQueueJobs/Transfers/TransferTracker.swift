@@ -53,6 +53,8 @@ final class TransferTracker: Sendable {
         }
     }
 
+    func isRunning(_ id: JobID) -> Bool { state.withLock { $0.running[id] != nil } }
+
     /// Nil unless the job is a transfer.
     func progress(of job: QueuedJob) -> JobProgress? {
         guard let stored = job.storedProgress else { return nil }

@@ -139,7 +139,7 @@ private struct TusSession {
         request.headers[TusMetadata.header] = TusMetadata.value(for: attempt.request, job: attempt.job.id)
         // With the same key, a server that honours keys would name the lost upload again.
         request.headers[.idempotencyKey] = attempt.job.key + (lostUploads == 0 ? "" : "-\(lostUploads)")
-        return try await attempt.send(request)
+        return try await attempt.sendCreation(request)
     }
 
     private func offersTermination(at place: RawURL) async -> Bool? {

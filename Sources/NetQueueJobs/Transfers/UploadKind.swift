@@ -33,7 +33,9 @@ extension Route {
     package func upload(for method: HTTPMethod, to url: RawURL, headers: Headers, options: JobOptions, size: Int)
         -> UploadKind?
     {
-        guard let upload, size >= UploadKind.routeThreshold, !options.isTransfer, !options.atMostOnce else { return nil }
+        guard let upload, size >= UploadKind.routeThreshold, !options.isTransfer, !options.atMostOnce else {
+            return nil
+        }
         return upload.canCarry(method, to: url, headers: headers) ? upload : nil
     }
 }

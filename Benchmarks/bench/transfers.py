@@ -1,0 +1,190 @@
+"""Large uploads and downloads: the bytes that a breaking link carries, and the speed on a clean one.
+
+Each protocol is a `Kind`, and gets every row.
+"""
+
+import random
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench.comparison import Comparison, Figures, Row, Target, Verdict, scaled
+from bench.origin import nginx_command
+from bench.processes import cost_of_ended_children, cost_so_far, peak_mebibytes
+from bench.servers import OURS, control, expect, netqueued, peer
+from harness import Daemon, Relay, free_port
+from harness.transfers import finish_despite_a_kill, sha256_of
+from harness.tus import TusServer
+
+MIB = 1 << 20
+MEMORY = "MiB of memory at most"
+GIGABIT = 125_000_000
+
+
+@dataclass
+class Service:
+    """A running server, and how to move one file with it. Each `url` is the server's, or that of a relay before it."""
+
+    port: int
+    queue: Callable[[Daemon, str], str]
+    """Queues the transfer at a `url`, and returns the job's id."""
+    arrived: Callable[[Daemon, str], Path]
+    """The file that a delivered job has produced."""
+    curl: Callable[[str], Path]
+    """Moves the file with curl, and returns where it has arrived."""
+
+
+@dataclass
+class Kind:
+    name: str
+    serve: Callable[[Path, Path], AbstractContextManager[Service]]
+    """Starts the server in an empty folder, for the given file."""
+    most_bytes: float
+    """What a breaking link may carry, against the file's size."""
+
+
+def curl(*arguments: str | Path) -> str:
+    command = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*", *arguments]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@contextmanager
+def tus(folder: Path, file: Path) -> Iterator[Service]:
+    def queue(daemon: Daemon, url: str) -> str:
+        return daemon.run("send", "--upload", "tus", "-T", file, url + "/files/").stdout.strip()
+
+    def with_curl(url: str) -> Path:
+        version = ["-H", "Tus-Resumable: 1.0.0"]
+        creation = ["-H", f"Upload-Length: {file.stat().st_size}", "-H", "Upload-Metadata: filename YQ==,filetype YQ=="]
+        head = curl("-i", "-X", "POST", *version, *creation, url + "/files/")
+        upload = next(line.split()[1] for line in head.splitlines() if line.lower().startswith("location:"))
+        patch = ["-H", "Upload-Offset: 0", "-H", "Content-Type: application/offset+octet-stream", "-H", "Expect:"]
+        curl("-X", "PATCH", *version, *patch, "-T", file, upload)
+        return server.file(upload)
+
+    with closing(TusServer(folder)) as server:
+        yield Service(
+            server.port, queue, lambda daemon, job: server.file(daemon.run("response", job).stdout), with_curl
+        )
+
+
+@contextmanager
+def download(folder: Path, file: Path, rate: int = 0) -> Iterator[Service]:
+    copy = folder / "copy"
+
+    def queue(daemon: Daemon, url: str) -> str:
+        return daemon.run("send", "--download", f"{url}/{file.name}").stdout.strip()
+
+    def arrived(daemon: Daemon, job_id: str) -> Path:
+        daemon.run("response", job_id, "-o", copy)
+        return copy
+
+    def with_curl(url: str) -> Path:
+        curl("-o", copy, f"{url}/{file.name}")
+        return copy
+
+    port = free_port()
+    http = f"sendfile on; limit_rate {rate}; server {{ listen 127.0.0.1:{port}; root {file.parent}; }}"
+    with peer(nginx_command(folder, http, workers="1"), port):
+        yield Service(port, queue, arrived, with_curl)
+
+
+@contextmanager
+def served(kind: Kind, folder: Path, size: int) -> Iterator[tuple[Service, str]]:
+    """The server, and the SHA-256 of a new file of `size` random bytes."""
+    file = folder / "file.bin"
+    source = random.Random(size)
+    with file.open("wb") as output:
+        for start in range(0, size, MIB):
+            output.write(source.randbytes(min(MIB, size - start)))
+    subprocess.run(["sync", file], check=True)
+    (folder / "server").mkdir()
+    with kind.serve(folder / "server", file) as service:
+        yield service, sha256_of(file)
+
+
+def over_a_breaking_link(folder: Path, kind: Kind, size: int, cut_every: int) -> Figures:
+    with (
+        served(kind, folder, size) as (service, digest),
+        Relay(service.port, cut_every=cut_every) as relay,
+        netqueued(folder / "daemon") as daemon,
+    ):
+        job_id = service.queue(daemon, relay.url)
+        job = finish_despite_a_kill(daemon, job_id, relay, size)
+        figures: Figures = {"times the file's size": relay.total / size, "cuts": relay.cuts}
+        expect("the SHA-256", sha256_of(service.arrived(daemon, job_id)), digest)
+        return figures | {"attempts spent": job["attempts"]}
+
+
+def speed(size: int, seconds: float) -> Figures:
+    return {"MiB/s": size / MIB / seconds}
+
+
+def with_netqueue(folder: Path, kind: Kind, size: int) -> Figures:
+    """Times the transfer alone. Copying an upload into the queue comes before it, and is timed apart."""
+    with served(kind, folder, size) as (service, digest), netqueued(folder / "daemon") as daemon:
+        control(daemon, "pause")
+        start = time.perf_counter()
+        job_id = service.queue(daemon, f"http://127.0.0.1:{service.port}")
+        queued = time.perf_counter()
+        before = cost_so_far(daemon.pid)
+        control(daemon, "resume")
+        while (state := daemon.get(f"/v1/jobs/{job_id}?wait=30s")["state"]) in ("waiting", "running"):
+            expect("the attempts that got nowhere", daemon.job(job_id)["attempts"] <= 1, True)
+        figures = speed(size, time.perf_counter() - queued) | (cost_so_far(daemon.pid) - before).cpu_for_each(
+            size / MIB
+        )
+        expect("the job's state", state, "delivered")
+        expect("the SHA-256", sha256_of(service.arrived(daemon, job_id)), digest)
+        return figures | {MEMORY: peak_mebibytes(daemon.pid), "s to queue": queued - start}
+
+
+def with_curl(folder: Path, kind: Kind, size: int) -> Figures:
+    with served(kind, folder, size) as (service, digest):
+        before = cost_of_ended_children()
+        start = time.perf_counter()
+        copy = service.curl(f"http://127.0.0.1:{service.port}")
+        figures = speed(size, time.perf_counter() - start) | (cost_of_ended_children() - before).cpu_for_each(
+            size / MIB
+        )
+        expect("the SHA-256", sha256_of(copy), digest)
+        return figures
+
+
+class MemoryVerdict(Verdict):
+    def judge(self, results: dict[str, Figures]) -> str:
+        return f"{self.of}'s memory: {self.target.judge(results[self.of][MEMORY])}"
+
+
+def breaking_link(kind: Kind, scale: float) -> Row:
+    # The size does not shrink with the scale, since what a cut loses in socket buffers does not either.
+    measure = partial(over_a_breaking_link, kind=kind, size=50_000_000, cut_every=12_000_000)
+    return Comparison(
+        f"{kind.name}: 50 MB, a cut every 12 MB and one SIGKILL",
+        {OURS: measure},
+        [Verdict(OURS, Target(kind.most_bytes, None, at_most=True))],
+        most_rounds=None if scale >= 1 else 1,
+    )
+
+
+def clean_link(kind: Kind, scale: float, link: str = "loopback") -> Row:
+    size = scaled(1024, scale) * MIB
+    return Comparison(
+        f"{kind.name}: {size // MIB:,} MiB on a clean link, {link}",
+        {OURS: partial(with_netqueue, kind=kind, size=size), "curl": partial(with_curl, kind=kind, size=size)},
+        [Verdict(OURS, Target(0.8, None), "curl"), MemoryVerdict(OURS, Target(64, None, at_most=True, unit=" MiB"))],
+        most_rounds=3,
+    )
+
+
+KINDS = [Kind("Upload by tus", tus, 1.2), Kind("Download", download, 1.2)]
+
+
+def comparisons(scale: float) -> list[Row]:
+    limited = Kind("Download", partial(download, rate=GIGABIT), 1.2)
+    rows = [row(kind, scale) for row in (breaking_link, clean_link) for kind in KINDS]
+    return [*rows, clean_link(limited, scale, "1 Gbit/s")]
