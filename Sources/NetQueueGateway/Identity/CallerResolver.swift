@@ -19,6 +19,8 @@ struct CallerResolver: Sendable {
         /// The credentials that the caller's logins had before they joined its name. Their jobs are the caller's too.
         var formerNames: [String] = []
         var login: Login?
+        /// Whether the server has accepted the login for the name that it claims.
+        var hasJoinedName = false
 
         /// The credentials of all the caller's jobs, where nil stands for none. The one for new jobs is last.
         var credentialNames: [String?] { formerNames + [identity?.name] }

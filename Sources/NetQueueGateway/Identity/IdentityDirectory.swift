@@ -46,7 +46,8 @@ struct IdentityDirectory: Sendable {
         let hash = login.person ?? login.id
         let identity = Identity(name: person?.name ?? ownName(of: login), incarnation: hash.description)
         return CallerResolver.Caller(
-            identity: identity, isNamed: true, isIsolated: true, formerNames: person?.formerNames ?? [], login: login)
+            identity: identity, isNamed: true, isIsolated: true, formerNames: person?.formerNames ?? [], login: login,
+            hasJoinedName: person != nil)
     }
 
     /// Whether a login is in use for stored jobs, and has brought cookies that are not stored yet.

@@ -23,13 +23,13 @@ final class LoginVerifier: Sendable {
         /// How often the server has given a result, from which `notBefore` backs off.
         var answers = 0
         var notBefore = Duration.zero
+        /// Whether the last check timed out. Requests then do not wait for the next.
+        var isLinkSlow = false
         var running: Check?
     }
 
     private struct State {
         var entries: [Digest: Entry] = [:]
-        /// Set while checks time out, so that each request does not wait for one.
-        var isLinkSlow = false
         var isRetrying = false
         /// Set when there may be a login to retry that the current round has not seen.
         var needsRetry = false
@@ -112,8 +112,9 @@ final class LoginVerifier: Sendable {
     /// Starts a check, unless one is running for this login.
     private func start(_ login: Login) -> Check {
         state.withLock { state in
-            if let running = entry(for: login, in: &state).running { return running }
-            let running: Check = (SharedFuture(), time.uptime + (state.isLinkSlow ? .zero : Self.maxWait))
+            let entry = entry(for: login, in: &state)
+            if let running = entry.running { return running }
+            let running: Check = (SharedFuture(), time.uptime + (entry.isLinkSlow ? .zero : Self.maxWait))
             state.entries[login.id]?.running = running
             Task {
                 await run(login)
@@ -134,9 +135,9 @@ final class LoginVerifier: Sendable {
             result = .unproven
         }
         state.withLock { state in
-            state.isLinkSlow = isLinkSlow
             guard var entry = state.entries[login.id] else { return }
             entry.running = nil
+            entry.isLinkSlow = isLinkSlow
             entry.result = result
             if result != .unavailable {
                 entry.notBefore = time.uptime + min(.seconds(1 << min(entry.answers, 10)), Self.maxBackoff)

@@ -86,7 +86,7 @@ struct Page {
         .notice .actions, form .actions { margin-top: 1.4rem }
         li { display: flex; flex-wrap: wrap; align-items: center; gap: .6rem 1rem; padding: .85rem 1rem }
         li + li { border-top: 1px solid var(--line) }
-        li > :first-child { flex: 1 1 13rem; min-width: 0 }
+        li > :first-child { flex: 1 1 11rem; min-width: 0 }
         li p { margin-top: .15rem }
         li time { margin-left: .4rem; white-space: nowrap }
         .reason { color: var(--bad) }
@@ -100,7 +100,7 @@ struct Page {
         input { flex: 1 1 10rem; min-width: 0 }
         .actions .primary { border-color: var(--action); background: var(--action); color: var(--on-action) }
         .empty, form, #error { padding: 1rem }
-        form, #error, header + .empty { margin-top: 1.5rem }
+        form, nav, #error, header + .empty { margin-top: 1.5rem }
         #error { color: var(--bad) }
         """
 }

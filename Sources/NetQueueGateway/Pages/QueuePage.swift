@@ -13,6 +13,7 @@ struct QueuePage {
             <main>\(header)\(failed)\(waiting)</main>
             <p id="error" class="card" role="alert" hidden></p>
             \(signIn)
+            <nav class="actions"><a href="/">Back</a></nav>
             """
         return Page(title: "Queued changes", body: body, script: Self.script).response(status: 200)
     }
@@ -30,7 +31,9 @@ struct QueuePage {
         let isWell = isOnline && overview.destination == .online && !overview.needsLogin
         let name = caller.login.flatMap { $0.isNameReadable ? $0.name : nil }.map { name -> HTML in
             let decoded = String(decoding: name.utf8.percentDecoded, as: UTF8.self)
-            return #"<p class="faint">Showing the changes of <b>\#(text: decoded)</b>.</p>"#
+            let limit =
+                caller.hasJoinedName ? "" : " that were made with this login, which the server has not confirmed"
+            return #"<p class="faint">Showing the changes of <b>\#(text: decoded)</b>\#(text: limit).</p>"#
         }
         let nobody: HTML = #"<p class="faint">Showing only changes that were made without a login.</p>"#
         return """
@@ -178,6 +181,13 @@ struct QueuePage {
           headers.Authorization = "Basic " + btoa(String.fromCharCode(...bytes));
           event.target.reset();
           refresh();
+        });
+
+        // A kiosk has no Back button of its own.
+        document.querySelector("nav a").addEventListener("click", (event) => {
+          if (!document.referrer || history.length < 2) return;
+          event.preventDefault();
+          history.back();
         });
 
         // The next person must not get this one's changes by going back.

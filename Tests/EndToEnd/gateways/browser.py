@@ -53,6 +53,14 @@ class Browser:
     def type(self, selector: str, text: str) -> None:
         self._post(f"{self._element(selector)}/value", text=text)
 
+    def answer_dialog(self, accept: bool) -> str:
+        """Press OK or Cancel in the dialog that the page has opened, and return its text."""
+        path = f"{self._path}/alert/text"
+        eventually(lambda: call(self._port, "GET", path).status == 200, "a dialog")
+        text = str(call(self._port, "GET", path).json()["value"])
+        self._post("/alert/accept" if accept else "/alert/dismiss")
+        return text
+
     def texts(self, selector: str) -> list[str]:
         script = "return [...document.querySelectorAll(arguments[0])].map((element) => element.textContent)"
         return list(self._post("/execute/sync", script=script, args=[selector]))
