@@ -13,6 +13,7 @@ import NetQueueSystem
 public final class Credential: Sendable, CustomStringConvertible, CustomReflectable {
     /// The identity that keys this credential's cached responses. It must be on the request before the cache sees it.
     package let identity: Identity
+    package let signsWebhooks: Bool
     private let origins: [Origin]
     private let authenticator: Authenticator
 
@@ -27,6 +28,7 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         record.revision = digest
         record.token = token.map { AccessToken(value: $0) } ?? record.token
         identity = Identity(name: name ?? "\(secret.kind.rawValue):\(digest)")
+        signsWebhooks = secret.kind == .webhookSecret
         self.origins = origins
         let handle = CredentialHandle(
             title: name.map { "the credential \($0.quoted)" } ?? "the \(secret.kind.rawValue) credential",

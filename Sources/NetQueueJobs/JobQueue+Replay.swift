@@ -94,8 +94,7 @@ extension JobQueue {
         async throws -> ReplayReport
     {
         let start = traits.clock.now
-        // A job that is delivered during the replay has reached the server as it is now.
-        var plan = ReplayPlan(named: named) { $0.state == .delivered && $0.endedAt ?? start <= start && isSelected($0) }
+        var plan = ReplayPlan(named: named, start: start, keepsBatches: !options.renewsKeys, isSelected: isSelected)
         try await forEachPage(in: []) { for job in $0 { plan.learn(from: job) } }
 
         var report = ReplayReport()
@@ -134,15 +133,29 @@ extension JobQueue {
 private struct ReplayPlan {
     private let named: Set<JobID>
     private let isSelected: (QueuedJob) -> Bool
+    private let wasDelivered: (QueuedJob) -> Bool
     /// For each replace tag of a selected job, the newest job that has it. Delivered jobs are in no index of tags.
     private var newestByTag: [Digest: Int] = [:]
 
-    init(named: Set<JobID>, isSelected: @escaping (QueuedJob) -> Bool) {
+    /// Whether a batch goes again whole. With new keys its jobs are taken one by one, and batched afresh.
+    private let keepsBatches: Bool
+    /// By their keys, the batches of several jobs: whether one is selected, and how many can be sent again.
+    private var batches: [String: (isSelected: Bool, intact: Int)] = [:]
+
+    init(named: Set<JobID>, start: QueueTime, keepsBatches: Bool, isSelected: @escaping (QueuedJob) -> Bool) {
         self.named = named
-        self.isSelected = isSelected
+        self.keepsBatches = keepsBatches
+        // A job that is delivered during the replay has reached the server as it is now.
+        let wasDelivered = { (job: QueuedJob) in job.state == .delivered && job.endedAt ?? start <= start }
+        self.wasDelivered = wasDelivered
+        self.isSelected = { wasDelivered($0) && isSelected($0) }
     }
 
     mutating func learn(from job: QueuedJob) {
+        if let batch = batch(of: job) {
+            let known = batches[batch.key] ?? (false, 0)
+            batches[batch.key] = (known.isSelected || isSelected(job), known.intact + (job.body.place == .dropped ? 0 : 1))
+        }
         // A cancelled job, or one that the server refused to its caller's face, has replaced nothing there.
         if let tag = Self.tag(of: job), job.state != .cancelled, !job.gaveErrorToCaller,
             newestByTag[tag] != nil || isSelected(job)
@@ -151,9 +164,14 @@ private struct ReplayPlan {
         }
     }
 
-    func includes(_ job: QueuedJob) -> Bool { isSelected(job) }
+    func includes(_ job: QueuedJob) -> Bool { batch(of: job).flatMap { batches[$0.key]?.isSelected } ?? isSelected(job) }
+
+    private func batch(of job: QueuedJob) -> SentBatch? {
+        job.lastBatch.flatMap { keepsBatches && $0.count > 1 && wasDelivered(job) ? $0 : nil }
+    }
 
     func reasonToSkip(_ job: QueuedJob) -> ReplayReport.SkipReason? {
+        if let batch = batch(of: job) { return batches[batch.key]?.intact ?? 0 < batch.count ? .bodyGone : nil }
         if job.gaveErrorToCaller { return .gotError }
         if job.isSuperseded || Self.tag(of: job).flatMap({ newestByTag[$0] }) ?? 0 > job.id.sequence {
             return .superseded

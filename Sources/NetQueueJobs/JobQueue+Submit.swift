@@ -20,6 +20,8 @@ struct Admission: Sendable {
     var quota: Quota
     var body = StoredBody.empty
     var payload: Payload
+    /// Its route, if that has `batch` or `compress`.
+    var packingRoute: Indirect<Route>?
 }
 
 /// A job on its way to the commit. It is a class so that the closures which need it share one copy.
@@ -172,7 +174,8 @@ extension JobQueue {
         return Admission(
             partition: partition, hasOwnKey: hasOwnKey,
             quota: Quota(maxSize: settings.maxSize, maxBacklog: maxBacklog, partition: partition),
-            payload: Payload(headers: job.headers, inlineBody: Data()))
+            payload: Payload(headers: job.headers, inlineBody: Data()),
+ packingRoute: target.route.flatMap { $0.packsRequests ? Indirect(wrappedValue: $0) : nil })
     }
 
     /// Reads a body that is large or streamed, and returns the admission with it. A spooled body is synced here.

@@ -19,6 +19,8 @@ package final class JobQueue: Sendable {
     package typealias Pipeline = @Sendable (Identity?, RedirectPolicy) -> any Transport
     /// Finds the identity that a credential's name stands for now, and says whether it may go to an origin.
     package typealias Identify = @Sendable (_ name: String, Origin) -> (identity: Identity, isBound: Bool)?
+    /// Whether an identity signs each request as a webhook, which must then go exactly as it was given.
+    package typealias SignsWebhooks = @Sendable (Identity) -> Bool
 
     package let events: EventHub
     /// Whether the link is metered, and what that permits.
@@ -67,7 +69,8 @@ package final class JobQueue: Sendable {
     package init(
         store open: @escaping @Sendable () throws -> sending any JobStore, settings: QueueSettings = QueueSettings(),
         events: EventHub = EventHub(), link: NetworkLink = NetworkLink(), runtime: QueueRuntime = QueueRuntime(),
-        identify: @escaping Identify = { name, _ in (Identity(name: name), true) }, pipeline: @escaping Pipeline
+        identify: @escaping Identify = { name, _ in (Identity(name: name), true) },
+        signsWebhooks: @escaping SignsWebhooks = { _ in false }, pipeline: @escaping Pipeline
     ) async throws {
         executor = runtime.executor
         self.events = events
@@ -84,7 +87,8 @@ package final class JobQueue: Sendable {
         }
         currentSettings = SettingsBox(settings)
         let jobExecutor = JobExecutor(
-            committer: committer, pipeline: pipeline, callers: callers, portals: portals, transfers: transfers)
+            committer: committer, pipeline: pipeline, callers: callers, portals: portals, transfers: transfers,
+ packer: RequestPacker(committer: committer, signsWebhooks: signsWebhooks))
         dispatcher = Dispatcher(jobExecutor: jobExecutor, settings: settings, events: events, runtime: runtime)
         let timer = WakeupTimer(committer.traits.clock, executor: executor)
         sweeper = Sweeper(committer: committer, timer: timer, events: events) { [currentSettings] in

@@ -60,12 +60,14 @@ struct PipelineSettings: Sendable {
         var cache: (any Middleware)?
         var auth: (any Middleware)?
         var identity: Identity?
+        var signsWebhooks = false
         var answerRules: [AnswerRule] = []
         var transport: any Transport = CurlTransport()
 
         mutating func use(_ credential: Credential?, at origin: Origin?) {
             auth = credential?.step(defaultOrigin: origin)
             identity = credential?.identity
+            signsWebhooks = credential?.signsWebhooks ?? false
         }
     }
 

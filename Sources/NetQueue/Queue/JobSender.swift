@@ -124,6 +124,10 @@ final class JobSenderRegistry: Sendable {
         }
     }
 
+    func signsWebhooks(_ identity: Identity) -> Bool {
+        state.withLock { $0.senders[identity.name] }?.client.settings.pipeline.steps.signsWebhooks ?? false
+    }
+
     func transport(for identity: Identity?, redirects: RedirectPolicy) -> any Transport {
         let name = identity?.name ?? ""
         return SenderTransport(name: name, sender: state.withLock { $0.senders[name] }, redirects: redirects)

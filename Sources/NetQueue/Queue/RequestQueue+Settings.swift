@@ -20,9 +20,17 @@ extension RequestQueue {
     public struct Route: Sendable {
         /// A server and the start of a path, as in `https://metrics.example/write`. `*` stands for any one segment.
         public var url: String
+        /// How its jobs are joined into one request. Nil sends each on its own.
+        public var batch: Batch?
+        /// Whether bodies are sent with gzip, where that makes them smaller and the server takes it.
+        public var compresses: Bool
 
-        /// Makes a route that changes nothing yet.
-        public init(_ url: String) { self.url = url }
+        /// Makes a route.
+        public init(_ url: String, batch: Batch? = nil, compresses: Bool = false) {
+            self.url = url
+            self.batch = batch
+            self.compresses = compresses
+        }
     }
 }
 
@@ -62,5 +70,7 @@ extension DeliverySettings {
 extension Route {
     fileprivate init(_ route: RequestQueue.Route, path: PathPrefix) throws {
         self.init(path: path)
+        batch = try route.batch?.validated()
+        compression = route.compresses ? .gzip : nil
     }
 }

@@ -128,6 +128,8 @@ extension DaemonClient.Action {
         return switch (self, job.state) {
         case (.cancel, .running), (.hold, .running):
             "\(id) is running; it will be \(pastTense.lowercased()) unless this attempt delivers it."
+        case (.cancel, .waiting), (.hold, .waiting):
+            "\(id) is in a batch; it will be \(pastTense.lowercased()) unless that delivers it."
         case (.retry, .running): "\(id) is running already."
         case (.retry, .held): "\(id) is still held. To let it go: netqueue release \(id)"
         default: "\(pastTense) \(id)."

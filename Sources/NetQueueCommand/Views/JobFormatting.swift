@@ -70,10 +70,15 @@ struct JobDetail {
             ("Target", job.target == job.url ? [] : wrapped(job.target)),
             ("Headers", headers(job.headers)),
             ("Body", job.bodySize == 0 ? [] : [TextLine(job.bodySize.asByteSize)]),
-            ("Key", wrapped(job.key)), ("Lane", wrapped(job.lane)), ("Group", wrapped(job.group)),
+            ("Key", wrapped(job.key)), ("Batch", batch), ("Lane", wrapped(job.lane)), ("Group", wrapped(job.group)),
             ("Credential", wrapped(job.credential)),
             ("Options", options.flowed(width: width - Self.labelWidth)),
         ]
+    }
+
+    private var batch: [TextLine] {
+        guard let batch = job.batch else { return [] }
+        return wrapped("\(batch.jobs.pluralized("job")), led by \(batch.leader)") + wrapped(batch.key.map { "key " + $0 })
     }
 
     private var timeline: [(label: String, values: [TextLine])] {

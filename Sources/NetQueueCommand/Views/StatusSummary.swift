@@ -42,6 +42,14 @@ struct StatusSummary {
         return table.lines(width: width) + more
     }
 
+    /// How many of the waiting jobs wait because of batching.
+    var batches: [TextLine] {
+        let filling = status.destinations.reduce(0) { $0 + ($1.filling ?? 0) }
+        let batched = status.destinations.reduce(0) { $0 + ($1.batched ?? 0) }
+        let parts = [(filling, "waiting for a batch to fill"), (batched, "waiting for a batch's outcome")]
+        return parts.filter { $0.0 > 0 }.map { "\($0.0, .strong) \($0.1)" }
+    }
+
     private var overview: [TextLine] {
         let storage = status.storage
         let cache = status.cache
@@ -62,6 +70,7 @@ struct StatusSummary {
             [
                 ("Jobs", counts.flowed(width: room)),
                 ("Sending", status.paused ? [TextLine("paused for all destinations", .warning)] : []),
+                ("Batches", batches.flowed(width: room)),
                 ("Storage", stored.flowed(width: room)), ("Cache", cached.map { TextLine($0) }.flowed(width: room)),
                 ("Prefetch", (cache.prefetch ?? []).flatMap { prefetched($0).flowed(width: room) }),
                 ("Daemons", daemons),

@@ -27,7 +27,7 @@ struct WatchFrame {
         let name = TextLine("netqueue", .strong).padded(to: 11)
         if let outage = state.outage { return name + TextLine("Reconnecting: \(outage)", .bad) }
         let paused = state.status.paused ? [TextLine("paused", .warning)] : []
-        return name + (paused + summary.counts).joined(by: TextLine(" · ", .faint))
+        return name + (paused + summary.counts + summary.batches).joined(by: TextLine(" · ", .faint))
     }
 
     /// The scrollable text of the detail and problems modes.

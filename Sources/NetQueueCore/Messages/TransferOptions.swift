@@ -22,7 +22,7 @@ public struct TransferOptions: Sendable {
     /// Use a connection that has carried nothing before, and never send the request a second time.
     public package(set) var usesFreshConnection = false
     /// Connect and finish the TLS handshake, send nothing, and answer 204. It comes, as a HEAD, before an
-    /// at-most-once job.
+    /// at-most-once job or a batch.
     public package(set) var connectsOnly = false
     /// Speak HTTP/1.1 even to a server that offers HTTP/2.
     package var forcesHTTP1 = false

@@ -95,7 +95,7 @@ private final class InflatingStream: BodyStream {
 }
 
 /// Wraps zlib to decompress gzip or deflate. It returns a bounded piece at a time, whatever the compression ratio.
-private final class Inflater {
+final class Inflater {
     enum Format {
         case gzip
         case deflate

@@ -47,7 +47,35 @@ struct RouteConfiguration {
 extension Route {
     fileprivate mutating func read(_ table: ConfigTable) throws {
         try table.read("ignore_query", into: &ignoredQuery) { try $0.list { try $0.name() } }
+        try table.read("batch", into: &batch, as: BatchSettings.init)
+        try table.read("compress", into: &compression) { try $0.choice() as Compression }
         try table.read("upload", into: &upload) { try UploadKind(parsing: $0.text("\"tus\" or \"s3\"")) }
+    }
+}
+
+extension BatchSettings {
+    fileprivate init(_ setting: ConfigSetting) throws {
+        let table = try ConfigTable(setting)
+        let format: Format? = try table["format"]?.choice()
+        self.init(format: format ?? .lines)
+        try table.read("wrap", into: &wrap) { try $0.name() }
+        try table.read("to", into: &to) { setting in
+            let path = try setting.text("a path in quotes, such as \"/bulk\"")
+            try Self.validate(path: path)
+            return path
+        }
+        try table.read("max_jobs", into: &maxJobs) { try $0.integer(in: Self.maxJobsRange) }
+        try table.read("max_size", into: &maxSize) { setting in
+            let size = try setting.positiveSize()
+            guard Self.maxSizeRange.contains(size) else {
+                throw setting.error("a batch is built in memory, so at most \(Self.maxSizeRange.upperBound.asByteSize)")
+            }
+            return size
+        }
+        try table.read("wait", into: &wait) { try $0.duration() }
+        try table.refuseUnknownKeys()
+        guard format != nil else { throw table.error("format", #"a batch needs a format: "lines", "json" or "bytes""#) }
+        if wrap != nil, format != .json { throw table.error("wrap", #"only the format "json" can be wrapped"#) }
     }
 }
 

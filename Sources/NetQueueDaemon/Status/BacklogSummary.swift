@@ -18,6 +18,8 @@ struct BacklogSummary: Sendable {
         var running = 0
         var held = 0
         var bytes = 0
+        var filling = 0
+        var batched = 0
         /// How many of its jobs are being retried, by their last status; 0 stands for no response.
         var retrying: [Int: Int] = [:]
 
@@ -26,6 +28,8 @@ struct BacklogSummary: Sendable {
         fileprivate mutating func add(_ total: JobCounts.Total, in bucket: JobCounts.Bucket) {
             bytes += total.size
             if bucket.state == .held { held += total.count } else { waiting += total.count }
+            if bucket.cause == JobCounts.Bucket.fillingCause { filling += total.count }
+            if bucket.cause == JobCounts.Bucket.batchedCause { batched += total.count }
             if let status = Int(bucket.cause) { retrying[status, default: 0] += total.count }
         }
 
@@ -50,6 +54,9 @@ struct BacklogSummary: Sendable {
             view.running = running
             view.held = held
             view.bytes = bytes
+            // Otherwise the jobs wait for the server, whether or not their batch has had its time.
+            if filling > 0, status.state == .online, status.nextTry != nil { view.filling = filling }
+            if batched > 0 { view.batched = batched }
             view.oldestAt = oldest
             view.nextTryAt = status.nextTry.map(clock.date)
             view.rate = (status.rate * 100).rounded() / 100

@@ -22,6 +22,9 @@ struct JobExecutor: Sendable {
         /// The caller that is owed this answer, once the outcome is on disk.
         var handover: Handover?
         var transferEnd: TransferEnd?
+        /// How many jobs the request held.
+        var jobCount = 1
+        var repacking: Repacking?
     }
 
     private struct Unsendable: Error {
@@ -39,12 +42,13 @@ struct JobExecutor: Sendable {
     let callers: WaitingCallers
     let portals: PortalCheck.Sightings
     let transfers: TransferTracker
+    let packer: RequestPacker
 
     private var spool: any Spool { committer.traits.spool }
 
     func attempt(_ job: QueuedJob, payload: Payload?, settings: QueueSettings) async -> Result {
         guard !job.isDamaged else { return Result(outcome: .unsendable(.damaged, "its record is damaged")) }
-        guard job.pendingAction == nil,
+        guard job.pendingAction == nil || job.isInBatch,
             let target = try? settings.resolve(job.target, publicOnly: job.options.publicOnly)
         else { return Result(outcome: .skipped) }
 
@@ -57,6 +61,7 @@ struct JobExecutor: Sendable {
         let executor = pipeline(job.partition.identity, followsAnywhere ? .browsing : redirects)
         var hasStarted = false
         var earlierPortal: PortalCheck.Signature?
+        var packed: PackedRequest?
         do {
             var request = try await request(for: job, payload: payload, to: target, by: delivery)
             if job.response != nil { earlierPortal = try await portal(thatAnswered: job, at: request) }
@@ -68,7 +73,15 @@ struct JobExecutor: Sendable {
                 result.wasIntercepted = earlierPortal != nil
                 return result
             }
-            if job.body.size > Self.longUpload {
+            if case let route = target.route, route?.packsRequests == true || job.batch != nil, let payload {
+                packed = try await packer.pack(
+                    RequestPacker.Attempt(
+                        job: job, payload: payload, request: request, target: target, route: route, settings: settings,
+                        executor: executor))
+                guard let packed else { return Result(outcome: .skipped) }
+                request = packed.request
+            }
+            if request.body.length ?? 0 > Self.longUpload {
                 request.transfer.onProgress = transfers.connectionReporter(for: job.id)
             }
             if job.options.atMostOnce {
@@ -78,7 +91,9 @@ struct JobExecutor: Sendable {
             }
             try Task.checkCancellation()
             hasStarted = true
-            return try await result(of: try await executor.send(request), to: request, of: job, policy: policy)
+            let response = try await executor.send(request)
+            if packed != nil { packer.record(isAnswered: true, by: target.url.origin) }
+            return try await result(of: response, to: request, of: job, packedAs: packed, policy: policy)
         } catch let error as Unsendable {
             return Result(outcome: .unsendable(error.reason, error.note))
         } catch var error as RequestError {
@@ -87,6 +102,9 @@ struct JobExecutor: Sendable {
             // A public-only job goes past the proxy, which may still get the host's other jobs through.
             if job.options.publicOnly, delivery.transfer.proxy?.isEmpty == false { result.isHostOutOfReach = false }
             result.wasIntercepted = earlierPortal != nil || (error.mayHaveBeenSent && job.mayHaveBeenSeen)
+            if packed != nil { packer.record(isAnswered: false, by: target.url.origin) }
+            // The link has just gone down. The jobs that are still to come should be able to join these.
+            if packed?.isUnchecked == true, case .unreachable = result.outcome { result.repacking = .afresh }
             return result
         } catch {
             if hasStarted { return Result(outcome: Outcome(error), policy: policy) }
@@ -105,7 +123,7 @@ struct JobExecutor: Sendable {
     private func request(
         for job: QueuedJob, payload: Payload?, to target: ResolvedTarget, by delivery: DeliverySettings
     ) async throws -> RawRequest {
-        if let expiresAt = job.expiresAt, expiresAt <= committer.traits.clock.now {
+        if let expiresAt = job.expiresAt, expiresAt <= committer.traits.clock.now, !job.isInBatch {
             throw Unsendable(reason: .expired, note: job.expiryNote)
         }
         var request = RawRequest(job.method, target.url)
@@ -149,11 +167,7 @@ struct JobExecutor: Sendable {
         async throws -> Bool
     {
         request.transfer.usesFreshConnection = true
-        var connectOnly = request
-        connectOnly.method = .head
-        connectOnly.body = .empty
-        connectOnly.transfer.connectsOnly = true
-        _ = try await executor.send(connectOnly)
+        _ = try await executor.send(request.connectingOnly)
         return try await committer.write { try $0.markSending(job.id) }
     }
 
@@ -174,14 +188,19 @@ struct JobExecutor: Sendable {
         return result
     }
 
-    func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, policy: RetryPolicy)
+    func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, packedAs packed: PackedRequest? = nil, policy: RetryPolicy)
         async throws -> Result
     {
         var response = response
         let status = response.status
         let outcome = Outcome.answered(status: status, retryAfter: retryAfter(in: response), rule: response.rule)
         var result = Result(outcome: outcome, policy: policy)
-        if let caller = callers[job.id], await response.readAhead(upTo: Self.wholeAnswerLimit, for: request),
+        if let packed {
+            result.jobCount = packed.count
+            result.repacking = packed.repacking(after: response, policy: policy)
+        }
+        // An answer to several jobs is not one caller's to act on. Their callers get it once it has delivered them.
+        if let caller = callers[job.id], result.jobCount == 1, result.repacking == nil, await response.readAhead(upTo: Self.wholeAnswerLimit, for: request),
             caller.claim()
         {
             result.handover = (caller, response)
@@ -214,6 +233,15 @@ struct JobExecutor: Sendable {
 }
 
 extension RawRequest {
+    /// A request that connects as this one would, and sends nothing.
+    var connectingOnly: RawRequest {
+        var request = self
+        request.method = .head
+        request.body = .empty
+        request.transfer.connectsOnly = true
+        return request
+    }
+
     /// Has the executor check, with a GET of the upstream's `url`, any answer that looks like a captive portal's.
     package mutating func checkForPortals(
         _ sightings: PortalCheck.Sightings, at upstream: Upstream?, policy: RetryPolicy,

@@ -181,6 +181,7 @@ extension JobExecutor.Result {
     func verdict(for job: QueuedJob, recoveredAt: QueueTime?, at now: QueueTime, jitter: () -> Double) -> Verdict {
         // An answer that a waiting caller gets is that caller's to act on.
         if handover != nil { return .delivered }
+        if let repacking, repacking != .afresh { return .retry(backoff: .zero) }
         if case .continues(let delay) = transferEnd { return .retry(backoff: .zero, demanded: delay) }
         if case .answered(let status, let retryAfter, let rule) = outcome,
             policy.meaning(ofStatus: status, retryAfter: retryAfter, rule: rule) == .delivered

@@ -165,12 +165,12 @@ struct RateMeter: Sendable {
     private var first: QueueTime?
     private var last = QueueTime.distantPast
 
-    mutating func record(at now: QueueTime) {
+    mutating func record(_ count: Int = 1, at now: QueueTime) {
         if (now - last).seconds > 3 * Self.timeConstant {
             weight = 0
             first = now
         }
-        weight = weight * decay(from: last, to: now) + 1
+        weight = weight * decay(from: last, to: now) + Double(count)
         last = now
     }
 

@@ -287,7 +287,7 @@ final class Dispatcher: Sendable {
         let scheduler = state.scheduler
         let queue = attempt.slot.queue
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
-        if verdict == .delivered { queue.history.deliveries.record(at: now) }
+        if verdict == .delivered { queue.history.deliveries.record(result.jobCount, at: now) }
         // These are deleted only along with a write that happens anyway.
         if verdict != .wait { report.expiredThrottles = scheduler.throttles.takeExpired(at: now) }
         report.throttle = scheduler.learn(

@@ -5,11 +5,13 @@ struct DamageReport {
     fileprivate var damaged: [JobID] = []
     fileprivate var lanes: Set<String> = []
     fileprivate var waiters: [JobID] = []
+    fileprivate var batchLeaders: Set<JobID> = []
 
     mutating func add(_ job: QueuedJob) {
         if job.isDamaged, !job.state.hasEnded { damaged.append(job.id) }
         if job.occupiesLane, job.waits.contains(.lane), let lane = job.options.lane { lanes.insert(lane) }
         if !job.state.hasEnded, !job.waits.isDisjoint(with: [.parent, .predecessor]) { waiters.append(job.id) }
+        if let leader = job.batchLeader { batchLeaders.insert(leader) }
     }
 }
 
@@ -50,6 +52,7 @@ extension JobStateMachine {
             }
             if job != old { try save(old, as: job) }
         }
+        if try report.batchLeaders.contains(where: { try find($0)?.openBatch == nil }) { try searchForOrphanedMembers() }
         for lane in report.lanes { try advanceLane(lane) }
     }
 }

@@ -85,7 +85,7 @@ extension JobStateMachine {
             space == .ample && !isOverLimit
             ? settings.keepDelivered : min(settings.keepDelivered ?? .longest, QueueSettings.shortestRetention)
         let times = [
-            try resumeDependents() ? now : nil, try startJobs(), try expireJobs(),
+            try resumeSettling() ? now : nil, try resumeDependents() ? now : nil, try startJobs(), try expireJobs(),
             try keepDelivered.flatMap {
                 try prune(.finished, keeping: $0, downloadsFor: settings.keepDelivered, &progress)
             },
@@ -114,10 +114,12 @@ extension JobStateMachine {
 
     private func expireJobs() throws -> QueueTime? {
         for _ in 0..<Self.sweepLimit {
-            guard let old = try store.jobs(.timer(.expires), limit: 1).first else { return nil }
-            if let expiresAt = old.expiresAt, expiresAt > now { return expiresAt }
+            guard let first = try store.jobs(.timer(.expires), limit: 1).first else { return nil }
+            if let expiresAt = first.expiresAt, expiresAt > now { return expiresAt }
+            let old = try leavingBatch(first)
+            if old.state.hasEnded { continue }
             var job = old
-            if job.isClaimed {
+            if job.awaitsOutcome {
                 job.pendingAction = .expire
             } else if job.isDamaged {
                 job.failAsDamaged(at: now)

@@ -16,6 +16,7 @@ package struct JobSections: Equatable, Sendable {
     /// How many jobs have this one as a parent other than their first; see `DependentList.swift`.
     var listedDependents = 0
 
+    var batch: BatchState?
     var transfer: TransferState?
     var cleanup: CleanupOrigin?
 
@@ -24,7 +25,7 @@ package struct JobSections: Equatable, Sendable {
     init(from reader: inout RecordReader) throws {
         while case let number = try reader.int(), number != 0 {
             switch try Tag(rawValue: number).orThrow(RecordError.unknownValue) {
-            case .batch: break
+            case .batch: batch = try BatchState(from: &reader)
             case .transfer: transfer = try TransferState(from: &reader)
             case .cleanup: cleanup = CleanupOrigin(hasLeftOrigin: try reader.bool())
             case .listedDependents: listedDependents = try reader.int()
@@ -36,6 +37,10 @@ package struct JobSections: Equatable, Sendable {
 
     /// Writes each section that is set as its tag and its fields, and then a zero.
     func write(to writer: inout RecordWriter) {
+        if let batch {
+            writer.write(Tag.batch.rawValue)
+            batch.write(to: &writer)
+        }
         if listedDependents > 0 {
             writer.write(Tag.listedDependents.rawValue)
             writer.write(listedDependents)

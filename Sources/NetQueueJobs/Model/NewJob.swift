@@ -94,7 +94,10 @@ package struct NewJob: Sendable {
     package static func makeKey(at date: Date) -> String {
         let entropy = SecureRandom()
         let high = UInt64(truncatingIfNeeded: date.milliseconds) << 16 | 0x7000 | entropy.next() >> 52
-        let low = 1 << 63 | entropy.next() >> 2
+        return uuid(high: high, low: 1 << 63 | entropy.next() >> 2)
+    }
+
+    static func uuid(high: UInt64, low: UInt64) -> String {
         let hexDigits = hexDigits
         return String(unsafeUninitializedCapacity: 36) { text in
             var bits = UInt128(high) << 64 | UInt128(low)

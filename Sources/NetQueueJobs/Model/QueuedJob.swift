@@ -59,6 +59,8 @@ package struct QueuedJob: Equatable, Sendable {
         package static let predecessor = Waits(rawValue: 4)
         /// The wall clock has not reached `at`.
         package static let startTime = Waits(rawValue: 8)
+        /// It is a member of a batch that another job leads.
+        package static let batch = Waits(rawValue: 16)
     }
 
     /// What was decided for a job while it ran. It takes effect when the attempt ends, unless that delivers it.
@@ -225,6 +227,7 @@ package struct QueuedJob: Equatable, Sendable {
         mayHaveBeenSeen = false
         conflictSince = nil
         unblockedAt = now
+        forgetBatch()
     }
 
     mutating func release() {
@@ -244,6 +247,7 @@ package struct QueuedJob: Equatable, Sendable {
         endedAt = now
         pendingAction = nil
         conflictSince = nil
+        stopFilling()
     }
 
     mutating func addToHistory(_ attempt: Attempt) {

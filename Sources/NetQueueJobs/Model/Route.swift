@@ -10,10 +10,15 @@ package struct Route: PathScoped, Sendable {
     package var ignoredQuery: [String] = []
     /// Whether a GET here changes something.
     package var getsAreWrites = false
+    package var batch: BatchSettings?
+    package var compression: Compression?
     /// Makes large writes resumable.
     package var upload: UploadKind?
 
     package init(path: PathPrefix) { self.path = path }
+
+    /// Whether its jobs may be sent in another form than they were given.
+    var packsRequests: Bool { batch != nil || compression != nil }
 }
 
 extension Upstream {

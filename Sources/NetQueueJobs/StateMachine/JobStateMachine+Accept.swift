@@ -21,7 +21,7 @@ extension JobStateMachine {
         if new.priorState == nil, let parent = replaced.first(where: { parents.contains($0.id) }) {
             throw InputError("after: job \(parent.id) has the same replace tag, so this job would cancel it")
         }
-        let freed = replaced.filter { !$0.isClaimed && !$0.state.hasEnded }.reduce(0) { $0 + $1.size }
+        let freed = replaced.filter { !$0.awaitsOutcome && !$0.state.hasEnded }.reduce(0) { $0 + $1.size }
         try checkSpace(for: new.storedSize(admission) - freed, within: admission.quota)
 
         var job = try makeJob(from: new, admission)
@@ -29,7 +29,7 @@ extension JobStateMachine {
         // An import also brings back jobs that had already ended, and those replace nothing.
         if new.priorState?.state.hasEnded != true {
             for older in replaced { try supersede(older.id) }
-            if replaced.contains(where: \.isClaimed) { job.waits.insert(.predecessor) }
+            if try replaced.contains(where: { try find($0.id)?.awaitsOutcome == true }) { job.waits.insert(.predecessor) }
         } else if !replaced.isEmpty {
             job.isSuperseded = true
         }
@@ -40,6 +40,10 @@ extension JobStateMachine {
         }
         for parent in parents.dropFirst() { try list(job.id, asDependentOf: parent) }
         if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
+
+        if let route = admission.packingRoute {
+            try prepareForBatch(&job, on: route.wrappedValue, payload: admission.payload)
+        }
 
         try store.replace(nil, with: job)
         try store.setPayload(admission.payload, .request, of: job.id)
@@ -120,9 +124,9 @@ extension JobStateMachine {
 
     /// Cancels a job that a newer one replaces. A failed one stays a dead letter, but can no longer be retried.
     private func supersede(_ id: JobID) throws {
-        try save(job(id)) { job in
+        try save(leavingBatch(job(id))) { job in
             job.isSuperseded = true
-            if job.isClaimed {
+            if job.awaitsOutcome {
                 job.pendingAction = job.pendingAction == .cancel ? .cancel : .replace
             } else if !job.state.hasEnded {
                 job.end(as: .cancelled, .replaced, at: now)

@@ -30,9 +30,11 @@ extension JobStateMachine {
     typealias Repartition = @Sendable (JobTarget, JobOptions) throws -> (partition: Partition, path: String)
 
     /// Applies an action, and returns whether that changed anything. Throws if the job's state forbids it.
-    func perform(_ action: JobAction, on old: QueuedJob, repartition: Repartition) throws -> Bool {
+    func perform(_ action: JobAction, on found: QueuedJob, repartition: Repartition) throws -> Bool {
+        if case .retry(let edit) = action, edit.isEmpty, found.isInBatch { return try retryBatch(of: found) }
+        let old = if case .release = action { found } else { try leavingBatch(found) }
         var job = old
-        switch (action, old.visibleState) {
+        switch (action, old.isInBatch ? .running : old.visibleState) {
         case (.retry(let edit), .failed), (.retry(let edit), .waiting), (.retry(let edit), .held):
             try retry(old, edit, repartition: repartition)
             return true
@@ -55,6 +57,10 @@ extension JobStateMachine {
         case (.remove, let state) where state != .running:
             try save(old, as: nil)
             return true
+        case _ where old.isInBatch:
+            throw QueueError.conflict(
+                "job \(old.id) is in a batch that the server may have seen, so it cannot be \(action.pastTense) until that has an outcome"
+            )
         case (_, let state):
             let hint = state == .running ? "; hold or cancel it first" : ""
             throw QueueError.conflict("job \(old.id) is \(state), so it cannot be \(action.pastTense)\(hint)")
@@ -67,8 +73,15 @@ extension JobStateMachine {
     /// Ends the backoff of one page of jobs. Returns how many, and the cursor of the next page if there may be one.
     func flush(_ selection: JobSelection, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
         let page = try store.jobs(.marked(.backingOff, after: sequence), limit: limit)
-        let backingOff = page.filter { $0.due > max(now, $0.notBefore) && !$0.isClaimed && selection.matches($0) }
-        for job in backingOff { try save(job) { $0.due = max(now, $0.notBefore) } }
+        let backingOff = page.filter {
+            (($0.due > max(now, $0.notBefore) && !$0.isClaimed) || $0.batch?.fillsUntil ?? now > now) && selection.matches($0)
+        }
+        for job in backingOff {
+            try save(job) { job in
+                job.due = max(now, job.notBefore)
+                job.stopFilling()
+            }
+        }
         return (backingOff.count, page.count == limit ? page.last?.id.sequence : nil)
     }
 
@@ -81,6 +94,8 @@ extension JobStateMachine {
         }
 
         var job = old
+        job.stopFilling()
+        if !edit.isEmpty { job.forgetBatch() }
         job.options.credential = edit.credential ?? job.options.credential
         (job.partition, job.path) = try repartition(old.target, job.options)
         if edit.renewsKey { job.renewKey(to: NewJob.makeKey(at: clock.source.now), at: now) }

@@ -17,6 +17,7 @@ struct AttemptReport: Sendable {
     var pause: Destination?
     /// Why the job counts as delivered, where its status does not say.
     var deliveryNote: String?
+    var repacking: Repacking?
     /// Whether the response is a download, which its job's checkpoint already refers to.
     var isDownload = false
 
@@ -33,6 +34,7 @@ struct AttemptReport: Sendable {
 extension AttemptReport {
     init(_ result: JobExecutor.Result, verdict: Verdict, at date: Date) {
         self.init(verdict: verdict, response: result.response, mayHaveBeenSeen: result.outcome.mayHaveBeenSeen)
+        repacking = result.repacking
         guard verdict != .wait else { return }
         attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
         switch result.transferEnd {
@@ -75,7 +77,10 @@ extension JobStateMachine {
         var job = old
         job.isClaimed = false
         let hasSomethingToStore = report.response != nil || (report.mayHaveBeenSeen && !old.mayHaveBeenSeen)
-        if report.verdict == .wait, old.pendingAction == nil, !old.isSending, !hasSomethingToStore {
+        let hasSomethingToDo = old.isInBatch ? endsBatch(report, of: old) : old.pendingAction != nil || old.isSending
+        // A claimed job may have been taken into another's batch, and then this attempt sent nothing.
+        let wasTaken = old.waits.contains(.batch) || old.state != .waiting
+        if wasTaken || (report.verdict == .wait && !hasSomethingToDo && !hasSomethingToStore) {
             effects.markRunnable(job)
             if let lane = job.options.lane { try advanceLane(lane) }
             return
@@ -93,12 +98,22 @@ extension JobStateMachine {
             job.response = summary
             try store.setPayload(payload, .response, of: id)
         }
+        if case .within(let limit, let value) = report.repacking { try learn(limit, is: value) }
+        try apply(report, to: job, was: old)
+    }
+
+    private func apply(_ report: AttemptReport, to changed: QueuedJob, was old: QueuedJob) throws {
+        if old.isInBatch { return try record(report, ofBatchLedBy: changed, was: old) }
+        var job = changed
         job.apply(report, at: now)
+        // A compressed body that was refused is no fault of the job's.
+        if report.repacking != nil, report.attempt != nil { job.attemptsBeforeRetry += 1 }
         try save(old, as: job)
     }
 
     /// Ends an attempt whose outcome will never be known, because its process died.
     func finishInterrupted(_ old: QueuedJob) throws {
+        guard !old.waits.contains(.batch) else { return }
         var job = old
         job.isClaimed = false
         var report = AttemptReport(verdict: .wait, mayHaveBeenSeen: true)
@@ -106,14 +121,13 @@ extension JobStateMachine {
             report.verdict = .failed(.uncertain, note: Outcome.interruption)
             report.attempt = QueuedJob.Attempt(at: clock.source.now, error: Outcome.interruption)
         }
-        job.apply(report, at: now)
-        try save(old, as: job)
+        try apply(report, to: job, was: old)
     }
 }
 
 extension QueuedJob {
     /// Applies a verdict, and then whatever an operator or the sweeper asked for while the job was running.
-    fileprivate mutating func apply(_ report: AttemptReport, at now: QueueTime) {
+    mutating func apply(_ report: AttemptReport, at now: QueueTime) {
         let pending = pendingAction
         pendingAction = nil
         isSending = false

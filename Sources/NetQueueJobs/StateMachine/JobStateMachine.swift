@@ -21,6 +21,9 @@ final class JobStateMachine {
     var keepsBodies = false
     var effects = CommitEffects()
     var dependentWork = DependentWork()
+    /// How many more members of batches that have ended the current transaction may write.
+    var batchBudget = batchPageSize
+    var batchFills: [BatchFillCounter.Key: BatchFillCounter] = [:]
     /// The note of pauses as it was when all throttles were last read. On a shared store, a new throttle changes it.
     var noteAtLastThrottleRead: Data?
     /// Changes that have not been propagated yet. This is a stack instead of recursion, since a chain of dependents
@@ -40,6 +43,7 @@ final class JobStateMachine {
         effects = CommitEffects()
         unpropagated = []
         dependentWork = DependentWork()
+        batchBudget = Self.batchPageSize
     }
 
     func find(_ id: JobID) throws -> QueuedJob? {
@@ -68,8 +72,10 @@ final class JobStateMachine {
     func propagate() throws {
         while let (old, new) = unpropagated.popLast() {
             if let lane = old.options.lane, old.occupiesLane != (new?.occupiesLane ?? false) || old.isClaimed {
-                try advanceLane(lane)
+                // The members of a batch leave together, and only the one that was the head makes a difference.
+                if !old.waits.isSuperset(of: [.lane, .batch]) { try advanceLane(lane) }
             }
+            if old.isDamaged { try searchForOrphanedMembers() }
             if let tag = old.options.replace, old.isSuperseded, old.pendingAction != nil, new?.pendingAction == nil {
                 try releaseReplacement(of: old, tag: tag)
             }

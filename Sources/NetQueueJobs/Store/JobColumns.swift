@@ -8,7 +8,10 @@ package struct JobColumns: Equatable, Sendable {
         case needsRecovery = 1
         /// It is the head of its lane and is held or failed, so the lane waits for an operator.
         case blockingLane
+        /// It backs off, or waits for its batch to fill. A flush ends either.
         case backingOff
+        /// It waits for the leader of its batch.
+        case inBatch
     }
 
     /// What `timerTime` means: when the job expires, or when it ended. The raw values are stored.
@@ -47,11 +50,13 @@ package struct JobColumns: Equatable, Sendable {
         label = isKept ? job.options.label : nil
         startsAt = !job.state.hasEnded && job.waits.contains(.startTime) ? job.options.at?.milliseconds : nil
 
-        if job.pendingAction != nil || job.isSending {
+        if job.waits.contains(.batch) {
+            mark = .inBatch
+        } else if (job.pendingAction != nil && !job.isInBatch) || job.isSending {
             mark = .needsRecovery
         } else if job.occupiesLane, !isBehindInLane, job.state != .waiting {
             mark = .blockingLane
-        } else if job.isBackingOff {
+        } else if job.isBackingOff || job.isFilling {
             mark = .backingOff
         }
         timer = job.timer?.kind

@@ -23,6 +23,10 @@ package struct JobCounts: Sendable {
 
     /// Jobs that are counted together.
     package struct Bucket: Hashable, Sendable {
+        /// The `cause` of jobs that wait for their batch to fill, and of those that wait for its leader.
+        package static let fillingCause = "filling"
+        package static let batchedCause = "batched"
+
         /// 0 for delivered and cancelled jobs, so that a partition with no other jobs takes no memory.
         package var partition: Partition.ID
         package var state: JobState
@@ -51,7 +55,9 @@ package struct JobCounts: Sendable {
                 switch job.state {
                 case .failed where job.isSuperseded: EndReason.replaced.rawValue
                 case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
+                case .waiting where job.waits.contains(.batch): Self.batchedCause
                 case .waiting where job.countedAttempts > 0: String(status ?? 0)
+                case .waiting where job.isFilling: Self.fillingCause
                 case .delivered where job.keepsDownload: Self.download
                 default: ""
                 }

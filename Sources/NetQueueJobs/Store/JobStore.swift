@@ -31,6 +31,9 @@ package protocol JobStore: AnyObject {
 
     func payload(_ part: JobPart, of job: JobID) throws -> Payload?
     func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws
+    /// Says that this transaction is about to read these, so that a store across a network can fetch them at once.
+    func prefetch(jobs sequences: [Int]) throws
+    func prefetch(requestsOf jobs: [JobID]) throws
 
     /// Claims due jobs that are not yet claimed, by priority and then by due time.
     func claim(_ request: ClaimRequest) throws -> Claim
@@ -59,6 +62,8 @@ package protocol JobStore: AnyObject {
 }
 
 extension JobStore {
+    package func prefetch(jobs sequences: [Int]) throws {}
+    package func prefetch(requestsOf jobs: [JobID]) throws {}
     package func recover(from error: any Error) throws -> Bool { false }
     package func hasIndexed(_ sequences: [Int]) throws -> Bool { true }
 }
@@ -111,6 +116,10 @@ package enum JobQuery: Sendable {
     case key(String, keyspace: Int)
     /// The jobs that occupy a lane: its head, if it has one, and then those waiting behind it.
     case lane(String)
+    /// The jobs that wait behind a lane's head, after a sequence number.
+    case behind(inLane: String, after: Int)
+    /// A partition's unfinished jobs on one side of a sequence number, nearest first.
+    case neighbours(of: Int, in: Partition.ID, earlier: Bool)
     /// The unfinished and failed jobs with a replace tag: the newest, and any older one that is still running.
     case tag(String, keyspace: Int)
     /// The unfinished and failed jobs that follow a job, after a sequence number.

@@ -71,6 +71,13 @@ extension JobQuery {
         case .sequence(let sequence): select += "sequence = \(sequence)"
         case .key(let key, let keyspace): select += "key = \(key.bytes) AND keyspace = \(keyspace)"
         case .lane(let lane): select += "lane = \(lane.bytes) ORDER BY behind, sequence"
+        case .behind(let lane, let after):
+            select += "(lane, behind, sequence) > (\(lane.bytes), true, \(after)) AND lane <= \(lane.bytes)"
+            select += " ORDER BY lane, behind, sequence"
+        case .neighbours(let sequence, let partition, earlier: true):
+            select += "(scope, sequence) < (\(partition), \(sequence)) AND scope >= \(partition)"
+            select += " ORDER BY scope DESC, sequence DESC"
+        case .neighbours(let sequence, let partition, earlier: false): range("scope", is: partition, after: sequence)
         case .tag(let tag, let keyspace):
             select += "keyspace = \(keyspace) AND tag BETWEEN \(tag.bytes) AND \(tag.bytes)"
             select += " ORDER BY tag, keyspace, sequence"

@@ -232,14 +232,32 @@ package final class PostgresJobStore: SharedJobStore {
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
         let key = PendingWrites.PayloadKey(sequence: job.sequence, isResponse: part == .response)
         if let pending = current?.writes.payloads[key] { return pending }
+        if part == .request, let known = current?.prefetchedRequests.removeValue(forKey: job.sequence) { return known }
         return try read(
             "SELECT headers, body FROM payloads WHERE sequence = \(key.sequence) AND is_response = \(key.isResponse)"
         ).first.map { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
     }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) {
+        current?.prefetchedRequests[job.sequence] = nil
         writing.writes.payloads.updateValue(
             payload, forKey: .init(sequence: job.sequence, isResponse: part == .response))
+    }
+
+    package func prefetch(jobs sequences: [Int]) throws {
+        guard let current, case let unknown = sequences.filter({ current.rows[$0] == nil }), !unknown.isEmpty else {
+            return
+        }
+        _ = try decode(read("SELECT \(sql: JobRow.columns) FROM jobs WHERE sequence = ANY(\(array: unknown))"))
+    }
+
+    package func prefetch(requestsOf jobs: [JobID]) throws {
+        guard let current, !jobs.isEmpty else { return }
+        let rows = try read(
+            "SELECT sequence, headers, body FROM payloads WHERE sequence = ANY(\(jobs, \.sequence)) AND NOT is_response")
+        for row in rows {
+            current.prefetchedRequests[row.int(0)] = Payload(encodedHeaders: row.data(1), inlineBody: row.data(2))
+        }
     }
 
     func row(_ sequence: Int) throws -> JobRow? {

@@ -1,3 +1,4 @@
+import NetQueueJobs
 import NetQueueSystem
 
 /// One attempt by ``PostgresJobStore`` to commit a batch of changes, concurrently with other daemons.
@@ -14,6 +15,8 @@ final class Transaction {
     /// The jobs that were read or written, by sequence. Nil is one that was removed.
     private(set) var rows: [Int: JobRow?] = [:]
     var writes = PendingWrites()
+    /// Requests that were read ahead, by sequence.
+    var prefetchedRequests: [Int: Payload] = [:]
     /// The claims that end with the commit.
     var released: Set<Int> = []
     /// Whether a caller may be told that something is stored because it was found, as for a repeated key.

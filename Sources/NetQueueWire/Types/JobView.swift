@@ -39,6 +39,14 @@ package struct JobView: Codable, Sendable {
         }
     }
 
+    package struct Batch: Codable, Sendable {
+        /// Its `Idempotency-Key`, once every job has joined.
+        @Nullable package var key: String?
+        /// The job that stores the whole response.
+        package var leader: JobID
+        package var jobs: Int
+    }
+
     package var id: JobID
     package var state: JobState
     @Nullable package var reason: OpenEnum<EndReason>?
@@ -66,6 +74,8 @@ package struct JobView: Codable, Sendable {
     /// Name and value pairs. Only a single job's view has them.
     package var headers: [[String]]?
     package var bodySize = 0
+    /// The batch that it is in, or in which it ended.
+    package var batch: Batch?
     /// Only an upload or a download has it.
     package var progress: Progress?
     @Nullable package var response: Response?

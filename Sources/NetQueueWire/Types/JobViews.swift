@@ -7,10 +7,11 @@ extension JobQueue {
         let activity = activity(of: jobs.filter { $0.state == .waiting }.map(\.partition))
         let settings = settings
         let clock = traits.clock
-        return jobs.map { job in
+        return await withBatches(jobs).map { job, batch in
             var view = JobView(job, revealing: revealing, settings: settings, activity: activity, clock: clock)
             view.progress = progress(of: job).map(JobView.Progress.init)
             if job.isCleanup, view.note == nil { view.note = "removes an unfinished upload from the server" }
+            if let batch { view.describe(batch, of: job) }
             return view
         }
     }
@@ -76,11 +77,34 @@ extension JobView {
         }
     }
 
+    fileprivate mutating func describe(_ progress: BatchProgress, of job: QueuedJob) {
+        batch = Batch(key: progress.key, leader: progress.leader, jobs: progress.count)
+        guard job.isInBatch else { return }
+        if progress.isBeingSent { nextAttemptAt = nil }
+        let pending: String? =
+            switch job.pendingAction {
+            case .cancel: "cancelling it"
+            case .expire: "its expiry"
+            case .replace: "replacing it"
+            case .hold: "holding it"
+            case nil: nil
+            }
+        let parts = [
+            "in a batch of \(progress.count.counting("job"))" + (progress.isBeingSent ? " that is being sent" : ""),
+            progress.isBeingSent ? nil : note, pending.map { $0 + " waits for the batch's outcome" },
+        ]
+        note = parts.compactMap(\.self).joined(separator: "; ")
+    }
+
     /// Why the job itself cannot be sent yet, if it cannot.
     private static func waitReason(of job: QueuedJob, at now: QueueTime) -> String? {
         if job.waits.contains(.parent), case let parents = job.options.parents, !parents.isEmpty {
             let names = parents.prefix(5).map(\.description).joined(separator: ", ") + (parents.count > 5 ? ", …" : "")
             return "waits for \(parents.count == 1 ? "job" : "jobs") \(names) to be delivered"
+        }
+        if job.waits.contains(.batch) { return "its batch has ended, and the outcome is being recorded" }
+        if job.fillsUntil ?? now > now, job.notBefore <= now, job.waits.isSubset(of: .lane) {
+            return "waits for its batch to fill" + (job.waits.isEmpty ? "" : ", behind an earlier job in its lane")
         }
         if job.waits.contains(.lane) { return "behind an earlier job in its lane" }
         if job.waits.contains(.predecessor) { return "waits for the job that it replaces to stop running" }

@@ -23,6 +23,10 @@ package struct StatusView: Codable, Sendable {
         package var waiting = 0
         package var running = 0
         package var held = 0
+        /// How many of the waiting jobs wait for their batch to fill, if any do.
+        package var filling: Int?
+        /// How many of the waiting jobs are in a batch that another job leads, if any are.
+        package var batched: Int?
         /// The size of its unfinished jobs.
         package var bytes = 0
         /// When the oldest of them was accepted.

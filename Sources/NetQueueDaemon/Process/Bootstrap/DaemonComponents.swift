@@ -55,6 +55,7 @@ final class DaemonComponents: Sendable {
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
             },
+            signsWebhooks: { [credentials] in credentials[$0.name]?.kind == .webhookSecret },
             pipeline: Self.pipeline(credentials: credentials, cache: cache, transport: transport))
 
         relayDependencies = Relay.Dependencies(cache: cache, credentials: credentials, transport: transport)

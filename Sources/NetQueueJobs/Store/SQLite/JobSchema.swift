@@ -105,6 +105,12 @@ enum JobSchema {
         case .sequence(let sequence): try jobs("sequence = ?").bind(sequence)
         case .key(let key, let keyspace): try jobs("key = ? AND keyspace = ?").bind(key).bind(keyspace)
         case .lane(let lane): try jobs("lane = ? ORDER BY behind, sequence").bind(lane)
+        case .behind(let lane, let after):
+            try jobs("lane = ? AND behind = 1 AND sequence > ? ORDER BY sequence").bind(lane).bind(after)
+        case .neighbours(let sequence, let partition, earlier: true):
+            try jobs("scope = ? AND sequence < ? ORDER BY sequence DESC").bind(partition).bind(sequence)
+        case .neighbours(let sequence, let partition, earlier: false):
+            try jobs("scope = ? AND sequence > ? ORDER BY sequence").bind(partition).bind(sequence)
         case .tag(let tag, let keyspace):
             try jobs("tag = ? AND keyspace = ? ORDER BY sequence").bind(tag).bind(keyspace)
         case .label(let label): try jobs("label = ? ORDER BY sequence").bind(label)
