@@ -848,6 +848,14 @@ components:
         headers: {$ref: "#/components/schemas/Headers"}
         body_size: {$ref: "#/components/schemas/Count"}
         progress: {$ref: "#/components/schemas/Progress"}
+        batch:
+          type: object
+          description: The batch that it is in, or in which it ended.
+          required: [key, leader, jobs]
+          properties:
+            key: {$ref: "#/components/schemas/TextOrNull", description: "Its Idempotency-Key, once every job has joined."}
+            leader: {$ref: "#/components/schemas/JobID", description: The job that stores the whole response.}
+            jobs: {$ref: "#/components/schemas/Count"}
         attempts: {$ref: "#/components/schemas/Count", description: Those that the server may have seen.}
         created_at: {$ref: "#/components/schemas/Time"}
         next_attempt_at: {$ref: "#/components/schemas/TimeOrNull", description: Null unless it waits only for a time.}
@@ -1068,6 +1076,8 @@ components:
         oldest_at: {$ref: "#/components/schemas/TimeOrNull", description: When the oldest of them was accepted.}
         next_try_at: {$ref: "#/components/schemas/TimeOrNull"}
         rate: {type: number, minimum: 0, description: "Deliveries a second, lately."}
+        filling: {$ref: "#/components/schemas/Count", description: Waiting jobs that wait for their batch to fill.}
+        batched: {$ref: "#/components/schemas/Count", description: Waiting jobs in a batch that another job leads.}
         drain_seconds: {type: [number, "null"], description: How long the backlog would take at that rate.}
         error: {$ref: "#/components/schemas/TextOrNull", description: "What was last seen, if it is not online."}
 

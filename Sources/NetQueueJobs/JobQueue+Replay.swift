@@ -154,7 +154,9 @@ private struct ReplayPlan {
     mutating func learn(from job: QueuedJob) {
         if let batch = batch(of: job) {
             let known = batches[batch.key] ?? (false, 0)
-            batches[batch.key] = (known.isSelected || isSelected(job), known.intact + (job.body.place == .dropped ? 0 : 1))
+            batches[batch.key] = (
+                known.isSelected || isSelected(job), known.intact + (job.body.place == .dropped ? 0 : 1)
+            )
         }
         // A cancelled job, or one that the server refused to its caller's face, has replaced nothing there.
         if let tag = Self.tag(of: job), job.state != .cancelled, !job.gaveErrorToCaller,
@@ -164,7 +166,9 @@ private struct ReplayPlan {
         }
     }
 
-    func includes(_ job: QueuedJob) -> Bool { batch(of: job).flatMap { batches[$0.key]?.isSelected } ?? isSelected(job) }
+    func includes(_ job: QueuedJob) -> Bool {
+        batch(of: job).flatMap { batches[$0.key]?.isSelected } ?? isSelected(job)
+    }
 
     private func batch(of job: QueuedJob) -> SentBatch? {
         job.lastBatch.flatMap { keepsBatches && $0.count > 1 && wasDelivered(job) ? $0 : nil }

@@ -175,7 +175,7 @@ extension JobQueue {
             partition: partition, hasOwnKey: hasOwnKey,
             quota: Quota(maxSize: settings.maxSize, maxBacklog: maxBacklog, partition: partition),
             payload: Payload(headers: job.headers, inlineBody: Data()),
- packingRoute: target.route.flatMap { $0.packsRequests ? Indirect(wrappedValue: $0) : nil })
+            packingRoute: target.route.flatMap { $0.packsRequests ? Indirect(wrappedValue: $0) : nil })
     }
 
     /// Reads a body that is large or streamed, and returns the admission with it. A spooled body is synced here.

@@ -88,7 +88,7 @@ package final class JobQueue: Sendable {
         currentSettings = SettingsBox(settings)
         let jobExecutor = JobExecutor(
             committer: committer, pipeline: pipeline, callers: callers, portals: portals, transfers: transfers,
- packer: RequestPacker(committer: committer, signsWebhooks: signsWebhooks))
+            packer: RequestPacker(committer: committer, pageSize: runtime.batchPageSize, signsWebhooks: signsWebhooks))
         dispatcher = Dispatcher(jobExecutor: jobExecutor, settings: settings, events: events, runtime: runtime)
         let timer = WakeupTimer(committer.traits.clock, executor: executor)
         sweeper = Sweeper(committer: committer, timer: timer, events: events) { [currentSettings] in
@@ -97,6 +97,7 @@ package final class JobQueue: Sendable {
         while try await committer.write(.immediately, { try $0.recoverInterrupted(limit: Self.bulkSize) }) > 0 {}
         try await committer.read { [listeners, sweeper, dispatcher] machine in
             machine.keepsBodies = settings.keepsBodies
+            machine.batchPageSize = runtime.batchPageSize
             let work = try machine.outstandingWork()
             listeners.value.withLock { $0 = (sweeper, dispatcher) }
             dispatcher.apply(work)
@@ -196,6 +197,8 @@ package struct QueueRuntime: Sendable {
     package var jitter: @Sendable () -> Double = { Double(SecureRandom().next() >> 11) * 0x1p-53 }
     /// From this many deliveries a second to one destination, their outcomes wait a moment to share a commit.
     package var busyRate = 500.0
+    /// How many members of a batch one transaction writes, which bounds how long a new job waits for it.
+    package var batchPageSize = 500
 
     package init(executor: (any TaskExecutor)? = nil) { self.executor = executor }
 }

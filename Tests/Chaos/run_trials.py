@@ -48,6 +48,10 @@ def main() -> int:
     every: dict[str, Trial] = {
         "kills": partial(trials.kills, rounds=options.kills),
         "power-cuts": partial(trials.power_cuts, rounds=options.power_cuts),
+        "batches-and-kills": partial(trials.batches, trial=partial(trials.kills, rounds=options.kills), backlog=3000),
+        "batches-and-power-cuts": partial(
+            trials.batches, trial=partial(trials.power_cuts, rounds=options.power_cuts), backlog=0
+        ),
         "control-without-sync": trials.power_cut_without_syncing,
         "full-by-backlog": trials.disk_filled_by_the_backlog,
         "full-by-another": trials.disk_filled_by_another,
@@ -65,7 +69,14 @@ def main() -> int:
     chosen = [name for name in every if name.startswith(tuple(options.names or [""]))]
     if not chosen:
         parser.error(f"the trials are {', '.join(every)}")
-    unprivileged = ["kills", "descriptors", "flipped-bytes", "crash-in-recovery", "crash-in-migration"]
+    unprivileged = [
+        "kills",
+        "batches-and-kills",
+        "descriptors",
+        "flipped-bytes",
+        "crash-in-recovery",
+        "crash-in-migration",
+    ]
     if os.geteuid() != 0 and not set(chosen) <= set(unprivileged):
         parser.error(f"mounting file systems needs root; these run without it: {', '.join(unprivileged)}")
 

@@ -13,6 +13,7 @@ from chaos.rig import Rig
 
 TRIALS = {
     "kills": partial(trials.kills, rounds=5),
+    "batches": partial(trials.batches, trial=partial(trials.kills, rounds=5), backlog=100),
     "descriptors": partial(trials.exhausted_descriptors, rounds=4),
     "power cuts": partial(trials.power_cuts, rounds=2),
     "full by the backlog": trials.disk_filled_by_the_backlog,
@@ -27,7 +28,7 @@ TRIALS = {
 @pytest.mark.parametrize("backend", ["sqlite", "file"])
 @pytest.mark.parametrize("name", TRIALS)
 def test_nothing_is_lost(folder, backend, name):
-    if name not in ("kills", "descriptors", "flipped bytes") and os.geteuid() != 0:
+    if name not in ("kills", "batches", "descriptors", "flipped bytes") and os.geteuid() != 0:
         pytest.skip("mounting a file system needs root")
     with closing(Rig(folder, backend, seed=1)) as rig:
         try:
@@ -66,3 +67,22 @@ def test_the_checker_notices(arrivals, failures, violation):
     ]
     history = History({offer.key: offer for offer in offers}, [Arrival(key, b"", 200, 1) for key in arrivals])
     assert [found.partition(":")[0] for found in history.violations(failures)] == ([violation] if violation else [])
+
+
+@pytest.mark.parametrize(
+    ("requests", "violation"),
+    [
+        (["1:ab", "1:ab", "2:c"], None),
+        (["1:ba", "2:c"], "out of order"),
+        (["1:ac", "2:b"], "out of order"),
+        (["1:ab", "2:c", "1:ab"], "out of order"),
+        (["1:ab", "1:abc"], "one key for two bodies"),
+        (["1:ab", "2:bc"], "sent under two keys"),
+    ],
+)
+def test_the_checker_notices_in_batches(requests, violation):
+    history = History({key: Offer(key, "till", number, b"", status=202) for number, key in enumerate("abc")})
+    for batch, keys in (request.split(":") for request in requests):
+        history.bodies.add((batch, keys.encode()))
+        history.arrivals += [Arrival(key, b"", 200, 1, batch) for key in keys]
+    assert [found.partition(":")[0] for found in history.violations({})] == ([violation] if violation else [])

@@ -4,7 +4,7 @@ import NetQueueJobs
 
 /// What was asked of the queue and what the servers saw, against which each claim, arrival and commit is judged.
 /// It shares no logic with the queue: it never works out what should happen, only whether what did was allowed.
-final class Model: @unchecked Sendable {
+final class Model: StoreObserver, @unchecked Sendable {
     /// One request, known by the number in its path.
     final class Request {
         let number: Int

@@ -1,19 +1,25 @@
 import FoundationEssentials
 import NetQueueJobs
 
+/// A model that judges what a store is asked to do.
+protocol StoreObserver {
+    func claimed(_ job: QueuedJob)
+    func committed(_ changes: [(old: QueuedJob?, new: QueuedJob?)], released: [JobID], writes: Int)
+}
+
 /// Wraps a real store: reports its claims and commits to the model, fails when told to, and can be cut off.
 final class WatchedStore: JobStore, @unchecked Sendable {
     struct Fault: Error {}
 
     let traits: StoreTraits
     private var store: (any JobStore)?
-    private let model: Model
+    private let model: any StoreObserver
     private let shouldFail: () -> Bool
     private var changes: [(old: QueuedJob?, new: QueuedJob?)] = []
     private var released: [JobID] = []
     private var writes = 0
 
-    init(_ store: any JobStore, model: Model, shouldFail: @escaping () -> Bool) {
+    init(_ store: any JobStore, model: any StoreObserver, shouldFail: @escaping () -> Bool) {
         (self.store, self.model, self.shouldFail, traits) = (store, model, shouldFail, store.traits)
     }
 

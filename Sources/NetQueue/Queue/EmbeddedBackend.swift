@@ -35,7 +35,8 @@ final class EmbeddedBackend: QueueBackend {
             do {
                 return try await JobQueue(
                     store: { try store.open(time) }, settings: settings,
-                    signsWebhooks: { senders.signsWebhooks($0) }, pipeline: { senders.transport(for: $0, redirects: $1) })
+                    signsWebhooks: { senders.signsWebhooks($0) },
+                    pipeline: { senders.transport(for: $0, redirects: $1) })
             } catch is StoreInUse where ContinuousClock.now < deadline {
                 try await Task.sleep(for: .milliseconds(50))
             }

@@ -48,7 +48,8 @@ extension RequestQueue {
                 throw InputError("a batch's maxJobs must be from 1 to \(BatchSettings.maxJobsRange.upperBound)")
             }
             guard BatchSettings.maxSizeRange.contains(settings.maxSize) else {
-                throw InputError("a batch's maxSize must be from 1 byte to \(BatchSettings.maxSizeRange.upperBound.asByteSize)")
+                throw InputError(
+                    "a batch's maxSize must be from 1 byte to \(BatchSettings.maxSizeRange.upperBound.asByteSize)")
             }
             guard (.zero ... .longest).contains(settings.wait) else {
                 throw InputError("a batch's wait must be from zero to \(Duration.longest.roughText)")

@@ -78,7 +78,8 @@ struct JobDetail {
 
     private var batch: [TextLine] {
         guard let batch = job.batch else { return [] }
-        return wrapped("\(batch.jobs.pluralized("job")), led by \(batch.leader)") + wrapped(batch.key.map { "key " + $0 })
+        return wrapped("\(batch.jobs.pluralized("job")), led by \(batch.leader)")
+            + wrapped(batch.key.map { "key " + $0 })
     }
 
     private var timeline: [(label: String, values: [TextLine])] {

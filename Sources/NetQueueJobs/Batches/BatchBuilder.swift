@@ -59,6 +59,8 @@ struct BatchBuilder: Sendable {
     private static let pageBytes = 1 << 20
 
     let committer: GroupCommitter
+    /// How many members one transaction writes.
+    let pageSize: Int
 
     /// Adds the jobs around a draft's leader that can join it. Nothing is written.
     ///
@@ -106,7 +108,6 @@ struct BatchBuilder: Sendable {
     func store(_ draft: BatchDraft, ledBy leader: QueuedJob) async throws -> EncodedBatch? {
         let entries = draft.entries.sorted { $0.id.sequence < $1.id.sequence }
         let whole = try await encode(entries, draft.encoding)
-        let pageSize = JobStateMachine.batchPageSize
         var members: [BatchEntry] = []
         for start in stride(from: 0, to: entries.count, by: pageSize) {
             let step = try await committer.write {

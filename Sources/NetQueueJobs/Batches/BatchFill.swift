@@ -6,7 +6,9 @@ struct BatchFill: Sendable {
     var count = 0
     var size = 0
 
-    static func + (left: Self, right: Self) -> Self { Self(count: left.count + right.count, size: left.size + right.size) }
+    static func + (left: Self, right: Self) -> Self {
+        Self(count: left.count + right.count, size: left.size + right.size)
+    }
 
     func reaches(_ limit: BatchFill) -> Bool { count >= limit.count || size >= limit.size }
 }

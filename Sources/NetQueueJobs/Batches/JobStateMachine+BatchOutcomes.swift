@@ -214,7 +214,8 @@ struct BatchOutcome {
         members = leader.openBatch?.members ?? []
         verdict = try reader.bool() ? .delivered : .wait
         if let reason = try reader.optionalString() {
-            verdict = .failed(try EndReason(rawValue: reason).orThrow(RecordError.unknownValue), note: try reader.string())
+            verdict = .failed(
+                try EndReason(rawValue: reason).orThrow(RecordError.unknownValue), note: try reader.string())
         }
         deliveryNote = try reader.optionalString()
         isBisected = try reader.bool()

@@ -60,9 +60,6 @@ extension QueuedJob {
 
 // Which jobs can join a batch, and storing that they have. Each call works on one page of jobs.
 extension JobStateMachine {
-    /// How many members one transaction writes.
-    static let batchPageSize = 500
-
     /// Whether nothing about a job or its past makes it go alone.
     func mayBeBatched(_ job: QueuedJob, upTo largestBody: Int) throws -> Bool {
         guard job.canBeBatched(upTo: largestBody) else { return false }

@@ -96,7 +96,7 @@ extension JobStateMachine {
 
     /// Lets one page of members wait on their own if they have no batch, and returns the next page's cursor.
     private func releaseOrphans(after sequence: Int) throws -> Int? {
-        let page = try store.jobs(.marked(.inBatch, after: sequence), limit: Self.batchPageSize)
+        let page = try store.jobs(.marked(.inBatch, after: sequence), limit: batchPageSize)
         var known: (leader: JobID, isOpen: Bool, outcome: BatchOutcome?)?
         for job in page {
             guard let id = job.batchLeader else { continue }
@@ -112,7 +112,7 @@ extension JobStateMachine {
                 job.apply(AttemptReport(verdict: .wait), at: now)
             }
         }
-        return page.count == Self.batchPageSize ? page.last?.id.sequence : nil
+        return page.count == batchPageSize ? page.last?.id.sequence : nil
     }
 
     private func storedOutcome(of leader: JobID) throws -> BatchOutcome? {

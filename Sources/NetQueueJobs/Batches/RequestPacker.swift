@@ -63,9 +63,9 @@ final class RequestPacker: Sendable {
 
     private var now: QueueTime { committer.traits.clock.now }
 
-    init(committer: GroupCommitter, signsWebhooks: @escaping JobQueue.SignsWebhooks) {
+    init(committer: GroupCommitter, pageSize: Int, signsWebhooks: @escaping JobQueue.SignsWebhooks) {
         self.committer = committer
-        builder = BatchBuilder(committer: committer)
+        builder = BatchBuilder(committer: committer, pageSize: pageSize)
         self.signsWebhooks = signsWebhooks
     }
 
@@ -100,7 +100,9 @@ final class RequestPacker: Sendable {
         let (job, accepted) = try await committer.read { [id = attempt.job.id] in
             (try $0.find(id), $0.batchFills[fillKey]?.accepted ?? BatchFill())
         }
-        guard let job, job.isRunnable, job.notBefore <= now, job.pendingAction == nil, job.key == attempt.job.key else { return nil }
+        guard let job, job.isRunnable, job.notBefore <= now, job.pendingAction == nil, job.key == attempt.job.key else {
+            return nil
+        }
         attempt.job = job
         guard let (first, headers, largestBody) = try await startDraft(attempt) else { return try await alone(attempt) }
         var draft = first
@@ -121,7 +123,9 @@ final class RequestPacker: Sendable {
             try await committer.write { try $0.edit(job.id) { $0.stopFilling() } }
             isChecked = try await connectUnlessAnswering(attempt)
         }
-        if job.batch?.repeated != nil, !draft.isFull, case let until = draft.lastUnblockedAt + Self.revivalGap, until > now {
+        if job.batch?.repeated != nil, !draft.isFull, case let until = draft.lastUnblockedAt + Self.revivalGap,
+            until > now
+        {
             try await committer.write { try $0.edit(job.id) { $0.due = until } }
             return nil
         }
@@ -166,7 +170,8 @@ final class RequestPacker: Sendable {
         }
         var draft = BatchDraft(encoding, limit: limit, largestDecoded: settings.maxSize)
         let leader = BatchCandidate(job: job, payload: attempt.payload, isGzipped: stored.declareGzip)
-        return try await builder.add([leader], to: &draft, stoppingAtInvalid: true) ? (draft, headers, largestBody) : nil
+        return try await builder.add([leader], to: &draft, stoppingAtInvalid: true)
+            ? (draft, headers, largestBody) : nil
     }
 
     /// Returns a batch exactly as it was sealed. One that cannot be built again is dissolved.

@@ -188,7 +188,10 @@ struct JobExecutor: Sendable {
         return result
     }
 
-    func result(of response: RawResponse, to request: RawRequest, of job: QueuedJob, packedAs packed: PackedRequest? = nil, policy: RetryPolicy)
+    func result(
+        of response: RawResponse, to request: RawRequest, of job: QueuedJob, packedAs packed: PackedRequest? = nil,
+        policy: RetryPolicy
+    )
         async throws -> Result
     {
         var response = response
@@ -200,7 +203,8 @@ struct JobExecutor: Sendable {
             result.repacking = packed.repacking(after: response, policy: policy)
         }
         // An answer to several jobs is not one caller's to act on. Their callers get it once it has delivered them.
-        if let caller = callers[job.id], result.jobCount == 1, result.repacking == nil, await response.readAhead(upTo: Self.wholeAnswerLimit, for: request),
+        if let caller = callers[job.id], result.jobCount == 1, result.repacking == nil,
+            await response.readAhead(upTo: Self.wholeAnswerLimit, for: request),
             caller.claim()
         {
             result.handover = (caller, response)

@@ -52,7 +52,9 @@ extension JobStateMachine {
             }
             if job != old { try save(old, as: job) }
         }
-        if try report.batchLeaders.contains(where: { try find($0)?.openBatch == nil }) { try searchForOrphanedMembers() }
+        if try report.batchLeaders.contains(where: { try find($0)?.openBatch == nil }) {
+            try searchForOrphanedMembers()
+        }
         for lane in report.lanes { try advanceLane(lane) }
     }
 }

@@ -29,7 +29,9 @@ extension JobStateMachine {
         // An import also brings back jobs that had already ended, and those replace nothing.
         if new.priorState?.state.hasEnded != true {
             for older in replaced { try supersede(older.id) }
-            if try replaced.contains(where: { try find($0.id)?.awaitsOutcome == true }) { job.waits.insert(.predecessor) }
+            if try replaced.contains(where: { try find($0.id)?.awaitsOutcome == true }) {
+                job.waits.insert(.predecessor)
+            }
         } else if !replaced.isEmpty {
             job.isSuperseded = true
         }

@@ -74,7 +74,8 @@ extension JobStateMachine {
     func flush(_ selection: JobSelection, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
         let page = try store.jobs(.marked(.backingOff, after: sequence), limit: limit)
         let backingOff = page.filter {
-            (($0.due > max(now, $0.notBefore) && !$0.isClaimed) || $0.batch?.fillsUntil ?? now > now) && selection.matches($0)
+            (($0.due > max(now, $0.notBefore) && !$0.isClaimed) || $0.batch?.fillsUntil ?? now > now)
+                && selection.matches($0)
         }
         for job in backingOff {
             try save(job) { job in

@@ -10,7 +10,8 @@ extension JobStateMachine {
         guard let old = try find(id), old.state == .delivered, old.body.place != .dropped,
             let request = try store.payload(.request, of: id)
         else { return false }
-        if let tag = old.options.replace, renewingKey || old.lastBatch?.count ?? 1 == 1, try !store.jobs(.tag(tag, keyspace: old.partition.keyspace), limit: 1).isEmpty
+        if let tag = old.options.replace, renewingKey || old.lastBatch?.count ?? 1 == 1,
+            try !store.jobs(.tag(tag, keyspace: old.partition.keyspace), limit: 1).isEmpty
         {
             return false
         }

@@ -22,7 +22,8 @@ final class JobStateMachine {
     var effects = CommitEffects()
     var dependentWork = DependentWork()
     /// How many more members of batches that have ended the current transaction may write.
-    var batchBudget = batchPageSize
+    var batchBudget = 0
+    var batchPageSize = QueueRuntime().batchPageSize
     var batchFills: [BatchFillCounter.Key: BatchFillCounter] = [:]
     /// The note of pauses as it was when all throttles were last read. On a shared store, a new throttle changes it.
     var noteAtLastThrottleRead: Data?
@@ -43,7 +44,7 @@ final class JobStateMachine {
         effects = CommitEffects()
         unpropagated = []
         dependentWork = DependentWork()
-        batchBudget = Self.batchPageSize
+        batchBudget = batchPageSize
     }
 
     func find(_ id: JobID) throws -> QueuedJob? {

@@ -254,7 +254,8 @@ package final class PostgresJobStore: SharedJobStore {
     package func prefetch(requestsOf jobs: [JobID]) throws {
         guard let current, !jobs.isEmpty else { return }
         let rows = try read(
-            "SELECT sequence, headers, body FROM payloads WHERE sequence = ANY(\(jobs, \.sequence)) AND NOT is_response")
+            "SELECT sequence, headers, body FROM payloads WHERE sequence = ANY(\(jobs, \.sequence)) AND NOT is_response"
+        )
         for row in rows {
             current.prefetchedRequests[row.int(0)] = Payload(encodedHeaders: row.data(1), inlineBody: row.data(2))
         }

@@ -26,6 +26,8 @@ class Arrival:
     digest: bytes
     status: int
     connection: int
+    batch: str | None = None
+    """The key of the request that brought it, if that was not its own."""
 
 
 def digest_of(body: bytes) -> bytes:
@@ -40,6 +42,8 @@ class History:
     """For each restart, how many connections the server had accepted by then."""
     refusals: set[int] = field(default_factory=lambda: {507})
     """The replies after which a job must never be sent."""
+    bodies: set[tuple[str, bytes]] = field(default_factory=set)
+    """The key and the digest of each request."""
 
     def replies(self, *statuses: int) -> int:
         return sum(offer.status in statuses for offer in list(self.offers.values()))
@@ -54,7 +58,7 @@ class History:
         """Every broken promise, once the queue has drained. `failures` has the reason of each failed job, by key."""
         if strangers := [arrival.key for arrival in self.arrivals if arrival.key not in self.offers]:
             return [f"invented: {key}" for key in strangers]
-        return self._fates(failures) + self._contents() + self._order()
+        return self._fates(failures) + self._contents() + self._keys() + self._order()
 
     def _fates(self, failures: dict[str, str]) -> list[str]:
         seen = Counter(arrival.key for arrival in self.arrivals)
@@ -74,14 +78,26 @@ class History:
     def _contents(self) -> list[str]:
         return [f"altered: {each.key}" for each in self.arrivals if each.digest != self.offers[each.key].digest]
 
+    def _keys(self) -> list[str]:
+        """A server can recognise a repeat only if a key always has the same body, and a job always the same key."""
+        bodies = Counter(key for key, _ in self.bodies)
+        keys = Counter(key for key, _ in {(arrival.key, arrival.batch) for arrival in self.arrivals})
+        found = [f"one key for two bodies: {key}" for key, count in bodies.items() if count > 1]
+        return found + [f"sent under two keys: {key}" for key, count in keys.items() if count > 1]
+
     def _order(self) -> list[str]:
         latest: dict[str, int] = defaultdict(int)
+        latest_batch: dict[str, str | None] = {}
+        seen = set()
         found = []
         # The server may get round to a dead daemon's last request after its successor's first.
         for arrival in sorted(self.arrivals, key=lambda each: bisect(self.restarts, each.connection)):
             offer = self.offers[arrival.key]
             if offer.lane:
-                if offer.number < latest[offer.lane]:
+                repeats_batch = arrival.batch and arrival.batch == latest_batch.get(offer.lane) and offer.key in seen
+                latest_batch[offer.lane] = arrival.batch
+                seen.add(offer.key)
+                if offer.number < latest[offer.lane] and not repeats_batch:
                     found.append(f"out of order: {offer.key} after number {latest[offer.lane]}")
                 latest[offer.lane] = max(latest[offer.lane], offer.number)
         return found

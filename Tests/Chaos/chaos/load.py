@@ -30,6 +30,8 @@ class Load:
     def __init__(self, socket: Path, target: str, history: History, seed: int) -> None:
         self._socket, self._target, self._history, self._seed = socket, target, history, seed
         self._numbers = count(1)
+        self.sends_lines = False
+        """Whether each body is one line that starts with its key, so that it can be found in a batch."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -61,7 +63,10 @@ class Load:
         number = next(self._numbers)
         dice = random.Random(f"{self._seed} {number}")
         body = dice.randbytes(dice.choices(list(SIZES), list(SIZES.values()))[0])
-        offer = Offer(f"{lane or 'free'}-{number}", lane, number, digest_of(body), at_most_once=dice.random() < 0.05)
+        key = f"{lane or 'free'}-{number}"
+        if self.sends_lines:
+            body = f"{key} {body[: len(body) // 4].hex()}".encode()
+        offer = Offer(key, lane, number, digest_of(body), at_most_once=dice.random() < 0.05)
         headers = {"Idempotency-Key": offer.key, "Netqueue-At-Most-Once": str(offer.at_most_once).lower()}
         if lane:
             headers["Netqueue-Lane"] = lane

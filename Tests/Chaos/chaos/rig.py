@@ -1,5 +1,6 @@
 """One daemon, its clients and its server, with everything that they see on record."""
 
+import gzip
 import os
 import random
 import signal
@@ -35,6 +36,13 @@ class Rig:
         self.load = Load(self.daemon.socket, self.origin.url, self.history, seed)
         self.allows_reports_of_loss = False
         self._false_reports: set[str] = set()
+
+    def use_batches(self) -> None:
+        """Have the daemon batch and compress the load. Call it before the daemon starts."""
+        self.load.sends_lines = True
+        route = 'path = "/"\nbatch = { format = "lines", max_size = "8MiB" }\ncompress = "gzip"\n'
+        with self.daemon.config.open("a") as config:
+            config.write(f'\n[upstream.origin]\nurl = "{self.origin.url}"\n[[upstream.origin.route]]\n{route}')
 
     def close(self) -> None:
         self.origin.stop()
@@ -117,5 +125,15 @@ class Rig:
             return Reply()
         roll = self.dice.random()
         status = 503 if roll < 0.02 else 200
-        self.history.arrivals.append(Arrival(request.key or "", digest_of(request.body), status, request.connection))
+        self.history.bodies.add((request.key or "", digest_of(request.body)))
+        self.history.arrivals += self._arrivals(request, status)
         return Reply(status, bytes(100_000 if roll > 0.99 else 20))
+
+    def _arrivals(self, request: Request, status: int) -> list[Arrival]:
+        if not self.load.sends_lines or request.key in self.history.offers:
+            return [Arrival(request.key or "", digest_of(request.body), status, request.connection)]
+        body = gzip.decompress(request.body) if request.header("Content-Encoding") else request.body
+        return [
+            Arrival(line.partition(b" ")[0].decode(), digest_of(line), status, request.connection, request.key)
+            for line in body.split(b"\n")
+        ]

@@ -5,6 +5,8 @@ import resource
 import signal
 import subprocess
 import time
+from collections import Counter
+from collections.abc import Callable
 
 from chaos.disks import Image, fill, preload, run, tmpfs
 from chaos.load import LANES
@@ -40,6 +42,19 @@ def power_cuts(rig: Rig, rounds: int) -> None:
             image.cut_power()
     with image.mounted(), rig.daemon_running():
         rig.check()
+
+
+def batches(rig: Rig, trial: Callable[[Rig], None], backlog: int) -> None:
+    """Runs another trial with batching on, from a backlog, so that large batches are being stored when it strikes."""
+    rig.use_batches()
+    if backlog:
+        rig.origin.stop()
+        with rig.daemon_running(), rig.load.running():
+            rig.run_until(backlog, 202)
+        rig.origin.start()
+    trial(rig)
+    sizes = Counter(batch for batch, _ in {(each.batch, each.key) for each in rig.history.arrivals} if batch)
+    assert max(sizes.values(), default=0) > 1, "no batch had several jobs"
 
 
 def power_cut_without_syncing(rig: Rig) -> int:
