@@ -31,7 +31,7 @@ groups:
 
       # These do not end by themselves when the link comes back.
       - alert: NetqueueNeedsAnOperator
-        expr: netqueue_problems{kind=~"blocked_lane|login_needed|unknown_upstream|untrusted|low_disk"} > 0
+        expr: netqueue_problems{kind=~"blocked_lane|login_needed|unknown_upstream|untrusted|low_disk|budget|dropped"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

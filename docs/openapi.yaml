@@ -68,6 +68,10 @@ paths:
         in: header
         description: Fails if it is not delivered this long after acceptance. It must be due before then.
         schema: {$ref: "#/components/schemas/Duration"}
+      - name: Netqueue-Metered
+        in: header
+        description: What the job does while the link is metered.
+        schema: {$ref: "#/components/schemas/Metered"}
       - name: Netqueue-Priority
         in: header
         description: Higher first, within a destination.
@@ -460,6 +464,32 @@ paths:
     parameters: *destination
     post: {operationId: resume, tags: [Flow], summary: End a pause, responses: *switched}
 
+  /v1/link:
+    get:
+      operationId: link
+      tags: [Flow]
+      summary: Get whether the link is metered, and the bytes used
+      responses: &link
+        "200":
+          description: The link.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Link"}}}
+        "400": {$ref: "#/components/responses/BadInput"}
+        default: {$ref: "#/components/responses/Refusal"}
+    put:
+      operationId: setLink
+      tags: [Flow]
+      summary: Set whether the link is metered, for every destination and across restarts
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [mode]
+              properties:
+                mode: {$ref: "#/components/schemas/LinkMode"}
+      responses: *link
+
   /v1/status:
     get:
       operationId: status
@@ -768,9 +798,10 @@ components:
     JobID: {type: string, pattern: "^[0-9a-hjkmnp-tv-z]{10,21}$", description: Opaque, examples: [k3f9x2m7q1]}
     JobState: {type: string, enum: [waiting, running, held, delivered, failed, cancelled]}
     Reason:
-      description: Why a job failed, or, for the last two, was cancelled.
+      description: Why a job failed, or, for the last three, was cancelled.
       type: string
-      enum: [rejected, exhausted, expired, uncertain, dependency, damaged, mismatch, too_large, operator, replaced]
+      enum: [rejected, exhausted, expired, uncertain, dependency, damaged, mismatch, too_large, operator, replaced,
+             dropped]
     Target:
       description: An `http://` or `https://` URL, or `NAME:/path` under a configured upstream. At most 8 KiB.
       type: string
@@ -805,6 +836,10 @@ components:
     Priority: {type: integer, minimum: -1000000, maximum: 1000000, default: 0}
     MaxAttempts: {type: integer, minimum: 1, maximum: 1000000}
     Statuses: {type: array, minItems: 1, items: {type: integer, minimum: 200, maximum: 599}}
+    Metered:
+      description: "`wait` for an unmetered link, or at most for a duration; `allow` within the budget; or `always`."
+      anyOf: [{type: string, enum: [wait, allow, always]}, {$ref: "#/components/schemas/Duration"}]
+    LinkMode: {type: string, enum: [metered, unmetered, auto], description: "`auto` follows NetworkManager."}
     Headers:
       description: Pairs of name and value, in order. Only `GET /v1/jobs/{id}` gives them.
       type: array
@@ -843,7 +878,7 @@ components:
           propertyNames:
             enum:
               [strict, replace, after, delay, at, expire, priority, max_attempts, retry_on, success_on, at_most_once,
-               public_only, needs, substitute, literal, upload, download, sha256, label, user_info]
+               public_only, needs, substitute, literal, upload, download, sha256, metered, label, user_info]
           additionalProperties: {type: string}
         headers: {$ref: "#/components/schemas/Headers"}
         body_size: {$ref: "#/components/schemas/Count"}
@@ -948,6 +983,7 @@ components:
         success_on: {$ref: "#/components/schemas/Statuses"}
         at_most_once: {type: boolean}
         credential: {$ref: "#/components/schemas/Name"}
+        metered: {$ref: "#/components/schemas/Metered"}
         public_only: {type: boolean}
         needs: {type: string, description: "Like `after`, for several jobs, with commas between them."}
         substitute: {type: string, description: "As in `Netqueue-Substitute`. Each job is named as in `after`."}
@@ -1008,6 +1044,7 @@ components:
             delivered: {$ref: "#/components/schemas/Count"}
             failed: {$ref: "#/components/schemas/Count"}
             refused: {$ref: "#/components/schemas/Count", description: Jobs refused for want of room.}
+            dropped: {$ref: "#/components/schemas/Count", description: Jobs cancelled to make room at `max_backlog`.}
         paused: {type: boolean, description: Whether all destinations are.}
         destinations:
           description: Those with unfinished jobs or a pause, worst first, up to `destination_limit`.
@@ -1046,6 +1083,7 @@ components:
                   copies: {$ref: "#/components/schemas/Count"}
                   missing: {$ref: "#/components/schemas/Count"}
                   oldest_at: {$ref: "#/components/schemas/TimeOrNull"}
+        link: {$ref: "#/components/schemas/Link"}
         daemons:
           description: Those that share the queue. Only the postgres backend has this.
           type: array
@@ -1072,6 +1110,7 @@ components:
         waiting: {$ref: "#/components/schemas/Count"}
         running: {$ref: "#/components/schemas/Count"}
         held: {$ref: "#/components/schemas/Count"}
+        waiting_for_link: {$ref: "#/components/schemas/Count", description: The waiting jobs that the link holds back.}
         bytes: {$ref: "#/components/schemas/Count", description: The size of its unfinished jobs.}
         oldest_at: {$ref: "#/components/schemas/TimeOrNull", description: When the oldest of them was accepted.}
         next_try_at: {$ref: "#/components/schemas/TimeOrNull"}
@@ -1081,6 +1120,23 @@ components:
         drain_seconds: {type: [number, "null"], description: How long the backlog would take at that rate.}
         error: {$ref: "#/components/schemas/TextOrNull", description: "What was last seen, if it is not online."}
 
+    Link:
+      type: object
+      required:
+        [metered, mode, reason, used, sent, received, period_seconds, budget, over_budget, budget_returns_at, bandwidth]
+      properties:
+        metered: {type: boolean}
+        mode: {$ref: "#/components/schemas/LinkMode"}
+        reason: {type: string, description: "Why it is metered or not, in words."}
+        used: {$ref: "#/components/schemas/Count", description: "Bytes while metered, within the period."}
+        sent: {$ref: "#/components/schemas/Count"}
+        received: {$ref: "#/components/schemas/Count"}
+        period_seconds: {type: number, minimum: 0}
+        budget: {type: [integer, "null"], format: int64}
+        over_budget: {type: boolean, description: Whether it is metered and its budget is used up.}
+        budget_returns_at: {$ref: "#/components/schemas/TimeOrNull", description: When a used budget has room again.}
+        bandwidth: {type: [integer, "null"], format: int64, description: Bytes a second.}
+
     Trouble:
       description: Something that is wrong, and its cure.
       type: object
@@ -1089,7 +1145,8 @@ components:
         kind:
           description: |
             A destination's state, or `retrying`, `silent`, `slow`, `login_needed`, `unknown_upstream`,
-            `blocked_lane`, `failed`, `low_disk`, `full`, `storage` or `loss`. Later releases may add more.
+            `blocked_lane`, `failed`, `low_disk`, `full`, `dropped`, `metered`, `budget`, `storage` or `loss`.
+            Later releases may add more.
           type: string
         cause: {type: string}
         cure: {type: string, description: It ends with `command` if there is one.}

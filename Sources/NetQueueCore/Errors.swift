@@ -57,6 +57,8 @@ public struct RequestError: Error, CustomStringConvertible {
         case tokenEndpoint
         /// The task was cancelled before the request's turn came; see `TransferOptions.reportsUnsentCancellation`.
         case cancelled
+        /// The link is metered or over its budget, and does not permit the request; see `TransferOptions.linkUse`.
+        case link
     }
 
     /// What went wrong.

@@ -8,13 +8,18 @@ import NetQueueSystem
 ///
 /// Every instance shares one thread and one pool of connections, so making one costs nothing.
 public struct CurlTransport: Transport {
+    private let link: NetworkLink?
+
     /// Makes a transport.
-    public init() {}
+    public init() { link = nil }
+
+    /// Makes a transport whose transfers are counted, paced and stopped by a link.
+    package init(link: NetworkLink) { self.link = link }
 
     /// Sends one request and returns once the response's headers have arrived.
     public func send(_ request: RawRequest) async throws -> RawResponse {
         try Task.checkCancellation()
-        let transfer = try CurlTransfer(request)
+        let transfer = try CurlTransfer(request, on: link)
         return try await transfer.wait { transfer.start(resuming: $0) }
     }
 

@@ -26,6 +26,7 @@ extension Gateway {
         var outgoing = try upstreamRequest(for: request, from: caller)
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
+        if options.metered == .always { outgoing.transfer.linkUse = .always }
         if request.method.isSafe { outgoing.markAsWrite() }
         if case .sendOrQueue = plan, try await isUpload(&outgoing, options: options) {
             plan = try await queue.isBlocked(options) ? .queue : .queueAndWait(Self.uploadWait)
@@ -44,6 +45,9 @@ extension Gateway {
             answer.headers.removeHopByHop()
             return rewritten(answer, from: answer.redirectedTo ?? outgoing.url, for: request)
         case .sendOrQueue:
+            let metering = options.metered ?? upstream.routes.longestMatch(for: request.path)?.metered
+            outgoing.transfer.linkUse = (metering ?? upstream.delivery.metered).linkUse
+            if !queue.jobs.link.condition.permits(outgoing.transfer.linkUse) { break }
             if await silence.isSilent() { break }
             if try await queue.isBlocked(options) { break }
             outgoing.body = try await RewindableUpload.wrap(outgoing.body, in: dependencies.scratchFolder)
@@ -89,7 +93,8 @@ extension Gateway {
         let isIdempotent = method.isIdempotent && !method.isSafe
         let mayRepeat =
             !options.atMostOnce
-            && (isIdempotent || options.key != nil || settings.resendUnanswered || error.kind == .portal)
+            && (isIdempotent || options.key != nil || settings.resendUnanswered || error.kind == .portal
+                || error.cause == .link)
         return (error.isOutOfReach || error.kind == .loginNeeded) && (mayRepeat || !error.mayHaveBeenSent)
     }
 
@@ -146,7 +151,7 @@ private enum WritePlan {
         let needsQueue =
             options.delay != nil || options.at != nil || options.hasParents || options.publicOnly || options.isDownload
         guard settings.queue.cover(path), !settings.neverQueue.cover(path) else {
-            if needsQueue {
+            if needsQueue || options.metered?.linkUse == .unmeteredOnly {
                 throw HTTPProblem(
                     status: 400, detail: "this path is never queued, so its writes cannot be made to wait")
             }

@@ -64,6 +64,7 @@ package struct Relay: Sendable {
     /// A request with the upstream's settings for a path.
     func configured(_ request: consuming RawRequest, path: @autoclosure () -> String) -> RawRequest {
         request.transfer = delivery.transfer
+        if isAlwaysPermitted(path) { request.transfer.linkUse = .always }
         request.answerRules = delivery.answerRules
         request.cachePolicy = settings.cache == .off ? .bypass : .standard
         request.cacheRules.isShared = settings.cache == .shared
@@ -111,6 +112,12 @@ package struct Relay: Sendable {
 
     /// How long ago the server sent or confirmed the success that `request` would get in an outage, if there is one.
     func timeSinceStored(_ request: RawRequest) async -> Duration? { await cache.timeSinceStored(request) }
+
+    /// Whether a request goes even past the link's budget. A login must, or the jobs that may go would have no token.
+    private func isAlwaysPermitted(_ path: () -> String) -> Bool {
+        if !settings.neverQueue.isEmpty, settings.neverQueue.cover(path()) { return true }
+        return upstream?.routes.longestMatch(for: path())?.metered ?? delivery.metered == .always
+    }
 
     /// Whether to return a redirect that could be a captive portal's.
     ///

@@ -1,3 +1,4 @@
+import NetQueueCore
 import Synchronization
 
 /// Something that has happened in a queue.
@@ -9,6 +10,7 @@ package enum QueueEvent: Sendable {
     /// A destination was paused or resumed, or all if it is nil.
     case pause(Destination?, isPaused: Bool)
     case loginNeeded(Partition, cause: String)
+    case link(LinkCondition)
     case storeFailed(String)
     /// Status has a new problem that no other event tells of.
     case warning(String)
@@ -45,6 +47,8 @@ package final class EventHub: Sendable {
         package var failed = 0
         /// Jobs that were refused for want of room.
         package var refused = 0
+        /// Jobs that were cancelled to make room.
+        package var dropped = 0
 
         fileprivate mutating func count(_ change: JobChange) {
             if change.from == nil { accepted += 1 }
@@ -52,6 +56,7 @@ package final class EventHub: Sendable {
             guard change.from != change.job.state else { return }
             if change.job.state == .delivered { delivered += 1 }
             if change.job.state == .failed { failed += 1 }
+            if change.job.reason == .dropped { dropped += 1 }
         }
     }
 

@@ -121,11 +121,12 @@ private struct FailureCount {
 
 extension JobQueue {
     /// The partitions whose server could not be reached at its latest try. A flush clears the time of the next try, so
-    /// one that has such a time has failed since.
+    /// one that has such a time has failed since. A server is also out of reach of the jobs that the link holds back.
     fileprivate func outOfReach(among partitions: Set<Partition>) -> Set<Partition> {
         let settings = settings
         let activity = activity(of: Array(partitions))
         return partitions.filter { partition in
+            if !activity.link.permits(partition.linkUse) { return true }
             guard let status = settings.destination(of: partition).map(activity.status) else { return false }
             return [.offline, .portal, .untrusted].contains(status.state) && status.nextProbe > status.asOf
         }

@@ -91,7 +91,9 @@ extension JobQueue {
     ) async throws -> (id: JobID, answer: RawResponse?) {
         var job = job
         job.callerHeaders = callerHeaders
-        let partition = try resolve(job.target, job.options, settings: settings, requiresCredential: false).partition
+        let (plain, target) = try resolve(job.target, job.options, settings: settings, requiresCredential: false)
+        let linkUse = (job.options.metered ?? target.metering).linkUse
+        let partition = linkUse == plain.linkUse ? plain : plain.with(linkUse)
         let destination = settings.destination(of: partition)
         let caller = WaitingCaller(destination: destination, isConnected: isConnected)
         let id = try await awaitReply { reply in
@@ -104,7 +106,9 @@ extension JobQueue {
         defer { callers.remove(caller, for: id) }
 
         let activity = activity(of: [partition])
-        if activity.blocks[partition.id] != nil || destination.map(activity.status)?.state != .online {
+        if !link.condition.permits(linkUse) || activity.blocks[partition.id] != nil
+            || destination.map(activity.status)?.state != .online
+        {
             caller.release()
         }
         let timeout = Task(executorPreference: executor) {
@@ -171,9 +175,10 @@ extension JobQueue {
         let hasOwnKey = job.options.key != nil
         if !hasOwnKey { job.options.key = NewJob.makeKey(at: traits.clock.source.now) }
         let maxBacklog = target.delivery.maxBacklog.map { ($0, settings.bases(leadingTo: target.url.origin)) }
+        let whenFull = maxBacklog == nil ? .refuse : target.delivery.whenFull
         return Admission(
             partition: partition, hasOwnKey: hasOwnKey,
-            quota: Quota(maxSize: settings.maxSize, maxBacklog: maxBacklog, partition: partition),
+            quota: Quota(maxSize: settings.maxSize, maxBacklog: maxBacklog, partition: partition, whenFull: whenFull),
             payload: Payload(headers: job.headers, inlineBody: Data()),
             packingRoute: target.route.flatMap { $0.packsRequests ? Indirect(wrappedValue: $0) : nil })
     }

@@ -30,17 +30,20 @@ package final class JobQueue: Sendable {
     let callers = WaitingCallers()
     let transfers: TransferTracker
     let refusals = QuotaRefusals()
+    let drops = DropCounts()
     /// Held for each step of work on many jobs, so that a new job waits for one step however many callers there are.
     let bulkSteps = KeyedLock<Bool>()
     /// Held for the whole of a replay, which would otherwise release the lanes that another still holds.
     let replays = KeyedLock<Bool>()
     let committer: GroupCommitter
     let dispatcher: Dispatcher
+    let linkStore: LinkStore
     let identify: Identify
     let executor: (any TaskExecutor)?
     /// The partition of the latest job. Making one takes hashing, and the next job usually has the same.
     let lastPartition = Mutex<Partition?>(nil)
     private let sweeper: Sweeper
+    private let metering: MeteringUpdater
     private let currentSettings: SettingsBox
     private let listeners = CommitListeners()
     private let hasStoppedIntake = Atomic(false)
@@ -78,9 +81,10 @@ package final class JobQueue: Sendable {
         self.identify = identify
         let storeThread = try runtime.storeQueue ?? BlockingExecutor(name: "netqueue-store")
         transfers = TransferTracker(events: events)
-        committer = try await storeThread.run { [listeners, transfers] in
+        committer = try await storeThread.run { [listeners, transfers, drops] in
             GroupCommitter(try open(), on: storeThread, callerExecutor: runtime.executor) { effects in
                 if !effects.changes.isEmpty { events.publish(effects.changes.map(QueueEvent.job)) }
+                for line in drops.record(effects) { events.warn(line) }
                 transfers.apply(effects)
                 listeners.apply(effects)
             }
@@ -94,6 +98,11 @@ package final class JobQueue: Sendable {
         sweeper = Sweeper(committer: committer, timer: timer, events: events) { [currentSettings] in
             currentSettings.value.withLock { $0 }
         }
+        linkStore = LinkStore(link, owner: runtime.linkOwner, committer: committer, events: events, executor: executor)
+        metering = MeteringUpdater(committer: committer, dispatcher: dispatcher, executor: executor)
+        linkStore.update(settings.link)
+        try await linkStore.open(for: dispatcher)
+        try await metering.open(with: settings)
         while try await committer.write(.immediately, { try $0.recoverInterrupted(limit: Self.bulkSize) }) > 0 {}
         try await committer.read { [listeners, sweeper, dispatcher] machine in
             machine.keepsBodies = settings.keepsBodies
@@ -107,6 +116,9 @@ package final class JobQueue: Sendable {
         tasks = [
             Task(executorPreference: executor) { [dispatcher] in await dispatcher.runTimer() },
             Task(executorPreference: executor) { [sweeper] in await sweeper.run() },
+            Task(executorPreference: executor) { [linkStore] in await linkStore.saveCounts() },
+            Task(executorPreference: executor) { [linkStore] in await linkStore.watchBudget() },
+            Task(executorPreference: executor) { [metering] in await metering.run() },
             Task(executorPreference: executor) { await peerWatcher.run() },
         ]
     }
@@ -117,6 +129,9 @@ package final class JobQueue: Sendable {
 
     /// Takes on new settings, and tries everything that was stuck, since they may have fixed the cause.
     package func update(_ settings: QueueSettings) async {
+        // This fails only once the queue has stopped.
+        try? await metering.update(settings)
+        linkStore.update(settings.link)
         currentSettings.value.withLock { $0 = settings }
         _ = try? await committer.read { $0.keepsBodies = settings.keepsBodies }
         portals.removeAll()
@@ -182,6 +197,7 @@ package final class JobQueue: Sendable {
         await dispatcher.stop(grace: grace)
         for task in tasks { task.cancel() }
         for task in tasks { await task.value }
+        await linkStore.close()
         listeners.value.withLock { $0 = nil }
         try await committer.read { try $0.store.close() }
     }
@@ -199,6 +215,8 @@ package struct QueueRuntime: Sendable {
     package var busyRate = 500.0
     /// How many members of a batch one transaction writes, which bounds how long a new job waits for it.
     package var batchPageSize = 500
+    /// Tells this daemon from the others that share its store, across restarts. Each has a link of its own.
+    package var linkOwner = ""
 
     package init(executor: (any TaskExecutor)? = nil) { self.executor = executor }
 }

@@ -39,6 +39,7 @@ package struct QueueSnapshot: Sendable {
         package var destinations: [Destination: DestinationStatus] = [:]
         package var blocks: [Partition.ID: PartitionBlock] = [:]
         package var pauseState = PauseState()
+        package var link = LinkCondition.unmetered
 
         /// A destination's status. One that has no jobs is online, unless it is paused.
         package func status(of destination: Destination) -> DestinationStatus {
@@ -61,6 +62,7 @@ package struct QueueSnapshot: Sendable {
     package var storeFailure: String?
     package var loss: StoreLoss?
     package var refusals: [QuotaRefusal]
+    package var drops: [DropRun] = []
 }
 
 extension JobQueue {
@@ -81,7 +83,8 @@ extension JobQueue {
                 kept: .init(count: jobCounts.kept.count, size: jobCounts.sizeAgainstLimit),
                 deliveredSize: jobCounts.deliveredSize, slowAttempts: slowAttempts, running: try store.running(),
                 laneBlockers: blockers, space: store.space(), storeFailure: failure, loss: store.traits.loss,
-                refusals: self.refusals.current(in: jobCounts, at: store.traits.clock.now))
+                refusals: self.refusals.current(in: jobCounts, at: store.traits.clock.now),
+                drops: self.drops.current(in: jobCounts, at: store.traits.clock.now))
         }
     }
 

@@ -79,11 +79,16 @@ enum Schema {
         """,
     ]
 
-    /// Lets a claim find the priorities that have a job due without walking those that have none.
+    /// Lets a claim find the priorities that have a job due without walking those that have none, and a full backlog
+    /// find its jobs of the lowest priority.
     ///
     /// This is added to format 1 without raising it, since a daemon that does not know of it can still share the tables.
     private static let prioritySearch: [Statement] = [
-        "CREATE INDEX jobs_prioritized ON jobs (scope, due, rank) WHERE due IS NOT NULL AND holder IS NULL AND rank <> 0",
+        """
+        CREATE INDEX IF NOT EXISTS jobs_prioritized ON jobs (scope, due, rank)
+        WHERE due IS NOT NULL AND holder IS NULL AND rank <> 0
+        """,
+        "CREATE INDEX IF NOT EXISTS jobs_by_priority ON jobs (scope, (-rank), sequence) WHERE scope IS NOT NULL AND rank <> 0",
         // The ranks that may have an unclaimed job due, highest priority first. If few jobs with a priority are due,
         // they name the ranks. If many are, `fronts` is likely to come to one soon.
         """
@@ -112,9 +117,12 @@ enum Schema {
             return found
         }
         func hasPrioritySearch() throws -> Bool {
-            try !connection.run([
-                "SELECT FROM pg_indexes WHERE schemaname = 'netqueue' AND indexname = 'jobs_prioritized'"
-            ])[0].isEmpty
+            try connection.run([
+                """
+                SELECT FROM pg_indexes
+                WHERE schemaname = 'netqueue' AND indexname IN ('jobs_prioritized', 'jobs_by_priority')
+                """
+            ])[0].count == 2
         }
         if try format() == migrations.count, try hasPrioritySearch() { return }
 

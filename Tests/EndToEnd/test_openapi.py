@@ -98,7 +98,7 @@ def test_the_file_is_valid_openapi():
 def test_jobs_in_every_state_are_as_described(daemon, jobs):
     shown = [daemon.get(f"/v1/jobs/{job_id}?reveal=true") for job_id in jobs.values()]
     assert {job["state"] for job in shown} == set(SCHEMAS["JobState"]["enum"])
-    assert {job["reason"] for job in shown} == {*SCHEMAS["Reason"]["enum"], None} - {"damaged"}
+    assert {job["reason"] for job in shown} == {*SCHEMAS["Reason"]["enum"], None} - {"damaged", "dropped"}
     assert len(daemon.jobs()) == len(jobs)
     lines = daemon.call("GET", "/v1/export?all=true").text.splitlines()
     assert len(lines) == len(jobs)

@@ -10,7 +10,7 @@ package struct JobStoreCheck: Sendable, CustomStringConvertible {
     package let description: String
     package let run: @Sendable (@escaping Open) async throws -> Void
 
-    package static let all = storing + finding + claiming + committing + rules + parents
+    package static let all = storing + finding + claiming + committing + rules + parents + backlogs
 
     init(_ description: String, run: @escaping @Sendable (@escaping Open) async throws -> Void) {
         self.description = description

@@ -31,6 +31,8 @@ public struct JobStatus: Sendable, Identifiable, CustomStringConvertible {
         public static let `operator` = Self(.operator)
         /// A newer job has the same replace tag.
         public static let replaced = Self(.replaced)
+        /// Its server's backlog was full, and it made room for a newer job.
+        public static let dropped = Self(.dropped)
     }
 
     /// The job's id.

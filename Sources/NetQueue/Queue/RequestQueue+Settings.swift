@@ -9,11 +9,36 @@ extension RequestQueue {
         public var concurrency = DeliverySettings().concurrency
         /// The bytes of unfinished jobs that one server may have. Nil is no limit.
         public var maxBacklog: Int?
+        /// What happens to a new job that would take a server over ``maxBacklog``.
+        public var whenFull = WhenFull.refuse
+        /// Which of a server's jobs of one priority goes first. It never reorders a lane.
+        public var order = Order.oldestFirst
         /// The settings for parts of a server. For each job, the route with the longest URL above it applies.
         public var routes: [Route] = []
 
         /// Makes the default settings.
         public init() {}
+    }
+
+    /// What an embedded queue does when a server's backlog is full.
+    public struct WhenFull: Equatable, Sendable {
+        fileprivate let value: NetQueueJobs.WhenFull
+
+        /// The new job is refused.
+        public static let refuse = WhenFull(value: .refuse)
+        /// The oldest waiting jobs of the lowest priority are cancelled as ``JobStatus/Reason/dropped``. A job that is
+        /// running, held or strict, or that another follows, never is.
+        public static let dropOldest = WhenFull(value: .dropOldest)
+    }
+
+    /// The order in which an embedded queue sends jobs that do not share a lane; see ``QueueOptions/parallel``.
+    public struct Order: Equatable, Sendable {
+        fileprivate let value: ClaimOrder
+
+        /// The order in which they became due.
+        public static let oldestFirst = Order(value: .oldestFirst)
+        /// The newest first, so that fresh data leads after an outage.
+        public static let newestFirst = Order(value: .newestFirst)
     }
 
     /// The settings for the jobs whose URLs lie under one URL, which is compared by whole segments.
@@ -64,6 +89,8 @@ extension DeliverySettings {
         guard settings.maxBacklog ?? 1 > 0 else { throw InputError("maxBacklog must be more than zero") }
         concurrency = settings.concurrency
         maxBacklog = settings.maxBacklog
+        whenFull = settings.whenFull.value
+        order = settings.order.value
     }
 }
 

@@ -50,7 +50,7 @@ struct Command: Sendable {
         ("Requests", [send, fetch]),
         ("Looking", [status, list, show, response, wait, events]),
         ("Changing jobs", [retry, replay, cancel, hold, release, remove]),
-        ("Flow", [flush, pause, resume]),
+        ("Flow", [flush, pause, resume, link]),
         ("Moving a backlog", [export, importFile]),
         (
             "Credentials and cache",

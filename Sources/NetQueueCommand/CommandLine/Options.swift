@@ -130,9 +130,12 @@ extension Option {
         "Upload the body by tus or s3, and go on from where a broken link left it")
     static let download = Option("download", "Keep the whole response, however large, and resume it after a break")
     static let sha256 = Option("sha256", value: "HEX", "Fail a download that does not have this SHA-256")
+    static let metered = Option(
+        "metered", value: "WHEN", completes: .words(Metering.words),
+        "On a metered link: wait, wait at most a duration such as 6h, allow, or always, even past the budget")
     static let jobOptions = [
         key, lane, strict, group, replace, after, delay, at, expire, priority, maxAttempts, atMostOnce, retryOn,
-        successOn, credential, publicOnly, needs, substitute, literal, upload, download, sha256,
+        successOn, credential, publicOnly, metered, needs, substitute, literal, upload, download, sha256,
     ]
 
     static let wait = Option("wait", "Wait until the job ends, and print the response's body instead of the id")

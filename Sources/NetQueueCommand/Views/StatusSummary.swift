@@ -54,6 +54,7 @@ struct StatusSummary {
         let storage = status.storage
         let cache = status.cache
         let room = width - Self.labelWidth
+        let dropped = status.totals.dropped ?? 0
         var stored: [TextLine] = ["\(storage.backend)", "\(storage.size.asByteSize) of \(storage.maxSize.asByteSize)"]
         if let size = storage.deliveredSize {
             let limit = storage.keepDeliveredSize.map { " of \($0.asByteSize)" } ?? ""
@@ -69,6 +70,8 @@ struct StatusSummary {
         return labelled(
             [
                 ("Jobs", counts.flowed(width: room)),
+                ("Dropped", dropped > 0 ? [TextLine("\(dropped.pluralized("job")) since the start", .warning)] : []),
+                ("Link", (status.link?.facts ?? []).flowed(width: room)),
                 ("Sending", status.paused ? [TextLine("paused for all destinations", .warning)] : []),
                 ("Batches", batches.flowed(width: room)),
                 ("Storage", stored.flowed(width: room)), ("Cache", cached.map { TextLine($0) }.flowed(width: room)),
@@ -89,7 +92,7 @@ struct StatusSummary {
         let drain = destination.drainSeconds.map { Duration.seconds(min($0.rounded(.up), Duration.longest.seconds)) }
         return [
             "\(destination.origin)\(destination.group.map { " [\($0)]" } ?? "", .accent)",
-            destination.state.known?.label ?? TextLine(destination.state.rawValue),
+            state(of: destination),
             TextLine(destination.since?.elapsed(until: now) ?? ""),
             "\(destination.waiting + destination.running + destination.held)",
             TextLine(width < Self.wideLayoutWidth ? "" : destination.bytes.asByteSize),
@@ -100,6 +103,15 @@ struct StatusSummary {
         ]
     }
 
+    /// A destination whose jobs all wait for the link is not being tried, so calling it online would mislead.
+    private func state(of destination: StatusView.Destination) -> TextLine {
+        let isHeldBack = destination.waiting > 0 && destination.waitingForLink == destination.waiting
+        if isHeldBack, destination.running == 0, destination.state.known == .online {
+            return TextLine("metered", .warning)
+        }
+        return destination.state.known?.label ?? TextLine(destination.state.rawValue)
+    }
+
     private var problems: [TextLine] {
         if status.problems.isEmpty { return [TextLine("No problems.", .good)] }
         let each = status.problems.map { $0.lines(now: status.now, width: width, foldsCommand: foldsCommands) }
@@ -108,7 +120,9 @@ struct StatusSummary {
 }
 
 extension StatusView.Problem {
-    var bullet: TextLine { TextLine("● ", ["paused", "throttled", "retrying"].contains(kind) ? .warning : .bad) }
+    var bullet: TextLine {
+        TextLine("● ", ["paused", "throttled", "retrying", "metered"].contains(kind) ? .warning : .bad)
+    }
 
     /// The cause and the cure. The cure's command is on its own line, so that it can be pasted.
     func lines(now: Date, width: Int, foldsCommand: Bool) -> [TextLine] {

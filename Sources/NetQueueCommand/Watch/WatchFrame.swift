@@ -27,7 +27,8 @@ struct WatchFrame {
         let name = TextLine("netqueue", .strong).padded(to: 11)
         if let outage = state.outage { return name + TextLine("Reconnecting: \(outage)", .bad) }
         let paused = state.status.paused ? [TextLine("paused", .warning)] : []
-        return name + (paused + summary.counts + summary.batches).joined(by: TextLine(" · ", .faint))
+        let link = state.status.link.flatMap { $0.metered ? [$0.state] : nil } ?? []
+        return name + (paused + link + summary.counts + summary.batches).joined(by: TextLine(" · ", .faint))
     }
 
     /// The scrollable text of the detail and problems modes.

@@ -97,6 +97,9 @@ package struct PortalCheck: Sendable {
     /// A GET that fails proves nothing, and without proof the request must not go again.
     private func isConfirmed(_ suspect: Signature, for request: RawRequest, over next: any Transport) async -> Bool {
         if suspect == .status511 { return true }
+        // The request itself may have used up the link's budget.
+        var request = request
+        request.transfer.linkUse = .always
         return (try? await Self.ask(base, like: request, over: next)) == suspect
     }
 

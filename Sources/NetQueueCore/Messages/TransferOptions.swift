@@ -35,6 +35,8 @@ public struct TransferOptions: Sendable {
     package var isReadByCaller: (@Sendable () -> Bool)?
     /// Lets the caller pause and resume the transfer.
     package var pauseSwitch: PauseSwitch?
+    /// On which links it may go, if its transport has a `NetworkLink`.
+    package var linkUse = LinkUse.withinBudget
 
     /// Makes the default options.
     public init() {}

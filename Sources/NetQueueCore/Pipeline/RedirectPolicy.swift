@@ -54,6 +54,8 @@ package enum RedirectPolicy: Middleware, Equatable {
                 return response
             }
             current = following
+            // Holding back the GET for a write's result would have the write sent again.
+            if current.method != request.method { current.transfer.linkUse = .always }
         }
         throw RequestError(
             .tooManyRedirects, "more than \(Self.maximumHops) redirects", request: request, mayHaveBeenSent: true)

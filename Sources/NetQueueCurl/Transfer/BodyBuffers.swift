@@ -15,6 +15,8 @@ struct RequestBodyBuffer {
         reader = body.data == nil ? RequestBodyReader(body) : nil
     }
 
+    var isAtEnd: Bool { ready.isEmpty && reader == nil }
+
     mutating func refill(with chunk: Data, from reader: RequestBodyReader) {
         ready = chunk
         self.reader = reader.isAtEnd ? nil : reader

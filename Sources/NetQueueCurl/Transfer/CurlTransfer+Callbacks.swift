@@ -74,7 +74,9 @@ extension CurlTransfer {
             return false
         }
         attempt.hasConnected = true
-        guard mayStartSending, !request.transfer.connectsOnly else { return false }
+        attempt.abortError = attempt.sends == 0 ? linkRefusal : nil
+        if attempt.isConnectionNew { countHandshake() }
+        guard attempt.abortError == nil, mayStartSending, !request.transfer.connectsOnly else { return false }
         attempt.localPort = localPort
         if isConnectionStale, case .running(let handle) = phase {
             attempt.wasConnectionStale = true
@@ -87,6 +89,7 @@ extension CurlTransfer {
         attempt.sends += 1
         attempt.sendStart = .now
         history.record(.sendStarted)
+        countStartOfRequest()
         recordProgress()
         return true
     }
@@ -95,17 +98,23 @@ extension CurlTransfer {
 
     /// The read callback: fills libcurl's buffer and returns the count, or pauses until the next chunk has been read.
     func supplyBody(into buffer: UnsafeMutableRawBufferPointer) -> Int {
+        if let uploadStop {
+            attempt.abortError = uploadStop
+            return Int(CURL_READFUNC_ABORT)
+        }
         var upload = upload ?? RequestBodyBuffer(request.body)
         defer { self.upload = upload }
         if upload.ready.isEmpty, upload.task == nil, let reader = upload.reader {
             upload.task = readNextChunk(from: reader)
         }
-        if isPausedByCaller || upload.task != nil {
+        if isPausedByCaller || upload.task != nil || (!upload.isAtEnd && waitsForBandwidth()) {
             isPaused = true
             return Int(CURL_READFUNC_PAUSE)
         }
         recordProgress()
-        return upload.move(into: buffer)
+        let size = upload.move(into: UnsafeMutableRawBufferPointer(rebasing: buffer.prefix(uploadStep)))
+        count(sent: size)
+        return size
     }
 
     /// Reads the next chunk of the request body in a task, and then resumes the transfer.
@@ -135,6 +144,7 @@ extension CurlTransfer {
     func receiveHeader(_ line: UnsafeRawBufferPointer) -> Int {
         guard !head.isComplete else { return line.count }
         head.add(line)
+        countHead(adding: line.count)
         if head.status == 407, isReadByProxy {
             history.record(.refused(.proxy))
             attempt.abortError = error(refusedBy: .proxy)
@@ -160,9 +170,14 @@ extension CurlTransfer {
 
     /// The write callback. It pauses libcurl while the buffer is full, which bounds memory for a slow reader.
     func receiveBody(_ bytes: UnsafeRawBufferPointer) -> Int {
-        if isPausedByCaller || download.isFull {
+        if isPausedByCaller || download.isFull || waitsForBandwidth() {
             isPaused = true
             return Int(CURL_WRITEFUNC_PAUSE)
+        }
+        count(received: bytes.count)
+        if let stop = downloadStop(at: bytes.count) {
+            attempt.abortError = stop
+            return 0
         }
         let before = download.received
         download.append(bytes)

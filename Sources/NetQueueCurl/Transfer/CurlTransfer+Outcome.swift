@@ -50,7 +50,9 @@ extension CurlTransfer {
             if settings.forcesHTTP1, head.status == 0, attempt.sends > 0 || code == CURLE_SSL_CONNECT_ERROR {
                 HTTP1Origins.shared.remove(request.url.origin)
             }
-            end(with: error(CurlFailure(code, on: handle)))
+            let failure = error(CurlFailure(code, on: handle))
+            if failure.kind == .untrusted { countHandshake() }
+            end(with: failure)
         }
     }
 

@@ -12,7 +12,9 @@ import NetQueueSystem
 /// 2. `CurlTransfer+Callbacks.swift` has what libcurl calls meanwhile: connecting, sending and receiving.
 /// 3. `CurlTransfer+Outcome.swift` decides what libcurl's result or a timeout means: success, a resend or an error.
 ///
-/// Unchecked because it is confined to the event loop, as its entry points check. Only ``init(_:)``, ``wait(_:)`` and
+/// `CurlTransfer+Link.swift` applies the link's metering, budget and bandwidth at each of those steps.
+///
+/// Unchecked because it is confined to the event loop, as its entry points check. Only ``init(_:on:)``, ``wait(_:)`` and
 /// ``cancel()`` may be called from other threads.
 final class CurlTransfer: @unchecked Sendable {
     enum Phase {
@@ -28,6 +30,7 @@ final class CurlTransfer: @unchecked Sendable {
     let request: RawRequest
     let framing: RequestFraming
     let loop: EventLoop
+    let link: NetworkLink?
 
     private(set) var phase = Phase.notStarted
     private(set) var pool: ConnectionPool?
@@ -44,6 +47,7 @@ final class CurlTransfer: @unchecked Sendable {
     var upload: RequestBodyBuffer?
     var download = ResponseBodyBuffer()
     var progress = TransferProgress()
+    var linkShare = LinkShare()
     /// When the pool next calls ``timeOut()``.
     var deadline = MonotonicTime.never
     /// Whether a callback has paused libcurl, to wait for the caller or for more of the request body.
@@ -51,7 +55,7 @@ final class CurlTransfer: @unchecked Sendable {
     /// Whether the pool will call ``deliver()`` once libcurl returns.
     var isDeliveryScheduled = false
 
-    init(_ request: RawRequest) throws(RequestError) {
+    init(_ request: RawRequest, on link: NetworkLink? = nil) throws(RequestError) {
         do {
             try request.validate()
         } catch {
@@ -71,6 +75,7 @@ final class CurlTransfer: @unchecked Sendable {
             throw RequestError(.local, "\(error)", request: request)
         }
         self.request = request
+        self.link = link
         settings = ConnectionSettings(request.transfer)
         framing = RequestFraming(of: request)
         proxy = ProxyAddress(settings.proxy)
@@ -108,7 +113,8 @@ final class CurlTransfer: @unchecked Sendable {
         if isPaused { pool?.collectFinished() }
         switch phase {
         case .starting:
-            connect()
+            if let linkRefusal { return end(with: linkRefusal) }
+            if !waitsForBandwidthToStart() { connect() }
         case .running(let handle):
             if attempt.sends > 0 { recordProgress() }
             guard isPaused else { return }

@@ -60,6 +60,8 @@ struct Router: Sendable {
             return try await request.on(.post) {
                 try await Importer.respond(to: request, into: queue, scratchFolder: components.paths.stateFolder)
             }
+        case "v1/link":
+            return try await LinkRoute(components: components).respond(to: request)
         case "v1/flush":
             return try await request.on(.post) { try await flush(request) }
         case "v1/replay":

@@ -109,7 +109,7 @@ struct ConfigSetting {
     func rate() throws -> Double {
         let text = try text("a rate in quotes, such as \"50/s\"")
         if let (count, period) = text.cut(at: "/"), let count = Double(count.trimmed), (1e-6...1e9).contains(count),
-            let period = (try? Duration(parsing: period)) ?? (try? Duration(parsing: "1" + period)), period > .zero
+            let period = Duration(period: period)
         {
             return count / period.seconds
         }

@@ -62,6 +62,8 @@ final class ConfigTable {
     private static let tablesOfMisplacedKeys: [(table: String, keys: Set<String>)] = [
         ("[storage]", ["backend", "keep_bodies", "keep_delivered", "keep_delivered_size", "keep_failed", "key_file"]),
         ("[storage] or [cache]", ["max_size"]),
+        ("[link]", ["budget", "bandwidth"]),
+        ("[delivery] or [upstream.NAME]", ["when_full", "order", "metered"]),
         ("[notify]", ["command", "stuck_after"]),
         (
             "[delivery]",

@@ -82,7 +82,9 @@ extension Configuration {
     init(parsing text: String, file: String) throws {
         self.init(file: file)
         let root = try ConfigTable(ConfigSetting(node: TOMLNode.parse(text, file: file), key: "", file: file))
-        try root.refuseUnknownKeys(later: ["storage", "cache", "notify", "log", "metrics", "delivery", "upstream"])
+        try root.refuseUnknownKeys(later: [
+            "storage", "cache", "notify", "log", "link", "metrics", "delivery", "upstream",
+        ])
         if let table = try root.table("storage") { try read(storage: table) }
         if let table = try root.table("cache") {
             try table.read("max_size", into: &cacheMaxSize) { try $0.size() }
@@ -93,6 +95,7 @@ extension Configuration {
             try table.read("level", into: &logLevel) { try $0.choice() }
             try table.refuseUnknownKeys()
         }
+        if let table = try root.table("link") { try queue.link.read(table) }
         if let table = try root.table("delivery") {
             try table.read("max_in_flight", into: &queue.maxInFlight) { try $0.integer(in: 1...65536) }
             try table.read("drain_on_stop", into: &drainOnStop) { try $0.duration() }

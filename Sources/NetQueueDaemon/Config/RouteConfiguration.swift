@@ -49,6 +49,7 @@ extension Route {
         try table.read("ignore_query", into: &ignoredQuery) { try $0.list { try $0.name() } }
         try table.read("batch", into: &batch, as: BatchSettings.init)
         try table.read("compress", into: &compression) { try $0.choice() as Compression }
+        try table.read("metered", into: &metered) { try $0.metering() }
         try table.read("upload", into: &upload) { try UploadKind(parsing: $0.text("\"tus\" or \"s3\"")) }
     }
 }

@@ -13,6 +13,9 @@ extension DeliverySettings {
         try table.read("probe_max", into: &probeMax) { try $0.positiveDuration() }
         try table.read("expire", into: &expire) { try $0.duration(orEndless: "never", by: $0.positiveDuration) }
         try table.read("max_backlog", into: &maxBacklog) { try $0.positiveSize() }
+        try table.read("when_full", into: &whenFull) { try $0.choice() }
+        try table.read("order", into: &order) { try $0.choice() }
+        try table.read("metered", into: &metered) { try $0.metering() }
         try table.read("redirect_origins", into: &redirectOrigins) { try $0.list { try $0.origin() } }
 
         try table.read("max_attempts", into: &retry.maxAttempts) { try $0.integer(in: 1...1_000_000_000) }

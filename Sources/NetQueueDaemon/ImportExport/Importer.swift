@@ -149,6 +149,8 @@ struct ImportSpaceEstimate: Sendable {
         let route = try settings.resolve(job.target, publicOnly: job.options.publicOnly)
         guard let limit = route.delivery.maxBacklog, !state.hasEnded else { return }
         let destination = Destination(origin: route.url.origin, group: job.options.group)
+        // Where older jobs make room, only a job that is larger than the limit cannot fit.
+        guard route.delivery.whenFull == .refuse || job.storedSize > limit else { return }
         backlogs[destination, default: (0, limit)].size += job.storedSize
     }
 

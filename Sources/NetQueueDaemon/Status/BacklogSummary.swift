@@ -17,6 +17,8 @@ struct BacklogSummary: Sendable {
         var waiting = 0
         var running = 0
         var held = 0
+        /// How many of the waiting jobs the link holds back.
+        var waitingForLink = 0
         var bytes = 0
         var filling = 0
         var batched = 0
@@ -53,6 +55,7 @@ struct BacklogSummary: Sendable {
             view.waiting = waiting
             view.running = running
             view.held = held
+            view.waitingForLink = waitingForLink
             view.bytes = bytes
             // Otherwise the jobs wait for the server, whether or not their batch has had its time.
             if filling > 0, status.state == .online, status.nextTry != nil { view.filling = filling }
@@ -61,7 +64,7 @@ struct BacklogSummary: Sendable {
             view.nextTryAt = status.nextTry.map(clock.date)
             view.rate = (status.rate * 100).rounded() / 100
             if status.state == .online, view.rate > 0 {
-                let drain = (Double(waiting + running) / status.rate).rounded(.up)
+                let drain = (Double(waiting - waitingForLink + running) / status.rate).rounded(.up)
                 // The rate says nothing about jobs that are not due until later.
                 view.drainSeconds = status.nextTry.map { ($0 - clock.now).seconds > drain } == true ? nil : drain
             }
@@ -105,6 +108,8 @@ struct BacklogSummary: Sendable {
     private(set) var ambiguousDeadLetters: Set<DeadLetterGroup> = []
     /// Unfinished jobs whose upstream is not configured, by its name.
     private(set) var unknownUpstreams: [String: Int] = [:]
+    /// How many jobs the link holds back, by the links that they may use.
+    private(set) var waitingForLink: [LinkUse: Int] = [:]
 
     init(_ snapshot: QueueSnapshot, activity: Activity) {
         pauseState = activity([]).pauseState
@@ -149,6 +154,13 @@ struct BacklogSummary: Sendable {
             counts.running += running
             backlog?.waiting -= running
             backlog?.running += running
+            if !activity.link.permits(partition.linkUse) {
+                let waiting = (buckets[partition.id].filter { $0.key.state == .waiting }).reduce(-running) {
+                    $0 + $1.value.count
+                }
+                waitingForLink[partition.linkUse, default: 0] += waiting
+                backlog?.waitingForLink += waiting
+            }
             if destination == nil { unknownUpstreams[partition.upstream ?? "unknown", default: 0] += count }
             if let block = activity.blocks[partition.id] { add((partition, count, block)) }
         }

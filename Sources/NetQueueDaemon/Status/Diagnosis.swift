@@ -11,6 +11,7 @@ struct Diagnosis {
     let summary: BacklogSummary
     let snapshot: QueueSnapshot
     let storage: StatusView.Storage
+    let link: LinkView
     let clock: QueueClock
     let configurationFile: String
     let folder: String?
@@ -19,7 +20,8 @@ struct Diagnosis {
 
     /// Most urgent first.
     var problems: [Problem] {
-        storageProblems + credentialProblems + destinationProblems + limited(snapshot.laneBlockers, blockedLane)
+        storageProblems + credentialProblems + linkProblems + destinationProblems
+            + limited(snapshot.laneBlockers, blockedLane)
             + retryingProblems + limited(summary.deadLetters) { failed($0.group, $0.count) }
     }
 
@@ -70,7 +72,7 @@ struct Diagnosis {
             problems.append(full(cause, "Raise max_size in \(configurationFile)\(cure)", command, after: atMaxSize))
         }
         let atMaxBacklog = snapshot.refusals.compactMap { refusal in refusal.destination.map { ($0, refusal) } }
-        return problems + limited(atMaxBacklog, fullBacklog)
+        return problems + limited(atMaxBacklog, fullBacklog) + limited(snapshot.drops, dropping)
     }
 
     private func fullBacklog(_ destination: Destination, _ refusal: QuotaRefusal) -> Problem {

@@ -182,7 +182,7 @@ extension EventView {
         case .storeFailed(let message):
             self.init(type: "storage", at: now)
             error = message
-        case .warning:
+        case .warning, .link:
             return nil
         }
     }

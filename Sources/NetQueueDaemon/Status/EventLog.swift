@@ -19,6 +19,10 @@ enum EventLog {
             case .loginNeeded(let partition, let cause):
                 Log.warning(
                     "login needed for \(partition.identity?.name.quoted ?? "jobs") at \(partition.base): \(cause)")
+            case .link(.overBudget):
+                Log.warning("the link is metered, and its budget is used up")
+            case .link(let condition):
+                Log.info("the link is \(condition)")
             case .storeFailed(let message):
                 Log.error(message)
             case .warning(let message):

@@ -16,7 +16,8 @@ extension DaemonComponents {
 extension StatusView {
     /// These have a series even at zero, so that an alert need not tell "none" from "not scraped".
     private static let problemKinds = [
-        "blocked_lane", "failed", "failing", "full", "login_needed", "loss", "low_disk", "offline", "paused",
+        "blocked_lane", "budget", "dropped", "failed", "failing", "full", "login_needed", "loss", "low_disk", "metered",
+        "offline", "paused",
         "portal", "retrying", "silent", "slow", "storage", "throttled", "unknown_upstream", "untrusted",
     ]
 
@@ -35,6 +36,7 @@ extension StatusView {
         page.add(.counter, "jobs_delivered_total", "Jobs delivered since the start.", totals.delivered)
         page.add(.counter, "jobs_failed_total", "Jobs that have failed since the start.", totals.failed)
         page.add(.counter, "jobs_refused_total", "Jobs refused for want of room since the start.", totals.refused)
+        page.add(.counter, "jobs_dropped_total", "Jobs dropped at max_backlog since the start.", totals.dropped)
         page.add(.counter, "attempts_total", "Attempts spent since the start.", totals.attempts)
         page.add(.gauge, "paused", "Whether all destinations are paused.", paused ? 1 : 0)
         let kinds = Set(Self.problemKinds + problems.map(\.kind)).sorted()
@@ -70,6 +72,10 @@ extension StatusView {
         page.add(.gauge, "delivered_bytes", "What delivered jobs' bodies and responses take.", storage.deliveredSize)
         page.add(.gauge, "disk_free_bytes", "Free space on the store's disk.", storage.diskFree)
         page.add(.gauge, "disk_size_bytes", "The size of the store's disk.", storage.diskSize)
+        page.add(.gauge, "link_metered", "Whether the link is metered.", link?.metered == true ? 1 : 0)
+        page.add(
+            .gauge, "link_used_bytes", "Bytes sent and received while metered, in the budget's period.", link?.used)
+        page.add(.gauge, "link_budget_bytes", "The bytes that a metered link may carry in that period.", link?.budget)
         page.add(.gauge, "cache_entries", "Cached responses.", cache.entries)
         page.add(.gauge, "cache_bytes", "The size of the cache.", cache.size)
         page.add(.gauge, "cache_limit_bytes", "The size at which the cache evicts.", cache.maxSize)

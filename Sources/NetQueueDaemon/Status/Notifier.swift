@@ -5,7 +5,8 @@ import NetQueueSystem
 import NetQueueWire
 import Synchronization
 
-/// Runs the `[notify]` command when jobs have failed or a problem has lasted `stuck_after`. It does not poll: queue
+/// Runs the `[notify]` command when jobs have failed or been dropped, or a problem has lasted
+/// `stuck_after`. It does not poll: queue
 /// events and reloads set a timer, which wakes `run`.
 final class Notifier: Sendable {
     /// The delay between an event and the check, which coalesces a burst of events into one notification.
@@ -20,6 +21,8 @@ final class Notifier: Sendable {
     private struct RunState {
         var cursor: FailureCursor?
         var problems = StuckProblems()
+        /// How many of the jobs that were dropped since the start have been reported.
+        var dropped = 0
         var failures = 0
         var interval = Duration.zero
         /// The command does not run again before this.
@@ -95,12 +98,14 @@ final class Notifier: Sendable {
         var notification = Notification()
         notification.problems = state.problems.update(
             status.problems, at: clock.now, date: status.now, stuckAfter: settings.stuckAfter)
+        notification.droppedCount = (status.totals.dropped ?? 0) - state.dropped
         let cursor = try await addFailures(after: start, to: &notification)
         guard !notification.isEmpty else { return }
 
         let isSustained = clock.now < state.nextRunAt + state.interval
         try await Subprocess.run(settings.command, input: try notification.encoded(), timeLimit: Self.timeLimit)
         state.problems.markReported(notification.problems)
+        state.dropped += notification.droppedCount
         state.interval = isSustained ? min(state.interval * 2, Self.maxInterval) : Self.coalescingDelay * 2
         state.nextRunAt = clock.now + state.interval
         state.cursor = cursor
@@ -152,15 +157,18 @@ struct Notification: Encodable {
     var failedCount = 0
     /// The first `maxJobs` of them.
     var failed: [EventView] = []
+    /// How many jobs have been dropped at `max_backlog` since the last notification.
+    var droppedCount = 0
     var problems: [StatusView.Problem] = []
 
-    var isEmpty: Bool { failedCount == 0 && problems.isEmpty }
+    var isEmpty: Bool { failedCount == 0 && droppedCount == 0 && problems.isEmpty }
 
     func encoded() throws -> Data {
         var copy = self
         let failures = failedCount > 0 ? ["\(failedCount.counting("job")) failed."] : []
+        let drops = droppedCount > 0 ? ["\(droppedCount.counting("job")) dropped at max_backlog."] : []
         let others = problems.count > 1 ? ["And \((problems.count - 1).counting("other problem"))."] : []
-        copy.summary = (failures + problems.prefix(1).map(\.cause) + others).joined(separator: " ").printable
+        copy.summary = (failures + drops + problems.prefix(1).map(\.cause) + others).joined(separator: " ").printable
         return try WireCoding.encode(copy) + "\n".utf8
     }
 }
@@ -190,8 +198,8 @@ struct StuckProblems {
     mutating func update(_ problems: [StatusView.Problem], at now: QueueTime, date: Date, stuckAfter: Duration)
         -> [StatusView.Problem]
     {
-        // Failed jobs are reported separately, as they fail.
-        let problems = problems.filter { $0.kind != "failed" }
+        // Failed and dropped jobs are reported separately, as they end.
+        let problems = problems.filter { $0.kind != "failed" && $0.kind != "dropped" }
         let earlier = exchange(&known, with: [:])
         for problem in problems where known[ProblemKey(problem)] == nil {
             let age = problem.since.map { max(0, date.milliseconds - $0.milliseconds) } ?? 0

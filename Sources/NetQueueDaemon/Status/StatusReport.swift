@@ -32,6 +32,9 @@ extension DaemonComponents {
         status.totals.delivered = totals.delivered
         status.totals.failed = totals.failed
         status.totals.refused = totals.refused
+        status.totals.dropped = totals.dropped
+        let link = LinkView(queue.link)
+        status.link = link
         (status.cache.entries, status.cache.size) = cache.totals
         status.cache.maxSize = cache.maxSize
         let prefetch = await gateways.prefetchStatus
@@ -49,7 +52,7 @@ extension DaemonComponents {
         }
 
         let diagnosis = Diagnosis(
-            summary: summary, snapshot: snapshot, storage: storage, clock: traits.clock,
+            summary: summary, snapshot: snapshot, storage: storage, link: link, clock: traits.clock,
             configurationFile: paths.configuration, folder: traits.folder, credentials: credentials,
             silentUpstreams: await gateways.silentUpstreams)
         status.problems = diagnosis.problems

@@ -140,6 +140,7 @@ struct JobExecutor: Sendable {
         request.cachePolicy = .bypass
         request.transfer = delivery.transfer
         request.transfer.cutsSlowResponse = true
+        request.transfer.linkUse = job.partition.linkUse
         request.transfer.reportsUnsentCancellation = true
         if let caller = callers[job.id] { request.transfer.isReadByCaller = { caller.isClaimed } }
         request.answerRules = delivery.answerRules

@@ -46,7 +46,10 @@ package final class ProbingTransport: Transport {
         }
         guard !isSecure, !request.transfer.connectsOnly else { return response }
         do {
-            try await check(probe, for: request, since: time.uptime)
+            // The request may have used up the link's budget, and its answer must be checked all the same.
+            var answered = request
+            answered.transfer.linkUse = .always
+            try await check(probe, for: answered, since: time.uptime)
         } catch var error as RequestError where error.kind == .portal {
             error.mayHaveBeenSent = true
             throw error

@@ -11,6 +11,8 @@ enum Outcome: Equatable, Sendable {
     case unanswered(String)
     /// The queue is stopping, and gave up on the attempt.
     case interrupted
+    /// The link became metered or used up its budget, and the transfer was stopped part of the way through.
+    case stoppedByLink
     /// The server was not reached.
     case unreachable(DestinationState, String)
     /// A captive portal is in the way. `status` is its answer to the job, if the job was sent. With `mayHaveBeenSent`
@@ -33,6 +35,7 @@ enum Outcome: Equatable, Sendable {
         self =
             switch error.kind {
             case _ where error.cause == .cancelled: error.mayHaveBeenSent ? .interrupted : .skipped
+            case _ where error.cause == .link: error.mayHaveBeenSent ? .stoppedByLink : .skipped
             case .invalidRequest, .forbiddenAddress, .tooManyRedirects: .unsendable(.rejected, error.message)
             case .portal:
                 .intercepted(error.message, status: error.response?.status, mayHaveBeenSent: error.mayHaveBeenSent)
@@ -46,7 +49,7 @@ enum Outcome: Equatable, Sendable {
     /// Whether the server may have acted on the request.
     var mayHaveActed: Bool {
         switch self {
-        case .unanswered, .interrupted: true
+        case .unanswered, .interrupted, .stoppedByLink: true
         case .answered(let status, _, let rule): AttemptEvidence.answer(status: status, rule: rule).mayHaveActed
         case .intercepted(_, _, let mayHaveBeenSent): mayHaveBeenSent
         case .unreachable, .loginNeeded, .unsendable, .skipped: false
@@ -71,7 +74,7 @@ enum Outcome: Equatable, Sendable {
         case .unanswered(let cause): (nil, cause)
         case .interrupted: (nil, Self.interruption)
         case .intercepted(let cause, let status, _): (status, cause)
-        case .unreachable, .loginNeeded, .unsendable, .skipped: nil
+        case .unreachable, .loginNeeded, .unsendable, .skipped, .stoppedByLink: nil
         }
     }
 }
@@ -154,6 +157,9 @@ extension RetryPolicy {
             return isUncertain ? .failed(.uncertain, note: cause) : retry(job, after: cause)
         case .interrupted:
             return isUncertain ? .failed(.uncertain, note: Outcome.interruption) : .retry(backoff: .zero)
+        case .stoppedByLink:
+            return isUncertain
+                ? .failed(.uncertain, note: "the metered link stopped it while it was being sent") : .wait
         case .intercepted(let cause, let status, let mayHaveBeenSent):
             if isUncertain { return .failed(.uncertain, note: cause) }
             guard job.wasIntercepted, status != nil || mayHaveBeenSent else { return .wait }

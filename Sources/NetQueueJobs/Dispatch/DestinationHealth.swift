@@ -145,7 +145,7 @@ extension DestinationHealth.Signal {
             }
         case .intercepted(let cause, _, _):
             self = .unreachable(.portal, cause: cause)
-        case .interrupted, .loginNeeded, .unsendable, .skipped:
+        case .interrupted, .stoppedByLink, .loginNeeded, .unsendable, .skipped:
             return nil
         }
     }

@@ -43,9 +43,16 @@ final class Dispatcher: Sendable {
         var completions = CompletionBatch()
         var isStopping = false
         var isPastGrace = false
+        var link = LinkCondition.unmetered
+        /// Whether some jobs may still be in the partitions that earlier `metered` settings gave them.
+        var isMeteringStale = false
         /// Counts changes of credentials, so that a 401 to an old secret does not hold back the jobs of a new one.
         var loginGeneration = 0
         var idleWaiters: [CheckedContinuation<Void, Never>] = []
+
+        func applyLink(at now: QueueTime) {
+            scheduler.update(isMeteringStale && link == .metered ? .overBudget : link, at: now)
+        }
     }
 
     /// An attempt is slow once it has run for `timeout` or this long, plus the time to upload at `slowestUpload`.
@@ -106,6 +113,21 @@ final class Dispatcher: Sendable {
             state.scheduler.update(settings, at: now)
         }
         loginChanged(nil)
+    }
+
+    /// Takes on the link's condition. It is read under the lock, so that changes cannot arrive out of order.
+    func follow(_ link: NetworkLink) {
+        change { state, now in
+            state.link = link.condition
+            state.applyLink(at: now)
+        }
+    }
+
+    func set(isMeteringStale: Bool) {
+        change { state, now in
+            state.isMeteringStale = isMeteringStale
+            state.applyLink(at: now)
+        }
     }
 
     func probeNow() { change { $0.scheduler.probeAll(at: $1) } }
@@ -227,7 +249,9 @@ final class Dispatcher: Sendable {
         for (job, payload) in claim?.jobs ?? [] {
             let partitionQueue =
                 reservation.partitionQueues.first { $0.partition == job.partition } ?? reservation.partitionQueues[0]
-            let mayStart = allowance > 0 && partitionQueue.block?.needsLogin != true
+            let mayStart =
+                allowance > 0 && partitionQueue.block?.needsLogin != true
+                && scheduler.link.permits(job.partition.linkUse)
             allowance -= 1
             if mayStart, let rate = partitionQueue.settings.value.rate {
                 reservation.slot.queue.history.limiter.spend(rate: rate, at: now)
@@ -242,10 +266,12 @@ final class Dispatcher: Sendable {
                 finish(attempt: number, of: job, with: result)
             }
             let timeout = min(partitionQueue.settings.value.transfer.timeout, Self.slowAfter)
+            let share = state.settings.value.link.bandwidth.map { $0 / partitionQueue.settings.value.concurrency }
+            let slowestUpload = max(1, min(Self.slowestUpload, share ?? .max))
             state.attempts[state.lastAttemptNumber] = RunningAttempt(
                 slot: reservation.slot, partitionQueue: partitionQueue, task: task, job: job.id, startedAt: now,
                 slowAt: job.options.isTransfer
-                    ? .distantFuture : now + timeout + .seconds(job.body.size / Self.slowestUpload),
+                    ? .distantFuture : now + timeout + .seconds(job.body.size / slowestUpload),
                 loginGeneration: state.loginGeneration)
         }
         for partitionQueue in reservation.partitionQueues {
@@ -288,6 +314,7 @@ final class Dispatcher: Sendable {
         let queue = attempt.slot.queue
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
         if verdict == .delivered { queue.history.deliveries.record(result.jobCount, at: now) }
+        if result.outcome == .stoppedByLink { report.exceededBudget = state.settings.value.link.budget }
         // These are deleted only along with a write that happens anyway.
         if verdict != .wait { report.expiredThrottles = scheduler.throttles.takeExpired(at: now) }
         report.throttle = scheduler.learn(
@@ -395,6 +422,7 @@ final class Dispatcher: Sendable {
             }
         }
         activity.pauseState = state.withLock { $0.scheduler.pauseState }
+        activity.link = state.withLock { $0.link }
         return activity
     }
 

@@ -22,6 +22,8 @@ final class PartitionQueue: Schedulable {
     var due: QueueTime?
     /// Whether it is in its destination's list of due partitions.
     var isListed = false
+    /// Whether the link, being metered or over its budget, does not permit its jobs.
+    var waitsForLink = false
 
     init(_ partition: Partition, settings: SharedSettings) {
         self.partition = partition
@@ -30,6 +32,7 @@ final class PartitionQueue: Schedulable {
 
     /// When a claim is next worth making.
     var nextClaim: QueueTime? {
+        if waitsForLink { return nil }
         guard let block, let due else { return due }
         return block.backoff.map { max(due, $0.nextProbe) }
     }

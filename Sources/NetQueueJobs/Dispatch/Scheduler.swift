@@ -41,6 +41,7 @@ final class Scheduler {
 
     private(set) var settings: QueueSettings
     private(set) var pauseState = PauseState()
+    private(set) var link = LinkCondition.unmetered
     private(set) var partitionQueues: [Partition.ID: PartitionQueue] = [:]
     /// Whether ``reserve(at:)`` has something new to look at.
     private(set) var hasWork = false
@@ -231,6 +232,13 @@ final class Scheduler {
         review(.reload, at: now)
     }
 
+    /// Holds back the partitions that the link no longer permits, and lets go those that it does again.
+    func update(_ new: LinkCondition, at now: QueueTime) {
+        guard new != link else { return }
+        link = new
+        review(.resume, at: now)
+    }
+
     func probeAll(at now: QueueTime) { review(.probe, at: now) }
 
     /// Lets the jobs of blocked partitions try again: those of one identity, or all.
@@ -287,6 +295,7 @@ final class Scheduler {
     // MARK: Listing what is due
 
     private func schedule(_ partitionQueue: PartitionQueue, at now: QueueTime) {
+        partitionQueue.waitsForLink = !link.permits(partitionQueue.partition.linkUse)
         guard let queue = partitionQueue.destinationQueue, partitionQueue.settings.isCurrent,
             let time = partitionQueue.nextClaim
         else { return }
@@ -389,6 +398,7 @@ final class Scheduler {
         case .claim(let limit):
             let partitionQueues = queue.takeDue(at: now) { schedule($0, at: now) }
             var request = ClaimRequest(partitions: partitionQueues.map(\.partition.id), limit: limit)
+            request.order = partitionQueues[0].settings.value.order
             if !queue.isOnline { request.after = partitionQueues[0].lastProbe }
             let slot = Slot(queue: queue, pool: pool, isProbe: !host.isReachable)
             // Twice the timeout, so that a probe which is about to time out is not joined by another.

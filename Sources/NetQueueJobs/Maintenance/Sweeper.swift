@@ -85,7 +85,8 @@ extension JobStateMachine {
             space == .ample && !isOverLimit
             ? settings.keepDelivered : min(settings.keepDelivered ?? .longest, QueueSettings.shortestRetention)
         let times = [
-            try resumeSettling() ? now : nil, try resumeDependents() ? now : nil, try startJobs(), try expireJobs(),
+            try resumeSettling() ? now : nil, try resumeDependents() ? now : nil, try continueDrops() ? now : nil,
+            try startJobs(), try expireJobs(),
             try keepDelivered.flatMap {
                 try prune(.finished, keeping: $0, downloadsFor: settings.keepDelivered, &progress)
             },
@@ -115,7 +116,11 @@ extension JobStateMachine {
     private func expireJobs() throws -> QueueTime? {
         for _ in 0..<Self.sweepLimit {
             guard let first = try store.jobs(.timer(.expires), limit: 1).first else { return nil }
-            if let expiresAt = first.expiresAt, expiresAt > now { return expiresAt }
+            if let time = first.timer?.time, time > now { return time }
+            if first.meteredUntil ?? .distantFuture <= now {
+                try save(first) { $0.restrict(to: .withinBudget) }
+                continue
+            }
             let old = try leavingBatch(first)
             if old.state.hasEnded { continue }
             var job = old

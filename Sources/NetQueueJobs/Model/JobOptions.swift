@@ -13,6 +13,7 @@ package enum JobOption: String, CaseIterable, Sendable {
     case successOn = "success-on"
     case publicOnly = "public-only"
     case userInfo = "user-info"
+    case metered
     case upload, download, sha256
     case needs, substitute, literal
 
@@ -41,6 +42,7 @@ package enum JobOption: String, CaseIterable, Sendable {
         switch self {
         case .key, .lane, .group, .replace, .after, .delay, .at, .expire, .credential, .label, .userInfo: .text
         case .strict, .atMostOnce, .publicOnly: .flag
+        case .metered: .text
         case .priority, .maxAttempts: .number
         case .upload, .sha256: .text
         case .download: .flag
@@ -74,6 +76,8 @@ package struct JobOptions: Equatable, Sendable {
     package var successOn: [Int] = []
     package var credential: String?
     package var publicOnly = false
+    /// Nil follows its route and its upstream.
+    package var metered: Metering?
     package var upload: UploadKind?
     /// Whether its whole response is kept, and fetched in ranges if the link breaks.
     package var isDownload = false
@@ -150,6 +154,7 @@ package struct JobOptions: Equatable, Sendable {
         case .sha256: sha256 = try parser.sha256(text)
         case .delay: delay = try parser.duration(text)
         case .expire: expire = try parser.duration(text)
+        case .metered: metered = try Metering(parsing: text, duration: parser.duration)
         case .at: at = try RFC3339.parse(text)
         case .priority: priority = try parser.number(text, in: -1_000_000...1_000_000)
         case .maxAttempts: maxAttempts = try parser.number(text, in: 1...1_000_000)
@@ -182,6 +187,7 @@ package struct JobOptions: Equatable, Sendable {
         case .sha256: sha256
         case .delay: delay?.exactText
         case .expire: expire?.exactText
+        case .metered: metered?.description
         case .at: at.map(RFC3339.format)
         case .priority: priority == 0 ? nil : String(priority)
         case .maxAttempts: maxAttempts.map(String.init)

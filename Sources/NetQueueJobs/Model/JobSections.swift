@@ -10,9 +10,12 @@ package struct JobSections: Equatable, Sendable {
         case batch = 1
         case transfer = 16
         case cleanup = 17
+        case meteredUntil = 6
         case listedDependents = 18
     }
 
+    /// When a job that waits for an unmetered link goes anyway.
+    var meteredUntil: QueueTime?
     /// How many jobs have this one as a parent other than their first; see `DependentList.swift`.
     var listedDependents = 0
 
@@ -28,6 +31,7 @@ package struct JobSections: Equatable, Sendable {
             case .batch: batch = try BatchState(from: &reader)
             case .transfer: transfer = try TransferState(from: &reader)
             case .cleanup: cleanup = CleanupOrigin(hasLeftOrigin: try reader.bool())
+            case .meteredUntil: meteredUntil = try reader.time()
             case .listedDependents: listedDependents = try reader.int()
             }
         }
@@ -40,6 +44,10 @@ package struct JobSections: Equatable, Sendable {
         if let batch {
             writer.write(Tag.batch.rawValue)
             batch.write(to: &writer)
+        }
+        if let meteredUntil {
+            writer.write(Tag.meteredUntil.rawValue)
+            writer.write(meteredUntil.microseconds)
         }
         if listedDependents > 0 {
             writer.write(Tag.listedDependents.rawValue)

@@ -2,7 +2,8 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueSystem
 
-/// The jobs that can go, or must wait, together: those with one target base, one group and one identity.
+/// The jobs that can go, or must wait, together: those with one target base, one group and one identity, and that
+/// may use the same links.
 ///
 /// A store finds due jobs by partition. The configuration decides which ``Destination`` a partition leads to, so a
 /// backlog follows a changed `url`. It is immutable, and a class only so that copying a job is cheap.
@@ -15,13 +16,17 @@ package final class Partition: Hashable, Sendable {
     package let upstream: String?
     package let group: String?
     package let identity: Identity?
-    /// A hash of all the above, never 0. It only orders work: a job is routed by the partition in its own record.
+    /// A hash of all the above, never 0, whose last two bits are the ``linkUse``.
+    /// It only orders work: a job is routed by the partition in its own record.
     package let id: ID
     /// A hash of the base, the group and the identity's name, within which keys and replace tags are unique.
     /// The manual calls this a job's scope.
     package let keyspace: Int
 
-    package init(base: JobTarget.Base, upstream: String? = nil, group: String? = nil, identity: Identity? = nil) {
+    package init(
+        base: JobTarget.Base, upstream: String? = nil, group: String? = nil, identity: Identity? = nil,
+        linkUse: LinkUse = .withinBudget
+    ) {
         func hash(_ first: String, _ second: String?, _ third: String?) -> Int {
             var writer = RecordWriter(version: 1)
             writer.write(first)
@@ -34,7 +39,21 @@ package final class Partition: Hashable, Sendable {
         self.group = group
         self.identity = identity
         keyspace = hash(base.description, group, identity?.name)
-        id = upstream == nil && identity == nil ? keyspace : hash(String(keyspace), upstream, identity?.incarnation)
+        let odd =
+            upstream == nil && identity == nil ? keyspace : hash(String(keyspace), upstream, identity?.incarnation)
+        id =
+            switch linkUse {
+            case .withinBudget: odd
+            case .unmeteredOnly: odd & ~0b11 | 0b100
+            case .always: odd & ~0b11 | 0b10
+            }
+    }
+
+    /// The links that its jobs may use. Release 0.1.0 made only odd ids, so keeping this in the id changes no format.
+    package var linkUse: LinkUse { id & 1 == 1 ? .withinBudget : id & 0b10 == 0 ? .unmeteredOnly : .always }
+
+    func with(_ linkUse: LinkUse) -> Partition {
+        Partition(base: base, upstream: upstream, group: group, identity: identity, linkUse: linkUse)
     }
 
     /// Whether these parts would make this same partition. Strings are compared by their bytes, as the hash is, because

@@ -16,6 +16,7 @@ package struct QueueSettings: Sendable {
     package var keepDeliveredSize: Int?
     /// Attempts under way at once, for all destinations together.
     package var maxInFlight = 256
+    package var link = LinkSettings()
     @Indirect package var delivery = DeliverySettings()
     /// By name.
     package var upstreams: [String: Upstream] = [:]
@@ -93,6 +94,10 @@ package struct DeliverySettings: Sendable {
     package var expire: Duration?
     /// The bytes of unfinished jobs that one destination may have.
     package var maxBacklog: Int?
+    package var whenFull = WhenFull.refuse
+    package var order = ClaimOrder.oldestFirst
+    /// For jobs that have none of their own, and none from their route.
+    package var metered = Metering.allow
     package var redirectOrigins: [Origin] = []
     /// In the order that they are tried: an upstream's own, and then those of `[delivery]`.
     package var answerRules: [AnswerRule] = []
@@ -102,6 +107,22 @@ package struct DeliverySettings: Sendable {
     package var transfer = TransferOptions()
 
     package init() {}
+}
+
+/// What a destination does with a new job that would take it over `max_backlog`.
+package enum WhenFull: String, CaseIterable, Sendable, CustomStringConvertible {
+    case refuse
+    case dropOldest = "drop_oldest"
+
+    package var description: String { rawValue }
+}
+
+/// Which of the due jobs of one priority goes first.
+package enum ClaimOrder: String, CaseIterable, Sendable, CustomStringConvertible {
+    case oldestFirst = "oldest_first"
+    case newestFirst = "newest_first"
+
+    package var description: String { rawValue }
 }
 
 /// A server with a name and settings of its own.

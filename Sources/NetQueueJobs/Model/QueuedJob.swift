@@ -42,6 +42,8 @@ package enum EndReason: String, Sendable, Codable, CaseIterable {
     case `operator`
     /// A newer job has the same replace tag.
     case replaced
+    /// Its destination was at `max_backlog`, and it made room for a newer job.
+    case dropped
 }
 
 /// One accepted request, and how far it has come. Its headers and body are stored apart, as a ``Payload``.
@@ -211,7 +213,8 @@ package struct QueuedJob: Equatable, Sendable {
 
     var timer: (kind: JobColumns.Timer, time: QueueTime)? {
         if let endedAt { return (state == .failed ? .failed : .finished, endedAt) }
-        return pendingAction == nil ? expiresAt.map { (.expires, $0) } : nil
+        guard pendingAction == nil else { return nil }
+        return (meteredUntil.map { min($0, expiresAt ?? $0) } ?? expiresAt).map { (.expires, $0) }
     }
 
     /// What a job that has no response yet counts for against `max_size`.

@@ -3,10 +3,19 @@ import Synchronization
 
 /// The limits on size that one new job must fit within.
 struct Quota: Sendable {
+    /// Identifies the jobs that share one `max_backlog`.
+    struct BacklogKey: Hashable {
+        var bases: [JobTarget.Base]
+        var group: String?
+    }
+
     var maxSize: Int
     /// `max_backlog`, and every base whose jobs count towards it.
     var maxBacklog: (size: Int, bases: [JobTarget.Base])?
     var partition: Partition
+    var whenFull = WhenFull.refuse
+
+    var backlogKey: BacklogKey { BacklogKey(bases: maxBacklog?.bases ?? [], group: partition.group) }
 
     var maxSizeError: QueueError {
         .full(
@@ -21,7 +30,12 @@ struct Quota: Sendable {
     func exceedsMaxSize(adding size: Int, to counts: JobCounts) -> Bool { counts.sizeAgainstLimit + size > maxSize }
 
     func exceedsMaxBacklog(adding size: Int, to counts: JobCounts) -> Bool {
-        maxBacklog.map { counts.unfinishedSize(at: $0.bases, group: partition.group) + size > $0.size } ?? false
+        backlogExcess(adding: size, to: counts) > 0
+    }
+
+    /// By how many bytes the backlog would be over its limit.
+    func backlogExcess(adding size: Int, to counts: JobCounts) -> Int {
+        maxBacklog.map { counts.unfinishedSize(at: $0.bases, group: partition.group) + size - $0.size } ?? 0
     }
 }
 

@@ -12,6 +12,7 @@ package struct Route: PathScoped, Sendable {
     package var getsAreWrites = false
     package var batch: BatchSettings?
     package var compression: Compression?
+    package var metered: Metering?
     /// Makes large writes resumable.
     package var upload: UploadKind?
 

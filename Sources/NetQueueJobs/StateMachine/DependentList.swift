@@ -43,7 +43,11 @@ extension JobStateMachine {
 
     /// Whether an unfinished or failed job may still take values from this one's response.
     func isResponseNeeded(of job: QueuedJob) throws -> Bool {
-        guard job.state == .delivered else { return false }
+        try job.state == .delivered && isFollowed(job)
+    }
+
+    /// Whether an unfinished or failed job has this one as a parent.
+    func isFollowed(_ job: QueuedJob) throws -> Bool {
         if try !store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty { return true }
         let pages = (job.sections.listedDependents + Self.listPageSize - 1) / Self.listPageSize
         return try (0..<pages).reversed().contains { try isAnyKept(onPage: $0, of: job.id) }

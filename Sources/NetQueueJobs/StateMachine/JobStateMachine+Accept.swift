@@ -22,12 +22,24 @@ extension JobStateMachine {
             throw InputError("after: job \(parent.id) has the same replace tag, so this job would cancel it")
         }
         let freed = replaced.filter { !$0.awaitsOutcome && !$0.state.hasEnded }.reduce(0) { $0 + $1.size }
-        try checkSpace(for: new.storedSize(admission) - freed, within: admission.quota)
+        let growth = new.storedSize(admission) - freed
+        let quota = admission.quota
+        let drops =
+            quota.whenFull == .refuse
+            ? DropPlan() : try planDrops(for: new, growth: growth, within: quota, sparing: parents + replaced.map(\.id))
+        if !drops.dropsNewJob { try checkSpace(for: growth - drops.size, dropping: drops.jobs.count, within: quota) }
+        if !drops.jobs.isEmpty { try drop(drops.jobs, within: quota) }
 
         var job = try makeJob(from: new, admission)
+        if options.metered != nil || meteringSettings != nil { applyMetering(to: &job) }
+        var payload = admission.payload
+        if drops.dropsNewJob {
+            effects.unusedBodies += job.spooledNames
+            payload = markDropped(&job, within: quota)
+        }
         if let known { try save(known, as: nil) }
         // An import also brings back jobs that had already ended, and those replace nothing.
-        if new.priorState?.state.hasEnded != true {
+        if !job.state.hasEnded {
             for older in replaced { try supersede(older.id) }
             if try replaced.contains(where: { try find($0.id)?.awaitsOutcome == true }) {
                 job.waits.insert(.predecessor)
@@ -43,16 +55,17 @@ extension JobStateMachine {
         for parent in parents.dropFirst() { try list(job.id, asDependentOf: parent) }
         if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
 
-        if let route = admission.packingRoute {
+        if let route = admission.packingRoute, !drops.dropsNewJob {
             try prepareForBatch(&job, on: route.wrappedValue, payload: admission.payload)
         }
 
         try store.replace(nil, with: job)
-        try store.setPayload(admission.payload, .request, of: job.id)
+        try store.setPayload(payload, .request, of: job.id)
         if let answer = new.priorState?.portalAnswer {
             try store.setPayload(Payload(headers: answer.headers, inlineBody: Data()), .response, of: job.id)
         }
         try effects.record(nil, becoming: job, in: store)
+        dropSearch.note(nil, becoming: job)
         return Acceptance(id: job.id, state: job.state, isNew: true)
     }
 
@@ -84,7 +97,7 @@ extension JobStateMachine {
         throw QueueError.conflict("the key belongs to job \(known.id), which \(reason)")
     }
 
-    private func checkSpace(for growth: Int, within quota: Quota) throws {
+    private func checkSpace(for growth: Int, dropping: Int, within quota: Quota) throws {
         guard store.space() != .full else {
             // A store can be full without any write having failed, and then only this starts the pruning.
             effects.needsSweep = true
@@ -92,8 +105,10 @@ extension JobStateMachine {
         }
         let counts = try store.jobCounts()
         if quota.exceedsMaxSize(adding: growth, to: counts) { throw quota.maxSizeError }
-        if quota.exceedsMaxBacklog(adding: growth, to: counts) { throw quota.maxBacklogError }
-        if let limit = jobLimit, counts.kept.count >= limit {
+        if quota.whenFull == .refuse, quota.exceedsMaxBacklog(adding: growth, to: counts) {
+            throw quota.maxBacklogError
+        }
+        if let limit = jobLimit, counts.kept.count - dropping >= limit {
             throw QueueError.full(
                 "the \(store.traits.backend) backend holds at most \(limit) jobs; sqlite has no such limit")
         }

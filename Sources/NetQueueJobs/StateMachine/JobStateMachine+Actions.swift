@@ -99,6 +99,7 @@ extension JobStateMachine {
         if !edit.isEmpty { job.forgetBatch() }
         job.options.credential = edit.credential ?? job.options.credential
         (job.partition, job.path) = try repartition(old.target, job.options)
+        applyMetering(to: &job)
         if edit.renewsKey { job.renewKey(to: NewJob.makeKey(at: clock.source.now), at: now) }
         if job.partition.keyspace != old.partition.keyspace || job.key != old.key,
             let other = try self.job(withKey: job.key, in: job.partition)

@@ -18,6 +18,8 @@ struct AttemptReport: Sendable {
     /// Why the job counts as delivered, where its status does not say.
     var deliveryNote: String?
     var repacking: Repacking?
+    /// The budget, if the attempt was stopped for using it up.
+    var exceededBudget: LinkSettings.Budget?
     /// Whether the response is a download, which its job's checkpoint already refers to.
     var isDownload = false
 
@@ -76,12 +78,14 @@ extension JobStateMachine {
         }
         var job = old
         job.isClaimed = false
-        let hasSomethingToStore = report.response != nil || (report.mayHaveBeenSeen && !old.mayHaveBeenSeen)
+        let hasSomethingToStore =
+            report.response != nil || report.exceededBudget != nil || (report.mayHaveBeenSeen && !old.mayHaveBeenSeen)
         let hasSomethingToDo = old.isInBatch ? endsBatch(report, of: old) : old.pendingAction != nil || old.isSending
         // A claimed job may have been taken into another's batch, and then this attempt sent nothing.
         let wasTaken = old.waits.contains(.batch) || old.state != .waiting
         if wasTaken || (report.verdict == .wait && !hasSomethingToDo && !hasSomethingToStore) {
             effects.markRunnable(job)
+            dropSearch.note(old, becoming: job)
             if let lane = job.options.lane { try advanceLane(lane) }
             return
         }
@@ -98,6 +102,7 @@ extension JobStateMachine {
             job.response = summary
             try store.setPayload(payload, .response, of: id)
         }
+        if let budget = report.exceededBudget { job.deferTransfer(within: budget, at: now) }
         if case .within(let limit, let value) = report.repacking { try learn(limit, is: value) }
         try apply(report, to: job, was: old)
     }

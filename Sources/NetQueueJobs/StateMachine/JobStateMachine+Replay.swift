@@ -17,6 +17,7 @@ extension JobStateMachine {
         }
         var job = old
         job.revive(at: now)
+        applyMetering(to: &job)
         job.sections.transfer = nil
         if job.response?.body.place == .dropped || old.keepsDownload { job.response = nil }
         job.size = QueuedJob.size(body: job.body.size, payload: request, path: job.path, options: job.options)

@@ -25,6 +25,9 @@ final class JobStateMachine {
     var batchBudget = 0
     var batchPageSize = QueueRuntime().batchPageSize
     var batchFills: [BatchFillCounter.Key: BatchFillCounter] = [:]
+    var dropSearch = DropSearch()
+    /// The settings, if any of them has a `metered` key.
+    var meteringSettings: QueueSettings?
     /// The note of pauses as it was when all throttles were last read. On a shared store, a new throttle changes it.
     var noteAtLastThrottleRead: Data?
     /// Changes that have not been propagated yet. This is a stack instead of recursion, since a chain of dependents
@@ -95,6 +98,7 @@ final class JobStateMachine {
         let new = try settlingTransfer(old, becoming: new).map(droppingBodyIfDone)
         try store.replace(old, with: new)
         try effects.record(old, becoming: new, in: store)
+        dropSearch.note(old, becoming: new)
         unpropagated.append((old, new))
     }
 
@@ -167,6 +171,8 @@ struct CommitEffects: Sendable {
     var unusedBodies: [String] = []
     /// The changes to pauses and throttles, in order.
     var pauseChanges: [PauseChange] = []
+    /// How many jobs each full backlog has dropped.
+    var drops: [Quota.BacklogKey: (quota: Quota, count: Int, at: QueueTime)] = [:]
     /// The running transfers that should stop, since they have been cancelled, held, replaced or expired.
     var interruptedTransfers: [JobID] = []
 

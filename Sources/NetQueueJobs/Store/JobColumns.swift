@@ -12,9 +12,12 @@ package struct JobColumns: Equatable, Sendable {
         case backingOff
         /// It waits for the leader of its batch.
         case inBatch
+        /// It was cancelled to make room at `max_backlog`.
+        case dropped = 8
     }
 
-    /// What `timerTime` means: when the job expires, or when it ended. The raw values are stored.
+    /// What `timerTime` means: when the job expires or stops waiting for an unmetered link, or when it ended.
+    /// The raw values are stored.
     package enum Timer: Int, Sendable {
         case expires = 1
         /// Delivered or cancelled.
@@ -58,6 +61,8 @@ package struct JobColumns: Equatable, Sendable {
             mark = .blockingLane
         } else if job.isBackingOff || job.isFilling {
             mark = .backingOff
+        } else if job.reason == .dropped {
+            mark = .dropped
         }
         timer = job.timer?.kind
         timerTime = job.timer?.time

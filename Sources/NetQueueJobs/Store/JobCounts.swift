@@ -32,7 +32,7 @@ package struct JobCounts: Sendable {
         package var state: JobState
         /// For a failed job, its reason and any status, as "rejected 400", or "replaced" if it can no longer be
         /// retried. For a job that is being retried, its last status, or "0" if there was no response. For a delivered
-        /// download, "download". Otherwise empty.
+        /// download, "download", and for a job that was dropped, "dropped". Otherwise empty.
         package var cause: String
 
         fileprivate static let download = "download"
@@ -56,6 +56,7 @@ package struct JobCounts: Sendable {
                 case .failed where job.isSuperseded: EndReason.replaced.rawValue
                 case .failed: (job.reason?.rawValue ?? "") + (status.map { " \($0)" } ?? "")
                 case .waiting where job.waits.contains(.batch): Self.batchedCause
+                case .cancelled where job.reason == .dropped: EndReason.dropped.rawValue
                 case .waiting where job.countedAttempts > 0: String(status ?? 0)
                 case .waiting where job.isFilling: Self.fillingCause
                 case .delivered where job.keepsDownload: Self.download
@@ -107,6 +108,9 @@ package struct JobCounts: Sendable {
 
     /// The bytes that count against `max_size`.
     package var sizeAgainstLimit: Int { kept.size + downloadedSize }
+
+    /// How many of the cancelled jobs were dropped.
+    var dropped: Int { buckets[Bucket(partition: 0, state: .cancelled, cause: EndReason.dropped.rawValue)]?.count ?? 0 }
 
     package mutating func add(_ change: Total, to bucket: Bucket, of partition: Partition?) {
         if buckets[bucket, default: Total()].add(change).count == 0 { buckets[bucket] = nil }

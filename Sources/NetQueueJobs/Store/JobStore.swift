@@ -35,7 +35,7 @@ package protocol JobStore: AnyObject {
     func prefetch(jobs sequences: [Int]) throws
     func prefetch(requestsOf jobs: [JobID]) throws
 
-    /// Claims due jobs that are not yet claimed, by priority and then by due time.
+    /// Claims due jobs that are not yet claimed, by priority and then in the request's order.
     func claim(_ request: ClaimRequest) throws -> Claim
     /// Releases a claim. Returns false if it was already lost, in which case the attempt's outcome must be dropped.
     func release(_ job: JobID) throws -> Bool
@@ -126,7 +126,11 @@ package enum JobQuery: Sendable {
     case dependents(of: Int, after: Int)
     /// The unfinished and failed jobs with a label.
     case label(String)
-    case unfinished(in: Partition.ID)
+    case unfinished(in: Partition.ID, after: Int = 0)
+    /// A partition's unfinished jobs that have one priority, which is not 0, after a sequence number.
+    case priority(Int, in: Partition.ID, after: Int)
+    /// A partition's unfinished jobs whose priority is above this one and is not 0, the lowest priority first.
+    case priorityAbove(Int, in: Partition.ID)
     case marked(JobColumns.Mark, after: Int)
     /// By the timer's time, and then by sequence, from just after a position.
     case timer(JobColumns.Timer, after: (time: QueueTime, sequence: Int) = (.distantPast, 0))
@@ -149,6 +153,10 @@ package struct ClaimPosition: Comparable, Sendable {
 
 extension ClaimPosition {
     package init(of job: QueuedJob) { self.init(rank: -job.options.priority, due: job.due, sequence: job.id.sequence) }
+
+    package func precedes(_ other: Self, in order: ClaimOrder) -> Bool {
+        order == .oldestFirst ? self < other : (rank, other.sequence) < (other.rank, sequence)
+    }
 }
 
 package struct ClaimRequest: Sendable {
@@ -157,6 +165,11 @@ package struct ClaimRequest: Sendable {
     package var limit: Int
     /// Skips the jobs up to this position, so that probes can rotate through the jobs without any write.
     package var after = ClaimPosition.start
+    package var order = ClaimOrder.oldestFirst
+
+    /// How many of a priority's latest due jobs are compared to find the newest. A store indexes jobs by their due
+    /// time, by which an old job that has backed off looks new, so it sorts this many of them by their sequence.
+    package var newestWindow: Int { limit + 128 }
 
     package init(partitions: [Partition.ID], limit: Int) {
         self.partitions = partitions

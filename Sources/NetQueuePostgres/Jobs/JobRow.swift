@@ -83,7 +83,12 @@ extension JobQuery {
             select += " ORDER BY tag, keyspace, sequence"
         case .dependents(let parent, let after): range("parent", is: parent, after: after)
         case .label(let label): range("label", is: JobRow.stored(label: label))
-        case .unfinished(let partition): range("scope", is: partition)
+        case .unfinished(let partition, let after): range("scope", is: partition, after: after)
+        case .priority(let priority, let partition, let after):
+            select += "scope = \(partition) AND rank <> 0 AND (-rank, sequence) > (\(priority), \(after))"
+            select += " AND -rank <= \(priority) ORDER BY -rank, sequence"
+        case .priorityAbove(let priority, let partition):
+            select += "scope = \(partition) AND rank <> 0 AND -rank > \(priority) ORDER BY -rank, sequence"
         case .marked(let mark, let after): range("mark", is: mark.rawValue, after: after)
         case .timer(let timer, let (time, sequence)):
             select += "timer = \(timer.rawValue) AND (timer_time, sequence) > (\(time.microseconds), \(sequence))"

@@ -20,9 +20,11 @@ extension PostgresJobStore {
             claim.jobs.append((row.visibleJob, payload))
         }
         if claim.jobs.isEmpty, request.after != .start {
-            return try self.claim(ClaimRequest(partitions: request.partitions, limit: request.limit))
+            var fromStart = request
+            fromStart.after = .start
+            return try self.claim(fromStart)
         }
-        claim.jobs.sort { ClaimPosition(of: $0.job) < ClaimPosition(of: $1.job) }
+        claim.jobs.sort { ClaimPosition(of: $0.job).precedes(ClaimPosition(of: $1.job), in: request.order) }
         let earliest = claim.jobs.isEmpty ? now + Self.contentionPause : .distantPast
         for row in results[2] { claim.nextDue[row.int(0)] = max(QueueTime(microseconds: row.int(1)), earliest) }
         return claim
@@ -86,25 +88,44 @@ extension PostgresJobStore {
     /// The claim query. It returns nothing without a valid lease, and skips jobs that this daemon is still attempting.
     private func claimStatement(_ request: ClaimRequest, at now: QueueTime) -> Statement {
         let after = request.after
+        let order: Statement.Fragment = request.order == .oldestFirst ? "job.due, job.sequence" : "job.sequence DESC"
         return """
             WITH picked AS MATERIALIZED (
                 SELECT job.sequence FROM unnest(\(array: request.partitions)) AS wanted (scope), LATERAL (
                     SELECT job.* FROM due_ranks(wanted.scope, \(now.microseconds)) AS front, LATERAL (
                         SELECT rank, due, sequence FROM jobs
-                        WHERE scope = wanted.scope AND rank = front.rank AND holder IS NULL
-                            AND due <= \(now.microseconds) AND sequence <> ALL(\(array: claims.keys))
-                            AND (due, sequence) > (
-                                CASE WHEN front.rank = \(after.rank) THEN \(after.due.microseconds) ELSE \(Int.min) END,
-                                \(after.sequence))
-                        ORDER BY due, sequence LIMIT \(request.limit) FOR UPDATE SKIP LOCKED) AS job
+                        WHERE holder IS NULL AND due <= \(now.microseconds) AND sequence <> ALL(\(array: claims.keys))
+                        AND \(statement: Self.choice(for: request, at: now))
+                        LIMIT \(request.limit) FOR UPDATE SKIP LOCKED) AS job
                     WHERE front.rank >= \(after.rank) LIMIT \(request.limit)) AS job
                 WHERE EXISTS (SELECT FROM daemons WHERE id = \(daemon) AND expires_at > now())
-                ORDER BY job.rank, job.due, job.sequence LIMIT \(request.limit)
+                ORDER BY job.rank, \(sql: order) LIMIT \(request.limit)
             ), claimed AS (
                 UPDATE jobs SET holder = \(daemon), version = version + 1 FROM picked
                 WHERE jobs.sequence = picked.sequence RETURNING \(sql: JobRow.columns))
             SELECT claimed.*, headers, body FROM claimed
             LEFT JOIN payloads ON payloads.sequence = claimed.sequence AND NOT is_response
+            """
+    }
+
+    /// The part of the claim query that selects and orders the jobs of one partition and one priority.
+    private static func choice(for request: ClaimRequest, at now: QueueTime) -> Statement {
+        let after = request.after
+        guard request.order == .newestFirst else {
+            return """
+                scope = wanted.scope AND rank = front.rank AND (due, sequence) > (
+                    CASE WHEN front.rank = \(after.rank) THEN \(after.due.microseconds) ELSE \(Int.min) END,
+                    \(after.sequence))
+                ORDER BY due, sequence
+                """
+        }
+        return """
+            sequence = ANY(ARRAY(
+                SELECT sequence FROM jobs
+                WHERE scope = wanted.scope AND rank = front.rank AND holder IS NULL AND due <= \(now.microseconds)
+                ORDER BY due DESC, sequence DESC LIMIT \(request.newestWindow)))
+            AND (front.rank > \(after.rank) OR sequence < \(after.sequence))
+            ORDER BY sequence DESC
             """
     }
 

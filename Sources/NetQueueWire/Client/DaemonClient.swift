@@ -216,6 +216,12 @@ package struct DaemonClient: Sendable {
         return try await call(request(.post, isPaused ? "/v1/pause" : "/v1/resume", query))
     }
 
+    /// The link's state, after setting its mode if one is given.
+    package func link(settingTo mode: NetworkLink.Mode? = nil) async throws -> Reply<LinkView> {
+        guard let mode else { return try await call(request(.get, "/v1/link")) }
+        return try await call(request(.put, "/v1/link").withJSONBody(LinkChange(mode: mode)))
+    }
+
     /// Subscribes to events. It returns once the daemon has subscribed, so no later event is missed.
     package func events() async throws -> EventStream {
         let response = try await send(request(.get, "/v1/events").withoutTimeout)

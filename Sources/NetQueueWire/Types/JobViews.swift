@@ -61,13 +61,15 @@ extension JobView {
         loginNeeded = block?.needsLogin == true ? true : nil
         guard job.visibleState == .waiting else { return }
 
+        let linkNote = Self.linkNote(of: job, on: activity.link, at: clock.now)
         if job.waits == .startTime {
             nextAttemptAt = job.options.at
-        } else if job.waits.isEmpty, let status, status.state != .paused, block?.needsLogin != true {
+        } else if job.waits.isEmpty, linkNote == nil, let status, status.state != .paused, block?.needsLogin != true {
             nextAttemptAt = clock.date(
                 of: max(job.due, clock.now, status.state == .online ? job.due : status.nextTry ?? job.due))
         }
-        note = Self.waitReason(of: job, at: clock.now) ?? block?.note
+        let reasons = [Self.waitReason(of: job, at: clock.now), linkNote].compactMap(\.self)
+        note = reasons.isEmpty ? block?.note : reasons.joined(separator: "; ")
         guard note == nil else { return }
         if let destination, let status {
             guard status.state != .online else { return }
@@ -94,6 +96,16 @@ extension JobView {
             progress.isBeingSent ? nil : note, pending.map { $0 + " waits for the batch's outcome" },
         ]
         note = parts.compactMap(\.self).joined(separator: "; ")
+    }
+
+    /// What the job waits for, if the link holds it back.
+    private static func linkNote(of job: QueuedJob, on link: LinkCondition, at now: QueueTime) -> String? {
+        guard !link.permits(job.partition.linkUse) else { return nil }
+        guard job.partition.linkUse == .unmeteredOnly else {
+            return "waits for the metered link's budget, which is used up"
+        }
+        let limit = job.meteredUntil.map { ", for at most \(($0 - now).roughText) more" } ?? ""
+        return "waits for an unmetered link" + limit + (link == .overBudget ? "; this one's budget is used up" : "")
     }
 
     /// Why the job itself cannot be sent yet, if it cannot.

@@ -27,6 +27,8 @@ package struct StatusView: Codable, Sendable {
         package var filling: Int?
         /// How many of the waiting jobs are in a batch that another job leads, if any are.
         package var batched: Int?
+        /// How many of the waiting jobs are held back by a link that is metered or over its budget.
+        package var waitingForLink: Int?
         /// The size of its unfinished jobs.
         package var bytes = 0
         /// When the oldest of them was accepted.
@@ -47,7 +49,7 @@ package struct StatusView: Codable, Sendable {
 
     package struct Problem: Codable, Sendable {
         /// A destination's state, or login_needed, unknown_upstream, retrying, silent, slow, blocked_lane, failed,
-        /// low_disk, full, storage or loss. Later releases may add more.
+        /// low_disk, full, dropped, metered, budget, storage or loss. Later releases may add more.
         package var kind: String
         /// What is wrong, in a sentence.
         package var cause: String
@@ -112,6 +114,8 @@ package struct StatusView: Codable, Sendable {
         package var failed = 0
         /// Jobs that were refused because the queue or the disk was full. Release 0.1.0's daemon does not count them.
         package var refused: Int?
+        /// Jobs that were cancelled to make room at `max_backlog`.
+        package var dropped: Int?
     }
 
     package var version: String
@@ -128,6 +132,8 @@ package struct StatusView: Codable, Sendable {
     package var problems: [Problem] = []
     package var storage: Storage
     package var cache = Cache()
+    /// Release 0.1.0's daemon has none.
+    package var link: LinkView?
     /// The daemons that share the queue, on the postgres backend.
     package var daemons: [QueueDaemon]?
 

@@ -17,7 +17,8 @@ import Testing
         }
         let snapshot = QueueSnapshot(
             settings: QueueSettings(), backlogs: Array(counts.backlogs.values), buckets: Array(counts.buckets),
-            kept: counts.kept, slowAttempts: [], running: [:], laneBlockers: [], space: .ample, refusals: [])
+            kept: counts.kept, deliveredSize: 0, slowAttempts: [], running: [:], laneBlockers: [], space: .ample,
+            refusals: [])
         var mostAskedAbout = 0
         let summary = BacklogSummary(snapshot) { partitions in
             mostAskedAbout = max(mostAskedAbout, partitions.count)

@@ -20,7 +20,8 @@ final class DaemonComponents: Sendable {
     /// What the gateways and `/v1/fetch` need to relay a request.
     let relayDependencies: Relay.Dependencies
     /// Sends over libcurl, after any probe that the upstream has.
-    let transport = ProbingTransport(CurlTransport())
+    let transport: ProbingTransport
+    let networkManager: NetworkManager
     /// A thread for file access and other blocking calls, which must stay off the event loop.
     let disk: BlockingExecutor
     let startedAt = Date()
@@ -44,6 +45,13 @@ final class DaemonComponents: Sendable {
         let database = try configuration.storage.url.map(PostgresDatabase.init)
         credentials = try await CredentialStore.open(configuration, paths: paths, database: database)
         cache = try await disk.run { ResponseCache.open(configuration, in: paths.stateFolder) }
+        let link = NetworkLink()
+        networkManager = try NetworkManager(link)
+        // No job may start before it is known whether the link is metered.
+        await networkManager.refresh()
+        var runtime = QueueRuntime()
+        runtime.linkOwner = ProcessInfo.processInfo.hostName + " " + paths.stateFolder
+        transport = ProbingTransport(CurlTransport(link: link))
         transport.update(configuration.queue)
 
         let events = EventHub()
@@ -51,7 +59,7 @@ final class DaemonComponents: Sendable {
         deliveryMetrics = DeliveryMetrics(events, settings: configuration.queue)
         queue = try await JobQueue(
             store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder, database: database) },
-            settings: configuration.queue, events: events,
+            settings: configuration.queue, events: events, link: link, runtime: runtime,
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
             },
@@ -162,6 +170,7 @@ final class DaemonComponents: Sendable {
                 Log.debug("probing after a change of \(change)")
                 CurlTransport.networkDidChange()
                 transport.update(queue.settings)
+                await networkManager.refresh()
                 await queue.probeNow()
             }
         } catch {

@@ -20,18 +20,47 @@ struct DueJobFinder {
         var nextDue: [Partition.ID: QueueTime] = [:]
         var candidates: [(position: ClaimPosition, partition: Partition.ID)] = []
         for partition in request.partitions {
-            // One more than the limit shows whether any are unpicked.
-            var found = try search(partition, after: request.after, limit: request.limit + 1)
+            var found = try search(partition, after: request.after, for: request)
             if request.after != .start {
-                if found.due.isEmpty { found = try search(partition, after: .start, limit: request.limit + 1) }
+                if found.due.isEmpty { found = try search(partition, after: .start, for: request) }
                 if !found.due.isEmpty { found.next = now }
             }
             candidates += found.due.map { ($0, partition) }
             nextDue[partition] = found.next
         }
-        if request.partitions.count > 1 { candidates.sort { $0.position < $1.position } }
+        if request.partitions.count > 1 { candidates.sort { $0.position.precedes($1.position, in: request.order) } }
         for unpicked in candidates.dropFirst(request.limit) { nextDue[unpicked.partition] = now }
         return (candidates.prefix(request.limit).map(\.position.sequence), nextDue)
+    }
+
+    /// Finds one more job than the limit, which shows whether any are left unpicked.
+    private func search(_ partition: Partition.ID, after: ClaimPosition, for request: ClaimRequest) throws -> Found {
+        let limit = request.limit + 1
+        guard request.order == .newestFirst else { return try search(partition, after: after, limit: limit) }
+        // The oldest due jobs show which priorities to look in. A probe that rotates may need to pass over some.
+        var found = try search(partition, after: .start, limit: after == .start ? limit : request.newestWindow)
+        let ranks = Set(found.due.map(\.rank)).filter { $0 >= after.rank }.sorted()
+        found.due = []
+        for rank in ranks where found.due.count < limit {
+            let newest = try newest(in: partition, rank: rank, window: request.newestWindow)
+            found.due += newest.filter { after.precedes($0, in: .newestFirst) }.prefix(limit - found.due.count)
+        }
+        return found
+    }
+
+    private func newest(in partition: Partition.ID, rank: Int, window: Int) throws -> [ClaimPosition] {
+        var latest: [ClaimPosition] = []
+        try database.statement(
+            at: """
+                SELECT rank, due, sequence FROM jobs INDEXED BY jobs_due
+                WHERE scope = ? AND rank = ? AND due <= ? ORDER BY due DESC, sequence DESC
+                """
+        ).bind(partition).bind(rank).bind(now.microseconds).scan { row in
+            let position = Self.position(in: row)
+            if !isClaimed(position.sequence) { latest.append(position) }
+            return latest.count < window
+        }
+        return latest.sorted { $0.sequence > $1.sequence }
     }
 
     private func search(_ partition: Partition.ID, after: ClaimPosition, limit: Int) throws -> Found {

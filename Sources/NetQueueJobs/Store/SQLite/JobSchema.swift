@@ -38,7 +38,10 @@ enum JobSchema {
         CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
         """,
         // From format 2, the store's latest commits are in its `RedoLog` alone.
-        "CREATE INDEX IF NOT EXISTS jobs_prioritized ON jobs (scope, due, rank) WHERE due IS NOT NULL AND rank <> 0",
+        """
+        CREATE INDEX IF NOT EXISTS jobs_prioritized ON jobs (scope, due, rank) WHERE due IS NOT NULL AND rank <> 0;
+        CREATE INDEX IF NOT EXISTS jobs_by_priority ON jobs (scope, rank DESC) WHERE scope IS NOT NULL AND rank <> 0;
+        """,
     ]
 
     static let insert: StaticString = """
@@ -114,7 +117,14 @@ enum JobSchema {
         case .tag(let tag, let keyspace):
             try jobs("tag = ? AND keyspace = ? ORDER BY sequence").bind(tag).bind(keyspace)
         case .label(let label): try jobs("label = ? ORDER BY sequence").bind(label)
-        case .unfinished(let partition): try jobs("scope = ? ORDER BY sequence").bind(partition)
+        case .unfinished(let partition, let after):
+            try jobs("scope = ? AND sequence > ? ORDER BY sequence").bind(partition).bind(after)
+        case .priority(let priority, let partition, let after):
+            try jobs("scope = ? AND rank = ? AND rank <> 0 AND sequence > ? ORDER BY sequence")
+                .bind(partition).bind(-priority).bind(after)
+        case .priorityAbove(let priority, let partition):
+            try jobs("scope = ? AND rank < ? AND rank <> 0 ORDER BY rank DESC, sequence")
+                .bind(partition).bind(-priority)
         case .awaitingStart: try jobs("starts_at IS NOT NULL ORDER BY starts_at, sequence")
         case .dependents(let parent, let after):
             try jobs("parent = ? AND sequence > ? ORDER BY sequence").bind(parent).bind(after)

@@ -1,0 +1,151 @@
+"""`[link]`: the budget of a metered link, and the bandwidth of any."""
+
+import json
+import time
+
+from gateways.gateway import Gateway
+from harness import Reply, eventually, stays
+from harness.description import DescribedDaemon, Description, strict_document
+from harness.relay import Relay
+from test_metered import problems, stored_files
+
+
+def metered(daemon, budget, more="", **delivery):
+    daemon.configure(f'[link]\nbudget = "{budget}"\n{more}', delivery=delivery).start()
+    daemon.run("link", "metered")
+    return daemon
+
+
+def used(daemon):
+    return daemon.get("/v1/link")["used"]
+
+
+def test_past_the_budget_only_jobs_that_always_go_do(folder, origin):
+    daemon = DescribedDaemon(folder / "daemon", Description(strict_document()))
+    try:
+        with Relay(origin.port) as relay:
+            metered(daemon, "100KB/30d")
+            jobs = [daemon.send(relay.url, bytes(20_000)) for _ in range(12)]
+            daemon.wait_for_counts(delivered=5, waiting=7, running=0)
+            assert relay.total <= used(daemon) <= relay.total * 1.01
+            assert problems(daemon)["budget"]["jobs"] == 7
+            assert "budget" in daemon.job(jobs[-1])["note"]
+            assert "over budget" in daemon.run("status").stdout
+            assert "netqueue_link_budget_bytes 100000" in daemon.call("GET", "/metrics").text
+            assert daemon.wait(daemon.send(relay.url, metered="always"))["state"] == "delivered"
+            assert len(origin.requests) == 6
+
+            daemon.configure('[link]\nbudget = "1MB/30d"\n').reload()
+            assert [daemon.wait(job)["attempts"] for job in jobs] == [1] * 12
+    finally:
+        daemon.close()
+
+
+def test_the_budget_has_room_again_after_its_period(new_daemon, origin):
+    daemon = metered(new_daemon(), "10KB/1s", concurrency=1)
+    start = time.monotonic()
+    for job in [daemon.send(origin.url, bytes(10_000)) for _ in range(2)]:
+        assert daemon.wait(job)["attempts"] == 1
+    assert origin.requests[1].at - start > 1
+
+
+def test_the_count_outlasts_a_stop_and_a_crash_and_an_idle_daemon_writes_nothing(new_daemon, origin):
+    daemon = new_daemon().configure('[link]\nbudget = "10MB/30d"\n').start()
+    origin.answer(Reply(200, bytes(3000), {"Cache-Control": "no-store"}))
+    daemon.run("fetch", origin.url)
+    assert used(daemon) == 0
+    daemon.run("link", "metered")
+    before = stored_files(daemon)
+    daemon.run("fetch", origin.url)
+    count = used(daemon)
+    assert count > 3000
+    stays(lambda: stored_files(daemon) == before, "writing nothing")
+    daemon.stop()
+    assert used(daemon.start()) == count
+
+    origin.answer(Reply(200, bytes(1_000_000), {"Cache-Control": "no-store"}))
+    daemon.run("fetch", origin.url)
+    count = used(daemon)
+    # A commit that is asked for later shows that the count's own has had its turn.
+    for _ in range(5):
+        daemon.send(origin.url, delay="1h")
+    daemon.kill()
+    assert count - 100_000 <= used(daemon.start()) <= count
+
+
+def test_tls_has_an_allowance(trusting, nginx):
+    daemon = trusting()
+    daemon.run("link", "metered")
+    with Relay(int(nginx.url.rpartition(":")[2])) as relay:
+        daemon.wait(daemon.send(f"https://localhost:{relay.port}/", bytes(500_000)))
+        assert relay.total <= used(daemon) <= relay.total * 1.05
+
+
+def test_a_gateway_past_the_budget_queues_serves_copies_and_lets_logins_through(new_daemon, origin):
+    gateway = Gateway(new_daemon(), origin.url)
+    gateway.start('[link]\nbudget = "20KB/30d"\n', never_queue=["/login"], offline_paths=["/"])
+    gateway.daemon.run("link", "metered")
+    origin.answer(Reply(200, bytes(20_000)))
+    assert gateway.get("/page").status == 200
+    assert gateway.get("/page").body == bytes(20_000)
+    missing = gateway.get("/other")
+    assert (missing.status, "budget is used up" in missing.text) == (504, True)
+    assert gateway.daemon.run("fetch", "shop:/other", check=False).returncode == 75
+    gateway.queue("/sale")
+    assert gateway.call("POST", "/login").status == 200
+    assert gateway.get("/login/form").status == 200
+    assert origin.targets == ["/page", "/login", "/login/form"]
+
+
+def test_a_job_that_always_goes_gets_its_probe_and_its_token(new_daemon, origin, new_origin):
+    auth = new_origin()
+    auth.answer(Reply(200, '{"access_token": "fresh"}'))
+    upstream = f'[upstream.shop]\nurl = "{origin.url}"\nprobe = {{ url = "{origin.url}/ping", status = 200 }}\n'
+    daemon = metered(new_daemon(), "1B/30d", upstream)
+    daemon.wait(daemon.send(auth.url))
+    grant = json.dumps({"token_url": auth.url, "client_id": "till", "refresh_token": "r0"})
+    daemon.run("credential", "set", "shop", "--origin", origin.url, "--oauth2", stdin=grant)
+    daemon.send("shop:/waits", credential="shop")
+    assert daemon.wait(daemon.send("shop:/alarm", credential="shop", metered="always"))["state"] == "delivered"
+    assert origin.targets == ["/ping", "/alarm", "/ping"]
+
+
+def test_a_job_larger_than_the_budget_is_stopped_and_does_not_take_it_again(new_daemon, origin):
+    with Relay(origin.port) as relay:
+        daemon = metered(new_daemon(), "500KB/2s")
+        large = daemon.send(relay.url, bytes(8 << 20))
+        eventually(lambda: "unmetered link" in (daemon.job(large)["note"] or ""))
+        assert daemon.wait(daemon.send(relay.url, "small"))["state"] == "delivered"
+        assert relay.sent < 1_500_000
+        daemon.run("link", "unmetered")
+        assert daemon.wait(large)["attempts"] == 1
+
+
+def test_a_download_is_stopped_at_the_budget_and_goes_on_from_there(new_daemon, origin):
+    content = bytes(range(256)) * 12_000
+
+    def serve(request):
+        start = int((request.header("Range") or "bytes=0-")[6:-1])
+        extent = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"} if start else {}
+        return Reply(206 if start else 200, content[start:], {"ETag": '"v1"', **extent})
+
+    origin.answer(serve)
+    daemon = metered(new_daemon(), "1MB/30d")
+    job = daemon.send(origin.url, method="GET", download=True, max_attempts=1)
+    eventually(lambda: "budget" in (daemon.job(job)["note"] or ""))
+    assert used(daemon) < 1_100_000
+    daemon.run("link", "unmetered")
+    assert daemon.wait(job)["state"] == "delivered"
+    assert int(origin.requests[1].header("Range")[6:-1]) > 900_000
+    assert daemon.call("GET", f"/v1/jobs/{job}/response").body == content
+
+
+def test_all_transfers_share_the_bandwidth(new_daemon, origin):
+    daemon = new_daemon().configure('[link]\nbandwidth = "500KB/s"\n').start()
+    origin.answer(lambda request: Reply(200, bytes(400_000 if request.method == "GET" else 0)))
+    start = time.monotonic()
+    jobs = [daemon.send(origin.url, bytes(size)) for size in [300_000, 100_000] + [10_000] * 20]
+    assert len(daemon.call("GET", f"/v1/fetch/{origin.url}/").body) == 400_000
+    assert [daemon.wait(job)["attempts"] for job in jobs] == [1] * 22
+    assert time.monotonic() - start > 1.7
+    assert sorted(map(len, origin.bodies))[-2:] == [100_000, 300_000]
