@@ -96,6 +96,7 @@ paths:
       - $ref: "#/components/parameters/Needs"
       - $ref: "#/components/parameters/Substitute"
       - $ref: "#/components/parameters/Literal"
+      - $ref: "#/components/parameters/IfMatchAfter"
       - name: Netqueue-Upload
         in: header
         description: Uploads the body of a PUT or a POST in pieces, by this protocol, and resumes it after a break.
@@ -709,6 +710,11 @@ components:
       in: header
       description: A JSON array of the tokens to replace with values from the responses of earlier jobs.
       schema: {type: string, minLength: 1, examples: ['[{"token":"x1","job":"4k7m2p9qa1","pointer":"/id"}]']}
+    IfMatchAfter:
+      name: Netqueue-If-Match-After
+      in: header
+      description: A job that must end first. If it is delivered, its response's `ETag` replaces this job's `If-Match`.
+      schema: {type: string, minLength: 1}
     Literal:
       name: Netqueue-Literal
       in: header
@@ -878,7 +884,8 @@ components:
           propertyNames:
             enum:
               [strict, replace, after, delay, at, expire, priority, max_attempts, retry_on, success_on, at_most_once,
-               public_only, needs, substitute, literal, upload, download, sha256, metered, label, user_info]
+               public_only, needs, substitute, literal, if_match_after, upload, download, sha256, metered,
+               label, user_info]
           additionalProperties: {type: string}
         headers: {$ref: "#/components/schemas/Headers"}
         body_size: {$ref: "#/components/schemas/Count"}
@@ -988,6 +995,8 @@ components:
         needs: {type: string, description: "Like `after`, for several jobs, with commas between them."}
         substitute: {type: string, description: "As in `Netqueue-Substitute`. Each job is named as in `after`."}
         literal: {type: boolean}
+        if_match_after: {type: string, description: A job that is named as in `after`.}
+        record: {type: string, description: What a gateway knows of a write to a collection.}
         upload: {$ref: "#/components/schemas/UploadProtocol"}
         download: {type: boolean}
         sha256: {$ref: "#/components/schemas/SHA256"}

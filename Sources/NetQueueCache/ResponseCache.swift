@@ -25,6 +25,7 @@ public final class ResponseCache: Middleware {
     }
 
     let store: CacheStore
+    package let recentWrites: RecentWrites
     let singleFlight = SingleFlight()
     let fallbackTimeout = StaleFallbackTimeout()
     let backgroundFetches = BackgroundFetchLimiter()
@@ -51,6 +52,8 @@ public final class ResponseCache: Middleware {
 
     package init(storage: any Storage, options: Options, rules: CacheRules? = nil) {
         store = CacheStore(storage: storage, options: options)
+        recentWrites = RecentWrites(
+            store: store, storage: BestEffortStorage(base: storage, onFailure: options.onFailure), time: options.time)
         time = options.time
         self.rules = rules
     }
@@ -194,8 +197,12 @@ extension ResponseCache {
     package func remove(identity: String) async -> Int { await remove { $1.identity == identity } }
 
     private func remove(where matches: (CacheKey, CacheRecord) -> Bool) async -> Int {
-        guard await store.open() != nil else { return 0 }
+        guard let salt = await store.open() else { return 0 }
         store.invalidations.invalidateAll()
+        await recentWrites.remove { url, identity in
+            let key = CacheKey(RawRequest(.get, url), salt: salt)
+            return matches(key, CacheRecord(url: url.description, identity: identity))
+        }
         var count = 0
         for key in await store.keys() {
             await store.modify(key) { record in

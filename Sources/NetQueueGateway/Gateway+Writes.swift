@@ -9,18 +9,31 @@ extension Gateway {
     private static let uploadWait = Duration.seconds(20)
 
     /// Sends a write, queues it, or both, as its ``WritePlan`` says.
-    func write(_ request: ServerRequest) async throws -> RawResponse {
-        var headers = request.headers
+    func write(_ incoming: ServerRequest) async throws -> RawResponse {
+        var headers = incoming.headers
         headers[.netqueueIdentity] = nil
         let requested = try JobOptions(takingFrom: &headers)
-        let route = settings.route(for: request.path)
-        var plan = try WritePlan(path: request.path, headers: headers, options: requested, route, settings)
+        let route = settings.route(for: incoming.path)
+        var plan = try WritePlan(path: incoming.path, headers: headers, options: requested, route, settings)
         var options = requested
         options.key = requested.key ?? SecureRandom.bytes(16).hex
         try options.validate()
-        let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+        let caller = try await callers.resolveEvenIfUnsaved(incoming.headers)
         if options.lane == nil, route.takesLane {
             options.lane = try await queue.lane(among: callers.lanes(of: caller))
+        }
+
+        // Only the gateway says what a write means to a collection, and whose it is.
+        options.record = nil
+        let edit = try await CollectionWrite(incoming, by: caller, on: self)
+        let request = edit?.request ?? incoming
+        func makeJob(for outgoing: RawRequest) async throws -> NewJob {
+            var job = try await self.job(for: outgoing, options: options, from: request, by: caller)
+            try await edit?.complete(&job, hasOwnKey: requested.key != nil)
+            return job
+        }
+        func reply(queuedAs id: JobID) async throws -> RawResponse {
+            try await edit?.reply(asJob: id) ?? queuedResponse(for: id, to: request)
         }
 
         var outgoing = try upstreamRequest(for: request, from: caller)
@@ -34,17 +47,24 @@ extension Gateway {
         var failure: RequestError?
         switch plan {
         case .sendOnly:
-            return try await send(outgoing, options: options, for: request, canBeQueued: false)
+            guard edit?.mustWait != true else {
+                throw HTTPProblem(
+                    status: 409, detail: "this path is never queued, and the write needs one that still is")
+            }
+            let response = try await send(outgoing, options: options, for: request, canBeQueued: false)
+            return await edit?.recording(response) ?? response
         case .queueAndWait(let limit):
-            let job = try await job(for: outgoing, options: options, from: request, by: caller)
+            let job = try await makeJob(for: outgoing)
             let callerHeaders = [.authorization, .cookie] + settings.identityHeaders
             let (id, answer) = try await queue.jobs.answer(to: job, within: limit, callerHeaders: callerHeaders) {
                 !request.hasCallerLeft
             }
-            guard var answer else { return try queuedResponse(for: id, to: request) }
+            guard var answer else { return try await reply(queuedAs: id) }
+            await edit?.callerDidGet(answer)
             answer.headers.removeHopByHop()
             return rewritten(answer, from: answer.redirectedTo ?? outgoing.url, for: request)
         case .sendOrQueue:
+            if edit?.mustWait == true { break }
             let metering = options.metered ?? upstream.routes.longestMatch(for: request.path)?.metered
             outgoing.transfer.linkUse = (metering ?? upstream.delivery.metered).linkUse
             if !queue.jobs.link.condition.permits(outgoing.transfer.linkUse) { break }
@@ -54,7 +74,8 @@ extension Gateway {
             outgoing.checkForPortals(
                 queue.jobs.portals, at: upstream, policy: upstream.delivery.retry.applying(options))
             do {
-                return try await send(outgoing, options: options, for: request, canBeQueued: true)
+                let response = try await send(outgoing, options: options, for: request, canBeQueued: true)
+                return await edit?.recording(response) ?? response
             } catch var error as RequestError {
                 guard mayQueue(after: error, method: request.method, options: requested) else {
                     error.message += error.mayHaveBeenSent ? "; the server may have acted, so it was not queued" : ""
@@ -68,9 +89,9 @@ extension Gateway {
         // A caller that disconnected will send the write again, and it would get a new key and be delivered twice. So
         // it is not queued, unless `queue_after` promises to keep every write.
         let keepsEveryWrite = route.queueAfter != nil
-        let job = try await job(for: outgoing, options: options, from: request, by: caller)
+        let job = try await makeJob(for: outgoing)
         let id = try await queue.submit(job, after: failure) { keepsEveryWrite || !request.hasCallerLeft }
-        return try queuedResponse(for: id, to: request)
+        return try await reply(queuedAs: id)
     }
 
     /// Whether a write is a resumable upload, which only the queue can send. On a route with `upload`, a body of unknown

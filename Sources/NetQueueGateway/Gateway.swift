@@ -18,7 +18,9 @@ final class Gateway: Sendable {
     let reachability: Reachability
     let prefetcher: Prefetcher?
     let guards: RequestGuards
-    private let relay: Relay
+    /// Nil unless a route has a `collection`.
+    let ledger: CollectionLedger?
+    let relay: Relay
     private let rewriter: HeaderRewriter
     private let recentHits = PreparedResponseCache()
     private let recentHeaders = RecentHeaders()
@@ -40,6 +42,10 @@ final class Gateway: Sendable {
             upstream: upstream, settings: settings, callers: callers, relay: relay, queue: dependencies.queue)
         guards = RequestGuards(address: address, allowedOrigins: settings.allowOrigins)
         rewriter = HeaderRewriter(base: upstream.url)
+        ledger =
+            settings.routes.contains { $0.collection != nil }
+            ? CollectionLedger(queue: queue, upstream: upstream, settings: settings, cache: dependencies.relay.cache)
+            : nil
     }
 
     /// Ends the work that the gateway does in the background.
@@ -75,7 +81,7 @@ final class Gateway: Sendable {
         let kind = RequestKind(headOf: request, on: routeKind)
 
         // The caller is not known if it brings new auth headers, which must be checked or saved first.
-        guard kind == .read, let caller = callers.knownCaller(request.headers) else {
+        guard kind == .read, !involvesCollection(request), let caller = callers.knownCaller(request.headers) else {
             return task(for: request) { try await self.respond(to: request, of: kind, on: routeKind) }
         }
         // The caller is not resolved again later, which would save its login over a newer one that came meanwhile.
@@ -102,7 +108,7 @@ final class Gateway: Sendable {
         return task(for: request) { try await self.read(outgoing, for: request) }
     }
 
-    /// Any request but a read by a known caller. Its kind is nil if that depends on its body.
+    /// Any request but a plain read by a known caller. Its kind is nil if that depends on its body.
     private func respond(to request: ServerRequest, of kind: RequestKind?, on route: RouteKind?) async throws
         -> RawResponse
     {
@@ -110,6 +116,7 @@ final class Gateway: Sendable {
         let kind = if let kind { kind } else { await RequestKind(bodyOf: &request, on: route) }
         if kind == .write { return try await write(request) }
         let caller = try await callers.resolveEvenIfUnsaved(request.headers)
+        if let response = try await readOwnWrites(&request, of: kind, by: caller) { return response }
         var outgoing = try upstreamRequest(for: request, from: caller)
         outgoing.cacheRules.isSearch = kind == .search
         return try await kind == .passThrough ? forward(outgoing, for: request) : read(outgoing, for: request)

@@ -5,6 +5,7 @@ package struct GatewayRoute: PathScoped, Equatable, Sendable {
     package var path: PathPrefix
     /// Whether a write that names no lane takes the upstream's.
     package var takesLane = true
+    package var collection: CollectionSettings?
     /// Overrides the upstream's.
     package var queueAfter: Duration?
     package var queued = QueuedReply()

@@ -80,6 +80,11 @@ package struct Relay: Sendable {
         }
         request.cacheRules.redirectOrigins = delivery.redirectOrigins
         request.cacheRules.isProbed = upstream?.probe != nil
+        if !settings.routes.isEmpty, settings.collection(at: path()) != nil {
+            request.cacheRules.keepsForOffline = true
+            // The gateway may have to read the response, to apply a write to it.
+            Decompression.offerOnlyDecodable(in: &request.headers)
+        }
         return request
     }
 

@@ -23,6 +23,33 @@ extension JobQueue {
         try await committer.message(part, of: id)
     }
 
+    /// The requests or responses of a few jobs, read in one step. Any that is gone or damaged is left out.
+    package func messages(_ part: JobPart, of ids: [JobID]) async throws -> [JobID: StoredMessage] {
+        guard !ids.isEmpty else { return [:] }
+        let stored = try await committer.read { machine in
+            try ids.compactMap { id in try machine.find(id).map { ($0, try machine.store.payload(part, of: id)) } }
+        }
+        var messages: [JobID: StoredMessage] = [:]
+        for case (let job, let payload?) in stored {
+            guard let body = part == .request ? job.body : job.response?.body else { continue }
+            do {
+                messages[job.id] = StoredMessage(
+                    job: job, headers: try payload.headers(), body: try await traits.spool.load(body, from: payload))
+            } catch  where error is QueueError || error as? RecordError == .damaged {
+                continue
+            }
+        }
+        return messages
+    }
+
+    /// A few jobs, read in one step. Any that is gone is left out.
+    package func jobs(withSequences sequences: [Int]) async throws -> [QueuedJob] {
+        guard !sequences.isEmpty else { return [] }
+        return try await committer.read { machine in
+            try sequences.flatMap { try machine.store.jobs(.sequence($0), limit: 1) }
+        }
+    }
+
     /// Returns a job once it has ended, the time is up, or the queue is stopping.
     package func wait(for id: JobID, timeout: Duration? = nil) async throws -> QueuedJob {
         if timeout == .zero { return try await job(id) }

@@ -104,6 +104,9 @@ struct CacheLookup {
                         prefetched = CacheCandidate(key: key, stored: stored)
                     }
                 }
+                if nearMatch == nil, request.cacheRules.acceptsAnyVariant, !key.isForAllCallers, stored.status == 200 {
+                    nearMatch = CacheCandidate(key: key, stored: stored)
+                }
                 if nearMatch == nil, !key.isForAllCallers, request.identity != nil,
                     stored.selector.matches(request, salt: salt, ignoringSecrets: true)
                 {

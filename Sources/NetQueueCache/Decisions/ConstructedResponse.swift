@@ -16,6 +16,7 @@ struct ConstructedResponse {
     /// `age` is in seconds. `cookies` are the `Set-Cookie` lines that the server sent just now, if it was asked.
     init(from stored: StoredResponse, for request: RawRequest, age: Int, status: CacheStatus, cookies: [Header] = []) {
         var response = RawResponse(status: stored.status, headers: stored.headers)
+        if stored.isKeptForOffline { response.takeWriteStamp() }
         var bytes = 0..<0
         if stored.isNotModified(for: request.headers) {
             response.status = 304

@@ -55,7 +55,11 @@ struct OriginFetch: Sendable {
 
     /// Hands cookies to the jar at once, because the reader may have left, or may get a stored response instead.
     private func send(_ outgoing: RawRequest) async throws -> RawResponse {
+        let stamp = request.cacheRules.keepsForOffline ? read.cache.recentWrites.stamp : 0
         var response = try await read.next.send(outgoing)
+        if request.cacheRules.keepsForOffline {
+            response.headers[RecentWrites.stampHeader] = stamp > 0 ? String(stamp) : nil
+        }
         if let keep = request.keepCookies, !request.suspectsPortal(response) { try await keep(&response) }
         return response
     }
@@ -131,6 +135,7 @@ struct OriginFetch: Sendable {
             isShareable = entry?.stored.isFreshOnArrival == true
             if response.isSuccess { read.cache.singleFlight.record(isShareable: isShareable, read.flightKey) }
         }
+        if request.cacheRules.keepsForOffline { response.takeWriteStamp() }
         // Followers wait for the body only if they can use it. The entry then ends the flight.
         if !isShareable { flight?.end(.completed) }
         response.headers.append(CacheStatus.forwarded(reason, isStored: entry != nil).header())

@@ -1,5 +1,5 @@
 /// A dictionary that tracks its least recently used key and the total cost of its values. Its owner does the evicting.
-struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
+package struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
     private struct Node {
         var entry: (key: Key, value: Value, cost: Int)?
         var older = 0
@@ -10,10 +10,12 @@ struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
     private var nodes = [Node()]
     private var freePositions: [Int] = []
     private var positions: [Key: Int] = [:]
-    private(set) var cost = 0
+    package private(set) var cost = 0
+
+    package init() {}
 
     var count: Int { positions.count }
-    var oldest: Key? { nodes[nodes[0].newer].entry?.key }
+    package var oldest: Key? { nodes[nodes[0].newer].entry?.key }
 
     /// The keys, from the oldest to the newest.
     var keys: [Key] {
@@ -24,17 +26,17 @@ struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
     var unorderedKeys: [Key] { Array(positions.keys) }
 
     /// A value, without counting as a use.
-    subscript(key: Key) -> Value? { positions[key].flatMap { nodes[$0].entry?.value } }
+    package subscript(key: Key) -> Value? { positions[key].flatMap { nodes[$0].entry?.value } }
 
     @discardableResult
-    mutating func use(_ key: Key) -> Value? {
+    package mutating func use(_ key: Key) -> Value? {
         guard let position = positions[key] else { return nil }
         unlink(position)
         linkAsNewest(position)
         return nodes[position].entry?.value
     }
 
-    mutating func set(_ value: Value, cost: Int, for key: Key) {
+    package mutating func set(_ value: Value, cost: Int, for key: Key) {
         remove(key)
         let position = freePositions.popLast() ?? nodes.count
         if position == nodes.count { nodes.append(Node()) }
@@ -45,7 +47,7 @@ struct LRUDictionary<Key: Hashable & Sendable, Value: Sendable>: Sendable {
     }
 
     @discardableResult
-    mutating func remove(_ key: Key) -> Value? {
+    package mutating func remove(_ key: Key) -> Value? {
         guard let position = positions.removeValue(forKey: key), let entry = nodes[position].entry.take() else {
             return nil
         }

@@ -89,6 +89,22 @@ extension JSON {
     /// The value at a JSON Pointer such as "/items/0/id" (RFC 6901), or nil if there is none.
     package func value(atPointer pointer: String) -> JSON? { Self.path(of: pointer).flatMap(value(at:)) }
 
+    /// The document with `value` at a JSON Pointer. Any objects on the way that are missing are made.
+    package func setting(_ value: JSON, atPointer pointer: String) -> JSON {
+        Self.path(of: pointer).map { setting(value, at: $0[...]) } ?? self
+    }
+
+    private func setting(_ value: JSON, at path: ArraySlice<String>) -> JSON {
+        guard let step = path.first else { return value }
+        if var elements = array, let index = Int(digits: step.utf8), index < elements.count {
+            elements[index] = elements[index].setting(value, at: path.dropFirst())
+            return .array(elements)
+        }
+        var document = self
+        document[step] = self[step].setting(value, at: path.dropFirst())
+        return document
+    }
+
     /// Throws unless the text is a JSON Pointer.
     package static func validate(pointer: String) throws(InputError) {
         guard path(of: pointer) == nil else { return }

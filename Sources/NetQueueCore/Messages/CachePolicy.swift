@@ -34,6 +34,8 @@ package struct CacheRules: Hashable, Sendable {
     package var trustsIdentityName = false
     /// Store the response, and serve it when the server is unreachable, whatever its `Cache-Control` says.
     package var keepsForOffline = false
+    /// Whether any of the identity's stored responses may serve as a fallback, whatever its `Vary` says.
+    package var acceptsAnyVariant = false
     /// Whether a probe has shown that no captive portal is in the way, so that any redirect is the server's own.
     package var isProbed = false
     /// The origins that the server is known to redirect to. Such a redirect is not mistaken for a captive portal's.

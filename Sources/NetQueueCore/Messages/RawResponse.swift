@@ -38,6 +38,8 @@ public struct RawResponse: Sendable {
     package var isServersOwn = false
     /// Whether this answers the GET by which a write's result was fetched, as after a 303.
     package var followsWrite = false
+    /// For a stored copy, the stamp of the latest write that came before it was requested; see `RecentWrites`.
+    package var writeStamp = 0
     /// Whether a content coding is taken off the body as it is read, so that its offsets are not the server's.
     package var wasDecoded = false
 

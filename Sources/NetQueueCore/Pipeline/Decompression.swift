@@ -27,7 +27,7 @@ package struct Decompression: Middleware {
         return response
     }
 
-    static func decode(_ response: inout RawResponse, answering method: HTTPMethod) {
+    package static func decode(_ response: inout RawResponse, answering method: HTTPMethod) {
         guard let codings = response.headers[.contentEncoding], method != .head,
             ![204, 206, 304].contains(response.status), let formats = formats(in: codings)
         else { return }
@@ -37,7 +37,7 @@ package struct Decompression: Middleware {
     }
 
     /// Takes the codings that cannot be decoded here, such as a browser's `br`, out of `Accept-Encoding`.
-    static func offerOnlyDecodable(in headers: inout Headers) {
+    package static func offerOnlyDecodable(in headers: inout Headers) {
         guard let offered = headers[.acceptEncoding]?.fields(separatedBy: ",") else { return }
         let kept = offered.filter { offer in
             let coding = (offer.cut(at: ";")?.before ?? offer).trimmed

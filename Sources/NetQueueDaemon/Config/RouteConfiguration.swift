@@ -83,6 +83,7 @@ extension BatchSettings {
 extension GatewayRoute {
     fileprivate mutating func read(_ table: ConfigTable) throws {
         try table.read("lane", into: &takesLane) { try $0.flag() }
+        try table.read("collection", into: &collection) { try CollectionSettings($0) }
         try table.read("queue_after", into: &queueAfter) { try $0.duration() }
         try table.read("kind", into: &kind) { try $0.choice() as RouteKind }
         try table.read("queued", into: &queued, as: QueuedReply.init)
@@ -110,5 +111,22 @@ extension QueuedReply {
         }
         try table.refuseUnknownKeys()
         if !allowsBody, body?.isEmpty == false { throw table.error("body", "a \(status) cannot have a body") }
+    }
+}
+
+extension CollectionSettings {
+    fileprivate init(_ setting: ConfigSetting) throws {
+        func pointer(_ setting: ConfigSetting) throws -> String {
+            let text = try setting.text("a JSON Pointer in quotes, such as \"/data\"")
+            try JSON.validate(pointer: text)
+            return text
+        }
+        self.init()
+        let table = try ConfigTable(setting)
+        try table.read("id", into: &id) { try $0.name() }
+        try table.read("id_type", into: &idType) { try $0.choice() }
+        try table.read("items", into: &items, as: pointer)
+        try table.read("record", into: &record, as: pointer)
+        try table.refuseUnknownKeys()
     }
 }

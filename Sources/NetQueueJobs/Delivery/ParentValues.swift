@@ -4,12 +4,19 @@ import NetQueueSystem
 
 // Reading values from the responses of a job's parents, and putting them into its request.
 extension GroupCommitter {
+    fileprivate static let ifMatch: Header.Name = "If-Match"
+
     /// Fills in the placeholders and tokens that `options` call for. Throws `InputError` if a value cannot be had.
     func fillValues(in request: inout RawRequest, options: JobOptions, bodySize: Int) async throws {
         if options.fillsTextPlaceholders, let parent = options.after {
             try await fillPlaceholders(in: &request, bodySize: bodySize, from: parent)
         } else if !options.substitutions.isEmpty {
             try await substitute(options.substitutions, in: &request, bodySize: bodySize)
+        }
+        if let earlier = options.ifMatchAfter, request.headers.contains(Self.ifMatch),
+            let tag = try await read({ try $0.entityTag(after: earlier) })
+        {
+            request.headers[Self.ifMatch] = tag
         }
     }
 
@@ -32,7 +39,7 @@ extension GroupCommitter {
         var values: [(substitution: Substitution, value: JSON)] = []
         var size = 0
         for substitution in substitutions {
-            let value = try await value(at: substitution.source, inResponseOf: substitution.job)
+            let value = try await value(for: substitution)
             size += value.encoded().count
             guard size <= Limits.storedResponse else {
                 throw InputError("the values that it needs are over the limit of \(Limits.storedResponse.asByteSize)")
@@ -51,8 +58,19 @@ extension GroupCommitter {
         }
     }
 
-    /// One value of a job's response. Throws `InputError` if it is not there.
-    func value(at source: Substitution.Source, inResponseOf job: JobID) async throws -> JSON {
+    /// Throws `InputError` if the value is not there.
+    fileprivate func value(for substitution: Substitution) async throws -> JSON {
+        do {
+            return try await value(at: substitution.source, inResponseOf: substitution.job)
+        } catch let error as InputError where substitution.fallsBackToLocation {
+            let location = try? await value(at: .header(.location), inResponseOf: substitution.job).string
+            guard let id = location.flatMap(Substitution.lastSegment(ofLocation:)) else { throw error }
+            let number = substitution.token.allBytes { $0.isDigit } ? Int(id) : nil
+            return number.map { JSON($0) } ?? .string(id)
+        }
+    }
+
+    private func value(at source: Substitution.Source, inResponseOf job: JobID) async throws -> JSON {
         try await withResponse(of: job) { response, payload in
             switch source {
             case .header(let name):
@@ -91,7 +109,40 @@ extension GroupCommitter {
     }
 }
 
+extension JobStateMachine {
+    /// How many undelivered writes in a row are passed over in search of a tag.
+    private static let maxTagSteps = 256
+
+    /// The `ETag` that a resource has after a job. If the job changed nothing, it is the one that the job expected.
+    fileprivate func entityTag(after id: JobID) throws -> String? {
+        var expected: String?
+        var next = Optional(id)
+        for _ in 0..<Self.maxTagSteps {
+            guard let job = try next.flatMap(find) else { break }
+            let didWrite = job.stateAsParent == .delivered && job.response?.status ?? 400 < 400
+            let headers = try? store.payload(didWrite ? .response : .request, of: job.id)?.headers()
+            if didWrite { return headers?[.eTag] ?? expected }
+            expected = headers?[GroupCommitter.ifMatch] ?? expected
+            next = job.options.ifMatchAfter
+        }
+        return expected
+    }
+}
+
 extension JobQueue {
+    /// The `If-Match` that a job would be sent with if its `ifMatchAfter` were this job, which has ended.
+    package func entityTag(after id: JobID) async throws -> String? {
+        try await committer.read { try $0.entityTag(after: id) }
+    }
+
+    /// The value that a substitution stands for. Throws `InputError` if its job has not been delivered with it.
+    package func value(for substitution: Substitution) async throws -> JSON {
+        guard try await committer.read({ try $0.find(substitution.job)?.stateAsParent }) == .delivered else {
+            throw InputError("job \(substitution.job) has not been delivered")
+        }
+        return try await committer.value(for: substitution)
+    }
+
     /// A job's request with the values of its delivered parents filled in, and those parents dropped from its options.
     /// Throws `InputError` if a value cannot be had.
     package func filledRequest(of id: JobID) async throws -> StoredMessage {

@@ -15,7 +15,8 @@ package enum JobOption: String, CaseIterable, Sendable {
     case userInfo = "user-info"
     case metered
     case upload, download, sha256
-    case needs, substitute, literal
+    case needs, substitute, literal, record
+    case ifMatchAfter = "if-match-after"
 
     package static let headerPrefix = "Netqueue-"
 
@@ -47,7 +48,7 @@ package enum JobOption: String, CaseIterable, Sendable {
         case .upload, .sha256: .text
         case .download: .flag
         case .retryOn, .successOn: .statuses
-        case .needs, .substitute: .text
+        case .needs, .substitute, .ifMatchAfter, .record: .text
         case .literal: .flag
         }
     }
@@ -66,6 +67,10 @@ package struct JobOptions: Equatable, Sendable {
     package var substitutions: [Substitution] = []
     /// Whether `{{after/…}}` in the request is only text. It also is in a job with substitutions.
     package var isLiteral = false
+    /// A job that must end first, in any way. If it is delivered, its response's `ETag` replaces this one's `If-Match`.
+    package var ifMatchAfter: JobID?
+    /// What a gateway knows of a write to a collection. The queue only keeps such a job's body after its delivery.
+    package var record: String?
     package var delay: Duration?
     package var at: Date?
     package var expire: Duration?
@@ -166,6 +171,8 @@ package struct JobOptions: Equatable, Sendable {
             substitutions = try Substitution.list(
                 parsing: parser.name(text, limit: Limits.headers), jobID: parser.jobID)
         case .literal: isLiteral = try Self.flag(text)
+        case .ifMatchAfter: ifMatchAfter = try parser.jobID(text)
+        case .record: record = try parser.name(text, limit: Limits.target)
         }
     }
 
@@ -197,6 +204,8 @@ package struct JobOptions: Equatable, Sendable {
         case .needs: needs.isEmpty ? nil : needs.map(\.description).joined(separator: ",")
         case .substitute: substitutions.isEmpty ? nil : Substitution.text(of: substitutions)
         case .literal: isLiteral ? "true" : nil
+        case .ifMatchAfter: ifMatchAfter?.description
+        case .record: record
         }
     }
 

@@ -11,7 +11,7 @@ package struct Substitution: Hashable, Sendable {
         case header(Header.Name)
     }
 
-    private static let members = ["token", "job", "pointer", "header", "text", "whole"]
+    private static let members = ["token", "job", "pointer", "header", "text", "whole", "or_location"]
 
     /// Letters, digits and `-._~`, which are written alike in a URL, a header and JSON.
     package var token: String
@@ -21,6 +21,8 @@ package struct Substitution: Hashable, Sendable {
     package var isText = false
     /// Whether the token counts only as a whole path segment, query value or JSON value, and not within other text.
     package var isWhole = false
+    /// Whether the last segment of the response's `Location` will do if the value is missing.
+    package var fallsBackToLocation = false
 
     package init(token: String, job: JobID, source: Source) {
         self.token = token
@@ -39,6 +41,13 @@ package struct Substitution: Hashable, Sendable {
     }
 
     package static func text(of list: [Substitution]) -> String { JSON.array(list.map(\.json)).description }
+
+    /// The id in a `Location` such as `/todos/7`.
+    package static func lastSegment(ofLocation location: String) -> String? {
+        PathPrefix.segments(of: location.cut(at: "#")?.before ?? location).last.map {
+            String(decoding: $0, as: UTF8.self)
+        }
+    }
 
     private init(_ json: JSON, jobID: (String) throws -> JobID) throws {
         if let unknown = json.object?.keys.first(where: { !Self.members.contains($0) }) {
@@ -63,6 +72,7 @@ package struct Substitution: Hashable, Sendable {
         }
         isText = try flag("text")
         isWhole = try flag("whole")
+        fallsBackToLocation = try flag("or_location")
     }
 
     private var json: JSON {
@@ -73,6 +83,7 @@ package struct Substitution: Hashable, Sendable {
         }
         if isText { json["text"] = true }
         if isWhole { json["whole"] = true }
+        if fallsBackToLocation { json["or_location"] = true }
         return json
     }
 }
@@ -85,13 +96,20 @@ extension JobOptions {
     package var hasParents: Bool { firstParent != nil }
 
     /// The parent by which a store indexes the job. Each other parent lists the job; see `DependentList`.
-    package var firstParent: JobID? { after ?? needs.first ?? substitutions.first?.job }
+    package var firstParent: JobID? { after ?? needs.first ?? substitutions.first?.job ?? ifMatchAfter }
 
-    /// The jobs that `after`, `needs` and the substitutions name, each once, from ``firstParent`` on.
+    /// The jobs that it waits for, each once, from ``firstParent`` on.
     package var parents: [JobID] {
         guard hasParents else { return [] }
         var seen = Set<JobID>()
-        return ([after].compactMap(\.self) + needs + substitutions.map(\.job)).filter { seen.insert($0).inserted }
+        let all = [after].compactMap(\.self) + needs + substitutions.map(\.job) + [ifMatchAfter].compactMap(\.self)
+        return all.filter { seen.insert($0).inserted }
+    }
+
+    /// Whether it fails unless this parent is delivered.
+    func requires(_ parent: JobID) -> Bool {
+        parent != ifMatchAfter || parent == after || needs.contains(parent)
+            || substitutions.contains { $0.job == parent }
     }
 
     /// Whether `{{after/…}}` in the request is filled in.
@@ -102,6 +120,7 @@ extension JobOptions {
         let hadSubstitutions = !substitutions.isEmpty
         after = after.flatMap(transform)
         needs = needs.compactMap(transform)
+        ifMatchAfter = ifMatchAfter.flatMap(transform)
         substitutions = substitutions.compactMap { old in
             var new = old
             guard let job = transform(old.job) else { return nil }

@@ -12,7 +12,8 @@ extension JobStateMachine {
 
         let parents = options.parents
         // An import may bring a job that has ended, and has outlived a parent.
-        for parent in parents where try new.priorState?.state.hasEnded != true && find(parent) == nil {
+        for parent in parents
+        where try new.priorState?.state.hasEnded != true && options.requires(parent) && find(parent) == nil {
             let option = parent == options.after ? "after" : "needs"
             throw InputError("\(option): there is no job \(parent); it may have been removed or pruned")
         }

@@ -28,7 +28,7 @@ struct AwaitedParent {
 extension JobStateMachine {
     func awaitedParents(of options: JobOptions) throws -> [AwaitedParent] {
         try options.parents.map { AwaitedParent(id: $0, state: try find($0)?.stateAsParent) }
-            .filter { $0.state != .delivered }
+            .filter { $0.state != .delivered && (!$0.hasFailed || options.requires($0.id)) }
     }
 
     /// Dependents go when all their parents are delivered, fail with any, and are revived with it.
@@ -92,7 +92,7 @@ extension JobStateMachine {
         guard parents.contains(parent), child.waits.contains(.parent) || isReplayed else { return }
         dependentWork.budget -= parents.count - 1
         let awaited =
-            parents.count > 1
+            parents.count > 1 || !child.options.requires(parent)
             ? try awaitedParents(of: child.options)
             : state == .delivered ? [] : [AwaitedParent(id: parent, state: state)]
         var job = child

@@ -103,7 +103,7 @@ final class JobStateMachine {
     }
 
     private func droppingBodyIfDone(_ job: QueuedJob) throws -> QueuedJob {
-        let isDone = (job.state == .delivered && !keepsBodies) || job.state == .cancelled
+        let isDone = (job.state == .delivered && !keepsBodies && job.options.record == nil) || job.state == .cancelled
         guard isDone, job.body.size > Self.keptBodyLimit else { return job }
         var job = job
         try dropBody(.request, of: &job)

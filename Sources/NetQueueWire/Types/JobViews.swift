@@ -19,7 +19,7 @@ extension JobQueue {
 
 extension JobView {
     /// These options have fields of their own in the view, so `options` leaves them out.
-    private static let separateOptions: Set<JobOption> = [.key, .lane, .group, .credential]
+    private static let separateOptions: Set<JobOption> = [.key, .lane, .group, .credential, .record]
 
     fileprivate init(
         _ job: QueuedJob, revealing: Bool, settings: QueueSettings, activity: QueueSnapshot.Activity, clock: QueueClock
