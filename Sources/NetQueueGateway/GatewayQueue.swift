@@ -66,6 +66,8 @@ final class GatewayQueue: Sendable {
     {
         var prior = NewJob.PriorState()
         prior.attempts = failure?.mayHaveBeenSent == true ? 1 : 0
+        // One that the link stopped may have been seen, but does not count against the job.
+        if failure?.cause == .link { prior.attemptsBeforeRetry = prior.attempts }
         prior.portalAnswer = failure?.kind == .portal ? failure?.response : nil
         if prior.attempts > 0 || prior.portalAnswer != nil {
             // The direct attempt counts as the job's first. A job with prior state is not compared with an existing job

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from gateways.gateway import Gateway
 from harness import eventually, stays
 from harness.network_manager import GUESS_NO, GUESS_YES, NO, UNKNOWN, YES, NetworkManager
 from harness.relay import Relay
+from harness.tus import ScriptedTus
 
 
 def problems(daemon):
@@ -98,6 +100,31 @@ def test_an_upload_is_stopped_unspent_when_the_link_becomes_metered(new_daemon, 
         daemon.run("link", "auto")
         assert daemon.wait(job)["state"] == "delivered"
     assert origin.bodies[-1] == body
+
+
+def test_a_resumable_upload_is_stopped_and_goes_on_with_the_same_upload(new_daemon, origin):
+    tus = ScriptedTus(origin)
+    daemon = new_daemon().configure('[link]\nbandwidth = "50KB/s"\n').start()
+    job = daemon.send(tus.url, bytes(4 << 20), "PUT", upload="tus", metered="wait", max_attempts=1)
+    eventually(lambda: (daemon.job(job).get("progress") or {}).get("done"))
+    daemon.run("link", "metered")
+    eventually(lambda: "unmetered link" in (daemon.job(job)["note"] or ""))
+    daemon.configure().reload()
+    daemon.run("link", "unmetered")
+    assert daemon.wait(job)["state"] == "delivered"
+    assert len(tus.seen("POST")) == 1
+
+
+def test_a_gateway_queues_the_write_that_it_had_to_stop(new_daemon, origin):
+    with Relay(origin.port) as relay, ThreadPoolExecutor() as pool:
+        gateway = Gateway(new_daemon(), relay.url).start('[link]\nbandwidth = "10KB/s"\n', metered="wait")
+        queued = pool.submit(gateway.queue, "/clip", bytes(900_000))
+        eventually(lambda: relay.sent > 1000)
+        gateway.daemon.run("link", "metered")
+        job = queued.result()
+        gateway.configure().daemon.reload()
+        assert gateway.daemon.wait(job)["state"] == "delivered"
+    assert origin.bodies[-1] == bytes(900_000)
 
 
 def test_a_batch_is_stopped_and_goes_again_with_the_same_key(new_daemon, origin):

@@ -63,8 +63,8 @@ struct BacklogSummary: Sendable {
             view.oldestAt = oldest
             view.nextTryAt = status.nextTry.map(clock.date)
             view.rate = (status.rate * 100).rounded() / 100
-            if status.state == .online, view.rate > 0 {
-                let drain = (Double(waiting - waitingForLink + running) / status.rate).rounded(.up)
+            if status.state == .online, view.rate > 0, waitingForLink == 0 {
+                let drain = (Double(waiting + running) / status.rate).rounded(.up)
                 // The rate says nothing about jobs that are not due until later.
                 view.drainSeconds = status.nextTry.map { ($0 - clock.now).seconds > drain } == true ? nil : drain
             }

@@ -43,12 +43,13 @@ final class LinkStore: Sendable {
             if saved == nil { events.warn("the link's stored mode and count are damaged, and start again") }
             link.update { $0.saved = saved ?? NetworkLink.Saved() }
         }
-        link.observe { [self] event in
+        link.observe { [weak self, weak dispatcher] event in
+            guard let self else { return }
             switch event {
             case .counted(let bytes):
                 scheduleSave(adding: bytes)
             case .conditionChanged:
-                dispatcher.follow(link)
+                dispatcher?.follow(link)
                 budgetTimer.fire()
                 saveTimer.fire()
             }
