@@ -2,6 +2,7 @@ import FoundationEssentials
 import NetQueueCore
 import NetQueueStorage
 import NetQueueSystem
+import Synchronization
 
 /// An HTTP cache (RFC 9111) that also answers, with a stale copy if need be, when the server is out of reach.
 ///
@@ -11,6 +12,16 @@ import NetQueueSystem
 ///
 /// Each identity has entries of its own. A storage that fails or is full never fails a request.
 public final class ResponseCache: Middleware {
+    /// Which copies are served when the server is out of reach. Later releases may add more.
+    public struct OfflineUse: Hashable, Sendable {
+        fileprivate let overridesServer: Bool
+
+        /// Those that the server has not forbidden, as it can with `no-store`, `no-cache` and `must-revalidate`.
+        public static let ifAllowed = Self(overridesServer: false)
+        /// Every success, whatever its `Cache-Control` says. A 502, 503 or 504 also counts as out of reach.
+        public static let always = Self(overridesServer: true)
+    }
+
     /// The settings that only the daemon and tests change.
     package struct Options: Sendable {
         package var maxSize = 256 << 20
@@ -32,6 +43,9 @@ public final class ResponseCache: Middleware {
     let time: any TimeSource
     /// The rules for every request, or nil if each request carries its own, as in the daemon.
     private let rules: CacheRules?
+    package let watchers = ResourceWatchers()
+    let knownURLs = Mutex<[Digest: RawURL]>([:])
+    let readHolds = Mutex<[ReadHold]>([])
 
     /// Makes a cache that keeps at most `maxSize` bytes, and drops what was used least recently.
     ///
@@ -41,10 +55,21 @@ public final class ResponseCache: Middleware {
         storage: any Storage = TransientStorage(), maxSize: Int = 256 << 20, isShared: Bool = false,
         identityHeaders: [Header.Name] = ["X-API-Key"], time: (any TimeSource)? = nil
     ) {
+        self.init(
+            storage: storage, offline: .ifAllowed, maxSize: maxSize, isShared: isShared,
+            identityHeaders: identityHeaders, time: time)
+    }
+
+    /// Makes a cache, and says which of its copies are served when the server is out of reach.
+    public convenience init(
+        storage: any Storage = TransientStorage(), offline: OfflineUse, maxSize: Int = 256 << 20,
+        isShared: Bool = false, identityHeaders: [Header.Name] = ["X-API-Key"], time: (any TimeSource)? = nil
+    ) {
         var options = Options()
         options.maxSize = maxSize
-        options.time = time ?? options.time
+        options.time = time ?? InheritedClock()
         var rules = CacheRules()
+        rules.keepsForOffline = offline.overridesServer
         rules.isShared = isShared
         rules.identityHeaders = identityHeaders
         self.init(storage: storage, options: options, rules: rules)
@@ -61,7 +86,12 @@ public final class ResponseCache: Middleware {
     /// Answers a read from the cache if it can, stores what it may, and forgets what a write has changed.
     public func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         var request = request
-        if let rules { request.cacheRules = rules }
+        if let rules {
+            request.cacheRules = rules
+            for hold in request.isCacheableRead ? readHolds.withLock({ $0 }) : [] {
+                _ = try await hold.released.value(by: hold.until, on: time)
+            }
+        }
         if let search = SearchRead(request, next: next) { return try await send(search.standIn(), next: search) }
         if request.isCacheableRead, let salt = await store.open() {
             return try await CacheRead(request, next: next, cache: self, salt: salt).response()
@@ -79,25 +109,22 @@ public final class ResponseCache: Middleware {
     private func write(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         let sent = time.reading
         var response = try await next.send(request)
-        guard (200..<400).contains(response.status), !request.suspectsPortal(response), let salt = await store.open()
-        else { return response }
-
-        let contentLocation = response.headers[.contentLocation].flatMap { try? request.url.resolving($0) }
-        if !store.hasNothingToInvalidate {
-            let location = response.headers[.location].flatMap { try? request.url.resolving($0) }
-            for url in Set([request.url, location, contentLocation]) {
-                if let url, url.origin == request.url.origin {
-                    await store.invalidate(resource: CacheKey.resource(of: url, rules: request.cacheRules, salt: salt))
-                }
+        if rules != nil {
+            await apply(request.changes(given: response))
+        } else if let salt = await store.open(), !store.hasNothingToInvalidate {
+            for url in Set(request.changes(given: response).map(\.url)) {
+                await store.invalidate(resource: CacheKey.resource(of: url, rules: request.cacheRules, salt: salt))
             }
         }
 
         // The answer to a POST can say that it is also the answer to a GET (RFC 9110, section 9.3.3).
-        guard request.method == .post, request.cachePolicy != .bypass, contentLocation == request.url,
-            response.status == 200
+        guard request.method == .post, request.cachePolicy != .bypass, response.status == 200,
+            let location = response.headers[.contentLocation], (try? request.url.resolving(location)) == request.url,
+            let salt = await store.open()
         else { return response }
         let token = InvalidationTracker.Token(
-            for: CacheKey.resource(of: request.url, rules: request.cacheRules, salt: salt), in: store.invalidations)
+            for: CacheKey.resource(of: request.url, rules: request.cacheRules, salt: salt), at: request.url,
+            in: store.invalidations)
         let answer = OriginAnswer(response: response, sent: sent, token: token)
         if let entry = PendingEntry(answer, to: request, cache: self, salt: salt, flight: nil),
             entry.stored.freshness.isExplicit
@@ -136,6 +163,12 @@ extension ResponseCache {
     /// Removes every response, and returns their number.
     @discardableResult
     public func removeAll() async -> Int { await remove { _, _ in true } }
+
+    /// Takes a client's clock, unless the cache was given one of its own.
+    package func inherit(_ clock: any TimeSource) {
+        // Records are converted to the present boot's uptime as they are read from the storage.
+        if (time as? InheritedClock)?.follow(clock) == true { store.emptyMemoryTier() }
+    }
 
     /// Loads the index ahead of time, so that the first request does not wait for it.
     package func open() async { _ = await store.open() }

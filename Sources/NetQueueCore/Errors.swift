@@ -1,3 +1,5 @@
+import FoundationEssentials
+
 /// An error that a server described in a response's body.
 public protocol ServerError: Error, Decodable {
     /// What the server said, for people.
@@ -59,6 +61,8 @@ public struct RequestError: Error, CustomStringConvertible {
         case cancelled
         /// The link is metered or over its budget, and does not permit the request; see `TransferOptions.linkUse`.
         case link
+        /// The caller's limit on the whole call has passed.
+        case deadline
     }
 
     /// What went wrong.
@@ -95,4 +99,21 @@ package struct InputError: Error, Equatable, CustomStringConvertible {
     package let description: String
 
     package init(_ description: String) { self.description = description }
+}
+
+// Foundation describes any other error as its type and a number.
+extension RequestError: LocalizedError {
+    /// The same as ``description``.
+    public var errorDescription: String? { description }
+    /// The same as ``description``, also in a program that does not import Foundation.
+    public var localizedDescription: String { description }
+}
+
+extension InputError: LocalizedError {
+    package var errorDescription: String? { description }
+}
+
+extension JSON.SyntaxError: LocalizedError {
+    /// The same as ``description``.
+    public var errorDescription: String? { description }
 }

@@ -14,6 +14,8 @@ struct Authenticator: Middleware {
     var boundOrigins: [Origin]?
 
     func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
+        // Not even a token is fetched for a request that may not use the network.
+        try request.checkMaySend()
         // A refresh closure that uses the same client would otherwise wait for itself.
         if let own = handle.initial?.incarnation, Self.refreshing.contains(own) { return try await next.send(request) }
         do {

@@ -32,7 +32,7 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         self.origins = origins
         let handle = CredentialHandle(
             title: name.map { "the credential \($0.quoted)" } ?? "the \(secret.kind.rawValue) credential",
-            key: "token/" + digest, storage: storage, leases: storage, time: time ?? SystemTime(), initial: record,
+            key: "token/" + digest, storage: storage, leases: storage, time: time ?? InheritedClock(), initial: record,
             tokenTransfer: { _, _, original in tokenTransfer ?? original })
         authenticator = Authenticator(handle: handle, refresher: TokenRefresher(), refreshAppToken: refresh)
     }
@@ -122,6 +122,8 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
     public var description: String { authenticator.handle.title }
     /// Shows no secret.
     public var customMirror: Mirror { Mirror(self, children: []) }
+
+    package var time: any TimeSource { authenticator.handle.time }
 
     /// The step for an executor's `auth` slot. Unless the credential has origins, it is bound to `defaultOrigin`.
     package func step(defaultOrigin: Origin?) -> any Middleware {

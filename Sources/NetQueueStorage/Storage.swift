@@ -144,3 +144,8 @@ public struct StorageError: Error, CustomStringConvertible {
         }
     }
 }
+
+extension StorageError: LocalizedError {
+    /// The same as ``description``.
+    public var errorDescription: String? { description }
+}

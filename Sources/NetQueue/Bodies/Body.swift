@@ -39,6 +39,23 @@ public struct Body: RequestPart {
         Body { (RawBody(try $0.coding.json.encode(members.mapValues(AnyEncodable.init))), .json) }
     }
 
+    /// A JSON object with nested literals, as in `["user": ["name": name, "age": 7], "tags": ["a", 1], "note": nil]`.
+    ///
+    /// Each value in it must be `Encodable`, which is checked when the request is sent.
+    @_disfavoredOverload
+    public static func json(_ members: sending [String: Any?]) -> Body { json(literal: members) }
+
+    /// A JSON array with nested literals, or with elements that differ in type.
+    @_disfavoredOverload
+    public static func json(_ elements: sending [Any?]) -> Body { json(literal: elements) }
+
+    private static func json(literal: sending Any) -> Body {
+        let literal = Mutex(literal)
+        return Body { context in
+            (RawBody(try literal.withLock { try context.coding.json.encode(AnyEncodable(value: $0)) }), .json)
+        }
+    }
+
     /// A value in the format of the request's ``Coding``.
     public static func encoded(_ value: some Encodable & Sendable) -> Body {
         Body { (RawBody(try $0.coding.codec.encode(value)), $0.coding.codec.mediaType) }
@@ -79,13 +96,22 @@ public struct Body: RequestPart {
     }
 }
 
+/// Encodes a value that is `Encodable`, or an array or a dictionary of such values.
 private struct AnyEncodable: Encodable {
-    let value: any Encodable
+    let value: Any?
 
     func encode(to encoder: any Encoder) throws {
         // Encoding through a container makes the coder's strategies for dates and data apply.
         var container = encoder.singleValueContainer()
-        try container.encode(value)
+        switch value {
+        case let value as any Encodable: try container.encode(value)
+        case let members as [String: Any?]: try container.encode(members.mapValues(AnyEncodable.init))
+        case let elements as [Any?]: try container.encode(elements.map(AnyEncodable.init))
+        case nil: try container.encodeNil()
+        case let other?:
+            let reason = "\(type(of: other)) is not Encodable"
+            throw EncodingError.invalidValue(other, .init(codingPath: encoder.codingPath, debugDescription: reason))
+        }
     }
 }
 

@@ -4,6 +4,25 @@ import Synchronization
 /// Handlers run here unless they name a queue. The main queue would not do: a Linux program may never drain it.
 private let defaultHandlerQueue = DispatchQueue(label: "netqueue.callbacks")
 
+/// Names the queue on which a client's callbacks run: a ``Call``'s handlers, observers, and a download's progress.
+///
+///     let client = try Client("https://shop.example/api") { CallbackQueue(.main) }
+public struct CallbackQueue: RequestPart {
+    /// The settings that this part applies.
+    public let parts: Parts
+
+    /// Sets the queue. A handler's own `on:` wins over it.
+    public init(_ queue: DispatchQueue) { parts = .change { $0.callbackQueue = queue } }
+}
+
+extension RequestSettings {
+    /// The handler, made to run on the ``CallbackQueue`` if there is one.
+    func onCallbackQueue<Input: Sendable>(_ handler: @escaping @Sendable (Input) -> Void) -> @Sendable (Input) -> Void {
+        guard let callbackQueue else { return handler }
+        return { input in callbackQueue.async { handler(input) } }
+    }
+}
+
 /// A handle on a request under way, for code that wants callbacks or control instead of `await`.
 ///
 ///     client.call(Request<[Todo]>("todos"))
@@ -54,8 +73,13 @@ public final class Call<Value: Sendable>: Sendable {
     let pauseSwitch: PauseSwitch
     /// Cancels the call that this one was chained to with `then` or `catch`.
     private let cancelUpstream: (@Sendable () -> Void)?
+    private let handlerQueue: DispatchQueue
 
-    init(pauseSwitch: PauseSwitch, cancelUpstream: (@Sendable () -> Void)? = nil, work: @escaping Producer) {
+    init(
+        pauseSwitch: PauseSwitch, handlerQueue: DispatchQueue, cancelUpstream: (@Sendable () -> Void)? = nil,
+        work: @escaping Producer
+    ) {
+        self.handlerQueue = handlerQueue
         state = Mutex(State(work: work))
         self.pauseSwitch = pauseSwitch
         self.cancelUpstream = cancelUpstream
@@ -182,7 +206,8 @@ public final class Call<Value: Sendable>: Sendable {
 
     private func chained<New>(_ work: @escaping @Sendable () async throws -> New) -> Call<New> {
         let next = Call<New>(
-            pauseSwitch: pauseSwitch, cancelUpstream: { self.cancel() }, work: { _ in try await work() })
+            pauseSwitch: pauseSwitch, handlerQueue: handlerQueue, cancelUpstream: { self.cancel() },
+            work: { _ in try await work() })
         listen(on: internalQueue) { event in
             next.start()
             if case .progress(let progress) = event { next.emit(.progress(progress)) }
@@ -195,7 +220,7 @@ public final class Call<Value: Sendable>: Sendable {
     /// keeps them in order, but handlers run outside it.
     @discardableResult
     private func listen(on queue: DispatchQueue?, _ handler: @escaping EventHandler) -> Self {
-        let queue = queue ?? defaultHandlerQueue
+        let queue = queue ?? handlerQueue
         let listener: EventHandler = { event in queue.async { handler(event) } }
         state.withLock { state in
             for event in state.history { listener(event) }
@@ -229,13 +254,19 @@ extension Client {
     /// Sends a request without waiting. With `startingLater`, nothing happens until ``Call/start()``.
     @discardableResult
     public func call<Value>(_ endpoint: some Endpoint<Value>, startingLater: Bool = false) -> Call<Value> {
-        call(endpoint.flow, startingLater: startingLater)
+        // A request that cannot be built fails when it is sent, which the client's queue then reports.
+        let own = try? PreparedRequest(endpoint, over: settings).settings.callbackQueue
+        return call(endpoint.flow, on: own ?? settings.callbackQueue, startingLater: startingLater)
     }
 
     /// Sends a flow's requests without waiting. With `startingLater`, nothing happens until ``Call/start()``.
     @discardableResult
     public func call<Value>(_ flow: Flow<Value>, startingLater: Bool = false) -> Call<Value> {
-        let call = Call<Value>(pauseSwitch: PauseSwitch()) { call in
+        call(flow, on: settings.callbackQueue, startingLater: startingLater)
+    }
+
+    private func call<Value>(_ flow: Flow<Value>, on queue: DispatchQueue?, startingLater: Bool) -> Call<Value> {
+        let call = Call<Value>(pauseSwitch: PauseSwitch(), handlerQueue: queue ?? defaultHandlerQueue) { call in
             let hooks = Parts.change { [call] settings in
                 settings.transfer.pauseSwitch = call.pauseSwitch
                 // A strong capture would be a cycle: the call keeps its traces, whose requests hold this closure.

@@ -12,8 +12,9 @@ extension Client {
         _ endpoint: some Endpoint, to path: String, progress: (@Sendable (TransferProgress) -> Void)? = nil
     ) async throws -> Response<Int> {
         let prepared = try PreparedRequest(endpoint, over: settings)
+        let progress = progress.map(prepared.settings.onCallbackQueue)
         let request = try await prepared.raw()
-        return try await traced(request, settings: prepared.settings) { settings in
+        return try await tracedWithinDeadline(request, settings: prepared.settings) { settings in
             let file = try await DownloadFile(for: path)
             do {
                 var response = try await settings.pipeline.makeExecutor(streaming: true).send(request)

@@ -25,6 +25,12 @@ public struct Client: Sendable, CustomStringConvertible {
         self = try with(basics.overridden(by: parts()))
     }
 
+    /// Makes a client whose requests are relative to a `URL`.
+    @_disfavoredOverload
+    public init(_ baseURL: URL, name: String? = nil, @RequestBuilder parts: () throws -> Parts = { Parts() }) throws {
+        try self.init(baseURL.absoluteString, name: name, parts: parts)
+    }
+
     private init(name: String?) {
         givenName = name
         observers = Observers()
@@ -72,12 +78,11 @@ public struct Client: Sendable, CustomStringConvertible {
     /// Sends a request and returns its result, with the status, the headers and where it came from.
     public func response<Value>(for endpoint: some Endpoint<Value>) async throws -> Response<Value> {
         let prepared = try PreparedRequest(endpoint, over: settings)
-        let request = try await prepared.raw()
-        return try await traced(request, settings: prepared.settings) { settings in
-            var response = try await (settings.executor ?? settings.pipeline.makeExecutor()).send(request)
-            let whole = try await response.collect(upTo: settings.pipeline.bodyLimit, answering: request)
-            return try prepared.read(whole)
-        }
+        return try await response(to: prepared.raw(), prepared)
+    }
+
+    func response<Value>(to request: RawRequest, _ prepared: PreparedRequest<Value>) async throws -> Response<Value> {
+        try await traced(request, settings: prepared.settings) { _ in try await prepared.send(request) }
     }
 
     /// Runs `exchange`, adds the request to any error, and reports a `Trace` to the observers, if there are any.

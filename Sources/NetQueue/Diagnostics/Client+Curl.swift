@@ -4,7 +4,7 @@ extension Client {
     /// A shell command that sends the request as its parts build it, before middleware, cookies and credentials.
     public func curlCommand(for endpoint: some Endpoint, revealingSecrets: Bool = false) async throws -> String {
         let prepared = try PreparedRequest(endpoint, over: settings)
-        var request = try await prepared.raw()
+        var request = try await prepared.rawWithPlaceholders()
         if let path = prepared.settings.body?.filePath, request.body.data == nil {
             return request.curlCommand(revealingSecrets: revealingSecrets) + " < " + path.shellWord
         }

@@ -63,18 +63,27 @@ extension Client {
         public func cancel() { observers.remove(id) }
     }
 
-    /// Calls `handler` as each request of this client, or of a copy of it, ends. It must return quickly.
+    /// Calls `handler` as each request of this client, or of a copy of it, ends. It must return quickly, unless the
+    /// client has a ``CallbackQueue``.
     @discardableResult
     public func observe(_ handler: @escaping @Sendable (Trace) -> Void) -> Subscription {
+        observeDirectly(settings.onCallbackQueue(handler))
+    }
+
+    func observeDirectly(_ handler: @escaping @Sendable (Trace) -> Void) -> Subscription {
         Subscription(observers: observers, id: observers.add(handler))
     }
 }
 
-/// The handlers given to `Client.observe`. It is a class so that copies of a client share them.
+/// Whoever follows what a client does, as the handlers given to `Client.observe`. It is a class so that copies of a client share them.
 final class Observers: Sendable {
     typealias Observer = @Sendable (Trace) -> Void
 
     private let state = Mutex<(lastID: Int, handlers: [(id: Int, handler: Observer)])>((0, []))
+    /// The sequences that wait for changes, unless the client has a cache.
+    let watchers = ResourceWatchers()
+    /// By the socket of their daemon.
+    private let deliveryFollowers = Mutex<[String: DeliveryFollower]>([:])
 
     var all: [Observer] { state.withLock { $0.handlers }.map(\.handler) }
 
@@ -87,6 +96,14 @@ final class Observers: Sendable {
     }
 
     func remove(_ id: Int) { state.withLock { $0.handlers.removeAll { $0.id == id } } }
+
+    func setDeliveryFollower(_ follower: DeliveryFollower, for socket: String) {
+        deliveryFollowers.withLock { $0[socket] = follower }
+    }
+
+    func startDeliveryFollowers() {
+        for follower in deliveryFollowers.withLock({ $0 }).values { follower.start() }
+    }
 }
 
 /// Logs each request as it ends, with secrets hidden unless asked.

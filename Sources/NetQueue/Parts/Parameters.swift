@@ -63,7 +63,8 @@ extension RequestSettings {
 }
 
 extension JSON {
-    fileprivate func fields(named name: String) -> [(String, String)] {
+    /// The value as the items of a query or a form.
+    func fields(named name: String) -> [(String, String)] {
         switch self {
         case .null: []
         case .string(let text): [(name, text)]

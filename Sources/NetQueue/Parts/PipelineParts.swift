@@ -110,6 +110,7 @@ public struct Use: RequestPart {
     /// Adds a retrier, which is asked before those from an outer block. Without ``Retry`` it gets 3 attempts.
     public init(_ retrier: some Retrier) { parts = .change { $0.pipeline.retriers.insert(retrier, at: 0) } }
 
-    /// Replaces the clock that times retries and traces.
+    /// Replaces the clock of retries, deadlines and traces. The cache, the cookie jar and the credential take it too,
+    /// unless they were given their own. One that several clients share follows the last clock that it was passed.
     public init(_ clock: some TimeSource) { parts = .change { $0.pipeline.clock = clock } }
 }

@@ -1,3 +1,4 @@
+import Dispatch
 import FoundationEssentials
 import NetQueueSystem
 
@@ -15,6 +16,9 @@ struct RequestSettings: Sendable {
     var body: Body?
     var transfer = TransferOptions()
     var cachePolicy = CachePolicy.standard
+    var deadline: Duration?
+    var stalePaths: [RequestPath] = []
+    var callbackQueue: DispatchQueue?
     var coding = Coding.standard
     var checks = ResponseChecks()
     var observers: [@Sendable (Trace) -> Void] = []
@@ -57,17 +61,17 @@ struct PipelineSettings: Sendable {
     struct Steps: Sendable {
         var middleware: [any Middleware] = []
         var cookies: CookieJar?
-        var cache: (any Middleware)?
+        var cache: ResponseCache?
         var auth: (any Middleware)?
-        var identity: Identity?
-        var signsWebhooks = false
+        var credential: Credential?
+        var identity: Identity? { credential?.identity }
+        var signsWebhooks: Bool { credential?.signsWebhooks ?? false }
         var answerRules: [AnswerRule] = []
         var transport: any Transport = CurlTransport()
 
         mutating func use(_ credential: Credential?, at origin: Origin?) {
             auth = credential?.step(defaultOrigin: origin)
-            identity = credential?.identity
-            signsWebhooks = credential?.signsWebhooks ?? false
+            self.credential = credential
         }
     }
 
@@ -85,11 +89,17 @@ struct PipelineSettings: Sendable {
     final class ChangeToken: Sendable {}
 
     func makeExecutor(streaming: Bool = false) -> RequestExecutor {
+        if !(clock is SystemTime) { passClockToSteps() }
         let policy = retry ?? (retriers.isEmpty ? nil : RetryPolicy(attempts: 3))
         let step = policy.map {
             RetryStep(policy: $0, retriers: retriers, bodyLimit: streaming ? nil : bodyLimit, clock: clock)
         }
         return makeExecutor(retry: step, redirects: followsRedirects ? .browsing : nil)
+    }
+
+    private func passClockToSteps() {
+        steps.cache?.inherit(clock)
+        for time in [steps.cookies?.time, steps.credential?.time] { (time as? InheritedClock)?.follow(clock) }
     }
 
     func makeExecutor(retry: RetryStep?, redirects: RedirectPolicy?) -> RequestExecutor {

@@ -1,3 +1,5 @@
+import FoundationEssentials
+
 /// The server and the path that requests' paths are relative to.
 ///
 /// If it is on another origin than the client's, the client's headers are sent, but not its ``Auth`` or ``Credential``.
@@ -13,6 +15,9 @@ public struct BaseURL: RequestPart {
             settings.base = base
         }
     }
+
+    /// Sets the base from a `URL`.
+    public init(_ url: URL) { self.init(url.absoluteString) }
 }
 
 /// A path segment between the base URL and each request's path.
@@ -33,6 +38,19 @@ public struct Query: RequestPart {
     public init(_ name: String, _ value: (any LosslessStringConvertible)?) {
         let text = value?.description
         parts = .change { $0.query.add(text, named: name) }
+    }
+
+    /// Adds a value such as a `UUID`, a `Date` or a ``Placeholder``, as the ``Coding`` so far would write it in JSON.
+    /// An array repeats the name.
+    @_disfavoredOverload
+    public init(_ name: String, _ value: (any Encodable & Sendable)?) {
+        parts = .change { settings in
+            settings.query.add(nil, named: name)
+            guard let value else { return }
+            for (name, text) in try JSON(parsing: settings.coding.json.encode(value)).fields(named: name) {
+                settings.query.add(text, named: name)
+            }
+        }
     }
 }
 

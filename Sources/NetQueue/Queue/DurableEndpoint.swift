@@ -36,10 +36,16 @@ enum JobMetadata {
     private static let format = "swift1"
     /// `userInfo` is sent to the daemon in a header, and must leave room for the other headers.
     private static let sizeLimit = 24 << 10
+    private static let effectsMark = "invalidates="
 
     /// Each field ends with a slash, so the label without a kind is a prefix of all those of the same client.
     static func label(client: String, kind: String? = nil) -> String {
         ([format, client] + [kind].compactMap { $0 }).map { $0.utf8.percentEncoded() + "/" }.joined()
+    }
+
+    /// The label of the client whose job has `label`.
+    static func clientLabel(of label: String) -> String {
+        label.fields(separatedBy: "/").prefix(2).map { $0 + "/" }.joined()
     }
 
     static func userInfo(for endpoint: some DurableEndpoint) throws -> String {
@@ -51,11 +57,21 @@ enum JobMetadata {
         return text
     }
 
+    /// Puts the paths that a daemon's job makes stale before its endpoint, as one word that no JSON starts with.
+    static func userInfo(_ endpoint: String?, adding effects: WriteEffects?) -> String? {
+        guard let effects, !effects.stalePaths.isEmpty else { return endpoint }
+        return effectsMark + effects.text.utf8.percentEncoded() + (endpoint.map { " " + $0 } ?? "")
+    }
+
+    static func writeEffects(in userInfo: String) -> WriteEffects? {
+        guard userInfo.hasBytePrefix(effectsMark) else { return nil }
+        let word = (userInfo.cut(at: " ")?.before ?? userInfo).utf8.dropFirst(effectsMark.utf8.count)
+        return WriteEffects(text: String(decoding: word.percentDecoded, as: UTF8.self))
+    }
+
     static func endpoint<Operation: DurableEndpoint>(_ type: Operation.Type, of job: JobStatus) throws -> Operation {
-        do {
-            return try JSONDecoder().decode(type, from: Data((job.userInfo ?? "").utf8))
-        } catch let error as DecodingError {
-            throw RequestError(.decoding, "cannot read the job \(job.id) as \(type): \(error.summary(under: ""))")
-        }
+        let userInfo = job.userInfo ?? ""
+        let json = userInfo.hasBytePrefix(effectsMark) ? userInfo.cut(at: " ")?.after ?? "" : userInfo
+        return try JSONDecoder().decode(type, from: Data(json.utf8))
     }
 }

@@ -9,6 +9,7 @@ final class EmbeddedBackend: QueueBackend {
 
     private let queue: JobQueue
     private let senders: JobSenderRegistry
+    private let signals = OpenSignals()
     private let isClosed = Atomic(false)
 
     init(store: RequestQueue.Store, clients: [Client], settings: RequestQueue.Settings, time: any TimeSource)
@@ -48,7 +49,8 @@ final class EmbeddedBackend: QueueBackend {
         await queue.identityChanged(client.jobName)
     }
 
-    func submit(_ job: NewJob, settings: RequestSettings, client: Client) async throws -> JobID {
+    func submit(_ job: NewJob, effects: WriteEffects?, settings: RequestSettings, client: Client) async throws -> JobID
+    {
         guard job.options.credential == nil else {
             throw InputError("an embedded queue has no named credentials; give the client a Credential instead")
         }
@@ -65,7 +67,7 @@ final class EmbeddedBackend: QueueBackend {
             )
         }
         var new = job
-        new.headers = sender.headersToStore(of: job)
+        new.headers = sender.headersToStore(of: job, effects: effects)
         new.options.credential = sender.name
         return try await queue.submit(new).id
     }
@@ -120,8 +122,33 @@ final class EmbeddedBackend: QueueBackend {
         }
     }
 
+    func status() async throws -> QueueStatus {
+        let snapshot = try await queue.snapshot()
+        var status = QueueStatus()
+        for (bucket, total) in snapshot.buckets { status.add(total.count, in: bucket.state) }
+        let activity = queue.activity(of: snapshot.backlogs.filter { $0.unfinished.count > 0 }.map(\.partition))
+        status.isOffline = activity.destinations.values.contains { $0.state.isOutOfReach }
+        status.needsLogin = activity.blocks.values.contains(where: \.needsLogin)
+        return status
+    }
+
+    func watch(label: String?, _ signal: ChangeSignal) -> Cleanup {
+        let subscription = queue.events.observe { events in
+            let isOfInterest = events.contains { event in
+                // The end of any job can let another go on, which has no event of its own.
+                guard case .job(let change) = event, let label, change.from == nil else { return true }
+                return change.job.options.label?.hasBytePrefix(label) == true
+            }
+            if isOfInterest { signal.raise() }
+        }
+        let cleanup = signals.add(signal) { subscription.cancel() }
+        if isClosed.load(ordering: .relaxed) { signal.finish() }
+        return cleanup
+    }
+
     func close() async throws {
         if isClosed.exchange(true, ordering: .relaxed) { return }
+        signals.finishAll()
         senders.watchLogins(nil)
         try await queue.stop(grace: Self.shutdownTimeout)
     }

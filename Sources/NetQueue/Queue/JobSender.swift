@@ -5,6 +5,8 @@ import Synchronization
 final class JobSender: Sendable {
     /// A marker that is stored with a job and never sent. It names a header of the client that the request removed.
     private static let omitHeader = Header.Name(JobOption.headerPrefix + "Omit")
+    /// Another such marker, which holds the job's `WriteEffects`.
+    private static let effectsHeader = Header.Name(JobOption.headerPrefix + "Invalidates")
 
     let client: Client
     let name: String
@@ -16,7 +18,7 @@ final class JobSender: Sendable {
         name = client.jobName
     }
 
-    func headersToStore(of job: NewJob) -> Headers {
+    func headersToStore(of job: NewJob, effects: WriteEffects?) -> Headers {
         guard case .origin(let origin) = job.target.base else { return job.headers }
         let own = clientHeaders(for: origin)
         var stored = job.headers
@@ -24,6 +26,7 @@ final class JobSender: Sendable {
         for header in own where !job.headers.contains(header.name) {
             stored.append(Header(Self.omitHeader, header.name.rawValue))
         }
+        if let effects { stored.append(Header(Self.effectsHeader, effects.text)) }
         return stored
     }
 
@@ -55,7 +58,9 @@ final class JobSender: Sendable {
         let added = (stored.hasLeftOrigin ? Headers() : clientHeaders(for: stored.url.origin)).filter {
             !stored.headers.contains($0.name) && !omitted.contains($0.name)
         }
-        request.headers = Headers(added + stored.headers.filter { $0.name != Self.omitHeader })
+        request.headers = Headers(
+            added + stored.headers.filter { $0.name != Self.omitHeader && $0.name != Self.effectsHeader })
+        request.writeEffects = stored.headers[Self.effectsHeader].flatMap(WriteEffects.init(text:))
         request.identity = client.settings.identity(sending: request.headers)
         request.transfer = client.settings.transfer
         request.transfer.publicOnly = stored.transfer.publicOnly
@@ -95,7 +100,7 @@ final class JobSenderRegistry: Sendable {
         mutating func watch(_ sender: JobSender) {
             subscriptions.removeValue(forKey: sender.name)?.cancel()
             guard let onLogin else { return }
-            subscriptions[sender.name] = sender.client.observe { trace in
+            subscriptions[sender.name] = sender.client.observeDirectly { trace in
                 guard !trace.isQueued, trace.error == nil, trace.response?.source == .network else { return }
                 if sender.mayAwaitLogin.exchange(false, ordering: .relaxed) { onLogin(sender.name) }
             }

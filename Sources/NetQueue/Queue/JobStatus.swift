@@ -2,7 +2,7 @@ import FoundationEssentials
 import NetQueueWire
 
 /// A snapshot of a queued request's state.
-public struct JobStatus: Sendable, Identifiable, CustomStringConvertible {
+public struct JobStatus: Equatable, Sendable, Identifiable, CustomStringConvertible {
     /// Why a job failed or was cancelled. Later releases may add more.
     public struct Reason: Hashable, Sendable, CustomStringConvertible {
         /// The reason's name, as the `netqueue` command shows it.
@@ -53,6 +53,8 @@ public struct JobStatus: Sendable, Identifiable, CustomStringConvertible {
     public let url: RawURL
     /// How many attempts the server may have seen.
     public let attempts: Int
+    /// How far its resumable upload or download has come. Nil for any other job.
+    public let progress: TransferProgress?
     /// When the queue accepted it.
     public let createdAt: Date
 
@@ -73,7 +75,21 @@ extension JobStatus {
         method = HTTPMethod(rawValue: view.method)
         url = try RawURL(view.url)
         attempts = view.attempts
+        progress = view.progress.map { TransferProgress($0, isDownload: view.options[JobOption.download.field] != nil) }
         createdAt = view.createdAt
         userInfo = view.options[JobOption.userInfo.field]
+    }
+}
+
+extension TransferProgress {
+    fileprivate init(_ progress: JobView.Progress, isDownload: Bool) {
+        self.init()
+        if isDownload {
+            received = progress.done
+            totalToReceive = progress.total
+        } else {
+            sent = progress.done
+            totalToSend = progress.total
+        }
     }
 }

@@ -14,6 +14,13 @@ public struct QueueOptions: RequestPart {
             settings.usesClientLane = false
         })
 
+    /// Leaves `{{after/…}}` in the request as it is, as for text that a person typed. A job that has a ``Placeholder``
+    /// does so anyway.
+    public static let literal = QueueOptions(parts: .change { $0.job.isLiteral = true })
+
+    /// Makes the job wait until all of these are delivered, and fail if one of them does.
+    public static func needs(_ jobs: [JobID]) -> QueueOptions { QueueOptions(parts: .change { $0.job.needs = jobs }) }
+
     /// Sets options.
     ///
     /// - Parameters:

@@ -9,6 +9,7 @@ import NetQueueWire
 /// Delivery is at least once, with the same `Idempotency-Key` at each attempt. Its errors are ``RequestError``s.
 public struct RequestQueue: Sendable {
     static let unfinished: Set<JobState> = [.waiting, .running, .held]
+    static let kept = unfinished.union([.failed])
 
     let backend: any QueueBackend
 
@@ -56,7 +57,8 @@ public struct RequestQueue: Sendable {
 
     /// A queue that `netqueued` runs, so that jobs are delivered after the app has exited.
     ///
-    /// The socket is by default the one that the `netqueue` command would use. Nothing is connected until it is needed.
+    /// The socket is by default the one that the `netqueue` command would use. Nothing is connected until it is needed,
+    /// which for a client with a ``ResponseCache`` is at once: the queue then follows deliveries, to outdate its copies.
     public static func daemon(socket: String? = nil, clients: [Client] = []) -> RequestQueue {
         RequestQueue(backend: DaemonBackend(DaemonClient(socket: socket ?? DaemonSocket.find()), clients: clients))
     }
@@ -68,23 +70,33 @@ public struct RequestQueue: Sendable {
 
     /// Queues a request, and returns once it is on disk. The block can add parts, such as ``QueueOptions``.
     @discardableResult
-    public func enqueue<Value>(
+    public nonisolated(nonsending) func enqueue<Value>(
         _ endpoint: some Endpoint<Value>, using client: Client = .current,
         @RequestBuilder parts: () throws -> Parts = { Parts() }
     ) async throws -> Ticket<Value> {
-        var prepared = try PreparedRequest(endpoint.with(parts), over: client.settings)
+        try await enqueue(endpoint.with(parts), storing: endpoint as? any DurableEndpoint, using: client)
+    }
+
+    /// The rest of `enqueue`, which leaves the caller's actor once the block of parts has run there.
+    private func enqueue<Value>(
+        _ endpoint: Request<Value>, storing durable: (any DurableEndpoint)?, using client: Client
+    )
+        async throws -> Ticket<Value>
+    {
+        var prepared = try PreparedRequest(endpoint, over: client.settings)
         // A multipart boundary derives from the key, so the key must be there when the body is encoded.
         if let key = prepared.settings.job.key {
             prepared.settings.headers.add(Header(.idempotencyKey, key), named: .idempotencyKey)
         }
-        let request = try await prepared.raw()
+        let request = try await prepared.rawWithPlaceholders()
         let id = try await withQueueErrors {
             var job = try NewJob(request, settings: prepared.settings, client: client)
-            if let durable = endpoint as? any DurableEndpoint {
+            if let durable {
                 job.options.label = JobMetadata.label(client: client.jobName, kind: type(of: durable).kind)
                 job.options.userInfo = try JobMetadata.userInfo(for: durable)
             }
-            return try await backend.submit(job, settings: prepared.settings, client: client)
+            return try await backend.submit(
+                job, effects: request.writeEffects, settings: prepared.settings, client: client)
         }
         return Ticket(id: id, prepared: prepared, backend: backend)
     }
@@ -107,14 +119,32 @@ public struct RequestQueue: Sendable {
     }
 
     /// A client's endpoints of one type, in any of these states, oldest first. Delivered ones are kept for a week.
+    ///
+    /// One that no longer decodes is left out; ``unreadable(_:using:)`` finds it.
     public func jobs<Operation>(
         _ type: Operation.Type, using client: Client = .current, in states: Set<JobState> = Set(JobState.allCases)
     ) async throws -> [Queued<Operation>] {
         if states.isEmpty { return [] }
-        return try await list(states, label: JobMetadata.label(client: client.jobName, kind: type.kind)).map { job in
-            let endpoint = try JobMetadata.endpoint(type, of: job)
-            return Queued(endpoint: endpoint, status: job, ticket: try ticket(job.id, for: endpoint, using: client))
-        }
+        return try await list(states, label: JobMetadata.label(client: client.jobName, kind: type.kind))
+            .compactMap { queued(type, $0, using: client) }
+    }
+
+    /// Tickets for a client's jobs of one type whose stored endpoint no longer decodes, as after a change to the type.
+    ///
+    /// Such a job is still delivered, since its request was stored too. Its ticket can cancel or remove it.
+    public func unreadable(_ type: (some DurableEndpoint).Type, using client: Client = .current) async throws
+        -> [Ticket<Void>]
+    {
+        try await list([], label: JobMetadata.label(client: client.jobName, kind: type.kind))
+            .filter { queued(type, $0, using: client) == nil }
+            .map { try ticket($0.id, for: Request<Void>(""), using: client) }
+    }
+
+    func queued<Operation>(_ type: Operation.Type, _ job: JobStatus, using client: Client) -> Queued<Operation>? {
+        guard let endpoint = try? JobMetadata.endpoint(type, of: job),
+            let ticket = try? ticket(job.id, for: endpoint, using: client)
+        else { return nil }
+        return Queued(endpoint: endpoint, status: job, ticket: ticket)
     }
 
     /// Tries waiting jobs now, as when the app knows that the link is back. Delays and `Retry-After` still hold.
@@ -167,13 +197,12 @@ public struct RequestQueue: Sendable {
     public func resume(_ origin: Origin) async throws { try await withQueueErrors { try await backend.resume(origin) } }
 
     /// Stops an embedded queue and lets another process open it. Its jobs stay on disk. The daemon carries on.
+    ///
+    /// On either kind of queue, it ends ``changes(of:using:)`` and ``statuses``.
     public func close() async throws { try await withQueueErrors { try await backend.close() } }
 
     private func list(_ states: Set<JobState>, label: String? = nil, limit: Int = .max) async throws -> [JobStatus] {
-        var filter = JobFilter()
-        filter.states = states
-        filter.label = label
-        return try await withQueueErrors { try await backend.jobs(filter, limit: limit) }
+        try await withQueueErrors { try await backend.jobs(JobFilter(states: states, label: label), limit: limit) }
     }
 }
 

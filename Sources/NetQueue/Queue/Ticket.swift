@@ -102,7 +102,7 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable, CustomStringConve
             throw prepared.settings.checks.refusal(of: response, coding: prepared.settings.coding)
         }
         // A job that was delivered with a status outside 2xx had it in `successOn`, so `Expect` must accept it.
-        if !response.raw.isSuccess { prepared.settings.checks.expects = { _ in true } }
+        if !response.raw.isSuccess { prepared.settings.checks.expected = { _ in true } }
         return try prepared.read(response)
     }
 }

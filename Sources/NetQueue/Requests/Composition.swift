@@ -1,3 +1,5 @@
+import Synchronization
+
 /// Several requests that are sent as one, each built from the results before it. Nothing is sent until it is.
 ///
 ///     let posts = Request<User>("me").flatMap { Request<[Post]>("users/\($0.id)/posts") }
@@ -41,21 +43,39 @@ public struct Pages<Page: Sendable>: AsyncSequence, Sendable {
     /// Starts at the first page.
     public func makeAsyncIterator() -> AsyncIterator { AsyncIterator(pages: self) }
 
-    /// Fetches pages one by one.
-    public struct AsyncIterator: AsyncIteratorProtocol {
-        fileprivate let pages: Pages
-        fileprivate var previous: Response<Page>?
+    /// Fetches pages one by one. Its copies share their position, and it may be kept in an actor's property.
+    public struct AsyncIterator: AsyncIteratorProtocol, Sendable {
+        private final class Position: Sendable {
+            let previous = Mutex<Response<Page>?>(nil)
+            /// Keeps two calls at once, as from a view that scrolls, from fetching the same page.
+            let turns = KeyedLock<Bool>()
+        }
+
+        private let pages: Pages
+        private let position = Position()
+
+        fileprivate init(pages: Pages) { self.pages = pages }
 
         /// Fetches the next page, or returns nil after the last. After an error it tries the same page again.
-        public mutating func next() async throws -> Page? {
-            var request = pages.first
-            if let previous {
-                guard let following = try pages.next(previous) else { return nil }
-                request = following.mergedRequest
+        public func next(isolation actor: isolated (any Actor)? = #isolation) async throws -> Page? {
+            try await fetchNext()
+        }
+
+        /// The same as ``next(isolation:)``, which an actor can call on its own property since it is not `mutating`.
+        @_disfavoredOverload
+        public mutating func next() async throws -> Page? { try await fetchNext() }
+
+        private func fetchNext() async throws -> Page? {
+            try await position.turns.withLock {
+                var request = pages.first
+                if let previous = position.previous.withLock({ $0 }) {
+                    guard let following = try pages.next(previous) else { return nil }
+                    request = following.mergedRequest
+                }
+                let response = try await pages.client.response(for: request)
+                position.previous.withLock { $0 = response }
+                return response.value
             }
-            let response = try await pages.client.response(for: request)
-            previous = response
-            return response.value
         }
     }
 }

@@ -19,7 +19,15 @@ struct PreparedRequest<Value: Sendable>: Sendable {
     }
 
     /// Builds the URL, encodes the body and opens its files.
-    func raw() async throws -> RawRequest {
+    func raw(accepting type: MediaType? = nil) async throws -> RawRequest {
+        var raw = try await rawWithPlaceholders(accepting: type)
+        guard (try? Placeholder.extract(from: &raw))?.isEmpty == true else {
+            throw RequestError(.invalidRequest, "a placeholder is filled in only by a queue, so enqueue this request")
+        }
+        return raw
+    }
+
+    func rawWithPlaceholders(accepting type: MediaType? = nil) async throws -> RawRequest {
         do {
             let query = settings.query.entries.urlEncoded
             let url = try request.path.url(under: settings.base, version: settings.version, query: query)
@@ -27,7 +35,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
             raw.transfer = settings.transfer
             raw.cachePolicy = settings.cachePolicy
             raw.identity = settings.identity(sending: raw.headers)
-            if !raw.headers.contains(.accept), let type = request.parser.accepts(settings.coding) {
+            if !raw.headers.contains(.accept), let type = type ?? request.parser.accepts(settings.coding) {
                 raw.headers.append(Header(.accept, type.rawValue))
             }
             if let body = settings.body {
@@ -35,6 +43,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
                 raw.body = encoded.content
                 if !raw.headers.contains(.contentType) { raw.headers.append(.contentType(encoded.type)) }
             }
+            if !request.method.isSafe { raw.writeEffects = try writeEffects() }
             try raw.validate()
             let headerBytes = raw.headers.reduce(0) { $0 + $1.name.rawValue.utf8.count + $1.value.utf8.count + 4 }
             try check(raw.url.target.utf8.count, of: "the path and query", against: Limits.target)
@@ -44,6 +53,24 @@ struct PreparedRequest<Value: Sendable>: Sendable {
         } catch {
             throw RequestError.buildFailure(error)
         }
+    }
+
+    private func writeEffects() throws -> WriteEffects? {
+        let statuses = settings.job.successOn + settings.checks.expectedBeyondSuccess
+        return WriteEffects(
+            stalePaths: try settings.stalePaths.map(settings.prefix), successStatuses: statuses.filter { $0 >= 400 })
+    }
+
+    /// Sends the request through the pipeline, and reads its result.
+    func send(_ raw: RawRequest) async throws -> Response<Value> {
+        // Only a request with a deadline pays for the closure and the tasks.
+        if settings.deadline != nil {
+            var unbounded = self
+            unbounded.settings.deadline = nil
+            return try await settings.withinDeadline { [unbounded] in try await unbounded.send(raw) }
+        }
+        var response = try await (settings.executor ?? settings.pipeline.makeExecutor()).send(raw)
+        return try read(await response.collect(upTo: settings.pipeline.bodyLimit, answering: raw))
     }
 
     /// Checks a response and parses its body.

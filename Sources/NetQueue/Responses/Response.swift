@@ -33,6 +33,20 @@ public struct Response<Value: Sendable>: Sendable, CustomStringConvertible {
     func with<New>(value: New) -> Response<New> { Response<New>(value: value, url: url, raw: raw) }
 }
 
+extension Response {
+    /// Makes a response, as for a test or a preview. Without a `url` it has `http://localhost/`.
+    public init(
+        value: Value, status: Int = 200, headers: Headers = Headers(), url: RawURL? = nil,
+        source: RawResponse.Source = .network, age: Duration? = nil
+    ) {
+        var raw = RawResponse(status: status, headers: headers)
+        raw.source = source
+        raw.age = age
+        let url = url ?? RawURL(origin: Origin(isSecure: false, host: "localhost"), target: "/")
+        self.init(value: value, url: url, raw: raw)
+    }
+}
+
 extension String {
     /// The value of a header's parameter, as in `; charset="utf-8"` (RFC 9110, section 5.6.6).
     func parameter(_ name: String) -> String? {

@@ -19,7 +19,7 @@ extension StoredResponse {
         // A reload's `max-age` does not apply to a fresh `immutable` response (RFC 8246, section 2.1).
         let isTooOld =
             directives.maxAge.map { age > $0 || $0 == 0 } == true && !(freshness.isImmutable && remaining > 0)
-        if policy == .revalidate || directives.noCache || directives.noStore || isTooOld
+        if policy.alwaysValidates || directives.noCache || directives.noStore || isTooOld
             || remaining < directives.minFresh ?? .min
         {
             return .forward(remaining > 0 ? .request : .stale)

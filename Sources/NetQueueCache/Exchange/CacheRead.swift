@@ -108,7 +108,9 @@ struct CacheRead: Sendable {
 
     private var isCoalescible: Bool {
         request.method == .get && !directives.noCache && !directives.noStore && directives.maxAge != 0
-            && request.cachePolicy != .reload && request.cachePolicy != .revalidate && !request.headers.contains(.range)
+            && request.cachePolicy != .reload && !request.cachePolicy.alwaysValidates
+            && !request.headers.contains(.range)
+            && !request.isStreamed
     }
 
     /// Fetches from the server, or waits for an identical fetch. Serves the fallback if the server is out of reach.
@@ -144,6 +146,7 @@ struct CacheRead: Sendable {
             break
         }
         guard let fallback else { return .response(try await fetch.response()) }
+        if request.cachePolicy == .refresh { return try await resolve(fetch.result(), fallback: fallback) }
         guard let result = try await run(fetch, until: deadline) else { return await serveAfterTimeout(fallback) }
         return try await resolve(result, fallback: fallback)
     }
@@ -151,9 +154,7 @@ struct CacheRead: Sendable {
     /// Runs a fetch in a task of its own. Returns nil if it misses the deadline.
     private func run(_ fetch: OriginFetch, until deadline: Duration) async throws -> Result<RawResponse, any Error>? {
         let result = SharedFuture<Result<RawResponse, any Error>>()
-        let task = Task {
-            do { result.resolve(.success(try await fetch.response())) } catch { result.resolve(.failure(error)) }
-        }
+        let task = Task { result.resolve(await fetch.result()) }
         if let timely = try? await result.value(by: deadline, on: cache.time) { return timely }
 
         // The fetch outlives its reader if the limiter allows, so that a slow server's response is still stored.

@@ -35,6 +35,10 @@ struct OriginFetch: Sendable {
         }
     }
 
+    func result() async -> Result<RawResponse, any Error> {
+        do { return .success(try await response()) } catch { return .failure(error) }
+    }
+
     /// The request without the cache's validators. A response that is kept for offline use is also fetched without
     /// the caller's, since a 304 would leave this cache empty.
     private var plainRequest: RawRequest {
@@ -46,7 +50,7 @@ struct OriginFetch: Sendable {
     }
 
     private func exchange(_ send: () async throws -> RawResponse) async throws -> OriginAnswer {
-        let token = InvalidationTracker.Token(for: read.key.resource, in: store.invalidations)
+        let token = InvalidationTracker.Token(for: read.key.resource, at: request.url, in: store.invalidations)
         let sent = read.cache.time.reading
         let response = try await send()
         read.cache.fallbackTimeout.recordAnswer(from: request.url.origin)
@@ -143,7 +147,8 @@ struct OriginFetch: Sendable {
         // A small body is read now, so that it is stored even if the caller ignores it, as it does a redirect's.
         let isSmall = response.body.length.map { $0 <= CachedBody.inlineLimit } ?? !response.isSuccess
         if entry != nil || (hasFallback && response.body.length != nil) {
-            let readAhead = hasFallback ? Self.readAheadWithFallback : isSmall ? CachedBody.inlineLimit : 0
+            var readAhead = hasFallback ? Self.readAheadWithFallback : isSmall ? CachedBody.inlineLimit : 0
+            if request.isStreamed, response.isSuccess { readAhead = 0 }
             response.body = try await CacheWritingStream(response.body, entry: entry).body(readingAhead: readAhead)
         }
         return response

@@ -36,6 +36,18 @@ struct CacheRecord {
         return record
     }
 
+    /// Makes the responses that arrived by a time fallbacks only, or removes them. Returns whether that changed any.
+    mutating func outdate(arrivedBy time: Int, removing: Bool) -> Bool {
+        var hasChanged = false
+        variants = variants.compactMap { old in
+            guard old.arrival.wall <= time else { return old }
+            let new = removing ? nil : old.outdated
+            hasChanged = hasChanged || new == nil || !old.isFallbackOnly || new?.headers.count != old.headers.count
+            return new
+        }
+        return hasChanged
+    }
+
     /// Whether a write to its URL would leave it as it is.
     var isInvalidated: Bool { variants.allSatisfy { $0.isKeptForOffline && $0.isFallbackOnly } }
 
@@ -79,7 +91,7 @@ struct StoredResponse {
     let id: Int
     let status: Int
     /// Without `Age`, `Content-Length` and `Set-Cookie`, which ``ConstructedResponse`` adds for each use.
-    let headers: Headers
+    private(set) var headers: Headers
     /// `Set-Cookie` lines can hold a session's token, so they are never written to storage.
     let cookies: [Header]
     let selector: VariantSelector
@@ -97,6 +109,17 @@ struct StoredResponse {
 
     /// The age in seconds (RFC 9111, section 4.2.3).
     func age(at uptime: Duration) -> Int { (initialAge + max(0, uptime.milliseconds - arrival.uptime)) / 1000 }
+
+    /// What is left of it once its resource has changed, or nil if it could not be served offline then.
+    fileprivate var outdated: StoredResponse? {
+        let allowsStale = !freshness.needsValidation && !freshness.forbidsStale
+        guard (200..<300).contains(status), isKeptForOffline || allowsStale else { return nil }
+        var outdated = self
+        outdated.isFallbackOnly = true
+        // Its resolution is a second, so a server could confirm it in spite of the change.
+        outdated.headers[.lastModified] = nil
+        return outdated
+    }
 
     var isFreshOnArrival: Bool { ttl(atAge: initialAge / 1000) > 0 }
 

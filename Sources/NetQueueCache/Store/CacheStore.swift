@@ -109,6 +109,8 @@ final class CacheStore: Sendable {
         }
     }
 
+    func emptyMemoryTier() { state.withLock { $0.memory = LRUDictionary() } }
+
     func setLimit(_ limit: Int) async {
         state.withLock { $0.limit = max(0, limit) }
         await evict()

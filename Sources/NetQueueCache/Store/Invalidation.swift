@@ -1,3 +1,4 @@
+import NetQueueCore
 import NetQueueSystem
 import Synchronization
 
@@ -9,11 +10,11 @@ final class InvalidationTracker: Sendable {
         private let resource: Digest
         private let generation: Int
 
-        init(for resource: Digest, in tracker: InvalidationTracker) {
+        init(for resource: Digest, at url: RawURL, in tracker: InvalidationTracker) {
             self.tracker = tracker
             self.resource = resource
             generation = tracker.inFlight.withLock { inFlight in
-                inFlight[resource, default: (0, 0)].holders += 1
+                inFlight[resource, default: (url, 0, 0)].holders += 1
                 return inFlight[resource]?.generation ?? 0
             }
         }
@@ -28,13 +29,17 @@ final class InvalidationTracker: Sendable {
         var isValid: Bool { tracker.inFlight.withLock { $0[resource]?.generation == generation } }
     }
 
-    private let inFlight = Mutex<[Digest: (holders: Int, generation: Int)]>([:])
+    private let inFlight = Mutex<[Digest: (url: RawURL, holders: Int, generation: Int)]>([:])
 
     var isEmpty: Bool { inFlight.withLock { $0.isEmpty } }
 
     func invalidate(_ resource: Digest) { inFlight.withLock { $0[resource]?.generation += 1 } }
 
-    func invalidateAll() { inFlight.withLock { $0 = $0.mapValues { ($0.holders, $0.generation + 1) } } }
+    func invalidate(where matches: (RawURL) -> Bool) {
+        inFlight.withLock { $0 = $0.mapValues { ($0.url, $0.holders, $0.generation + (matches($0.url) ? 1 : 0)) } }
+    }
+
+    func invalidateAll() { invalidate { _ in true } }
 }
 
 /// Counts changes to records, so that a fresh hit can be checked cheaply. URLs share counters, so false alarms occur.

@@ -3,7 +3,7 @@ import NetQueueSystem
 /// How one request uses the response cache.
 public struct CachePolicy: Hashable, Sendable {
     package enum Kind: Sendable {
-        case standard, revalidate, reload, preferCache, offline, bypass
+        case standard, revalidate, reload, preferCache, offline, bypass, refresh
     }
 
     package let kind: Kind
@@ -20,6 +20,10 @@ public struct CachePolicy: Hashable, Sendable {
     public static let offline = Self(kind: .offline)
     /// Neither read nor store. A successful write still invalidates what it changed.
     public static let bypass = Self(kind: .bypass)
+    /// As ``revalidate``, for a caller that already shows the copy, and so would rather wait for a slow server.
+    package static let refresh = Self(kind: .refresh)
+
+    package var alwaysValidates: Bool { kind == .revalidate || kind == .refresh }
 }
 
 /// The cache settings that apply to one request, taken from its upstream's configuration.

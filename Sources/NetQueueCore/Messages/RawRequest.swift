@@ -25,6 +25,9 @@ public struct RawRequest: Sendable {
     package var portalCheck: PortalCheck?
     /// Whether a redirect led away from the origin that the caller named.
     package var hasLeftOrigin = false
+    /// Whether the caller wants each piece of the response's body as it arrives, so that no step may read ahead.
+    package var isStreamed = false
+    package var writeEffects: WriteEffects?
 
     /// Makes a request.
     public init(_ method: HTTPMethod, _ url: RawURL, headers: Headers = Headers(), body: RawBody = .empty) {
@@ -39,6 +42,12 @@ public struct RawRequest: Sendable {
     package mutating func markAsWrite() {
         cacheRules.isWrite = true
         transfer.usesFreshConnection = true
+    }
+
+    /// Throws if the request may not use the network. A cache answers such a request itself, so there is none.
+    package func checkMaySend() throws(RequestError) {
+        guard cachePolicy.kind == .offline else { return }
+        throw RequestError(.offline, "its cache policy is offline, and the client has no ResponseCache", request: self)
     }
 
     /// Throws unless the method, target and headers are valid, so that none can inject anything into the request.

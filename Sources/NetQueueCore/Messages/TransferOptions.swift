@@ -53,6 +53,15 @@ public struct TransferProgress: Hashable, Sendable {
     /// The length of the response's body, if known.
     public var totalToReceive: Int?
 
+    /// How much of the two bodies has moved, from 0 to 1. Nil while no length is known, or while a body of unknown
+    /// length is moving. It can fall back once, when the response's length is added to the request's.
+    public var fraction: Double? {
+        guard totalToSend != nil || sent == 0, totalToReceive != nil || received == 0 else { return nil }
+        let total = Double(totalToSend ?? 0) + Double(totalToReceive ?? 0)
+        guard total > 0 else { return totalToReceive == nil ? nil : 1 }
+        return min(max((Double(sent) + Double(received)) / total, 0), 1)
+    }
+
     /// Makes the progress of a transfer that has not begun.
     public init() {}
 }

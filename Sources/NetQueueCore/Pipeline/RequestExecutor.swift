@@ -52,6 +52,7 @@ private struct ValidatingTransport: Transport {
     let transport: any Transport
 
     func send(_ request: RawRequest) async throws -> RawResponse {
+        try request.checkMaySend()
         do {
             try request.validate()
         } catch {

@@ -12,13 +12,13 @@ import NetQueueSystem
 public final class CookieJar: Middleware {
     private let storage: any Storage
     private let name: String
-    private let time: any TimeSource
+    package let time: any TimeSource
 
     /// Makes a jar. Jars with different names can share a storage.
     public init(storage: any Storage = TransientStorage(), name: String = "default", time: (any TimeSource)? = nil) {
         self.storage = storage
         self.name = name
-        self.time = time ?? SystemTime()
+        self.time = time ?? InheritedClock()
     }
 
     private var key: String { "cookies/" + name }

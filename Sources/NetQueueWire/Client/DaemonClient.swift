@@ -99,7 +99,7 @@ package struct DaemonClient: Sendable {
     }
 
     /// Whether the error could come from a daemon that is restarting: no connection, or a 503.
-    private static func looksLikeRestart(_ error: any Error) -> Bool {
+    package static func looksLikeRestart(_ error: any Error) -> Bool {
         if let error = error as? DaemonUnreachable { return error.cause != .notUnderstood }
         return (error as? DaemonRefusal)?.status == 503
     }
