@@ -26,7 +26,7 @@ class Handler(BaseHTTPRequestHandler):
             elif self.command == "GET":
                 self.answer(200, state["todos"])
             else:
-                self.edit(json.loads(body)["title"])
+                self.edit(json.loads(body))
 
     do_POST = do_PATCH = do_GET
 
@@ -36,17 +36,17 @@ class Handler(BaseHTTPRequestHandler):
         state["sessions"].append(f"session={secrets.token_hex()}")
         self.answer(200, {}, cookie=state["sessions"][-1])
 
-    def edit(self, title: str) -> None:
+    def edit(self, change: dict[str, object]) -> None:
         key = self.headers.get("Idempotency-Key", secrets.token_hex())
         if key not in state["answers"]:
             if self.command == "POST":
-                todo = {"id": len(state["todos"]) + 1}
+                todo = {"id": len(state["todos"]) + 1, "done": False}
                 state["todos"].append(todo)
             else:
                 todo = next((todo for todo in state["todos"] if self.path == f"/todos/{todo['id']}"), {})
             if not todo:
                 return self.refuse(404, "no such to-do")
-            state["todos"][todo["id"] - 1] = state["answers"][key] = {"id": todo["id"], "title": title}
+            state["todos"][todo["id"] - 1] = state["answers"][key] = {**todo, **change}
         self.answer(200, state["answers"][key])
 
     def refuse(self, status: int, message: str) -> None:
@@ -58,7 +58,7 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("Cache-Control", "private, max-age=0")
+        self.send_header("Cache-Control", "no-store")
         if cookie:
             self.send_header("Set-Cookie", cookie)
         self.end_headers()

@@ -1,61 +1,80 @@
 import NetQueue
 
-/// A to-do list that works the same with and without a network.
-struct TodoList {
+/// A to-do list that works the same with and without a network. It draws itself whenever anything changes.
+@MainActor final class TodoList {
     private let client: Client
     private let queue: RequestQueue
+    private var screen = Screen() {
+        didSet { screen.draw(replacing: oldValue) }
+    }
 
     init(server: String, folder: String) async throws {
         client = try Client(server) {
-            Timeout(.seconds(3))
+            Deadline(.seconds(30))
             ErrorBody(TodoError.self, at: "error")
             CookieJar(storage: try FileStorage(path: folder + "/cookies"))
-            ResponseCache(storage: try SQLiteStorage(path: folder + "/cache.db"))
+            ResponseCache(storage: try SQLiteStorage(path: folder + "/cache.db"), offline: .always)
         }
         queue = try await RequestQueue.embedded(path: folder + "/queue", clients: [client])
     }
 
-    func logIn(user: String, password: String) async throws {
-        try await client.send(LogIn(user: user, password: password))
-    }
-
-    /// Once this returns the edit is on disk, and goes out with whatever login is current then.
-    func enqueue(_ edit: Edit) async throws { try await queue.enqueue(edit, using: client) }
-
-    /// Tries to deliver the queued edits, and returns the list with those that are still pending applied to it.
-    func lines() async throws -> [String] {
-        try await queue.drain(timeout: .seconds(2))
-        let pending = try await queue.pending(Edit.self, using: client)
-        let response = try await client.response(for: ListTodos())
-
-        var rows = response.value.map { (id: String($0.id), text: $0.title) }
-        for edit in pending {
-            switch edit.endpoint {
-            case .add(let title):
-                rows.append(("+", "\(title) (not sent yet)"))
-            case .rename(let id, let title):
-                if let row = rows.firstIndex(where: { $0.id == String(id) }) {
-                    rows[row].text = "\(title) (not sent yet)"
-                }
-            }
+    /// Keeps the screen current, and carries out commands until they end.
+    func run(_ commands: AsyncStream<String>) async throws {
+        try await withThrowingTaskGroup { group in
+            group.addTask { await self.followList() }
+            group.addTask { try await self.followEdits() }
+            group.addTask { try await self.followStatus() }
+            for await command in commands { await perform(command) }
+            group.cancelAll()
+            try await group.waitForAll()
         }
-        let notes = (response.source == .stale ? ["Offline: this is a saved copy."] : []) + (try await takeFailures())
-        return rows.map { "\($0.id) \($0.text)" } + notes
+        try await queue.close()
     }
 
-    /// Reports each edit that the server refused, in this run or an earlier one, and forgets it.
-    private func takeFailures() async throws -> [String] {
-        var reports: [String] = []
-        for edit in try await queue.jobs(Edit.self, using: client, in: [.failed]) {
+    /// An error, as before the first login, does not end the updates.
+    private func followList() async {
+        let updates = client.updates(of: ListTodos()).makeAsyncIterator()
+        while !Task.isCancelled {
             do {
-                _ = try await edit.ticket.value
-            } catch let error as RequestError {
-                reports.append("Refused: \(error.serverError?.message ?? error.message)")
-                try await edit.ticket.remove()
+                if let list = try await updates.next() { screen.list = .success(list) }
+            } catch {
+                screen.list = .failure(error)
             }
         }
-        return reports
     }
 
-    func close() async throws { try await queue.close() }
+    private func followEdits() async throws {
+        for try await edits in queue.changes(of: Edit.self, using: client) { screen.edits = edits }
+    }
+
+    private func followStatus() async throws {
+        for try await status in queue.statuses { screen.status = status }
+    }
+
+    private func perform(_ command: String) async {
+        let words = command.split(separator: " ").map(String.init)
+        let row = words.dropFirst().first.flatMap { Int($0) }.flatMap(screen.id(ofRow:))
+        screen.notice = nil
+        do {
+            switch (words.first, row) {
+            case ("login", _) where words.count == 3:
+                try await client.send(LogIn(user: words[1], password: words[2]))
+            case ("add", _) where words.count > 1:
+                try await queue.enqueue(Edit.add(title: words[1...].joined(separator: " ")), using: client)
+            case ("rename", let id?) where words.count > 2:
+                try await queue.enqueue(Edit.rename(id, title: words[2...].joined(separator: " ")), using: client)
+            case ("done", let id?):
+                try await queue.enqueue(Edit.finish(id), using: client)
+            case ("sync", _):
+                try await queue.flush()
+                try await client.outdateCopies(under: "todos")
+            case ("dismiss", _):
+                for edit in screen.edits where edit.status.state == .failed { try await edit.ticket.remove() }
+            default:
+                screen.notice = "That is not a command, or there is no such row."
+            }
+        } catch {
+            screen.notice = "\(error)"
+        }
+    }
 }

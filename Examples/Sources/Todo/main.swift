@@ -1,3 +1,4 @@
+import Dispatch
 import FoundationEssentials
 import Glibc
 
@@ -6,28 +7,19 @@ func fail(_ message: String, status: Int32) -> Never {
     exit(status)
 }
 
-let usage = "usage: Todo SERVER (login USER | list | add TITLE | rename ID TITLE)"
-let arguments = Array(CommandLine.arguments.dropFirst())
-guard arguments.count >= 2 else { fail(usage, status: 2) }
+guard CommandLine.arguments.count == 2 else { fail("usage: Todo SERVER", status: 2) }
+
+// Reading the terminal blocks, so it has a thread of its own.
+let commands = AsyncStream<String> { commands in
+    DispatchQueue.global().async {
+        while let line = readLine() { commands.yield(line) }
+        commands.finish()
+    }
+}
 
 do {
     let folder = ProcessInfo.processInfo.environment["TODO_HOME"] ?? "todo-data"
-    let list = try await TodoList(server: arguments[0], folder: folder)
-    switch (arguments[1], arguments.count - 2) {
-    case ("login", 1):
-        try await list.logIn(user: arguments[2], password: readLine() ?? "")
-    case ("list", 0):
-        break
-    case ("add", 1):
-        try await list.enqueue(.add(title: arguments[2]))
-    case ("rename", 2):
-        guard let id = Int(arguments[2]) else { fail(usage, status: 2) }
-        try await list.enqueue(.rename(id: id, title: arguments[3]))
-    default:
-        fail(usage, status: 2)
-    }
-    for line in try await list.lines() { print(line) }
-    try await list.close()
+    try await TodoList(server: CommandLine.arguments[1], folder: folder).run(commands)
 } catch {
     fail("Todo: \(error)", status: 1)
 }
