@@ -92,6 +92,9 @@ let package = Package(
         .testTarget(name: "SimulationTests", dependencies: ["NetQueueJobs", "NetQueueTesting", "TestSupport"]),
         tests(of: "NetQueueWire"),
         tests(of: "NetQueue", using: ["NetQueueTesting", "NetQueueURLSession"]),
+        .testTarget(
+            name: "MainActorTests",
+            dependencies: ["NetQueue", "NetQueueKeyring", "NetQueueTesting", "NetQueueURLSession", "TestSupport"]),
         tests(of: "NetQueueKeyring", using: ["NetQueueTesting"]),
         tests(of: "NetQueuePostgres", using: ["JobStoreSuite", "NetQueueTesting"]),
         tests(of: "NetQueueHTTPServer"),

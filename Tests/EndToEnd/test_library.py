@@ -8,6 +8,8 @@ import shutil
 import socket
 import subprocess
 import sys
+import tarfile
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -22,9 +24,19 @@ CATALOGUE = PROJECT / "docs/NetQueue.docc"
 PAGES = ["NetQueue.md", *re.findall(r"(?m)^- \[.*\]\((\w+\.md)\)$", (CATALOGUE / "NetQueue.md").read_text())]
 MANUAL = "\n".join((CATALOGUE / page).read_text() for page in PAGES)
 MANIFEST, FIRST_PROGRAM, *SAMPLES = re.findall(r"```swift\n(.*?)```", MANUAL, re.S)
+# The samples of any other page follow as the body of a function. These are the names that they leave to the reader.
+ASSUMED = """
+import NetQueueKeyring
+typealias MyStorage = FileStorage
+func makeEmptyFolder() -> String { "" }
+struct Session { func freshToken() async throws -> String { "" } }
+let (session, user, key, secrets) = (Session(), (id: "", name: ""), Data(), TransientStorage())
+let (token, password, apiKey, url, id, expected) = ("", "", "", "", "", "")
+"""
 MORE_TARGETS = """
-for name in ["FirstProgram", "Samples", "HTTPBinCheck", "DaemonCheck", "ChurnCheck"] {
-    let products = ["NetQueue"] + (name == "Samples" ? ["NetQueueTesting", "NetQueueURLSession"] : [])
+for name in ["FirstProgram", "Samples", "HTTPBinCheck", "DaemonCheck", "LiveCheck", "ChurnCheck"] {
+    let extras = ["NetQueueKeyring", "NetQueueTesting", "NetQueueURLSession"]
+    let products = ["NetQueue"] + (name == "Samples" ? extras : [])
     package.targets.append(
         .executableTarget(name: name, dependencies: products.map { .product(name: $0, package: "netqueue") }))
 }
@@ -36,6 +48,15 @@ def run(*command, **options):
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
     return done.stdout
+
+
+def all_samples():
+    functions = []
+    for number, page in enumerate(sorted(PROJECT.glob("docs/*.md"))):
+        body = "\n".join(re.findall(r"```swift\n(.*?)```", page.read_text(), re.S))
+        body = re.sub(r"(?m)^import .*", "", body)
+        functions.append(f"@MainActor func page{number}() async throws {{  // {page.name}\n{body}\n}}")
+    return "\n".join([FIRST_PROGRAM, *SAMPLES, ASSUMED, *functions])
 
 
 def build_outside(root):
@@ -50,7 +71,7 @@ def build_outside(root):
 
     shutil.copytree(PROJECT / "Examples/Sources", app / "Sources")
     shutil.copytree(PROJECT / "Tests/EndToEnd/Programs", app / "Sources", dirs_exist_ok=True)
-    for name, text in {"FirstProgram": FIRST_PROGRAM, "Samples": "\n".join([FIRST_PROGRAM, *SAMPLES])}.items():
+    for name, text in {"FirstProgram": FIRST_PROGRAM, "Samples": all_samples()}.items():
         (app / "Sources" / name).mkdir()
         (app / "Sources" / name / "main.swift").write_text(text)
     by_url = f'.package(url: "{library.as_uri()}", branch: "main")'
@@ -86,6 +107,41 @@ def serving(port, *arguments):
             yield f"http://127.0.0.1:{port}"
         finally:
             server.kill()
+
+
+class Running:
+    """A program that is given lines while it runs, and whose output is collected as it comes."""
+
+    def __init__(self, *command, env=None, cwd):
+        self.lines = []
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env or clean_environment(), cwd=cwd
+        )
+        self.reader = threading.Thread(target=self.collect)
+
+    def collect(self):
+        for line in self.process.stdout:
+            self.lines.append(line.rstrip("\n"))
+
+    def __enter__(self):
+        self.reader.start()
+        return self
+
+    def __exit__(self, failure, *_):
+        try:
+            self.process.stdin.close()
+            assert failure or self.process.wait(60) == 0
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self.reader.join()
+            self.process.stdout.close()
+
+    def type(self, line):
+        print(line, file=self.process.stdin, flush=True)
+
+    def wait_until(self, view, expected):
+        eventually(lambda: view(list(self.lines)) == expected, lambda: f"{expected}, in {self.lines}", timeout=120)
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +202,13 @@ def test_an_app_links_neither_icu_nor_the_daemons_libraries(programs):
         ("etags", ["network", "revalidated", "network", "cache"]),
         ("streaming", [20, 100_000, True]),
         ("delays", [["timed out", 0], None]),
+        ("deadlines", ["timed out", ["timed out", 0], ["timed out", 0]]),
+        ("lines", [[0, 1, 2], True, True]),
+        ("outdating", ["network", "cache", "stale", "network", ["offline", 0]]),
+        (
+            "literals",
+            ["1970-01-01T00:00:00Z", {"user": {"name": "literals", "age": 7}, "tags": ["a", 1, [True]], "note": None}],
+        ),
     ],
 )
 def test_against_httpbin(programs, httpbin, tmp_path, check, expected):
@@ -166,24 +229,132 @@ def test_the_daemon_delivers_after_the_app_has_exited(programs, daemon, origin):
     assert results.splitlines() == ["true", '201 t {"id":1337}', "no", "undelivered"]
 
 
-def test_the_todo_example_works_offline(programs, tmp_path):
+def count_notes(origin):
+    """Makes the server's list the number of writes that it has had, and fresh for an hour."""
+
+    def answer(request):
+        count = sum(seen.method == "POST" for seen in origin.requests)
+        if request.method == "GET":
+            return Reply(200, body=str(count), headers={"Cache-Control": "max-age=3600"})
+        return Reply(201, body=json.dumps({"id": count}))
+
+    origin.answer(answer)
+
+
+@pytest.mark.parametrize("mode", ["cached", "uncached"])
+def test_sequences_follow_the_daemon_through_its_restart(programs, daemon, origin, tmp_path, mode):
+    def latest(lines):
+        return dict(line.split(" ", 1) for line in lines)
+
+    count_notes(origin)
+    with Running(programs / "LiveCheck", origin.url, mode, env=daemon.env, cwd=tmp_path) as app:
+        app.wait_until(latest, {"notes": "0", "edits": "[]", "status": "0 false"})
+        app.type("one")
+        app.wait_until(latest, {"notes": "1", "edits": "[]", "status": "0 false"})
+
+        origin.stop()
+        # Another program's job is not this app's to count.
+        daemon.send(origin.url + "/other", method="PUT")
+        app.type("two")
+        app.wait_until(latest, {"notes": "1", "edits": '["two"]', "status": "1 true"})
+        daemon.kill()
+        origin.start()
+        daemon.start()
+        app.wait_until(latest, {"notes": "2", "edits": "[]", "status": "0 false"})
+        app.type("three")
+        app.wait_until(latest, {"notes": "3", "edits": "[]", "status": "0 false"})
+
+
+def test_the_daemons_deliveries_outdate_an_apps_cache(programs, daemon, origin, tmp_path):
+    def app(mode):
+        return run(programs / "LiveCheck", origin.url, mode, env=daemon.env, cwd=tmp_path).strip()
+
+    count_notes(origin)
+    assert app("chain") == "1"
+    assert origin.targets == ["/notes", "/inbox", "/notes", "/inbox/1"]
+
+    daemon.run("pause")
+    app("enqueue")
+    daemon.run("resume")
+    daemon.wait_for_counts(delivered=3)
+    # A read waits only so long to learn what was delivered, which on a starved machine may take a second run.
+    eventually(lambda: app("read") == "2", "the copy to be outdated")
+    assert app("read") == "2"
+    assert origin.targets[4:] == ["/inbox", "/notes"]
+
+
+def test_events_resume_after_a_broken_connection(programs, origin, tmp_path):
+    stream = {"Content-Type": "text/event-stream"}
+    first = "retry: 10\nid: é1\ndata: one\n\nid: 2\ndata: two\n\n".encode()
+    origin.script(Reply(200, first, stream, cut=len(first) - 1), Reply(200, "id: 2\ndata: two\n\n", stream), 204)
+    assert run(programs / "LiveCheck", origin.url, "events", cwd=tmp_path).split() == ["one", "two"]
+    sent = [request.header("Last-Event-ID") for request in origin.requests]
+    assert sent == [None, "é1".encode().decode("latin-1"), "2"]
+
+
+def test_the_todo_example_stays_live_through_an_outage_and_a_restart(programs, tmp_path):
     port = free_port()
     server = (port, PROJECT / "Examples/todo_server.py", port, tmp_path / "todos.json")
 
-    def todo(*arguments, stdin=""):
-        return run(programs / "Todo", f"http://127.0.0.1:{port}", *arguments, cwd=tmp_path, input=stdin).splitlines()
+    def start():
+        return Running(programs / "Todo", f"http://127.0.0.1:{port}", cwd=tmp_path)
 
-    with serving(*server):
-        assert todo("login", "ada", stdin="tea\n") == []
-        assert todo("add", "Milk") == ["1 Milk"]
+    def screen(lines):
+        """Each drawing ends with the list of commands."""
+        ends = [-1, -1] + [number for number, line in enumerate(lines) if line.startswith("login USER")]
+        return lines[ends[-2] + 1 : ends[-1]]
 
-    todo("rename", "9", "Nothing")
-    todo("rename", "1", "Coffee")
-    offline = ["1 Coffee (not sent yet)", "+ Bread (not sent yet)", "Offline: this is a saved copy."]
-    assert todo("add", "Bread") == offline
+    edited = ["1 [ ] Coffee (not sent yet)", "2 [x] Bread (not sent yet)"]
+    with start() as app:
+        with serving(*server):
+            refusal = f'No list: GET http://127.0.0.1:{port}: the server answered 401: "log in first"'
+            app.wait_until(screen, [refusal])
+            app.type("add Milk")
+            app.wait_until(screen, ["1 [ ] Milk (not sent yet)", refusal, "1 waiting for a login."])
+            app.type("login ada tea")
+            app.wait_until(screen, ["1 [ ] Milk"])
 
-    with serving(*server):
-        assert todo("list") == ["1 Coffee", "2 Bread", "Refused: no such to-do"]
+        app.type("add Bread")
+        app.wait_until(screen, ["1 [ ] Milk", "2 [ ] Bread (not sent yet)", "1 waiting for the network."])
+        app.type("done 2")
+        app.type("rename 1 Coffee")
+        app.wait_until(screen, [*edited, "3 waiting for the network."])
+
+    with start() as app:
+        app.wait_until(screen, [*edited, "This is a saved copy.", "3 waiting for the network."])
+        with serving(*server):
+            app.wait_until(screen, ["1 [ ] Coffee", "2 [x] Bread"])
+    assert json.loads((tmp_path / "todos.json").read_text())["todos"] == [
+        {"id": 1, "title": "Coffee", "done": False},
+        {"id": 2, "title": "Bread", "done": True},
+    ]
+
+
+def check_source(programs, *files):
+    """Compiles up to SIL, which is where isolation is checked, against the library that the outside package built."""
+    folders = [programs / "Modules", *(path.parent for path in PROJECT.glob("Sources/*/module.modulemap"))]
+    flags = [flag for folder in folders for flag in ("-I", folder)] + ["-module-cache-path", programs / "ModuleCache"]
+    command = ["swiftc", "-emit-sil", "-wmo", "-swift-version", "6", "-o", os.devnull, *flags, *files]
+    return subprocess.run(command, capture_output=True, text=True, env=clean_environment())
+
+
+def test_programs_written_against_release_0_1_0_still_compile(programs, tmp_path):
+    """The archive has that release's example, the samples of its manual, and the programs of its tests."""
+    with tarfile.open(PROJECT / "Tests/Fixtures/0.1.0/programs.tar.gz") as archive:
+        archive.extractall(tmp_path)
+    folders = sorted(tmp_path.iterdir())
+    assert [folder.name for folder in folders] == ["ChurnCheck", "DaemonCheck", "HTTPBinCheck", "Samples", "Todo"]
+    for folder in folders:
+        done = check_source(programs, *folder.glob("*.swift"))
+        assert done.returncode == 0, done.stderr
+
+
+def test_the_compiler_says_what_to_write_for_a_path_in_a_string(programs, tmp_path):
+    requests = ["Request<Void>(path)", "Request<Int>(.put, path) { Query(path, 1) }", "Request(path, returning: .text)"]
+    lines = ["import NetQueue", 'let path = "todos"', *(f"_ = {request}" for request in requests)]
+    (tmp_path / "main.swift").write_text("\n".join(lines))
+    errors = re.findall(r"(?m)^\S+ error: (.*)", check_source(programs, tmp_path / "main.swift").stderr)
+    assert len(errors) == 3 and all("RequestPath(raw: text)" in error for error in errors)
 
 
 def test_a_thousand_clients_over_tls_leave_nothing_behind(programs, nginx, origin, certificates):

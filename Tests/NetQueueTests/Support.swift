@@ -108,3 +108,65 @@ final class ChunkStream: BodyStream {
         return nil
     }
 }
+
+/// A body whose chunks the test sends one by one. It counts the reads, and ends when the test finishes it.
+final class ScriptedBody: BodyStream {
+    private let channel = AsyncThrowingStream<Data, any Error>.makeStream()
+    let reads = Recorder<Void>()
+
+    func send(_ text: String) { channel.continuation.yield(Data(text.utf8)) }
+    func finish() { channel.continuation.finish() }
+
+    func read() async throws -> Data? {
+        reads.add(())
+        for try await chunk in channel.stream { return chunk }
+        try Task.checkCancellation()
+        return nil
+    }
+}
+
+extension FakeTransport {
+    /// Answers nothing until the request is cancelled.
+    func hang() {
+        answer { _ in
+            try await Task.sleep(for: .seconds(3600))
+            return RawResponse(status: 500)
+        }
+    }
+}
+
+extension LiveSequence.AsyncIterator {
+    /// Skips values until one passes the test.
+    @discardableResult
+    func next(sourceLocation: SourceLocation = #_sourceLocation, where test: (Element) -> Bool) async throws -> Element
+    {
+        while true {
+            let element = try #require(try await next(), sourceLocation: sourceLocation)
+            if test(element) { return element }
+        }
+    }
+}
+
+/// A server with one list, whose text is the number of writes that it has taken.
+final class CountingServer: Sendable {
+    let transport = FakeTransport()
+    private let headers: Headers
+    private let writes = Recorder<Void>()
+
+    init(cacheControl: String = "max-age=3600") {
+        headers = [.cacheControl: cacheControl]
+        goOnline()
+    }
+
+    var reads: Int { transport.requests.count { $0.method == .get } }
+
+    func goOnline() {
+        transport.answer { [headers, writes] request in
+            if request.method == .get {
+                return RawResponse(status: 200, headers: headers, text: "\(writes.items.count)")
+            }
+            if request.url.target.hasSuffix("refused") { return RawResponse(status: 422) }
+            return RawResponse(status: request.url.target.hasSuffix("gone") ? 404 : 200, text: "\(writes.add(()))")
+        }
+    }
+}

@@ -93,6 +93,41 @@ func run(_ check: String) async throws -> JSON {
             try await failure(of: Request<Void>("delay/5") { Timeout(.milliseconds(300), connect: .seconds(30)) }),
             try await failure(of: Request<Void>("delay/1")),
         ]
+    case "deadlines":
+        // Each byte comes well within the timeout, so only the deadline can end these.
+        let drip = Request<Void>("drip?duration=600&numbytes=6000&delay=0") { Deadline(.milliseconds(300)) }
+        do {
+            try await client.download(drip, to: "drip")
+            return .null
+        } catch let error as RequestError {
+            let retried = Request<Void>("status/503") {
+                Retry(attempts: 1000)
+                Deadline(.milliseconds(300))
+            }
+            return [.string(error.kind.description), try await failure(of: drip), try await failure(of: retried)]
+        }
+    case "lines":
+        let lines = try await client.stream(Request<Void>("stream/3")).lines
+        let numbers = try await lines.reduce(into: [JSON]()) { $0.append(try JSON(parsing: $1).id) }
+        let unzipped = try await client.stream(Request<Void>("gzip")).value.collect(upTo: 1 << 20)
+        // This body would take ten minutes; its first byte does not wait for that.
+        let slow = try await client.stream(Request<Void>("drip?duration=600&numbytes=6000&delay=0"))
+        return [.array(numbers), try JSON(parsing: unzipped).gzipped, .bool(try await slow.contains { !$0.isEmpty })]
+    case "outdating":
+        let list = Request<Void>("cache/3600")
+        let copy = list.with { CachePolicy.offline }
+        var sources = [try await client.response(for: list).source, try await client.response(for: copy).source]
+        try await client.send(Request<Void>(.post, "post") { Invalidates("cache") })
+        sources += [try await client.response(for: copy).source, try await client.response(for: list).source]
+        try await client.removeCopies(under: "cache")
+        return .array(sources.map { .string($0.description) } + [try await failure(of: copy)])
+    case "literals":
+        let request = Request<JSON>(.post, "post") {
+            Query("since", Date(timeIntervalSince1970: 0))
+            Body.json(["user": ["name": check, "age": 7], "tags": ["a", 1, [true]], "note": nil])
+        }
+        let echo = try await client.send(request)
+        return [echo.args.since, echo.json]
     default:
         return .null
     }

@@ -1,0 +1,66 @@
+// Follows a list and a daemon's queue, prints each value as a line, and queues what it reads from standard input.
+// test_library.py drives it.
+import Dispatch
+import Glibc
+import NetQueue
+
+struct AddNote: DurableEndpoint {
+    let text: String
+
+    var request: Request<Void> {
+        Request(.post, "inbox") {
+            Body.json(["text": text])
+            Invalidates("notes")
+        }
+    }
+}
+
+func report(_ values: Any...) {
+    print(values.map { "\($0)" }.joined(separator: " "))
+    fflush(nil)
+}
+
+let mode = CommandLine.arguments[2]
+let client = try Client(CommandLine.arguments[1]) {
+    if mode != "uncached" { ResponseCache(storage: try SQLiteStorage(path: "cache.db")) }
+}
+let queue = RequestQueue.daemon(clients: [client])
+let notes = Request<String>("notes")
+
+switch mode {
+case "read":
+    report(try await client.send(notes))
+case "enqueue":
+    try await queue.enqueue(AddNote(text: "unobserved"), using: client)
+case "chain":
+    _ = try await client.send(notes)
+    let added = try await queue.enqueue(AddNote(text: "first"), using: client)
+    try await added.value
+    report(try await client.send(notes))
+    try await queue.enqueue(Request<Void>(.put, "inbox/\(added.placeholder("/id"))"), using: client).value
+case "events":
+    for try await event in client.events(Request<Void>("feed")) { report(event.data) }
+default:
+    let texts = AsyncStream<String> { texts in
+        DispatchQueue.global().async {
+            while let line = readLine() { texts.yield(line) }
+            texts.finish()
+        }
+    }
+    try await withThrowingTaskGroup { [client, queue, notes] group in
+        group.addTask {
+            for try await response in client.updates(of: notes) { report("notes", response.value) }
+        }
+        group.addTask {
+            for try await edits in queue.changes(of: AddNote.self, using: client) {
+                report("edits", edits.map(\.endpoint.text))
+            }
+        }
+        group.addTask {
+            for try await status in queue.statuses { report("status", status.waiting, status.isOffline) }
+        }
+        for await text in texts { try await queue.enqueue(AddNote(text: text), using: client) }
+        group.cancelAll()
+        try await group.waitForAll()
+    }
+}
