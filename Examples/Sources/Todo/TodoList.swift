@@ -34,9 +34,10 @@ import NetQueue
     /// An error, as before the first login, does not end the updates.
     private func followList() async {
         let updates = client.updates(of: ListTodos()).makeAsyncIterator()
-        while !Task.isCancelled {
+        while true {
             do {
-                if let list = try await updates.next() { screen.list = .success(list) }
+                guard let list = try await updates.next() else { return }
+                screen.list = .success(list)
             } catch {
                 screen.list = .failure(error)
             }

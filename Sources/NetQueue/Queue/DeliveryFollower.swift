@@ -76,9 +76,12 @@ private final class DeliveryTracker: Sendable {
 
     init(_ daemon: DaemonClient) { self.daemon = daemon }
 
-    /// Returns whether the label had another target or none.
+    /// Returns whether the label's target has changed. One without a cache never replaces one that has a cache.
     func setTarget(_ target: ChangeTarget, for label: String) -> Bool {
-        targets.withLock { $0.updateValue(target, forKey: label)?.watchers !== target.watchers }
+        targets.withLock { targets in
+            guard target.cache != nil || targets[label]?.cache == nil else { return false }
+            return targets.updateValue(target, forKey: label)?.watchers !== target.watchers
+        }
     }
 
     func expect(_ id: JobID) { expected.withLock { _ = $0.insert(id) } }

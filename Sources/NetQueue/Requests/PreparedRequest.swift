@@ -19,15 +19,15 @@ struct PreparedRequest<Value: Sendable>: Sendable {
     }
 
     /// Builds the URL, encodes the body and opens its files.
-    func raw(accepting type: MediaType? = nil) async throws -> RawRequest {
-        var raw = try await rawWithPlaceholders(accepting: type)
+    func raw() async throws -> RawRequest {
+        var raw = try await rawWithPlaceholders()
         guard (try? Placeholder.extract(from: &raw))?.isEmpty == true else {
             throw RequestError(.invalidRequest, "a placeholder is filled in only by a queue, so enqueue this request")
         }
         return raw
     }
 
-    func rawWithPlaceholders(accepting type: MediaType? = nil) async throws -> RawRequest {
+    func rawWithPlaceholders() async throws -> RawRequest {
         do {
             let query = settings.query.entries.urlEncoded
             let url = try request.path.url(under: settings.base, version: settings.version, query: query)
@@ -35,7 +35,7 @@ struct PreparedRequest<Value: Sendable>: Sendable {
             raw.transfer = settings.transfer
             raw.cachePolicy = settings.cachePolicy
             raw.identity = settings.identity(sending: raw.headers)
-            if !raw.headers.contains(.accept), let type = type ?? request.parser.accepts(settings.coding) {
+            if !raw.headers.contains(.accept), let type = request.parser.accepts(settings.coding) {
                 raw.headers.append(Header(.accept, type.rawValue))
             }
             if let body = settings.body {

@@ -79,10 +79,11 @@ private actor EventSource: SequenceSource {
     /// Makes one try, after the wait that is due. `connection` stays nil if the server is out of reach.
     private func connect() async throws {
         let prepared = try PreparedRequest(endpoint, over: client.settings)
-        var request = try await prepared.raw(accepting: MediaType(rawValue: Self.mediaType))
+        var request = try await prepared.raw()
         if exchange(&hasTried, with: true) { try await prepared.settings.pipeline.clock.sleep(for: wait) }
         fruitlessTries += 1
         if request.cachePolicy != .offline { request.cachePolicy = .bypass }
+        if request.headers[.accept]?.contains(Self.mediaType) != true { request.headers[.accept] = Self.mediaType }
         if !request.headers.contains(.cacheControl) { request.headers[.cacheControl] = "no-cache" }
         if let lastEventID { request.headers[Self.lastEventIDHeader] = lastEventID.isEmpty ? nil : lastEventID }
 

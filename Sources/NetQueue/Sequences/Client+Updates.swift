@@ -34,6 +34,8 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
     private let endpoint: Request<Value>
     private let trigger = Trigger()
     private var subscription: Cleanup?
+    /// Whether the request could not be built. That ends the sequence, since no later try could do better.
+    private var isUnsendable = false
     private var hasFetched = false
     /// How many fetches in a row have not brought an answer from the server.
     private var failures = 0
@@ -46,6 +48,7 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
     }
 
     func next() async throws -> Response<Value>? {
+        if isUnsendable { return nil }
         do {
             return try await nextResponse()
         } catch  where Task.isCancelled {
@@ -54,12 +57,14 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
     }
 
     private func nextResponse() async throws -> Response<Value>? {
+        isUnsendable = true
         let prepared = try PreparedRequest(endpoint, over: client.settings)
         var request = try await prepared.raw()
         try Task.checkCancellation()
         guard request.method.isSafe else {
             throw RequestError(.invalidRequest, "updates repeats its request, so that cannot be a \(request.method)")
         }
+        isUnsendable = false
         let policy = request.cachePolicy
         if subscription == nil {
             subscribe(to: request.url, settings: prepared.settings)

@@ -104,7 +104,9 @@ import Testing
     }
 
     @Test func aWriteIsRefused() async throws {
-        let error = try await failure { try await client().updates(of: edit).makeAsyncIterator().next() }
+        let updates = try client().updates(of: edit).makeAsyncIterator()
+        let error = try await failure { try await updates.next() }
+        #expect(try await updates.next() == nil)
         #expect(error.kind == .invalidRequest && server.transport.requests.isEmpty)
     }
 }

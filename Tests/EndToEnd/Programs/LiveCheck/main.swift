@@ -49,7 +49,11 @@ default:
     }
     try await withThrowingTaskGroup { [client, queue, notes] group in
         group.addTask {
-            for try await response in client.updates(of: notes) { report("notes", response.value) }
+            // Without a cache, a fetch during the outage throws.
+            let updates = client.updates(of: notes).makeAsyncIterator()
+            while !Task.isCancelled {
+                if let response = try? await updates.next() { report("notes", response.value) }
+            }
         }
         group.addTask {
             for try await edits in queue.changes(of: AddNote.self, using: client) {
