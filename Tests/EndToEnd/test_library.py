@@ -142,7 +142,7 @@ class Running:
         print(line, file=self.process.stdin, flush=True)
 
     def wait_until(self, view, expected):
-        eventually(lambda: view(list(self.lines)) == expected, lambda: f"{expected}, in {self.lines}", timeout=120)
+        eventually(lambda: view(list(self.lines)) == expected, lambda: f"{expected}, in {self.lines}", timeout=60)
 
 
 @pytest.fixture(scope="module")
@@ -338,7 +338,7 @@ def test_the_todo_example_stays_live_through_an_outage_and_a_restart(programs, t
 def check_source(programs, *files):
     """Compiles up to SIL, which is where isolation is checked, against the library that the outside package built."""
     folders = [programs / "Modules", *(path.parent for path in PROJECT.glob("Sources/*/module.modulemap"))]
-    flags = [flag for folder in folders for flag in ("-I", folder)] + ["-module-cache-path", programs / "ModuleCache"]
+    flags = [flag for folder in folders for flag in ("-I", folder)] + ["-module-cache-path", programs / "checks"]
     command = ["swiftc", "-emit-sil", "-wmo", "-swift-version", "6", "-o", os.devnull, *flags, *files]
     return subprocess.run(command, capture_output=True, text=True, env=clean_environment())
 

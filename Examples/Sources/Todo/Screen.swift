@@ -27,8 +27,8 @@ struct Screen {
             $0.filter { $0.unicodeScalars.allSatisfy { $0.properties.generalCategory != .control } }
         }
         let clear = isatty(STDOUT_FILENO) == 1 ? "\u{1B}[H\u{1B}[J" : ""
-        print(clear + (safe + [Self.help]).joined(separator: "\n"))
-        fflush(nil)
+        let text = clear + (safe + [Self.help, ""]).joined(separator: "\n")
+        _ = write(STDOUT_FILENO, text, text.utf8.count)
     }
 
     private var rows: [Row] {

@@ -70,7 +70,16 @@ public struct RequestQueue: Sendable {
 
     /// Queues a request, and returns once it is on disk. The block can add parts, such as ``QueueOptions``.
     @discardableResult
-    public nonisolated(nonsending) func enqueue<Value>(
+    public func enqueue<Value>(
+        _ endpoint: some Endpoint<Value>, using client: Client = .current,
+        isolation: isolated (any Actor)? = #isolation, @RequestBuilder parts: () throws -> Parts = { Parts() }
+    ) async throws -> Ticket<Value> {
+        try await enqueue(endpoint.with(parts), storing: endpoint as? any DurableEndpoint, using: client)
+    }
+
+    /// The same as ``enqueue(_:using:isolation:parts:)``, which a call picks since it runs the block on its own actor.
+    @_disfavoredOverload @discardableResult
+    public func enqueue<Value>(
         _ endpoint: some Endpoint<Value>, using client: Client = .current,
         @RequestBuilder parts: () throws -> Parts = { Parts() }
     ) async throws -> Ticket<Value> {

@@ -16,8 +16,8 @@ struct AddNote: DurableEndpoint {
 }
 
 func report(_ values: Any...) {
-    print(values.map { "\($0)" }.joined(separator: " "))
-    fflush(nil)
+    let line = values.map { "\($0)" }.joined(separator: " ") + "\n"
+    _ = write(STDOUT_FILENO, line, line.utf8.count)
 }
 
 let mode = CommandLine.arguments[2]
