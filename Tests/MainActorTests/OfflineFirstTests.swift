@@ -87,6 +87,8 @@ import Testing
         let folder = try TemporaryFolder()
         var settings = RequestQueue.Settings()
         settings.concurrency = 2
+        settings.whenFull = .dropOldest
+        settings.order = .newestFirst
         settings.maxBacklog = 1 << 20
         settings.routes = [RequestQueue.Route("https://shop.example/metrics", batch: .init(.lines), compresses: true)]
         for store in [RequestQueue.Store.transient, .files(path: folder["files"]), .sqlite(path: folder["sqlite"])] {
@@ -96,6 +98,7 @@ import Testing
                 Header("X-Title", screen.title)
                 QueueOptions.parallel
                 QueueOptions.literal
+                QueueOptions.metered(.always)
                 QueueOptions.needs([first.id])
             }
             #expect(try await second.value == milk)
