@@ -1227,13 +1227,14 @@ components:
       additionalProperties: false
       required: [kind, origins, secret]
       properties:
-        kind: {type: string, enum: [bearer, basic, header, cookies, oauth2, webhook_secret]}
+        kind: {type: string, enum: [bearer, basic, header, cookies, oauth2, webhook_secret, aws_sigv4]}
         origins: {type: array, minItems: 1, items: {type: string}, description: Where it may be sent.}
         header: {type: string, description: "The header's name, for the kind `header` and no other."}
         secret:
           description: |
             By kind: the token; `USER:PASSWORD`; the header's value; a Netscape cookies.txt or nothing; the text of a
-            JSON object with `token_url` and the grant; `whsec_` and base64, one secret a line.
+            JSON object with `token_url` and the grant; `whsec_` and base64, one secret a line; the text of a JSON object
+            with `access_key_id`, `secret_access_key`, `region`, `service` and optionally `session_token`.
           type: string
 
     Credential:
@@ -1244,7 +1245,7 @@ components:
         kind:
           description: "`learned` is a gateway caller's newest login. A damaged credential is `unknown`."
           type: string
-          enum: [bearer, basic, header, cookies, oauth2, webhook_secret, learned, unknown]
+          enum: [bearer, basic, header, cookies, oauth2, webhook_secret, aws_sigv4, learned, unknown]
         origins: {type: array, items: {type: string}}
         updated_at: {$ref: "#/components/schemas/TimeOrNull"}
         problem: {$ref: "#/components/schemas/TextOrNull", description: Why it cannot be used.}

@@ -8,6 +8,7 @@ struct Authenticator: Middleware {
 
     let handle: CredentialHandle
     let refresher: TokenRefresher
+    let awsSigner: AWSSigner
     /// The app's closure, which refreshes a ``Secret/appToken``.
     var refreshAppToken: TokenRefresher.Refresh?
     /// An app's origins, which override the stored ones. If empty, only the request's first origin gets the secret.
@@ -46,8 +47,10 @@ struct Authenticator: Middleware {
                 try await refresh()
                 continue
             }
-            var response = try await next.send(await authorize(request, with: record))
-            guard response.isUnauthorized, record.secret.kind != .webhookSecret else { return response }
+            var response = try await send(request, with: record, next: next)
+            guard response.isUnauthorized || response.needsLogin, record.secret.kind != .webhookSecret else {
+                return response
+            }
 
             do {
                 let latest = try await handle.load()
@@ -82,7 +85,10 @@ struct Authenticator: Middleware {
         throw handle.loginNeeded("is not bound to \(request.url.origin)")
     }
 
-    private func authorize(_ request: RawRequest, with record: CredentialRecord) async throws -> RawRequest {
+    /// Adds the secret, and sends the request.
+    private func send(_ request: RawRequest, with record: CredentialRecord, next: any Transport) async throws
+        -> RawResponse
+    {
         var request = request
         switch record.secret {
         case .headers(let headers, _):
@@ -92,10 +98,12 @@ struct Authenticator: Middleware {
             request.headers[.authorization] = record.token.map { "Bearer " + $0.value }
         case .webhook(let keys) where !request.transfer.connectsOnly:
             try await WebhookSignature.sign(&request, keys: keys, at: handle.time.now)
+        case .aws(let key):
+            return try await awsSigner.send(request, with: key, time: handle.time, next: next)
         case .webhook, .cookies:
             break
         }
-        return request
+        return try await next.send(request)
     }
 
     private func refreshOperation(for request: RawRequest, over transport: any Transport) -> TokenRefresher.Refresh {

@@ -34,7 +34,8 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
             title: name.map { "the credential \($0.quoted)" } ?? "the \(secret.kind.rawValue) credential",
             key: "token/" + digest, storage: storage, leases: storage, time: time ?? InheritedClock(), initial: record,
             tokenTransfer: { _, _, original in tokenTransfer ?? original })
-        authenticator = Authenticator(handle: handle, refresher: TokenRefresher(), refreshAppToken: refresh)
+        authenticator = Authenticator(
+            handle: handle, refresher: TokenRefresher(), awsSigner: AWSSigner(), refreshAppToken: refresh)
     }
 
     /// `Authorization: Bearer`, with a token that never changes.
@@ -116,6 +117,23 @@ public final class Credential: Sendable, CustomStringConvertible, CustomReflecta
         let keys = try WebhookSignature.keys(in: Secret.lines(in: Data(secret.utf8)))
         return Credential(
             .webhook(keys: keys), name: nil, fingerprint: Data(keys.joined()), origins: origins, time: time)
+    }
+
+    /// Signs each attempt with AWS Signature Version 4, for S3 or another service.
+    ///
+    /// If the server finds this machine's clock wrong, the request is signed again with the server's time. A
+    /// `sessionToken` that has expired means that a login is needed.
+    public static func awsSigV4(
+        accessKeyID: String, secretAccessKey: String, region: String, service: String, sessionToken: String? = nil,
+        name: String? = nil, origins: [Origin] = [], time: (any TimeSource)? = nil
+    ) throws -> Credential {
+        let key = AWSKey(
+            accessKeyID: accessKeyID, secretAccessKey: secretAccessKey, region: region, service: service,
+            sessionToken: sessionToken)
+        try key.validate()
+        var writer = RecordWriter(version: 1)
+        writer.write(Secret.aws(key))
+        return Credential(.aws(key), name: name, fingerprint: writer.data, origins: origins, time: time)
     }
 
     /// Which credential this is, without its secret.

@@ -15,6 +15,8 @@ extension Gateway {
         let requested = try JobOptions(takingFrom: &headers)
         let route = settings.route(for: incoming.path)
         var plan = try WritePlan(path: incoming.path, headers: headers, options: requested, route, settings)
+        let isFromAWSClient = replacesAWSSignature(of: incoming)
+        if isFromAWSClient, incoming.isStepOfMultipartUpload { plan = .sendOnly }
         var options = requested
         options.key = requested.key ?? SecureRandom.bytes(16).hex
         try options.validate()
@@ -37,6 +39,7 @@ extension Gateway {
         }
 
         var outgoing = try upstreamRequest(for: request, from: caller)
+        if isFromAWSClient { try await prepareForSigning(&outgoing) }
         outgoing.headers[.idempotencyKey] = options.key
         outgoing.transfer.usesFreshConnection = options.atMostOnce
         if options.metered == .always { outgoing.transfer.linkUse = .always }
@@ -124,6 +127,10 @@ extension Gateway {
     {
         let response = try await forward(write, for: request, canBeQueued: canBeQueued)
         if response.rule?.means == .pause { await queue.pause(group: options.group) }
+        // The key that has expired is the gateway's, so the caller could do nothing about the refusal.
+        if canBeQueued, response.needsLogin, replacesAWSSignature(of: request) {
+            throw RequestError(.loginNeeded, response.summary)
+        }
         return response
     }
 
@@ -149,7 +156,9 @@ extension Gateway {
     }
 
     private func queuedResponse(for id: JobID, to request: ServerRequest) throws -> RawResponse {
-        let reply = settings.route(for: request.path).queued
+        var reply = settings.route(for: request.path).queued
+        // An AWS SDK parses any body as its service's XML or JSON, and takes an empty one for a plain success.
+        if reply.body == nil, replacesAWSSignature(of: request) { reply.body = "" }
         var response = try redirect(afterQueuing: id, request, reply: reply) ?? reply.response(for: id)
         if request.headers.prefersAsync { response.headers["Preference-Applied"] = "respond-async" }
         return response

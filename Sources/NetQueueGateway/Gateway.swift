@@ -1,5 +1,6 @@
 import NetQueueCache
 import NetQueueCore
+import NetQueueCredentials
 import NetQueueHTTPServer
 import NetQueueJobs
 import Synchronization
@@ -184,6 +185,7 @@ final class Gateway: Sendable {
         prefetcher?.note(caller, headers: headers)
         outgoing.identity = caller.identity
         outgoing.cacheRules.trustsIdentityName = caller.isNamed
+        if replacesAWSSignature(of: request) { AWSSignature.remove(from: &outgoing) }
         return outgoing
     }
 

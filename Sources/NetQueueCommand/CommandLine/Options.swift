@@ -56,7 +56,8 @@ extension Option {
     static let oauth2 = Option("oauth2", "JSON with token_url, client_id, and client_secret or refresh_token")
     static let cookies = Option("cookies", "A cookie jar: empty, or from a Netscape cookies.txt")
     static let webhookSecret = Option("webhook-secret", "A Standard Webhooks signing secret: whsec_ and base64")
-    static let credentialKinds = [bearer, basic, secretHeader, oauth2, cookies, webhookSecret]
+    static let awsSigV4 = Option("aws-sigv4", "JSON with access_key_id, secret_access_key, region and service")
+    static let credentialKinds = [bearer, basic, secretHeader, oauth2, cookies, webhookSecret, awsSigV4]
 
     // MARK: send and fetch
 

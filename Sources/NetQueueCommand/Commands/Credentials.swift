@@ -66,7 +66,8 @@ extension CredentialBody {
     }
 
     private static func readSecret(of kind: Option) throws -> String {
-        if InputFile.isTerminal, kind != .oauth2 { return kind == .cookies ? "" : InputFile.secret(prompt: "Secret: ") }
+        let isJSON = kind == .oauth2 || kind == .awsSigV4
+        if InputFile.isTerminal, !isJSON { return kind == .cookies ? "" : InputFile.secret(prompt: "Secret: ") }
         if InputFile.isTerminal { Output.error.note("Paste the JSON, then press Ctrl-D.") }
         let text = try InputFile("-").text()
         return text.last == "\n" || text.last == "\r\n" ? String(text.dropLast()) : text

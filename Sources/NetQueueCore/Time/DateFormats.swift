@@ -39,6 +39,9 @@ package struct CivilTime {
     /// The time of day, as "09:05:00".
     package var clock: String { formatted("%T") }
 
+    /// ISO 8601's basic format, as "20260131T090500Z".
+    package var basicFormat: String { formatted("%04Y%m%dT%H%M%SZ") }
+
     /// Formats with a `strftime` pattern that gives fewer than 32 bytes.
     fileprivate func formatted(_ pattern: String) -> String {
         var fields = fields

@@ -53,13 +53,7 @@ extension OAuth2 {
 
     /// Reads the JSON that `netqueue credential set --oauth2` takes.
     init(json text: String) throws(InputError) {
-        let json: JSON
-        do {
-            json = try JSON(parsing: text)
-        } catch {
-            throw InputError("an OAuth 2 credential must be a JSON object; the JSON breaks at byte \(error.offset)")
-        }
-        guard let object = json.object else { throw InputError("an OAuth 2 credential must be a JSON object") }
+        let object = try Secret.jsonObject(in: text, called: "an OAuth 2 credential")
         try Self.checkSpelling(in: object)
         var values: [String: String] = [:]
         for name in Self.members where name != "params" {
@@ -80,7 +74,7 @@ extension OAuth2 {
         }
         accessToken = values["access_token"]
         audience = values["audience"]
-        params = try Self.params(in: json["params"])
+        params = try Self.params(in: object["params"] ?? .null)
         sendsSecretInBody = values["client_auth"] == "body"
         guard [nil, "basic", "body"].contains(values["client_auth"]) else {
             throw InputError("client_auth must be \"basic\" or \"body\"")

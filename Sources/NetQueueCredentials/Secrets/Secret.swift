@@ -5,6 +5,7 @@ import NetQueueCore
 package enum CredentialKind: String, Sendable, CaseIterable {
     case bearer, basic, header, cookies, oauth2
     case webhookSecret = "webhook_secret"
+    case awsSigV4 = "aws_sigv4"
     /// The newest auth headers that a gateway saw from one caller.
     case learned
 }
@@ -17,6 +18,7 @@ package enum Secret: Equatable, Sendable {
     case oauth2(OAuth2)
     /// Signing keys. There are several while a secret is being rotated.
     case webhook(keys: [Data])
+    case aws(AWSKey)
     /// A bearer token that an app's closure refreshes.
     case appToken
 
@@ -26,6 +28,7 @@ package enum Secret: Equatable, Sendable {
         case .cookies: .cookies
         case .oauth2: .oauth2
         case .webhook: .webhookSecret
+        case .aws: .awsSigV4
         case .appToken: .bearer
         }
     }
@@ -34,7 +37,7 @@ package enum Secret: Equatable, Sendable {
     var isRefreshable: Bool {
         switch self {
         case .oauth2, .appToken: true
-        case .headers, .cookies, .webhook: false
+        case .headers, .cookies, .webhook, .aws: false
         }
     }
 
@@ -69,9 +72,23 @@ package enum Secret: Equatable, Sendable {
             self = .oauth2(try OAuth2(json: TextDecoder.text(of: file)))
         case .webhookSecret:
             self = .webhook(keys: try WebhookSignature.keys(in: Self.lines(in: file)))
+        case .awsSigV4:
+            self = .aws(try AWSKey(json: TextDecoder.text(of: file)))
         case .learned:
             throw InputError("a learned credential can only come from a gateway")
         }
+    }
+
+    /// The members of a secret that is written in JSON. The parser's own message is left out, as it may quote the text.
+    static func jsonObject(in text: String, called title: String) throws(InputError) -> [String: JSON] {
+        let json: JSON
+        do {
+            json = try JSON(parsing: text)
+        } catch {
+            throw InputError("\(title) must be a JSON object; the JSON breaks at byte \(error.offset)")
+        }
+        guard let object = json.object else { throw InputError("\(title) must be a JSON object") }
+        return object
     }
 
     private static func line(in file: Data) throws(InputError) -> String {

@@ -92,11 +92,12 @@ struct CredentialRecord: Equatable, Sendable {
 
 extension Secret {
     /// The oldest format of a credential's record that can hold this secret, so that older releases read all they can.
-    /// Format 2 added the tags 6 and 7.
+    /// Format 2 added the tags 6 to 8.
     var format: Int {
         switch self {
         case .oauth2(let grant) where !grant.params.isEmpty: 2
         case .webhook(let keys) where keys.count != 1: 2
+        case .aws: 2
         default: 1
         }
     }
@@ -130,6 +131,10 @@ extension RecordWriter {
         case .webhook(let keys):
             write(7)
             write(keys) { $0.write($1) }
+        case .aws(let key):
+            write(8)
+            for text in [key.accessKeyID, key.secretAccessKey, key.region, key.service] { write(text) }
+            write(optional: key.sessionToken)
         case .appToken:
             write(5)
         }
@@ -160,6 +165,11 @@ extension RecordReader {
             return .webhook(keys: [try data()])
         case 7:
             return .webhook(keys: try list { try $0.data() })
+        case 8:
+            return .aws(
+                try AWSKey(
+                    accessKeyID: string(), secretAccessKey: string(), region: string(), service: string(),
+                    sessionToken: optionalString()))
         case 5:
             return .appToken
         default:

@@ -7,8 +7,9 @@ struct AuthStep: Middleware {
 
     func send(_ request: RawRequest, next: any Transport) async throws -> RawResponse {
         guard let identity = request.identity else { return try await next.send(request) }
-        return try await Authenticator(handle: store.handle(for: identity), refresher: store.refresher)
-            .send(request, next: next)
+        let authenticator = Authenticator(
+            handle: store.handle(for: identity), refresher: store.refresher, awsSigner: store.awsSigner)
+        return try await authenticator.send(request, next: next)
     }
 }
 

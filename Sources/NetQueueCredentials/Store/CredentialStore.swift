@@ -22,6 +22,7 @@ package final class CredentialStore: Sendable {
     private let leases: any Storage
     let time: any TimeSource
     let refresher = TokenRefresher()
+    let awsSigner = AWSSigner()
     private let lock = KeyedLock<Bool>()
     /// Keyed by the name's bytes, as the storage is. Learned headers are cached so that seeing them again needs no I/O.
     private let cached = Mutex<[Data: (summary: CredentialSummary, learned: Headers?)]>([:])

@@ -2,7 +2,7 @@ import FoundationEssentials
 
 /// The body of `PUT /v1/credentials/NAME`.
 package struct CredentialBody: Codable, Sendable {
-    /// bearer, basic, header, oauth2, cookies or webhook_secret.
+    /// bearer, basic, header, oauth2, cookies, webhook_secret or aws_sigv4.
     package var kind: String
     package var origins: [String]
     /// The header's name, for the kind "header".
