@@ -84,9 +84,9 @@ demo: debug packages-python ## Show requests surviving an outage and a crash
 picture: debug packages-test $(PYTHON_TOOLS) ## Draw the README's picture of `status --watch` from the real program
 	$(HARNESS) $(VENV)/bin/python scripts/draw_status.py
 
-bench: build packages-bench packages-python .build/loadgen $(NETQUEUE_RELEASE_BIN)/netqueued ## Measure against other servers
+bench: build packages-bench $(PYTHON_TOOLS) .build/loadgen $(NETQUEUE_RELEASE_BIN)/netqueued ## Measure against other servers
 	NETQUEUE_BENCH=1 $(BUILD_RELEASE) --product ClientLoad
-	$(HARNESS) NETQUEUE_BIN=.build/release NETQUEUE_RELEASE_BIN='$(NETQUEUE_RELEASE_BIN)' python3 Benchmarks/run.py $(ARGS)
+	$(HARNESS) NETQUEUE_BIN=.build/release NETQUEUE_RELEASE_BIN='$(NETQUEUE_RELEASE_BIN)' $(VENV)/bin/python Benchmarks/run.py $(ARGS)
 
 postgres-trial: build packages-test $(PYTHON_TOOLS) ## Put JOBS jobs through three daemons, with and without faults
 	NETQUEUE_BIN=.build/release NETQUEUE_TRIAL_JOBS=$(JOBS) $(VENV)/bin/pytest -s Tests/EndToEnd/test_postgres_trial.py

@@ -4,6 +4,7 @@ Each protocol is a `Kind`, and gets every row.
 """
 
 import random
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from bench.origin import nginx_command
 from bench.processes import cost_of_ended_children, cost_so_far, peak_mebibytes
 from bench.servers import OURS, control, expect, netqueued, peer
 from harness import Daemon, Relay, free_port
+from harness.s3 import REGION, S3Server, set_aws_credential
 from harness.transfers import finish_despite_a_kill, sha256_of
 from harness.tus import TusServer
 
@@ -34,8 +36,8 @@ class Service:
     """Queues the transfer at a `url`, and returns the job's id."""
     arrived: Callable[[Daemon, str], Path]
     """The file that a delivered job has produced."""
-    curl: Callable[[str], Path]
-    """Moves the file with curl, and returns where it has arrived."""
+    curl: Callable[[str], Callable[[], Path]]
+    """Moves the file with curl. What it returns finds the file that has arrived, and is not timed."""
 
 
 @dataclass
@@ -57,19 +59,45 @@ def tus(folder: Path, file: Path) -> Iterator[Service]:
     def queue(daemon: Daemon, url: str) -> str:
         return daemon.run("send", "--upload", "tus", "-T", file, url + "/files/").stdout.strip()
 
-    def with_curl(url: str) -> Path:
+    def with_curl(url: str) -> Callable[[], Path]:
         version = ["-H", "Tus-Resumable: 1.0.0"]
         creation = ["-H", f"Upload-Length: {file.stat().st_size}", "-H", "Upload-Metadata: filename YQ==,filetype YQ=="]
         head = curl("-i", "-X", "POST", *version, *creation, url + "/files/")
         upload = next(line.split()[1] for line in head.splitlines() if line.lower().startswith("location:"))
         patch = ["-H", "Upload-Offset: 0", "-H", "Content-Type: application/offset+octet-stream", "-H", "Expect:"]
         curl("-X", "PATCH", *version, *patch, "-T", file, upload)
-        return server.file(upload)
+        return lambda: server.file(upload)
 
     with closing(TusServer(folder)) as server:
         yield Service(
             server.port, queue, lambda daemon, job: server.file(daemon.run("response", job).stdout), with_curl
         )
+
+
+@contextmanager
+def s3(folder: Path, file: Path) -> Iterator[Service]:
+    """curl sends one signed PUT, which is all that it can do."""
+    copy = folder / "copy"
+
+    def queue(daemon: Daemon, url: str) -> str:
+        set_aws_credential(daemon, url, **server.key)
+        flags = ["--upload", "s3", "--credential", "bucket", "-T", file]
+        return daemon.run("send", *flags, f"{url}/{bucket}/clip").stdout.strip()
+
+    def with_curl(url: str) -> Callable[[], Path]:
+        key = "{access_key_id}:{secret_access_key}".format(**server.key)
+        signing = ["--aws-sigv4", f"aws:amz:{REGION}:s3", "-u", key, "-H", "X-Amz-Content-Sha256: UNSIGNED-PAYLOAD"]
+        curl(*signing, "-H", "Expect:", "-T", file, f"{url}/{bucket}/clip")
+        return stored
+
+    def stored() -> Path:
+        with copy.open("wb") as output:
+            shutil.copyfileobj(server.client.get_object(Bucket=bucket, Key="clip")["Body"], output)
+        return copy
+
+    with closing(S3Server(folder)) as server:
+        bucket = server.new_bucket()
+        yield Service(server.port, queue, lambda daemon, job: stored(), with_curl)
 
 
 @contextmanager
@@ -83,9 +111,9 @@ def download(folder: Path, file: Path, rate: int = 0) -> Iterator[Service]:
         daemon.run("response", job_id, "-o", copy)
         return copy
 
-    def with_curl(url: str) -> Path:
+    def with_curl(url: str) -> Callable[[], Path]:
         curl("-o", copy, f"{url}/{file.name}")
-        return copy
+        return lambda: copy
 
     port = free_port()
     http = f"sendfile on; limit_rate {rate}; server {{ listen 127.0.0.1:{port}; root {file.parent}; }}"
@@ -147,11 +175,11 @@ def with_curl(folder: Path, kind: Kind, size: int) -> Figures:
     with served(kind, folder, size) as (service, digest):
         before = cost_of_ended_children()
         start = time.perf_counter()
-        copy = service.curl(f"http://127.0.0.1:{service.port}")
+        arrived = service.curl(f"http://127.0.0.1:{service.port}")
         figures = speed(size, time.perf_counter() - start) | (cost_of_ended_children() - before).cpu_for_each(
             size / MIB
         )
-        expect("the SHA-256", sha256_of(copy), digest)
+        expect("the SHA-256", sha256_of(arrived()), digest)
         return figures
 
 
@@ -181,7 +209,7 @@ def clean_link(kind: Kind, scale: float, link: str = "loopback") -> Row:
     )
 
 
-KINDS = [Kind("Upload by tus", tus, 1.2), Kind("Download", download, 1.2)]
+KINDS = [Kind("Upload by tus", tus, 1.2), Kind("Upload to S3", s3, 1.4), Kind("Download", download, 1.2)]
 
 
 def comparisons(scale: float) -> list[Row]:

@@ -128,13 +128,7 @@ extension UploadKind {
     fileprivate var implementation: any TransferProtocol {
         switch self {
         case .tus: TusUpload()
-        case .s3: UnavailableUpload()
+        case .s3: S3Upload()
         }
-    }
-}
-
-private struct UnavailableUpload: TransferProtocol {
-    func run(_ attempt: TransferAttempt) throws -> RawResponse {
-        throw TransferFailure(note: "this build cannot upload to S3")
     }
 }
