@@ -42,16 +42,10 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable, CustomStringConve
         guard !stored.isTruncated else {
             throw RequestError(.tooLarge, "the response was cut; queue it as a download", mayHaveBeenSent: true)
         }
-        let file = try await DownloadFile(for: path)
+        let file = try DownloadFile(path: path, url: "job \(id)", headers: Headers())
+        _ = try await file.openForApp()
         return try await withQueueErrors {
-            var size = 0
-            for try await chunk in stored.response.body {
-                try Task.checkCancellation()
-                try await file.append(chunk)
-                size += chunk.count
-            }
-            try await file.commit()
-            return size
+            try await DownloadFile.save(ResumingDownload.Answer(stored.response), to: file) { _, _ in }
         }
     }
 

@@ -28,6 +28,9 @@ extension Headers {
     func date(_ name: Header.Name) -> Int? { self[name].flatMap(HTTPDate.parse)?.milliseconds }
 
     var hasValidator: Bool { contains(.eTag) || contains(.lastModified) }
+
+    /// The entity tag or date that proves two parts to be of one version, if there is one.
+    var strongValidator: String? { ResumePoint(RawResponse(status: 200, headers: self))?.validator }
 }
 
 extension String {

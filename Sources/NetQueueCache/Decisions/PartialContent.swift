@@ -41,17 +41,17 @@ extension StoredResponse {
         return min(first, total)..<min(last, total - 1) + 1
     }
 
-    /// Whether this 206 starts at byte 0 and has the strong `ETag` that combining needs (RFC 9111, section 3.4).
+    /// Whether this 206 starts at byte 0 and has the strong validator that combining needs (RFC 9111, section 3.4).
     var isCompletable: Bool {
         guard status == 206, let part = ContentRange(headers: headers) else { return false }
-        return part.range == 0..<body.length && body.length < part.total && headers[.eTag]?.hasPrefix("\"") == true
+        return part.range == 0..<body.length && body.length < part.total && headers.strongValidator != nil
     }
 
     /// Asks for the bytes after this part. `If-Range` makes the server send everything if the resource has changed.
     func remainderRequest(for request: RawRequest) -> RawRequest {
         var request = request
         request.headers[.range] = "bytes=\(body.length)-"
-        request.headers[.ifRange] = headers[.eTag]
+        request.headers[.ifRange] = headers.strongValidator
         return request
     }
 
@@ -62,6 +62,7 @@ extension StoredResponse {
         else { return false }
         return theirs.total == ours.total && theirs.range == ours.range.upperBound..<ours.total
             && answer.body.length == theirs.range.count && answer.headers[.eTag] == headers[.eTag]
+            && (headers.contains(.eTag) || [nil, headers[.lastModified]].contains(answer.headers[.lastModified]))
             && [nil, headers[.contentEncoding]].contains(answer.headers[.contentEncoding])
     }
 

@@ -74,7 +74,7 @@ struct CacheRead: Sendable {
     func serve(_ candidate: CacheCandidate, _ status: CacheStatus, cookies: [Header] = []) async -> RawResponse? {
         var constructed = ConstructedResponse(
             from: candidate.stored, for: request, age: age(of: candidate), status: status, cookies: cookies)
-        if candidate.stored.body.chunked != nil {
+        if candidate.stored.body.inlineData == nil {
             guard let body = await body(constructed.bytes, of: candidate) else { return nil }
             constructed.response.body = body
         }
@@ -83,14 +83,10 @@ struct CacheRead: Sendable {
 
     /// Opens a range of a stored body. If the range is damaged, removes the stored response and returns nil.
     func body(_ bytes: Range<Int>, of candidate: CacheCandidate) async -> RawBody? {
-        switch candidate.stored.body {
-        case .inline(let data):
-            return RawBody(data.subdata(in: bytes))
-        case .chunked(let chunked):
-            let body = await ChunkReader.open(bytes, of: chunked, key: candidate.key, in: cache.store.chunks)
-            if body == nil, !Task.isCancelled { await cache.store.replace(candidate, with: nil) }
-            return body
-        }
+        if let data = candidate.stored.body.inlineData { return RawBody(data.subdata(in: bytes)) }
+        let body = await ChunkReader.open(bytes, of: candidate.stored.body, key: candidate.key, in: cache.store.chunks)
+        if body == nil, !Task.isCancelled { await cache.store.replace(candidate, with: nil) }
+        return body
     }
 
     private func lookUp() async -> CacheLookup {

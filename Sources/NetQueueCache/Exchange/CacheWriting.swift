@@ -8,11 +8,17 @@ struct OriginAnswer {
     let token: InvalidationTracker.Token
 }
 
-/// A response that is stored once ``CacheWritingStream`` has passed its whole body to `writer`.
+/// A response that is stored once ``CacheWritingStream`` has passed its body to `writer`.
 final class PendingEntry: Sendable {
     let stored: StoredResponse
     let writer: ChunkWriter
+    /// Whether the start of the body is stored as a part, should the rest never come.
+    let keepsStart: Bool
     private let request: RawRequest
+    private let headers: Headers
+    private let sent: ClockReading
+    /// The length of the whole representation, if it is known.
+    private let total: Int?
     private let key: CacheKey
     private let token: InvalidationTracker.Token
     private let store: CacheStore
@@ -35,33 +41,74 @@ final class PendingEntry: Sendable {
         store = cache.store
         writer = ChunkWriter(store: store.chunks, key: key, limit: store.maxBodySize)
         token = answer.token
+        sent = answer.sent
+        headers = response.headers
+        total = response.status == 206 ? ContentRange(headers: headers)?.total : response.body.length
+        keepsStart =
+            request.cacheRules.keepsInterruptedBodies && request.method == .get && [200, 206].contains(response.status)
+            && total ?? .max <= store.maxBodySize && headers.strongValidator != nil
         self.stored = stored
         self.request = request
         self.salt = salt
         self.flight = flight
     }
 
-    /// Stores the response, unless `body` is nil because it could not be written, and wakes the flight's followers.
-    func commit(_ body: CachedBody?) async {
+    /// Stores the response with what `writer` has of its body, and wakes the flight's followers.
+    func commit(isComplete: Bool) async {
         defer { flight?.end(.completed) }
-        guard let body else { return }
-        var stored = stored
-        stored.body = body
+        // Small parts of a large body are not kept in the record, which would grow with each one that is joined.
+        let isPartOfLargeBody = (stored.status == 206 || !isComplete) && total ?? 0 > CachedBody.inlineLimit
+        guard let body = await writer.finish(mayInline: !isPartOfLargeBody) else { return }
         var isAdded = false
         await store.modify(key) { record in
             guard token.isValid else { return false }
             let identity = key.isForAllCallers ? nil : request.identity?.name
-            record = record ?? CacheRecord(url: request.url.description.maskingQuery, identity: identity)
-            // Within one identity, this response also replaces those that were fetched with an older token or cookie.
-            record?.add(stored) { $0.selector.matches(request, salt: salt, ignoringSecrets: !key.isForAllCallers) }
+            var changed = record ?? CacheRecord(url: request.url.description.maskingQuery, identity: identity)
+            guard let response = response(with: body, isComplete: isComplete, takingPartsFrom: &changed) else {
+                return false
+            }
+            changed.add(response, superseding: supersedes)
+            record = changed
             isAdded = true
             return true
         }
-        if !isAdded, let chunked = body.chunked { await store.chunks.discard([chunked], of: key) }
+        if !isAdded { await store.chunks.discard(body.chunkedBodies, of: key) }
+    }
+
+    /// Wakes the flight's followers, when the body could not be written.
+    func abandon() { flight?.end(.completed) }
+
+    /// Within one identity, this response also replaces those that were fetched with an older token or cookie.
+    private func supersedes(_ old: StoredResponse) -> Bool {
+        old.selector.matches(request, salt: salt, ignoringSecrets: !key.isForAllCallers)
+    }
+
+    /// The response to store. If it is a part, the record's parts that it touches are taken out and joined with it.
+    private func response(with body: CachedBody, isComplete: Bool, takingPartsFrom record: inout CacheRecord)
+        -> StoredResponse?
+    {
+        var asReceived = stored
+        asReceived.body = body
+        if isComplete, stored.status != 206 { return asReceived }
+        guard var part = StoredPart(status: stored.status, headers: headers, length: total, body: body) else {
+            return isComplete ? asReceived : nil
+        }
+        let count = record.variants.count
+        record.variants.removeAll { old in
+            old.isShared == stored.isShared && supersedes(old) && part.join(old, limit: store.maxBodySize)
+        }
+        if isComplete, record.variants.count == count { return asReceived }
+
+        var response = StoredResponse(part.response, to: request, sent: sent, arrival: stored.arrival, salt: salt)
+        response.body = part.body
+        response.requestedRange = nil
+        response.isFallbackOnly = stored.isFallbackOnly
+        return response
     }
 }
 
-/// Passes a body to its reader and writes it to the cache on the way. A truncated or abandoned body is never stored.
+/// Passes a body to its reader and writes it to the cache on the way. A truncated or abandoned body is stored only as a
+/// part, and only if its entry ``PendingEntry/keepsStart``.
 actor CacheWritingStream: BodyStream {
     private var source: RawBody.AsyncIterator
     private let length: Int?
@@ -74,6 +121,10 @@ actor CacheWritingStream: BodyStream {
         source = body.makeAsyncIterator()
         length = body.length
         self.entry = entry
+    }
+
+    deinit {
+        if let entry, entry.keepsStart { Task { await entry.commit(isComplete: false) } }
     }
 
     /// Buffers about `limit` bytes, so that a body which breaks off within them throws here. Returns the whole body.
@@ -97,15 +148,16 @@ actor CacheWritingStream: BodyStream {
                 throw RequestError(.connectionLost, "the response was cut short", mayHaveBeenSent: true)
             }
         } catch {
-            entry = nil
+            // In a task of its own, since this one may have been cancelled.
+            if let entry = entry.take(), entry.keepsStart { await Task { await entry.commit(isComplete: false) }.value }
             throw error
         }
         source = iterator
         received += chunk?.count ?? 0
-        if let chunk, await entry?.writer.append(chunk) == false { await entry.take()?.commit(nil) }
+        if let chunk, await entry?.writer.append(chunk) == false { entry.take()?.abandon() }
         // A reader that knows the length may not read again, so the entry is committed before the last bytes return.
         hasEnded = chunk == nil || received == length
-        if hasEnded, let entry = entry.take() { await entry.commit(entry.writer.finish()) }
+        if hasEnded { await entry.take()?.commit(isComplete: true) }
         return chunk
     }
 

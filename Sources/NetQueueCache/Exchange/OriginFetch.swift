@@ -111,6 +111,7 @@ struct OriginFetch: Sendable {
         let now = read.cache.time.reading
         var stored = StoredResponse(merged, to: request, sent: answer.sent, arrival: now, salt: read.salt)
         stored.body = match.stored.body
+        stored.requestedRange = match.stored.requestedRange
         stored.isFallbackOnly = storability == .fallbackOnly
 
         let status = CacheStatus.consulted(reason, status: answer.response.status)

@@ -4,7 +4,8 @@ import NetQueueSystem
 
 /// The responses that one identity has for one URL, one for each `Vary` variant. A record is one storage item.
 struct CacheRecord {
-    private static let version = 1
+    /// Version 2 added joined bodies. A record without one is written as version 1, which older releases can read.
+    private static let newestVersion = 2
     private static let maxVariants = 16
 
     /// For listings, with the values of its query masked.
@@ -13,7 +14,7 @@ struct CacheRecord {
     /// Newest first.
     var variants: [StoredResponse] = []
 
-    var chunkedBodies: [ChunkedBody] { variants.compactMap(\.body.chunked) }
+    var chunkedBodies: [ChunkedBody] { variants.flatMap(\.body.chunkedBodies) }
 
     /// Adds a response and removes those that it supersedes. A 206 never replaces a complete response.
     mutating func add(_ response: StoredResponse, superseding matches: (StoredResponse) -> Bool) {
@@ -52,7 +53,8 @@ struct CacheRecord {
     var isInvalidated: Bool { variants.allSatisfy { $0.isKeptForOffline && $0.isFallbackOnly } }
 
     func encoded(for key: CacheKey, bootID: String) -> Data {
-        var writer = RecordWriter(version: Self.version)
+        let hasJoinedBody = variants.contains { if case .joined = $0.body { true } else { false } }
+        var writer = RecordWriter(version: hasJoinedBody ? 2 : 1)
         writer.write(key.resource)
         writer.write(key.owner)
         writer.write(url)
@@ -66,7 +68,7 @@ struct CacheRecord {
 extension CacheRecord {
     /// Throws if the data is damaged, or belongs under another key.
     init(decoding data: Data, for key: CacheKey, time: any TimeSource) throws {
-        var reader = try RecordReader(checked: data, version: Self.version)
+        var reader = try RecordReader(checked: data, version: Self.newestVersion)
         guard try CacheKey(resource: reader.digest(), owner: reader.digest()) == key else { throw RecordError.damaged }
         url = try reader.string()
         identity = try reader.optionalString()
@@ -95,8 +97,8 @@ struct StoredResponse {
     /// `Set-Cookie` lines can hold a session's token, so they are never written to storage.
     let cookies: [Header]
     let selector: VariantSelector
-    /// For a 206, the `Range` that it answered.
-    let requestedRange: String?
+    /// For a 206, the `Range` that it answered. Nil if it broke off, or was joined from several.
+    var requestedRange: String?
     let arrival: ClockReading
     /// In milliseconds.
     let initialAge: Int

@@ -5,42 +5,101 @@ import NetQueueSystem
 import Synchronization
 
 /// The body of a ``StoredResponse``: inside its record if it is small, otherwise in separate chunks.
-enum CachedBody {
+enum CachedBody: Sendable {
     /// A body up to this size lives in its record.
     static let inlineLimit = 128 << 10
 
+    /// A range of a body that is inline or chunked.
+    struct Segment: Sendable {
+        let body: CachedBody
+        let bytes: Range<Int>
+    }
+
     case inline(Data)
     case chunked(ChunkedBody)
+    /// Parts that arrived separately. They stay where they were written, so joining them copies nothing.
+    case joined([Segment])
 
     var length: Int {
         switch self {
         case .inline(let data): data.count
         case .chunked(let body): body.length
+        case .joined(let segments): segments.reduce(0) { $0 + $1.bytes.count }
         }
     }
 
-    var chunked: ChunkedBody? {
-        if case .chunked(let body) = self { body } else { nil }
+    /// The bytes, if they are all in the record.
+    var inlineData: Data? {
+        if case .inline(let data) = self { data } else { nil }
     }
 
-    init(from reader: inout RecordReader) throws {
-        guard try reader.bool() else {
+    var chunkedBodies: [ChunkedBody] {
+        switch self {
+        case .inline: []
+        case .chunked(let body): [body]
+        case .joined(let segments): Array(Set(segments.flatMap(\.body.chunkedBodies)))
+        }
+    }
+
+    /// The bytes that it takes in the storage. Where joined parts overlap, that is more than its length.
+    var storedSize: Int { max(length, chunkedBodies.reduce(0) { $0 + $1.length }) }
+
+    init(joining segments: [Segment]) {
+        let pieces = segments.compactMap { $0.body.inlineData?.subdata(in: $0.bytes) }
+        let fitsInline = pieces.count == segments.count && Self.joined(segments).length <= Self.inlineLimit
+        self = fitsInline ? .inline(pieces.reduce(into: Data()) { $0.append($1) }) : .joined(segments)
+    }
+
+    /// Where a range of this body lies.
+    func segments(in range: Range<Int>) -> [Segment] {
+        guard case .joined(let segments) = self else { return range.isEmpty ? [] : [Segment(body: self, bytes: range)] }
+        var position = 0
+        return segments.flatMap { segment in
+            let shift = segment.bytes.lowerBound - position
+            position += segment.bytes.count
+            let shifted = range.lowerBound + shift..<range.upperBound + shift
+            return segment.body.segments(in: shifted.clamped(to: segment.bytes))
+        }
+    }
+
+    init(from reader: inout RecordReader, isSegment: Bool = false) throws {
+        switch try reader.int() {
+        case 0:
             self = .inline(try reader.data())
-            return
+        case 1:
+            let body = ChunkedBody(id: try reader.digest(), length: try reader.boundedInt())
+            guard body.length > 0 else { throw RecordError.damaged }
+            self = .chunked(body)
+        case 2 where !isSegment:
+            self = .joined(
+                try reader.list { reader in
+                    let body = try CachedBody(from: &reader, isSegment: true)
+                    let start = try reader.int()
+                    let end = try reader.int()
+                    guard 0 <= start, start < end, end <= body.length else { throw RecordError.damaged }
+                    return Segment(body: body, bytes: start..<end)
+                })
+        default:
+            throw RecordError.damaged
         }
-        let body = ChunkedBody(id: try reader.digest(), length: try reader.boundedInt())
-        guard body.length > 0 else { throw RecordError.damaged }
-        self = .chunked(body)
     }
 
     func write(to writer: inout RecordWriter) {
-        writer.write(chunked != nil)
         switch self {
         case .inline(let data):
+            writer.write(0)
             writer.write(data)
         case .chunked(let body):
+            writer.write(1)
             writer.write(body.id)
             writer.write(body.length)
+        case .joined(let segments):
+            writer.write(2)
+            writer.write(segments) { writer, segment in
+                segment.body.write(to: &writer)
+                writer.write(segment.bytes.lowerBound)
+                writer.write(segment.bytes.upperBound)
+            }
         }
     }
 }
@@ -99,7 +158,8 @@ final class ChunkStore: Sendable {
     }
 
     func discard(_ bodies: [ChunkedBody], of key: CacheKey, except kept: [ChunkedBody] = []) async {
-        for body in bodies where !kept.contains(where: { $0.id == body.id }) {
+        let keptIDs = Set(kept.map(\.id))
+        for body in bodies where !keptIDs.contains(body.id) {
             let isBeingRead = readers.withLock { readers in
                 readers[body.id]?.discarded = (body, key)
                 return readers[body.id] != nil
@@ -143,16 +203,24 @@ final class ChunkReader: BodyStream {
     deinit { store.unpin(body.id) }
 
     /// Verifies every chunk of the range before any byte is served. Returns the body, or nil if a chunk is damaged.
-    static func open(_ range: Range<Int>, of body: ChunkedBody, key: CacheKey, in store: ChunkStore) async -> RawBody? {
-        let reader = ChunkReader(range, of: body, key: key, in: store)
-        do {
-            if range.count <= bufferLimit {
-                return RawBody(try await RawBody(stream: reader).collect(upTo: bufferLimit))
+    static func open(_ range: Range<Int>, of body: CachedBody, key: CacheKey, in store: ChunkStore) async -> RawBody? {
+        let segments = body.segments(in: range)
+        func onePass() -> RawBody {
+            let pieces = segments.map { segment in
+                guard case .chunked(let chunked) = segment.body else {
+                    return RawBody(segment.body.inlineData?.subdata(in: segment.bytes) ?? Data())
+                }
+                return RawBody(stream: ChunkReader(segment.bytes, of: chunked, key: key, in: store))
             }
+            return RawBody(stream: JoinedStream(pieces), length: range.count)
+        }
+        do {
+            if range.count <= bufferLimit { return RawBody(try await onePass().collect(upTo: bufferLimit)) }
+            // This is made first, since its readers keep the chunks from being deleted.
+            let served = onePass()
             // A storage in memory never suspends, so the task yields between chunks.
-            while try await reader.read() != nil { await Task.yield() }
-            reader.unread.withLock { $0 = range }
-            return RawBody(stream: reader, length: range.count)
+            for try await _ in onePass() { await Task.yield() }
+            return served
         } catch {
             return nil
         }
@@ -208,8 +276,8 @@ actor ChunkWriter {
     }
 
     /// Returns the body, whose chunks the caller now owns, or nil if it could not be stored.
-    func finish() async -> CachedBody? {
-        if written.length == 0, pending.count <= CachedBody.inlineLimit { return .inline(pending) }
+    func finish(mayInline: Bool) async -> CachedBody? {
+        if written.length == 0, pending.count <= (mayInline ? CachedBody.inlineLimit : 0) { return .inline(pending) }
         if !pending.isEmpty, await !flush() { return nil }
         store.unfinishedBytes.subtract(written.length, ordering: .relaxed)
         defer { written.length = 0 }

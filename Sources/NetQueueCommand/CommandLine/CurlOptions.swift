@@ -95,7 +95,7 @@ extension Option {
             "use -u, or one of the kinds of `netqueue credential set`"
         ),
         ("-z --time-cond --etag-save --etag-compare", "the cache of `netqueue fetch` asks only for what has changed"),
-        ("-C --continue-at", "the cache of `netqueue fetch` resumes a download by itself"),
+        ("-C --continue-at", "`netqueue fetch` resumes a download by itself"),
         ("-J --remote-header-name --remote-name-all -R --remote-time --no-clobber --xattr", "use -o or -O alone"),
         ("--trace --trace-ascii --trace-time", "use -v, or `netqueue show ID` for a job's every attempt"),
         ("--stderr", "redirect with the shell's 2>"),

@@ -11,7 +11,11 @@ extension Command {
             When the server is out of reach, the stored copy is printed and standard error says that it is stale. \
             Exits 1 on a 4xx or 5xx answer or one that a rule calls a failure, and 75 if there is neither a whole \
             answer nor a usable copy. A file is replaced only by a whole body.
+            """,
             """
+            A body that breaks off is resumed, until three tries in a row have made no lasting progress. A later fetch \
+            carries on from what this one got.
+            """,
         ],
         groups: [
             OptionGroup(options: [.offline, .credential, .follow, .maxRedirects, .redirectProtocols]),
@@ -34,57 +38,104 @@ extension Command {
         for warning in request.warnings { warn(warning) }
         try await output.withWriteOut {
             try await withTimeLimit(limit, else: CommandError(.tryLater, "the time of --max-time is up")) {
-                let (response, server) = try await finalResponse(
-                    to: request.job, redirectLimit: redirectLimit, output, arguments)
-                if let warning = response.staleWarning { warn(warning) }
-                let failure = response.headers[.netqueueFailure] ?? (response.status >= 400 ? response.summary : nil)
-                do {
-                    try await ignoringClosedOutput {
-                        try await output.print(response, hasFailed: failure != nil)
-                    }
-                } catch let error as ResponseInterrupted {
-                    throw CommandError(.tryLater, "the response from \(server) broke off: \(error.cause)")
-                } catch let error as RequestError {
-                    throw CommandError(error.isOutOfReach ? .tryLater : .failed, "from \(server), \(error.message)")
-                }
-                if let failure { throw CommandError(.failed, failure) }
+                try await Fetch(request.job, redirectLimit: redirectLimit, output, arguments).run()
             }
         }
     }
+}
 
-    /// Fetches, follows redirects if -L is given, and returns the last response with the server that it came from.
-    @MainActor
-    private static func finalResponse(
-        to first: NewJob, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments
-    ) async throws -> (response: RawResponse, server: JobTarget.Base) {
+/// One run of `netqueue fetch`: its request, with the redirects and the resumptions that follow from it.
+@MainActor
+private final class Fetch {
+    private let first: NewJob
+    private let redirectLimit: Int
+    private let output: CurlOutput
+    private let arguments: Arguments
+    /// Where the latest response came from.
+    private var target: JobTarget
+    /// The redirects are followed again for each resumption, since a signed URL may expire, but are printed only once.
+    private var hasAnswer = false
+
+    init(_ request: NewJob, redirectLimit: Int, _ output: CurlOutput, _ arguments: Arguments) {
+        first = request
+        target = request.target
+        self.redirectLimit = redirectLimit
+        self.output = output
+        self.arguments = arguments
+    }
+
+    func run() async throws {
+        do {
+            guard first.method == .get, !first.headers.contains("Range") else {
+                return try await print(ResumingDownload.Answer(finalResponse(adding: [:])), to: nil)
+            }
+            let file = try output.plainFile.map {
+                try DownloadFile(path: $0, url: first.target.description, headers: first.headers)
+            }
+            let download = ResumingDownload(
+                isInterruption: {
+                    $0 is ResponseInterrupted || (502...504).contains(($0 as? DaemonRefusal)?.status ?? 0)
+                },
+                canStartAgain: output.canPrintAgain, send: finalResponse)
+            try await ResumingDownload.run(download, from: file?.open()) { try await print($0, to: file) }
+        } catch let error as ResponseInterrupted {
+            throw CommandError(.tryLater, "the response from \(target.base) broke off: \(error.cause)")
+        } catch let error as RequestError where hasAnswer {
+            throw CommandError(error.isOutOfReach ? .tryLater : .failed, "from \(target.base), \(error.message)")
+        }
+    }
+
+    private func print(_ answer: ResumingDownload.Answer, to file: DownloadFile?) async throws {
+        let response = answer.response
+        output.received(status: response.status, headers: response.headers, from: target.description)
+        let showsStatus = [.include, .head, .dumpHeader, .writeOut].contains(where: arguments.has)
+        if response.followableLocation != nil, !showsStatus {
+            warn("the server answered \(response.status), a redirect; -L follows it")
+        }
+        if let warning = response.staleWarning { warn(warning) }
+        let failure = response.headers[.netqueueFailure] ?? (response.status >= 400 ? response.summary : nil)
+        if let file, answer.offset > 0 || (response.status == 200 && failure == nil) {
+            try await output.save(answer, to: file)
+        } else {
+            try await ignoringClosedOutput { try await self.output.print(response, hasFailed: failure != nil) }
+        }
+        if let failure { throw CommandError(.failed, failure) }
+    }
+
+    /// Fetches, follows redirects if -L is given, and returns the last response.
+    private func finalResponse(adding added: Headers) async throws -> RawResponse {
         var request = first
-        while true {
+        for _ in 0...redirectLimit {
             var headers = request.headers
+            for header in added { headers[header.name] = header.value }
             if request.options.publicOnly { headers[JobOption.publicOnly.header] = "true" }
-            let response = try await arguments.daemon.fetch(
+            var response = try await arguments.daemon.fetch(
                 request.target, method: request.method, headers: headers, credential: request.options.credential,
                 offline: arguments.has(.offline))
-            let status = response.status
-            output.received(status: status, headers: response.headers, from: request.target.description)
-            guard [301, 302, 303, 307, 308].contains(status), let location = response.headers[.location],
-                !response.headers.contains(.netqueueFailure)
-            else {
-                return (response, request.target.base)
+            target = request.target
+            guard arguments.has(.follow), let location = response.followableLocation else {
+                if response.staleWarning != nil { response.source = .stale }
+                hasAnswer = true
+                return response
             }
-            guard arguments.has(.follow) else {
-                let showsStatus = [.include, .head, .dumpHeader, .writeOut].contains(where: arguments.has)
-                if !showsStatus { warn("the server answered \(status), a redirect; -L follows it") }
-                return (response, request.target.base)
-            }
-            guard output.summary.redirects < redirectLimit else {
-                throw CommandError(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
+            if !hasAnswer {
+                output.received(status: response.status, headers: response.headers, from: target.description)
+                if output.summary.redirects == redirectLimit { break }
             }
             try request.redirect(to: location)
             for option in [Option.protocols, .redirectProtocols] where !arguments.allows(request.target, by: option) {
                 throw CommandError(.failed, "\(option.flag) does not allow the redirect to \(request.target.base)")
             }
-            output.redirected(to: request)
+            if !hasAnswer { output.redirected(to: request) }
         }
+        throw CommandError(.failed, "the server redirected more than \(redirectLimit.counting("time"))")
+    }
+}
+
+extension RawResponse {
+    /// The `Location` of a redirect, unless a rule calls the response a failure.
+    fileprivate var followableLocation: String? {
+        [301, 302, 303, 307, 308].contains(status) && !headers.contains(.netqueueFailure) ? headers[.location] : nil
     }
 }
 

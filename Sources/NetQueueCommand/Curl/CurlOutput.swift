@@ -39,6 +39,19 @@ final class CurlOutput {
     /// Whether the body is discarded, in which case truncation does not matter.
     var discardsBody: Bool { arguments.has(.head) || path == "/dev/null" }
 
+    /// The file of -o or -O, if it is a regular one that gets the body's bytes as they are and nothing else.
+    var plainFile: String? {
+        [.include, .head, .compressed].contains(where: arguments.has) ? nil : replaceableFile
+    }
+
+    /// Whether another response can be printed in place of one of whose body this many bytes were printed.
+    var canPrintAgain: @Sendable (Int) -> Bool {
+        let isReversible = replaceableFile != nil || discardsBody
+        return { [printsHead = arguments.has(.include)] in isReversible || ($0 == 0 && !printsHead) }
+    }
+
+    private var replaceableFile: String? { path.flatMap { ReplacementFile.replaceablePath($0) == nil ? nil : $0 } }
+
     /// Runs the transfer, and then prints the text of -w whether it succeeded or not.
     func withWriteOut(_ transfer: @MainActor () async throws -> Void) async throws {
         do {
@@ -99,6 +112,17 @@ final class CurlOutput {
             try await output.write(body: body, meter: ProgressMeter("Receiving", unless: arguments.hidesProgress)) {
                 summary.downloaded = $0
             }
+        }
+    }
+
+    /// Saves a successful response to ``plainFile``, after any bytes that an earlier fetch has left.
+    func save(_ answer: ResumingDownload.Answer, to file: DownloadFile) async throws {
+        try await dumpHeads()
+        let meter = ProgressMeter("Receiving", unless: arguments.hidesProgress)
+        defer { meter?.clear() }
+        _ = try await DownloadFile.save(answer, to: file) { done, _ in
+            summary.downloaded = done - answer.offset
+            meter?.show(summary.downloaded, of: answer.response.body.length)
         }
     }
 

@@ -40,6 +40,8 @@ package struct CacheRules: Hashable, Sendable {
     package var keepsForOffline = false
     /// Whether any of the identity's stored responses may serve as a fallback, whatever its `Vary` says.
     package var acceptsAnyVariant = false
+    /// Store the start of a body that breaks off, so that a later request need only fetch the rest.
+    package var keepsInterruptedBodies = false
     /// Whether a probe has shown that no captive portal is in the way, so that any redirect is the server's own.
     package var isProbed = false
     /// The origins that the server is known to redirect to. Such a redirect is not mistaken for a captive portal's.

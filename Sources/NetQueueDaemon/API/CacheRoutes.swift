@@ -78,6 +78,7 @@ struct CacheRoutes {
         let forwarded = Relay.forwardedHeaders(of: incoming.headers)
         var request = relay.request(incoming, to: route.url, headers: forwarded, path: path)
         request.identity = try identity(named: options.credential, for: route)
+        request.cacheRules.keepsInterruptedBodies = true
         if options.publicOnly {
             // Bypass the cache, whose copy may have come from an address that this request may not reach.
             request.transfer.publicOnly = true

@@ -34,13 +34,13 @@ package final class ReplacementFile: Sendable {
     package init(for path: String, isPrivate: Bool = false) throws {
         self.isPrivate = isPrivate
         let old = Self.status(of: path)
-        let resolved = Self.followingLinks(from: path)
+        let resolved = Self.replaceablePath(path)
         destination = resolved ?? path
         let folder = Files.folder(of: destination)
         temporaryPath = Files.temporaryPath(in: folder)
         let mode: UInt32 = isPrivate || old != nil ? 0o600 : 0o666
 
-        if resolved == nil || old.map({ $0.st_mode & S_IFMT != S_IFREG }) == true {
+        if resolved == nil {
             file = try File(path, flags: O_WRONLY | O_CREAT | O_TRUNC, mode: mode)
             staging = .direct
         } else if Files.exists("/proc/self/fd"),
@@ -59,6 +59,21 @@ package final class ReplacementFile: Sendable {
             }
             staging = .named
         }
+    }
+
+    /// Takes over a file that lies beside `destination` and has the new contents already.
+    init(adopting file: File, for destination: String) throws {
+        self.file = file
+        self.destination = destination
+        staging = .named
+        isPrivate = false
+        temporaryPath = Files.temporaryPath(in: Files.folder(of: destination))
+        try Files.move(file.path, to: temporaryPath)
+    }
+
+    /// The file that a replacement for `path` is renamed onto. Nil if `path` can only be written directly.
+    package static func replaceablePath(_ path: String) -> String? {
+        status(of: path).map { $0.st_mode & S_IFMT == S_IFREG } == false ? nil : followingLinks(from: path)
     }
 
     deinit { if staging != .direct { unlink(temporaryPath) } }

@@ -25,16 +25,15 @@ import Testing
     @Test func aFailedDownloadLeavesTheOldFileAlone() async throws {
         let folder = try TemporaryFolder()
         try Data("old".utf8).write(to: URL(filePath: folder["out"]))
-        let cut = ChunkStream("ab", endingWith: RequestError(.connectionLost, "reset"))
-        let transport = FakeTransport(script: [
-            .success(RawResponse(status: 200, body: RawBody(stream: cut))), .success(RawResponse(status: 404)),
-        ])
+        let cuts = (1...3).map { _ in ChunkStream("ab", endingWith: RequestError(.connectionLost, "reset")) }
+        let answers = cuts.map { RawResponse(status: 200, body: RawBody(stream: $0)) } + [RawResponse(status: 404)]
+        let transport = FakeTransport(script: answers.map { .success($0) })
         let client = try transport.client()
         for (name, kind) in [("out", RequestError.Kind.connectionLost), ("out", .unexpectedResponse), ("a/b", .local)] {
             #expect(try await failure { try await client.download(Request<Void>("x"), to: folder[name]) }.kind == kind)
         }
         #expect(try FileManager.default.contentsOfDirectory(atPath: folder.path) == ["out"])
         #expect(FileManager.default.contents(atPath: folder["out"]) == Data("old".utf8))
-        #expect(transport.requests.count == 2)
+        #expect(transport.requests.count == 4)
     }
 }
