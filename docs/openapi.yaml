@@ -869,7 +869,7 @@ components:
         state: {$ref: "#/components/schemas/JobState"}
         reason: {oneOf: [{$ref: "#/components/schemas/Reason"}, {type: "null"}]}
         note: {$ref: "#/components/schemas/TextOrNull", description: "What it waits for, or why it ended as it did."}
-        offline: {const: true, description: Present while it waits or runs and its server is out of reach.}
+        offline: {const: true, description: "Present while it waits or runs and its server is out of reach, unless `login_needed` is."}
         login_needed: {const: true, description: Present while it waits or runs and its credential needs a login.}
         method: {type: string}
         url: {type: string, description: "Where it goes now; `target` if its upstream is no longer configured."}

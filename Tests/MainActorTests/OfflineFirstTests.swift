@@ -61,7 +61,7 @@ import Testing
         #expect(screen.shown == [#"["Tea"] [NetQueueJobs.JobState.held] true"#, "0 1 0 false false"])
         try await held.release()
         try await held.cancel()
-        try await held.retry()
+        await #expect(throws: RequestError.self) { try await held.retry() }
         try await held.remove()
 
         let added = try await queue.enqueue(AddTodo(title: "Milk"), using: client)

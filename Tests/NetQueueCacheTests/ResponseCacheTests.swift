@@ -129,6 +129,13 @@ struct ResponseCacheTests {
         var job = RawRequest(.put, try RawURL("http://shop.test/a"))
         job.cachePolicy = .bypass
         _ = try await other.send(job, next: fixture.server)
+        // An app's cache keeps the outdated copies, for offline use only, until their URL is deleted.
+        fixture.restart()
+        fixture.serve("new", [.cacheControl: "max-age=60"])
+        for token in ["a", "b"] { #expect(try await fixture.get("/a", [.authorization: token]) == "new") }
+        #expect(try await fixture.get("/b") == "old")
+        job.method = .delete
+        _ = try await other.send(job, next: fixture.server)
         #expect(try await fixture.items().count == 1)
     }
 

@@ -126,9 +126,15 @@ final class EmbeddedBackend: QueueBackend {
         let snapshot = try await queue.snapshot()
         var status = QueueStatus()
         for (bucket, total) in snapshot.buckets { status.add(total.count, in: bucket.state) }
-        let activity = queue.activity(of: snapshot.backlogs.filter { $0.unfinished.count > 0 }.map(\.partition))
-        status.isOffline = activity.destinations.values.contains { $0.state.isOutOfReach }
-        status.needsLogin = activity.blocks.values.contains(where: \.needsLogin)
+        let partitions = snapshot.backlogs.filter { $0.unfinished.count > 0 }.map(\.partition)
+        let activity = queue.activity(of: partitions)
+        for partition in partitions {
+            if activity.blocks[partition.id]?.needsLogin == true {
+                status.needsLogin = true
+            } else if snapshot.settings.destination(of: partition).map(activity.status)?.state.isOutOfReach == true {
+                status.isOffline = true
+            }
+        }
         return status
     }
 

@@ -59,7 +59,7 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable, CustomStringConve
 
     /// Makes sure that the job is not sent again. An attempt under way may still deliver it.
     public func cancel() async throws { try await perform(.cancel) }
-    /// Puts a failed or cancelled job back at its old place.
+    /// Puts a failed job back at its old place. A cancelled one cannot be retried.
     public func retry() async throws { try await perform(.retry) }
     /// Keeps the job back, and its lane with it, until ``release()``.
     public func hold() async throws { try await perform(.hold) }

@@ -65,7 +65,7 @@ package struct JobView: Codable, Sendable {
     @Nullable package var endedAt: Date?
     /// In words, what a waiting job waits for or why a job ended as it did.
     @Nullable package var note: String?
-    /// Set while the job is unfinished and its server is out of reach.
+    /// Set while the job is unfinished and its server is out of reach, unless it needs a login.
     package var offline: Bool?
     /// Set while the job is unfinished and its credential needs a login.
     package var loginNeeded: Bool?

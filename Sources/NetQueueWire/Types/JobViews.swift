@@ -57,8 +57,9 @@ extension JobView {
         let destination = settings.destination(of: job.partition)
         let status = destination.map(activity.status(of:))
         let block = activity.blocks[job.partition.id]
-        offline = status?.state.isOutOfReach == true ? true : nil
         loginNeeded = block?.needsLogin == true ? true : nil
+        // Nothing is tried until the login, so what is known about the server may be out of date.
+        offline = status?.state.isOutOfReach == true && loginNeeded == nil ? true : nil
         guard job.visibleState == .waiting else { return }
 
         let linkNote = Self.linkNote(of: job, on: activity.link, at: clock.now)
