@@ -60,10 +60,13 @@ import Testing
         let credentials: [Credential] = [
             .basic(user: screen.title, password: "secret"), .header("X-Key", screen.title), .oauth2(grant),
             .token(name: "ada") { @MainActor [screen] in screen.title }, try .webhook(secret: "whsec_c2VjcmV0"),
+            try .awsSigV4(accessKeyID: screen.title, secretAccessKey: "secret", region: "eu-west-1", service: "s3"),
         ]
         for credential in credentials { try await client.send(ListTodos().with { credential }) }
         #expect(
-            server.requests.map { $0.headers[.authorization] == "Bearer Milk" } == [false, false, true, true, false])
+            server.requests.map { $0.headers[.authorization] == "Bearer Milk" } == [
+                false, false, true, true, false, false,
+            ])
 
         let jar = CookieJar()
         try await jar.setCookie("title=\(screen.title)", from: "https://shop.example/")
