@@ -112,6 +112,12 @@ struct Diagnosis {
         let (cure, command) =
             if let known, !known.isDamaged, partition.identity?.incarnation ?? known.incarnation != known.incarnation {
                 ("If the new one of that name is the same person, hand the jobs over", "netqueue retry \(selection)")
+            } else if let binding = known?.binding, binding.person == nil {
+                (
+                    "This login has joined no name, so a new one will not take its jobs over. If you know whose they "
+                        + "are, hand them to that person's credential",
+                    "netqueue retry \(selection) --credential NAME"
+                )
             } else if known?.kind == .learned {
                 (
                     "Its jobs go when that user logs in again through the gateway. To see them",

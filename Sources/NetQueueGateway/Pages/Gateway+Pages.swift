@@ -23,8 +23,8 @@ extension Gateway {
             guard page.hasBytePrefix(origin + "/") else { return nil }
             return String(decoding: page.utf8.dropFirst(origin.utf8.count), as: UTF8.self)
         }
-        // A GET's own page would queue the write again.
-        let back = referer.flatMap { $0.isLocalPath && (request.method != .get || $0 != request.target) ? $0 : nil }
+        // Going back to a page whose GET is a write would make that write again.
+        let back = referer.flatMap { $0.isLocalPath && settings.route(for: $0).kind != .write ? $0 : nil }
         let location: String
         switch reply.redirect {
         case .path(let path) where request.isForm:

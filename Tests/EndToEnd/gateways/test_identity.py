@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shlex
 
 import pytest
 
@@ -243,6 +244,21 @@ def test_other_cookies_may_change_and_reading_stores_no_credential(gateway, orig
     origin.start()
     gateway.daemon.wait_for_counts(delivered=1)
     assert origin.requests[-1].header("Cookie") == "sid=1; csrf=b"
+
+
+def test_the_writes_of_an_ended_session_wait_until_they_are_handed_over(gateway, origin, shop):
+    old, new = {"Cookie": "sid=1"}, {"Cookie": "sid=2"}
+    shop.accept("ada", new)
+    start(gateway, "cookie:sid")
+    stuck = gateway.queue("/sales", "tea", old | {"Prefer": "respond-async"})
+    wait_for_login_needed(gateway)
+    current = gateway.daemon.wait(gateway.queue("/sales", "cake", new | {"Prefer": "respond-async"}))["credential"]
+    assert shop.sales == [("ada", "cake")]
+
+    (problem,) = gateway.daemon.status()["problems"]
+    gateway.daemon.run(*shlex.split(problem["command"].replace("NAME", current))[1:])
+    assert gateway.daemon.wait(stuck)["state"] == "delivered"
+    assert stuck in job_ids(gateway, new)
 
 
 def test_another_gateway_to_the_same_server_cannot_use_a_name(gateway, origin, shop, folder):

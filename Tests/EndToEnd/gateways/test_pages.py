@@ -39,7 +39,8 @@ def test_where_a_queued_form_is_sent_on_to(gateway, origin):
     origin.stop()
     routes = {"/back": '"referer"', "/on": '"/thanks?a=1"'}
     table = '[[upstream.shop.route]]\npath = "{}"\nqueued = {{ redirect = {} }}\n'
-    gateway.start("".join(table.format(*route) for route in routes.items()))
+    writes = '[[upstream.shop.route]]\npath = "/vote"\nkind = "write"\n'
+    gateway.start("".join(table.format(*route) for route in routes.items()) + writes)
 
     def location(path, headers):
         response = gateway.call("POST", path, "sku=7", FORM | headers)
@@ -52,6 +53,7 @@ def test_where_a_queued_form_is_sent_on_to(gateway, origin):
     assert location("/on", from_till) == "/thanks?a=1"
     for referer in [{}, {"Referer": "http://elsewhere.invalid/"}, {"Referer": f"{gateway.url}//elsewhere.invalid"}]:
         assert location("/back", referer).startswith("/.netqueue/queued?")
+    assert location("/back", {"Referer": f"{gateway.url}/vote?for=1"}).startswith("/.netqueue/queued?")
     queued = location("/sales", OPENING | from_till)
     assert 'href="/till?tab=2"' in gateway.get(queued).text
     assert "elsewhere" not in gateway.get(queued + "&back=//elsewhere.invalid").text

@@ -2,7 +2,7 @@
 
 import base64
 
-from harness import Reply, eventually
+from harness import Reply, eventually, stays
 
 ADA = {"Authorization": "Basic " + base64.b64encode(b"ada:tea").decode()}
 BROWSER = {"Accept": "text/html,*/*", "Accept-Encoding": "gzip, br", "Accept-Language": "de"}
@@ -82,3 +82,13 @@ def test_it_starts_when_the_server_comes_back_and_does_not_repeat_a_refused_logi
     eventually(lambda: len(refused()) == 2)
     origin.wait_for(len(origin.requests) + 6)
     assert sorted(refused()) == ["/a", "/other"]
+
+
+def test_it_waits_while_the_link_is_metered(gateway, origin):
+    Catalogue(origin)
+    gateway.start()
+    gateway.daemon.run("link", "metered")
+    gateway.configure(prefetch=["/products"]).daemon.reload()
+    stays(lambda: not origin.requests)
+    gateway.daemon.run("link", "unmetered")
+    wait_for_copies(gateway, 1)
