@@ -35,7 +35,8 @@ extension Gateway {
             return job
         }
         func reply(queuedAs id: JobID) async throws -> RawResponse {
-            try await edit?.reply(asJob: id) ?? queuedResponse(for: id, to: request)
+            if let redirect = redirect(afterQueuing: id, request, reply: route.queued) { return redirect }
+            return try await edit?.reply(asJob: id) ?? queuedResponse(for: id, to: request)
         }
 
         var outgoing = try upstreamRequest(for: request, from: caller)
@@ -159,7 +160,7 @@ extension Gateway {
         var reply = settings.route(for: request.path).queued
         // An AWS SDK parses any body as its service's XML or JSON, and takes an empty one for a plain success.
         if reply.body == nil, replacesAWSSignature(of: request) { reply.body = "" }
-        var response = try redirect(afterQueuing: id, request, reply: reply) ?? reply.response(for: id)
+        var response = try reply.response(for: id)
         if request.headers.prefersAsync { response.headers["Preference-Applied"] = "respond-async" }
         return response
     }

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,16 @@ class Browser:
 
     def type(self, selector: str, text: str) -> None:
         self._post(f"{self._element(selector)}/value", text=text)
+
+    def press(self, selector: str, fields: Mapping[str, str] | None = None) -> None:
+        """Fill in fields and click, from a script. It is far quicker than `type` and `click`, and finds the element
+        even on a page that is replacing it.
+        """
+        script = """
+            for (const [field, text] of Object.entries(arguments[1])) document.querySelector(field).value = text;
+            document.querySelector(arguments[0]).click();
+        """
+        self._post("/execute/sync", script=script, args=[selector, fields or {}])
 
     def answer_dialog(self, accept: bool) -> str:
         """Press OK or Cancel in the dialog that the page has opened, and return its text."""

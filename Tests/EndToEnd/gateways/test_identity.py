@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from gateways.gateway import Gateway
+from gateways.rest_server import JSON, RESTServer
 from harness import Reply, eventually
 
 
@@ -259,6 +260,38 @@ def test_the_writes_of_an_ended_session_wait_until_they_are_handed_over(gateway,
     gateway.daemon.run(*shlex.split(problem["command"].replace("NAME", current))[1:])
     assert gateway.daemon.wait(stuck)["state"] == "delivered"
     assert stuck in job_ids(gateway, new)
+
+
+@pytest.mark.parametrize("is_known", [True, False], ids=["a new token", "a new person"])
+def test_temporary_ids_follow_a_login_into_its_name_and_serve_nobody_else(gateway, origin, shop, is_known):
+    todos = RESTServer()
+    origin.answer(lambda r: shop.answer(r) if r.path == "/me" or shop.answer(r).status == 401 else todos(r))
+    route = '[[upstream.shop.route]]\npath = "/todos"\ncollection = { id_type = "integer" }\n'
+    gateway.start(route, identity_from="jwt:sub", identity_check="/me")
+    shop.accept("ada", token("ada"), token("ada", 2))
+    shop.accept("bob", token("bob"))
+    if is_known:
+        gateway.get("/todos", token("ada"))
+    origin.stop()
+    created = gateway.call("POST", "/todos", '{"title": "tea"}', token("ada", 2) | JSON)
+    path, job = created.headers["Location"], created.headers["Netqueue-Job"]
+    assert gateway.get(path, token("ada", 2)).json()["title"] == "tea"
+    gateway.daemon.run("hold", job)
+    for other in [token("ada", 666), token("bob"), {}]:
+        assert gateway.get(path, other).status == 504
+
+    origin.start()
+    gateway.get("/me", token("ada", 2))
+    shop.accept("ada", token("ada", 3))
+    assert gateway.call("PATCH", path, '{"done": true}', token("ada", 3) | JSON).status == 200
+    assert [(todo["title"], todo["done"]) for todo in gateway.get("/todos", token("ada", 3)).json()] == [("tea", True)]
+    assert gateway.get("/todos", token("bob")).json() == []
+    gateway.daemon.run("release", job)
+    gateway.daemon.wait_for_counts(delivered=2)
+    gateway.daemon.stop()
+    gateway.daemon.start()
+    assert gateway.get(path, token("ada", 3)).json() == {"id": 1, "title": "tea", "done": True}
+    assert gateway.get(path, token("bob")).status == 404
 
 
 def test_another_gateway_to_the_same_server_cannot_use_a_name(gateway, origin, shop, folder):

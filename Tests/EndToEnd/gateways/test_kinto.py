@@ -3,19 +3,23 @@
 import base64
 import json
 import shutil
-import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from gateways.browser import Browser
 from gateways.gateway import Gateway
-from harness import Relay, eventually, free_port
-from harness.client import call, clean_environment, is_listening
+from harness import Relay, eventually
+from harness.client import call
+from harness.kinto import Kinto
 
 PASSWORDS = {"owner": "keys", "ada": "tea", "bob": "cake"}
+ACCOUNTS = """
+kinto.includes = kinto.plugins.accounts gateways.notebook
+kinto.account_create_principals = system.Everyone
+multiauth.policies = account
+multiauth.policy.account.use = kinto.plugins.accounts.AccountsPolicy
+"""
 ROUTE = """
 [[upstream.shop.route]]
 path = "/v1/buckets/*/collections/*/records"
@@ -56,10 +60,7 @@ AFTER_RESTART = [
 BACK_ONLINE = [("ada", "#Mop .rename", "Polish"), ("ada", "#Shop .add", "Milk"), ("bob", "#login", "")]
 
 
-class Kinto:
-    def __init__(self, port):
-        self.port = port
-
+class Shop(Kinto):
     def call(self, method, path, body=None, user="owner"):
         login = base64.b64encode(f"{user}:{PASSWORDS[user]}".encode()).decode() if user else None
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Basic {login}"} if user else {})
@@ -94,15 +95,13 @@ class Kinto:
 
 
 @pytest.fixture
-def kinto():
-    port = free_port()
-    command = [sys.executable, Path(__file__).parent / "notebook/server.py", str(port)]
-    with subprocess.Popen(command, env=clean_environment()) as server:
-        try:
-            eventually(lambda: is_listening(port), "Kinto's start", timeout=60)
-            yield Kinto(port)
-        finally:
-            server.kill()
+def kinto(folder):
+    with closing(Shop(folder, ACCOUNTS)) as server:
+        yield server
+
+
+def sign_in(browser, user):
+    browser.press("form button", {"[name=user]": user, "[name=password]": PASSWORDS[user]})
 
 
 def perform(browser, steps):
@@ -111,12 +110,9 @@ def perform(browser, steps):
     for user, control, text in steps:
         (done,) = eventually(lambda: [count for count in browser.texts("#steps") if count != "0"])
         if control == "#login":
-            browser.type("[name=user]", user)
-            browser.type("[name=password]", PASSWORDS[user] + "\n")
+            sign_in(browser, user)
         else:
-            if text:
-                browser.type("#text", text)
-            browser.click(control)
+            browser.press(control, {"#text": text})
         browser.wait_for("#steps", str(int(done) + 1))
         screens.append(browser.texts("#who, .line"))
         assert browser.texts("#error") == [""], (user, control, text)
@@ -124,18 +120,19 @@ def perform(browser, steps):
 
 
 @pytest.mark.skipif(not shutil.which("chromedriver"), reason="needs the packages chromium and chromium-driver")
+@pytest.mark.timeout(300)
 def test_two_people_work_offline_across_a_restart(kinto, new_daemon, folder):
     kinto.add_accounts()
     with closing(Browser(folder)) as browser, Relay(kinto.port) as link:
         kinto.start_afresh()
-        browser.open(f"http://127.0.0.1:{kinto.port}/")
+        browser.open(f"http://127.0.0.1:{kinto.port}/v1/notebook")
         online = perform(browser, BEFORE + OUTAGE + AFTER_RESTART + BACK_ONLINE)
         expected = kinto.contents()
 
         kinto.start_afresh()
         gateway = Gateway(new_daemon(), link.url)
         gateway.start(ROUTE, identity_from="basic", identity_check="/v1/accounts", offline_paths=["/"])
-        browser.open(gateway.url)
+        browser.open(f"{gateway.url}/v1/notebook")
         screens = perform(browser, BEFORE)
         before = kinto.contents()
         link.stop()
@@ -155,8 +152,7 @@ def test_two_people_work_offline_across_a_restart(kinto, new_daemon, folder):
         link.stop()
         gateway.queue("/v1/note", headers={"Authorization": "Basic " + base64.b64encode(b"bob:cake").decode()})
         for user, headings in [("bob", ["1 waiting"]), ("ada", [])]:
-            browser.type("[name=user]", user)
-            browser.type("[name=password]", PASSWORDS[user] + "\n")
+            sign_in(browser, user)
             browser.wait_for("header b, h2", user, *headings)
 
     assert screens == online

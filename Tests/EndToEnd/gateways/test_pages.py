@@ -109,7 +109,7 @@ def test_a_form_and_the_queue_page_in_a_browser(gateway, origin, folder):
         browser.wait_for("h1, h2", "Offline", "1 waiting")
         refused, doubtful, unwanted = (gateway.queue(path) for path in ["/<b>refused", "/doubtful", "/unwanted"])
         browser.wait_for("#waiting b", "POST /sales", "POST /<b>refused", "POST /doubtful", "POST /unwanted")
-        browser.click(f"[data-job='{unwanted}'] [data-action=cancel]")
+        browser.press(f"[data-job='{unwanted}'] [data-action=cancel]")
         browser.answer_dialog(accept=True)
         assert gateway.daemon.wait(unwanted)["state"] == "cancelled"
 
@@ -120,12 +120,12 @@ def test_a_form_and_the_queue_page_in_a_browser(gateway, origin, folder):
         assert browser.texts("img") == []
         assert browser.texts(f"[data-job='{refused}'] .warning") == []
 
-        browser.click(f"[data-job='{doubtful}'] [data-action=retry]")
+        browser.press(f"[data-job='{doubtful}'] [data-action=retry]")
         assert "could happen twice" in browser.answer_dialog(accept=False)
-        browser.click(f"[data-job='{refused}'] [data-action=retry]")
+        browser.press(f"[data-job='{refused}'] [data-action=retry]")
         browser.wait_for("h2", "1 failed", "Waiting")
         assert gateway.daemon.job(doubtful)["state"] == "failed"
-        browser.click(f"[data-job='{doubtful}'] [data-action=retry]")
+        browser.press(f"[data-job='{doubtful}'] [data-action=retry]")
         browser.answer_dialog(accept=True)
         browser.wait_for("h2")
         gateway.daemon.wait_for_counts(delivered=3)
