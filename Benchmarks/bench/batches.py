@@ -2,10 +2,13 @@
 
 import gzip
 import http.client
+import os
 import random
 import re
+import signal
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -127,12 +130,17 @@ def vmagent(folder: Path, total: int) -> Figures:
         counts = re.findall(r"^vm_rows_inserted_total\S* (\d+)", call(database_port, "GET", "/metrics").text, re.M)
         return sum(map(int, counts))
 
-    with peer(database, database_port, is_chatty=True), peer(agent, agent_port, is_chatty=True):
-        write_each(agent_port, lines)
-        with link:
-            # Its queues each back off on their own, so a late one adds its wait to this.
-            seconds = time_from_first_connection(link, lambda: stored() >= total)
-            time.sleep(2 * DELAY)
+    with peer(database, database_port, is_chatty=True):
+        with peer(agent, agent_port, is_chatty=True) as pid:
+            write_each(agent_port, lines)
+            # Each of its queues backs off on its own. A clean restart has them all start together, at their best.
+            os.kill(pid, signal.SIGINT)
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        with link, ThreadPoolExecutor() as pool:
+            timing = pool.submit(time_from_first_connection, link, lambda: stored() >= total)
+            with peer(agent, agent_port, is_chatty=True):
+                seconds = timing.result()
+                time.sleep(2 * DELAY)
         expect("stored points", stored(), total)
     # The last answer has still to come back.
     return figures(seconds + DELAY, link, lines)
