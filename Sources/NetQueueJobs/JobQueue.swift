@@ -214,7 +214,7 @@ package struct QueueRuntime: Sendable {
     /// From this many deliveries a second to one destination, their outcomes wait a moment to share a commit.
     package var busyRate = 500.0
     /// How many members of a batch one transaction writes, which bounds how long a new job waits for it.
-    package var batchPageSize = 500
+    package var batchPageSize = JobQueue.bulkSize
     /// Tells this daemon from the others that share its store, across restarts. Each has a link of its own.
     package var linkOwner = ""
 

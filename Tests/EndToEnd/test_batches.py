@@ -229,6 +229,27 @@ def test_a_job_leaves_a_batch_that_the_server_has_not_taken(paused, origin):
     assert origin.requests[0].key != origin.requests[1].key
 
 
+def test_the_oldest_jobs_are_dropped_from_a_batch_that_the_server_has_not_taken(paused, origin):
+    daemon = paused(LINES, backoff_min="1h", backoff_max="1h", max_backlog="35kB", when_full="drop_oldest")
+    bodies = [letter * 10_000 for letter in "abcd"]
+    jobs = send(daemon, bodies[:3], lane="a")
+    origin.script(429)
+    resume(daemon)
+    eventually(lambda: "backing off" in (daemon.job(jobs[1])["note"] or ""))
+    send(daemon, bodies[3:], lane="a")
+    assert daemon.job(jobs[0])["reason"] == "dropped"
+    daemon.run("flush")
+    drain(daemon)
+    assert origin.bodies[1:] == ["\n".join(bodies[1:]).encode()]
+
+
+def test_newest_first_batches_from_the_newest_back(paused, origin):
+    daemon = paused('batch = { format = "lines", max_jobs = 3 }', order="newest_first", concurrency=1)
+    send(daemon, "abcdefg")
+    drain(daemon)
+    assert origin.bodies == [b"e\nf\ng", b"b\nc\nd", b"a"]
+
+
 def test_a_job_that_a_crash_may_have_hidden_goes_alone(paused, configure, origin):
     daemon = paused("")
     send(daemon, "a", lane="a", key="first")
@@ -379,17 +400,17 @@ def test_a_batch_that_does_not_fill_goes_when_its_wait_ends(paused, origin):
 def test_a_batch_of_many_pages_is_delivered_and_replayed_whole(paused, configure, origin, options):
     daemon = paused(f"{LINES}\n{GZIP}")
     lines = [
-        json.dumps({"url": "m:/write", "method": "POST", "body": each.decode(), **options}) for each in points(700)
+        json.dumps({"url": "m:/write", "method": "POST", "body": each.decode(), **options}) for each in points(400)
     ]
     daemon.run("import", "-", stdin="\n".join(lines))
     drain(daemon)
-    daemon.wait_for_counts(delivered=700)
-    assert [plain(request) for request in origin.requests] == [b"\n".join(points(700))]
+    daemon.wait_for_counts(delivered=400)
+    assert [plain(request) for request in origin.requests] == [b"\n".join(points(400))]
 
     configure(daemon, JSON).reload()
     daemon.run("replay", daemon.jobs("limit=3")[2]["id"])
     origin.wait_for(2)
-    daemon.wait_for_counts(delivered=700)
+    daemon.wait_for_counts(delivered=400)
     assert sent(origin)[1:] == sent(origin)[:1]
 
 

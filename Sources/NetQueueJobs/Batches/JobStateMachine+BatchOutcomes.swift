@@ -64,6 +64,13 @@ extension JobStateMachine {
         return try self.job(job.id)
     }
 
+    /// Whether a job is in a batch that it cannot leave, or whose outcome has still to reach it.
+    func isHeldByBatch(_ job: QueuedJob) throws -> Bool {
+        guard let id = job.batchLeader else { return false }
+        guard let leader = try find(id), leader.openBatch != nil else { return true }
+        return leader.isClaimed || mayHaveBeenSent(batchOf: leader)
+    }
+
     /// Ends the backoff of a job's batch.
     func retryBatch(of job: QueuedJob) throws -> Bool {
         guard let leader = try job.batchLeader.flatMap(find), leader.openBatch != nil, !leader.isClaimed else {

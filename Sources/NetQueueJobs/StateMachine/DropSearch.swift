@@ -49,9 +49,9 @@ struct DropSearch {
 }
 
 extension QueuedJob {
-    /// Whether its own state lets it be dropped. A job that another follows is kept as well.
+    /// Whether its own state lets it be dropped. A job that another follows, or that its batch holds, is kept as well.
     fileprivate var mayBeDropped: Bool {
-        state == .waiting && !awaitsOutcome && !options.isStrict && !isDamaged && !isCleanup
+        state == .waiting && !isClaimed && !options.isStrict && !isDamaged && !isCleanup
     }
 
     fileprivate var dropPosition: DropSearch.Position { .init(priority: options.priority, sequence: id.sequence) }
@@ -87,7 +87,7 @@ extension JobStateMachine {
             let index = readers[next].index
             // The jobs without a priority are read among all the partition's jobs, so the others are passed over.
             let isOwn = index.hasPriority || job.options.priority == 0
-            if try isOwn && job.mayBeDropped && !isFollowed(job) {
+            if try isOwn && job.mayBeDropped && !isHeldByBatch(job) && !isFollowed(job) {
                 readers[next].hasPassedDroppable = true
                 if !spared.contains(job.id) {
                     found.append(job)

@@ -45,7 +45,7 @@ extension JobStateMachine {
         // Newest first, so that a lane's head is not handed to each dropped job in turn.
         for id in jobs.map(\.id).sorted(by: { $0.sequence > $1.sequence }) {
             // The job is read again, since an earlier change may have changed it.
-            guard let old = try find(id), !old.state.hasEnded else { continue }
+            guard let old = try find(id).map(leavingBatch), !old.state.hasEnded, !old.isInBatch else { continue }
             var job = old
             try dropBody(.response, of: &job)
             try store.setPayload(markDropped(&job, within: quota), .request, of: id)
