@@ -20,6 +20,7 @@
 // glibc declares these only under _GNU_SOURCE.
 int wcwidth(wchar_t scalar);
 int syncfs(int descriptor);
+int sync_file_range(int descriptor, int64_t offset, int64_t count, unsigned int flags);
 int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *actions, int first);
 
 // Swift cannot call variadic C functions.

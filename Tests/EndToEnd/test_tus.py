@@ -189,6 +189,38 @@ def test_an_upload_that_is_cancelled_while_it_is_being_created_is_terminated(dae
     eventually(lambda: tus.seen("DELETE") and not tus.uploads, "the termination")
 
 
+def test_a_termination_is_sent_from_a_shared_store(new_daemon, database, tus):
+    daemon = database.join(new_daemon()).start()
+    daemon.run("cancel", stuck_halfway(daemon, tus))
+    eventually(lambda: not tus.uploads and len(daemon.jobs()) == 1, "the termination")
+
+
+def test_an_upload_stops_when_the_link_becomes_metered_and_goes_on_unspent(daemon, tus):
+    def become_metered(request):
+        if request.header("Upload-Offset") == "0":
+            daemon.run("link", "metered")
+        return tus.answer(request)
+
+    tus.origin.answer(become_metered)
+    job_id = upload(daemon, tus.url, CLIP, metered="wait", max_attempts=1)
+    eventually(lambda: "unmetered" in (daemon.job(job_id)["note"] or ""), lambda: daemon.job(job_id))
+    assert tus.uploads == {"/files/1": CLIP[:FIRST_PATCH]}
+    daemon.run("link", "unmetered")
+    result(daemon, job_id)
+    assert tus.uploads == {"/files/1": CLIP}
+    assert len(tus.seen("PATCH")) == 2
+
+
+def test_uploads_are_neither_batched_nor_compressed(new_daemon, tus):
+    route = '[[upstream.shop.route]]\npath = "/files"\nbatch = { format = "lines" }\ncompress = "gzip"\n'
+    daemon = new_daemon().configure(f'[upstream.shop]\nurl = "{tus.origin.url}"\n{route}').start()
+    daemon.run("pause")
+    jobs = [daemon.send("shop:/files/", b"line\n" * 1000, upload="tus") for _ in range(2)]
+    daemon.run("resume")
+    assert {result(daemon, job_id) for job_id in jobs} == {tus.url + "1", tus.url + "2"}
+    assert list(tus.uploads.values()) == [b"line\n" * 1000] * 2
+
+
 def test_no_termination_is_sent_where_none_is_offered(daemon, origin):
     tus = ScriptedTus(origin, extensions="creation")
     job_id = stuck_halfway(daemon, tus)

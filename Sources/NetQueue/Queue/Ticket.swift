@@ -81,8 +81,10 @@ public struct Ticket<Value: Sendable>: Sendable, Identifiable, CustomStringConve
                 mayHaveBeenSent: job.attempts > 0 || job.reason == .uncertain)
         }
         var prepared = prepared
-        if stored.isTruncated {
-            let readsBody = Value.self != Void.self || !prepared.settings.checks.validations.isEmpty
+        let readsBody = Value.self != Void.self || !prepared.settings.checks.validations.isEmpty
+        // A download can be larger than memory should hold, and one can wait for it without wanting it there.
+        let isOversized = stored.response.body.length ?? 0 > prepared.settings.pipeline.bodyLimit
+        if stored.isTruncated || (isOversized && !readsBody && job.state == .delivered) {
             if job.state == .delivered, readsBody {
                 let kept = stored.response.body.length.map { " after \($0.asByteSize)" } ?? ""
                 throw RequestError(.tooLarge, "delivered, but the response was cut\(kept)", mayHaveBeenSent: true)

@@ -11,13 +11,7 @@ struct Download {
         case refused(RawResponse)
     }
 
-    private enum Event {
-        case received(Data?, rest: RawBody.AsyncIterator)
-        case lost(any Error)
-        case checkpointIsDue
-    }
-
-    /// A crash costs at most this long, and at most a 32nd of the file or `smallestInterval` bytes.
+    /// Checkpoints come this often, and after each 32nd of the file, but not for fewer than `smallestInterval` bytes.
     private static let checkpointPeriod = Duration.seconds(2)
     private static let smallestInterval = 2 << 20
 
@@ -100,58 +94,37 @@ struct Download {
     }
 
     /// Spools a body with checkpoints along the way, and a last one if the link breaks or the attempt is stopped.
-    /// The next chunk is received while one is being stored.
     private func receive(_ body: RawBody, skipping overlap: Int = 0, into partial: inout PartialDownload) async throws {
-        try await withThrowingTaskGroup(of: Event.self) { [time = attempt.time] group in
-            defer { group.cancelAll() }
-            func read(_ chunks: RawBody.AsyncIterator) {
-                group.addTask {
-                    var chunks = chunks
-                    do {
-                        try Task.checkCancellation()
-                        return .received(try await chunks.next(), rest: chunks)
-                    } catch {
-                        return .lost(error)
-                    }
+        var overlap = overlap
+        var savedSize = partial.size
+        let source = ReadAhead()
+        try await source.run(body, tickingEvery: Self.checkpointPeriod, by: attempt.time) { event in
+            switch event {
+            case .ended:
+                return false
+            case .received(let chunk):
+                let new = chunk.dropFirst(overlap)
+                overlap -= chunk.count - new.count
+                guard new.count <= partial.total.map({ $0 - partial.size }) ?? .max else { throw Self.cutShort }
+                try await partial.append(new)
+                // While bytes are waiting in memory, half as many syncs let the disk catch up.
+                let interval = max(Self.smallestInterval, (partial.total ?? partial.size) / 32)
+                if partial.size - savedSize < interval + min(interval, source.backlog) { return true }
+            case .tick:
+                break
+            case .lost(let error):
+                if partial.resumePoint == nil {
+                    try await attempt.save(Checkpoint())
+                } else {
+                    try await partial.saveCheckpoint()
                 }
+                guard var error = error as? RequestError else { throw error }
+                error.mayHaveBeenSent = true
+                throw error
             }
-            func startTimer() {
-                _ = group.addTaskUnlessCancelled {
-                    try? await time.sleep(for: Self.checkpointPeriod)
-                    return .checkpointIsDue
-                }
-            }
-            var overlap = overlap
-            var savedSize = partial.size
-            read(body.makeAsyncIterator())
-            startTimer()
-            while let event = try await group.next() {
-                switch event {
-                case .received(nil, _):
-                    return
-                case .received(let chunk?, let rest):
-                    read(rest)
-                    let new = chunk.dropFirst(overlap)
-                    overlap -= chunk.count - new.count
-                    guard new.count <= partial.total.map({ $0 - partial.size }) ?? .max else { throw Self.cutShort }
-                    try await partial.append(new)
-                    let interval = max(Self.smallestInterval, (partial.total ?? partial.size) / 32)
-                    if partial.size - savedSize < interval { continue }
-                case .checkpointIsDue:
-                    startTimer()
-                case .lost(let error):
-                    if partial.resumePoint == nil {
-                        try await attempt.save(Checkpoint())
-                    } else {
-                        try await partial.saveCheckpoint()
-                    }
-                    guard var error = error as? RequestError else { throw error }
-                    error.mayHaveBeenSent = true
-                    throw error
-                }
-                try await partial.saveCheckpoint()
-                savedSize = partial.size
-            }
+            try await partial.saveCheckpoint()
+            savedSize = partial.size
+            return true
         }
         if partial.size < partial.total ?? 0 { try await partial.saveCheckpoint() }
     }

@@ -1,3 +1,4 @@
+internal import CLinux
 import FoundationEssentials
 import Glibc
 
@@ -89,6 +90,13 @@ package final class File: Sendable {
                 }
             }
         }
+    }
+
+    /// Asks the kernel to start writing the contents to disk, so that a later ``sync()`` has less to wait for. It
+    /// promises nothing, and leaves any error for that sync to report.
+    package func startWriteback() {
+        let syncFileRangeWrite: UInt32 = 2
+        sync_file_range(descriptor, 0, 0, syncFileRangeWrite)
     }
 
     /// Flushes the contents to disk with fsync. A new file's name also needs ``Files/syncFolder(_:)``.

@@ -123,6 +123,9 @@ extension JobView {
         if job.waits.contains(.predecessor) { return "waits for the job that it replaces to stop running" }
         if job.waits.contains(.startTime) { return "waits for its time" }
         guard job.due > now else { return nil }
+        if job.options.isTransfer, job.options.delay == nil, job.due == job.notBefore {
+            return "the server has asked for a wait, or has locked the upload"
+        }
         guard let last = job.history.last else { return "delayed" }
         return "backing off: " + (last.error ?? "the server answered \(last.status ?? 0)")
     }

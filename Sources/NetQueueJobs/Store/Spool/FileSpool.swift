@@ -6,6 +6,8 @@ import Synchronization
 
 /// The spool of the SQLite and File stores: a folder with one file for each large body, holding exactly its bytes.
 final class FileSpool: Spool {
+    private static let writebackStep = 4 << 20
+
     private let folder: String
     /// The prefix of this run's file names. Those are never orphans, since a file is written before its job is stored.
     private let runPrefix = SecureRandom.bytes(4).hex
@@ -109,6 +111,7 @@ final class FileSpool: Spool {
         private let file: File
         private let spool: FileSpool
         private let isNameSynced = Atomic(false)
+        private let appended = Atomic(0)
 
         init(name: String, file: File, spool: FileSpool) {
             self.name = name
@@ -118,6 +121,11 @@ final class FileSpool: Spool {
 
         func append(_ data: Data) async throws {
             try await BlockingExecutor.files().run { [file] in try file.write(data) }
+            // The disk works while the rest arrives, where it would otherwise have all of it to do at the sync.
+            let (before, after) = appended.add(data.count, ordering: .relaxed)
+            if before / writebackStep != after / writebackStep {
+                spool.syncExecutor.execute { [file] in file.startWriteback() }
+            }
         }
 
         func sync() async throws { try await spool.syncExecutor.run { try self.syncNow() } }
