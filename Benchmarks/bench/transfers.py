@@ -188,11 +188,11 @@ class MemoryVerdict(Verdict):
         return f"{self.of}'s memory: {self.target.judge(results[self.of][MEMORY])}"
 
 
-def breaking_link(kind: Kind, scale: float) -> Row:
+def breaking_link(kind: Kind, scale: float, link: str = "loopback") -> Row:
     # The size does not shrink with the scale, since what a cut loses in socket buffers does not either.
     measure = partial(over_a_breaking_link, kind=kind, size=50_000_000, cut_every=12_000_000)
     return Comparison(
-        f"{kind.name}: 50 MB, a cut every 12 MB and one SIGKILL",
+        f"{kind.name}: 50 MB, a cut every 12 MB and one SIGKILL, {link}",
         {OURS: measure},
         [Verdict(OURS, Target(kind.most_bytes, None, at_most=True))],
         most_rounds=None if scale >= 1 else 1,
@@ -213,6 +213,13 @@ KINDS = [Kind("Upload by tus", tus, 1.2), Kind("Upload to S3", s3, 1.4), Kind("D
 
 
 def comparisons(scale: float) -> list[Row]:
-    limited = Kind("Download", partial(download, rate=GIGABIT), 1.2)
+    def limited(rate: int) -> Kind:
+        return Kind("Download", partial(download, rate=rate), 1.2)
+
     rows = [row(kind, scale) for row in (breaking_link, clean_link) for kind in KINDS]
-    return [*rows, clean_link(limited, scale, "1 Gbit/s")]
+    # Loopback can be faster than the disk, and then measures that. These two rows have the rates of real links.
+    return [
+        *rows,
+        breaking_link(limited(GIGABIT // 10), scale, "100 Mbit/s"),
+        clean_link(limited(GIGABIT), scale, "1 Gbit/s"),
+    ]

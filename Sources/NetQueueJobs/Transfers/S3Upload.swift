@@ -117,7 +117,7 @@ private struct S3Session: Sendable {
             [.idempotencyKey, "Content-MD5", "X-Amz-Content-Sha256"].contains(header.name)
                 || ["If-", "X-Amz-Checksum-", "X-Amz-Sdk-Checksum-"].contains(where: header.name.hasPrefix)
         }
-        let response = try await send(request)
+        let response = try await successful(attempt.sendCreation(request), to: request)
         let id = XMLText(try await response.body.collect(upTo: Self.maxAnswer))["UploadId"] ?? ""
         guard (1...Limits.target / 4).contains(id.utf8.count) else { throw violation("no UploadId", in: response) }
         uploadID = id
@@ -250,7 +250,11 @@ private struct S3Session: Sendable {
 
     /// Returns a success, and throws any other answer.
     private func send(_ request: RawRequest, countsAsProgress: Bool = false) async throws -> RawResponse {
-        var response = try await attempt.send(request, countsAsProgress: countsAsProgress)
+        try await successful(attempt.send(request, countsAsProgress: countsAsProgress), to: request)
+    }
+
+    private func successful(_ response: RawResponse, to request: RawRequest) async throws -> RawResponse {
+        var response = response
         if response.isSuccess, !response.isFailureByRule { return response }
         let code = await response.readAWSError(for: request)?.code
         if let code, response.rule == nil, Self.linkErrors.contains(code) {
