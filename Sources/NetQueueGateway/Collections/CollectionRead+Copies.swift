@@ -14,9 +14,9 @@ extension CollectionRead {
         var stamp = 0
     }
 
-    /// The record at ``address``, from its own copy.
-    func storedRecord() async -> Base? {
-        guard let copy = await storedCopy(at: request.path), let document = copy.document,
+    /// A record from its own copy.
+    func storedRecord(at path: String) async -> Base? {
+        guard let copy = await storedCopy(at: path), let document = copy.document,
             let record = settings.record(in: document)
         else { return nil }
         return Base(

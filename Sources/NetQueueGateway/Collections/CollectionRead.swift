@@ -159,20 +159,41 @@ struct CollectionRead {
         }
         if changes.changed.isEmpty, changes.others.isEmpty { return copy.response }
 
-        // A record that a patch brings into the list has the rest of its members in the copy of another list.
-        let patched = Set(changes.others.filter { !$0.change.isComplete }.map(\.id))
-        let bases = await records(patched)
-        let work = size + 256 * changes.others.count
+        let others = try await completing(changes.others)
+        let work = size + 256 * others.count
         let body = try await BlockingExecutor.compute(bytes: work) { [settings, query] () -> Data? in
             var new = zip(items, listed).compactMap { old, id -> JSON? in
                 guard let change = id.flatMap({ changes.changed[$0] }) else { return old }
                 return settings.applying(change, to: old).flatMap { query.expels(old, changedTo: $0) ? nil : $0 }
             }
-            new += changes.others.compactMap { settings.applying($0.change, to: bases[$0.id]?.record) }.filter(
-                query.admits)
+            new += others.filter(query.admits)
             return new == items ? nil : document.setting(.array(new), atPointer: settings.items).encoded()
         }
         return body.map { Self.replacing(bodyOf: copy.response, with: $0) } ?? copy.response
+    }
+
+    /// The records that a list does not have, as the writes leave them. One that was only patched takes its other members
+    /// from another copy, and then needs the writes since that copy, which may be older than the list.
+    private mutating func completing(_ others: [(id: String, change: RecordChange)]) async throws -> [JSON] {
+        let patched = Set(others.filter { !$0.change.isComplete }.map(\.id))
+        guard !patched.isEmpty else { return others.compactMap { $0.change.applied(to: nil) } }
+        var bases = await records(patched)
+        for id in patched where bases[id] == nil {
+            bases[id] = await storedRecord(at: address.collection.path + "/" + id.utf8.percentEncoded())
+        }
+        return try await withLedger { read in
+            var records: [JSON?] = []
+            for (id, change) in others {
+                guard patched.contains(id) else {
+                    records.append(change.applied(to: nil))
+                    continue
+                }
+                let address = RecordAddress(collection: read.address.collection, id: id)
+                let whole = try await read.ledger.change(at: address, since: bases[id]?.stamp ?? 0).change
+                records.append(read.settings.applying(whole ?? change, to: bases[id]?.record))
+            }
+            return records.compactMap(\.self)
+        }
     }
 
     /// The server's list may already have a record whose POST has not been answered yet. Only the answer tells that it

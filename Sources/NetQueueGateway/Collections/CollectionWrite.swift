@@ -77,7 +77,7 @@ struct CollectionWrite {
         job.options.ifMatchAfter = ifMatchAfter ?? job.options.ifMatchAfter
         guard var (read, write) = target else { return }
         if write.baseTag == nil, !read.address.isList, ledger.pending.withLock({ $0[read.address] == nil }) {
-            let copy = await read.storedRecord()
+            let copy = await read.storedRecord(at: request.path)
             let newer = try await read.withLedger { $0.ledger.settled.record(at: $0.address, since: copy?.stamp ?? 0) }
             write.baseTag = newer?.entityTag ?? copy?.entityTag
         }
@@ -99,7 +99,7 @@ struct CollectionWrite {
             response.headers[.location] = (path == "/" ? "" : path) + "/" + recordID.utf8.percentEncoded() + ending
         } else {
             let key = read.address.id
-            var base = await read.storedRecord()
+            var base = await read.storedRecord(at: request.path)
             if base == nil { base = await read.records([key])[key] }
             // The job is safe, so a store that cannot be read now only makes the reply less complete.
             let earlier = try? await read.withLedger {

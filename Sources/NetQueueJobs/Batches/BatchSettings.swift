@@ -53,7 +53,7 @@ package enum Compression: CaseIterable, Sendable {
 
 extension JobOptions {
     /// Whether nothing in them needs the job to be a request of its own.
-    var allowBatching: Bool { !atMostOnce && !hasParents && !isTransfer }
+    var allowBatching: Bool { !atMostOnce && !hasParents && !isTransfer && record == nil }
 
     /// Without the options that concern one job alone. Jobs join only if the rest are equal, since those decide how the
     /// request is sent and what its answer means.

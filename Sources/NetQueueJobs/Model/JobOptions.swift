@@ -69,7 +69,7 @@ package struct JobOptions: Equatable, Sendable {
     package var isLiteral = false
     /// A job that must end first, in any way. If it is delivered, its response's `ETag` replaces this one's `If-Match`.
     package var ifMatchAfter: JobID?
-    /// What a gateway knows of a write to a collection. The queue only keeps such a job's body after its delivery.
+    /// What a gateway knows of a write to a collection. The queue never batches such a job, and keeps its body.
     package var record: String?
     package var delay: Duration?
     package var at: Date?

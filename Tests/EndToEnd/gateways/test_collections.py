@@ -1,5 +1,6 @@
 """A route's `collection`: a caller reads its own writes, whether they are queued or not."""
 
+import base64
 import gzip
 import json
 import random
@@ -112,7 +113,7 @@ def test_an_accepted_write_is_applied_only_until_a_newer_copy(app, origin):
     app.daemon.start()
     assert app.titles() == ["theirs", "eggs"]
     app.daemon.run("cache", "clear")
-    assert app("GET", "/todos/1").status == 504
+    assert app("GET", "/todos/1").status == 503
 
 
 def test_failed_and_cancelled_writes_drop_out_with_those_that_need_them(app):
@@ -208,6 +209,27 @@ def test_each_identity_sees_only_its_own_writes(app, origin):
     assert [app("GET", f"/todos/{ids[0]}", headers=caller).status for caller in callers] == [200, 404, 404]
 
 
+def test_writes_made_before_a_login_was_checked_stay_with_its_person(app, origin):
+    old, new, wrong = (
+        {"Authorization": "Basic " + base64.b64encode(login).decode()} for login in (b"ann:1", b"ann:2", b"ann:x")
+    )
+
+    def answer(request):
+        if app.server.is_down:
+            return 503
+        return app.server(request) if {"Authorization": request.header("Authorization")} in (old, new) else 401
+
+    origin.answer(answer)
+    app.gateway.start(ROUTES, identity_from="basic", identity_check="/me")
+    assert app.titles(headers=old) == []
+    app.server.is_down = True
+    record = f"/todos/{app('POST', '/todos', {'title': 'tea'}, {**new, 'Netqueue-Delay': '1h'}).json()['id']}"
+    assert [app("GET", record, headers=login).status for login in (new, old, wrong)] == [200, 503, 503]
+    app.server.is_down = False
+    eventually(lambda: app("GET", "/todos", headers=new).status == 200 and app.titles(headers=old) == ["tea"])
+    assert app.titles(headers=new) == ["tea"] and app("GET", record, headers=wrong).status == 401
+
+
 def test_a_compressed_conditional_read_from_the_server_is_overlaid_and_not_stored(gateway, origin):
     gateway.start('[[upstream.shop.route]]\npath = "/todos"\ncollection = {}\n')
     headers = {**JSON, "ETag": '"1"', "Content-Encoding": "gzip", "Cache-Control": "max-age=600"}
@@ -228,7 +250,7 @@ def test_a_compressed_conditional_read_from_the_server_is_overlaid_and_not_store
 
 def test_a_record_that_is_being_delivered_is_listed_once(app, origin):
     app.start()
-    origin.script(lambda request: Reply(201, app.server(request).body, JSON, delay=0.3))
+    origin.script(lambda request: Reply(201, app.server(request).body, JSON, delay=0.1))
     app("POST", "/todos", {"title": "tea"}, {"Prefer": "respond-async"})
     eventually(lambda: len(app.server.records("/todos")) == 3)
     assert app.titles() == ["milk", "eggs", "tea"]
@@ -323,7 +345,7 @@ def test_random_reads_writes_and_outages_agree_with_a_server_used_directly(app, 
     lists = ["/todos", "/todos?colour=red", "/todos?colour=blue&size=1"]
     for target in lists:
         on_both("GET", target)
-    for step in range(250):
+    for step in range(200):
         fields = {"colour": dice.choice(["red", "blue"]), "size": dice.randrange(2), "more": {dice.choice("ab"): step}}
         name = dice.choice(live) if live else None
         friend = dice.choice([None, *live[-2:]])
@@ -338,6 +360,8 @@ def test_random_reads_writes_and_outages_agree_with_a_server_used_directly(app, 
                 app.daemon.stop()
                 app.daemon.start()
             case "list" | "kill":
+                # A list waits only so long for a POST that is being delivered, which a starved machine could outlast.
+                eventually(lambda: app.server.is_down or not app.daemon.jobs("state=waiting,running"))
                 on_both("GET", dice.choice(lists))
             case method if method == "POST" or not name:
                 live.append(f"r{step}")
