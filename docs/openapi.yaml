@@ -530,6 +530,37 @@ paths:
         "400": {$ref: "#/components/responses/BadInput"}
         default: {$ref: "#/components/responses/Refusal"}
 
+  /v1/key:
+    put:
+      operationId: rotateKey
+      tags: [Credentials]
+      summary: Begin a change of the daemon's key
+      description: Both keys open the store, until the daemon has started with the new one. No job is rewritten.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [key]
+              properties:
+                key: {type: string, pattern: "^([0-9a-fA-F]{64}|[0-9a-zA-Z+/]{43}=)$", description: 32 random bytes.}
+            example: {key: 8d4f6a0c1b2e3d4f5a6b7c8d9e0f1a2b3c4d5e6f708192a3b4c5d6e7f8091a2b}
+      responses:
+        "200":
+          description: The new key now opens the store too.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [key_file]
+                properties:
+                  key_file: {type: string, description: The file from which the daemon read its key.}
+        "400": {$ref: "#/components/responses/BadInput"}
+        "409": {$ref: "#/components/responses/Refusal"}
+        "413": {$ref: "#/components/responses/Refusal"}
+        default: {$ref: "#/components/responses/Refusal"}
+
   /metrics:
     get:
       operationId: metrics
@@ -1198,6 +1229,7 @@ components:
             properties:
               name: {type: string, examples: [socket, store, upstream shop]}
               ok: {type: boolean}
+              warning: {type: boolean, description: Only on a check that passed and has a cure all the same.}
               detail: {type: string}
               cure: {$ref: "#/components/schemas/TextOrNull", description: It ends with `command` if there is one.}
               command: {$ref: "#/components/schemas/TextOrNull", description: A shell command to paste.}

@@ -17,7 +17,7 @@ package actor Gateways {
         let relay: Relay.Dependencies
         let queue: JobQueue
         /// Where request bodies are copied while they are sent.
-        let scratchFolder: String
+        let scratchFolder: ScratchFolder
         let jobRoutes: JobRouteHandler
     }
 
@@ -39,7 +39,7 @@ package actor Gateways {
     private var running: [ListenAddress: (server: HTTPServer, slot: GatewaySlot)] = [:]
 
     package init(
-        relay: Relay.Dependencies, queue: JobQueue, scratchFolder: String, jobRoutes: @escaping JobRouteHandler
+        relay: Relay.Dependencies, queue: JobQueue, scratchFolder: ScratchFolder, jobRoutes: @escaping JobRouteHandler
     ) {
         dependencies = Dependencies(relay: relay, queue: queue, scratchFolder: scratchFolder, jobRoutes: jobRoutes)
     }

@@ -24,22 +24,22 @@ actor RewindableUpload {
 
     private var source: RawBody.AsyncIterator
     /// An unlinked file, so a crash leaves nothing behind. If writing it fails, the first reader still gets every byte.
-    private var copy: Result<File, any Error>
+    private var copy: Result<any AppendOnlyFile, any Error>
     private var received = 0
     private var latest = Data()
     private var hasEnded = false
     /// Reads the next chunk. It is a separate task, so that cancelling a transfer in mid-read loses no bytes.
     private var receiving: Task<Void, any Error>?
 
-    private init(_ body: RawBody, copy: Result<File, any Error>) {
+    private init(_ body: RawBody, copy: Result<any AppendOnlyFile, any Error>) {
         source = body.makeAsyncIterator()
         self.copy = copy
     }
 
     /// Returns a replayable body. One of unknown length is received in full first, to learn its length.
-    static func wrap(_ body: RawBody, in folder: String) async throws -> RawBody {
+    static func wrap(_ body: RawBody, in folder: ScratchFolder) async throws -> RawBody {
         if body.isReplayable { return body }
-        let copy = try await BlockingExecutor.files().run { Result { try File.anonymous(in: folder) } }
+        let copy = try await BlockingExecutor.files().run { Result { try folder.makeFile() } }
         let upload = RewindableUpload(body, copy: copy)
         let length = if let length = body.length { length } else { try await upload.receiveAll() }
         return RawBody(length: length) { Reader(upload: upload) }

@@ -10,13 +10,15 @@ actor PostgresSpool: Spool {
 
     private let executor: BlockingExecutor
     private let client: PostgresClient
+    private let codec: StoreCodec
     /// A bounded cache of the bodies whose checksums were verified, so that probes need not read them again.
     private var verified: Set<String> = []
     private var isPurging = false
 
     nonisolated var unownedExecutor: UnownedSerialExecutor { executor.asUnownedSerialExecutor() }
 
-    init(in database: PostgresDatabase) throws {
+    init(in database: PostgresDatabase, codec: StoreCodec) throws {
+        self.codec = codec
         executor = try BlockingExecutor(name: "netqueue-spool")
         client = PostgresClient(to: database)
     }
@@ -81,19 +83,20 @@ actor PostgresSpool: Spool {
 
     private func write(_ data: Data, of name: String, at start: Int) throws {
         for offset in stride(from: 0, to: data.count, by: Self.chunkSize) {
+            let chunk = codec.seal(chunk: data.dropFirst(offset).prefix(Self.chunkSize), of: name, at: start + offset)
             let written = try client.run(
                 """
                 WITH body AS (
                     UPDATE bodies SET written_at = now() WHERE name = \(name) AND state <> 'dropped' RETURNING name)
-                INSERT INTO chunks SELECT name, \(start + offset), \(data.dropFirst(offset).prefix(Self.chunkSize))
-                FROM body RETURNING 1
+                INSERT INTO chunks SELECT name, \(start + offset), \(chunk) FROM body RETURNING 1
                 """)
             if written.isEmpty { throw StoreUnavailable("the body was given up as abandoned before it was complete") }
         }
     }
 
     private func chunk(of name: String, at start: Int) throws -> Data? {
-        try client.run("SELECT data FROM chunks WHERE name = \(name) AND start = \(start)").first?.data(0)
+        try client.run("SELECT data FROM chunks WHERE name = \(name) AND start = \(start)").first
+            .flatMap { codec.open(chunk: $0.data(0), of: name, at: start) }
     }
 
     /// The rest of the chunk that holds the byte at `offset`. It is empty if there is none.
@@ -101,7 +104,8 @@ actor PostgresSpool: Spool {
         let row = try client.run(
             "SELECT start, data FROM chunks WHERE name = \(name) AND start <= \(offset) ORDER BY start DESC LIMIT 1"
         ).first
-        return row.map { $0.data(1).dropFirst(offset - $0.int(0)) } ?? Data()
+        guard let row, let chunk = codec.open(chunk: row.data(1), of: name, at: row.int(0)) else { return Data() }
+        return chunk.dropFirst(offset - row.int(0))
     }
 
     private func markUnverified(_ name: String) { verified.remove(name) }

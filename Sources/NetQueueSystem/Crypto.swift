@@ -3,7 +3,7 @@ import FoundationEssentials
 import Synchronization
 
 /// Reading this initialises libsodium, which must happen before any other call into it.
-private let sodiumIsReady: Bool = sodium_init() >= 0
+let sodiumIsReady: Bool = sodium_init() >= 0
 
 /// Cryptographically secure random numbers, for ids and keys. They are buffered, so an id costs no system call.
 package struct SecureRandom: RandomNumberGenerator {
@@ -153,43 +153,6 @@ package struct HMAC: Sendable {
         var code = [UInt8](repeating: 0, count: crypto_auth_hmacsha256_bytes())
         crypto_auth_hmacsha256_final(&state, &code)
         return Data(code)
-    }
-}
-
-/// XChaCha20-Poly1305 encryption, for `EncryptedStorage`. Its nonces are long enough to be chosen at random.
-package struct Cipher: Sendable {
-    package static let keySize = 32
-    private static let nonceSize = 24
-    /// The bytes that encryption adds to a message: the nonce and the authentication tag.
-    package static let overhead = nonceSize + 16
-
-    private let key: [UInt8]
-
-    /// Returns nil unless the key has ``keySize`` bytes.
-    package init?(key: Data) {
-        guard sodiumIsReady, key.count == Self.keySize else { return nil }
-        self.key = [UInt8](key)
-    }
-
-    /// Encrypts a message. `context` is associated data: it is not stored, and decryption needs the same bytes.
-    package func encrypt(_ message: Data, context: Data) -> Data {
-        let nonce = [UInt8](SecureRandom.bytes(Self.nonceSize))
-        var encrypted = [UInt8](repeating: 0, count: message.count + Self.overhead - Self.nonceSize)
-        crypto_aead_xchacha20poly1305_ietf_encrypt(
-            &encrypted, nil, [UInt8](message), UInt64(message.count), [UInt8](context), UInt64(context.count), nil,
-            nonce, key)
-        return Data(nonce + encrypted)
-    }
-
-    /// Decrypts a message. Returns nil if the key or the context is wrong, or any byte was changed.
-    package func decrypt(_ encrypted: Data, context: Data) -> Data? {
-        guard encrypted.count >= Self.overhead else { return nil }
-        let body = [UInt8](encrypted.dropFirst(Self.nonceSize))
-        var message = [UInt8](repeating: 0, count: encrypted.count - Self.overhead)
-        let result = crypto_aead_xchacha20poly1305_ietf_decrypt(
-            &message, nil, nil, body, UInt64(body.count), [UInt8](context), UInt64(context.count),
-            [UInt8](encrypted.prefix(Self.nonceSize)), key)
-        return result == 0 ? Data(message) : nil
     }
 }
 

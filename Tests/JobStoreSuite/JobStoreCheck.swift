@@ -11,6 +11,7 @@ package struct JobStoreCheck: Sendable, CustomStringConvertible {
     package let run: @Sendable (@escaping Open) async throws -> Void
 
     package static let all = storing + finding + claiming + committing + rules + parents + backlogs
+    package static let storingAndFinding = storing + finding
 
     init(_ description: String, run: @escaping @Sendable (@escaping Open) async throws -> Void) {
         self.description = description

@@ -133,7 +133,7 @@ extension JobStoreCheck {
             let store = try open()
             let spool = store.traits.spool
             let data = Data((0..<400_000).lazy.map { UInt8(truncatingIfNeeded: $0 % 251) })
-            let synced = 70_000 / spool.blockSize * spool.blockSize
+            let synced = 70_000
             let first = try await spool.create()
             try await first.append(data.prefix(synced))
             try await first.sync()

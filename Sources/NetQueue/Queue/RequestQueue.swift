@@ -15,16 +15,23 @@ public struct RequestQueue: Sendable {
 
     /// Where an embedded queue keeps its jobs.
     public struct Store: Sendable {
-        let open: @Sendable (any TimeSource) throws -> sending any JobStore
+        var encryption = StoreEncryption.off
+        let make: @Sendable (any TimeSource, StoreEncryption) throws -> sending any JobStore
+
+        func open(_ time: any TimeSource) throws -> sending any JobStore { try make(time, encryption) }
 
         /// A SQLite database in the folder at `path`, which is created if need be.
-        public static func sqlite(path: String) -> Store { Store { try SQLiteJobStore(folder: path, time: $0) } }
+        public static func sqlite(path: String) -> Store {
+            Store { try SQLiteJobStore(folder: path, time: $0, encryption: $1) }
+        }
 
         /// A file for each job in the folder at `path`, for up to 100,000 jobs.
-        public static func files(path: String) -> Store { Store { try FileJobStore(folder: path, time: $0) } }
+        public static func files(path: String) -> Store {
+            Store { try FileJobStore(folder: path, time: $0, encryption: $1) }
+        }
 
         /// Memory. Its jobs are lost when the queue closes.
-        public static let transient = Store { try SQLiteJobStore.inMemory(time: $0) }
+        public static let transient = Store { time, _ in try SQLiteJobStore.inMemory(time: time) }
     }
 
     /// Opens a queue in the folder at `path`, and delivers its jobs from this process until it is closed.

@@ -56,7 +56,7 @@ struct Command: Sendable {
             "Credentials and cache",
             [credentialSet, credentialList, credentialCookies, credentialRemove, cacheList, cacheClear]
         ),
-        ("Installation", [doctor, completions, manual, help]),
+        ("Installation", [doctor, keyRotate, completions, manual, help]),
     ]
 
     static let all = sections.flatMap(\.commands)

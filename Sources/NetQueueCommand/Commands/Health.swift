@@ -36,8 +36,8 @@ extension Command {
         name: "doctor", summary: "Check the installation, and say how to mend it",
         details: [
             """
-            Checks the socket and its permissions, the configuration, the disk, the store, the clock and each \
-            configured upstream. Exits 1 if a check fails, and 69 if no daemon answers.
+            Checks the socket and its permissions, the configuration, the disk, the store, the clock, an \
+            encrypted store's key and each configured upstream. Exits 1 if a check fails, and 69 if no daemon answers.
             """
         ]
     ) { arguments in
@@ -114,7 +114,8 @@ extension DoctorReport {
         let nameWidth = min(24, checks.map { TextLine($0.name).width }.max() ?? 0)
         let indent = 6 + nameWidth + 2
         let rows = checks.flatMap { check -> [TextLine] in
-            let mark = check.ok ? TextLine("ok", .good) : TextLine("FAIL", .bad)
+            let passed = check.warning == true ? TextLine("WARN", .warning) : TextLine("ok", .good)
+            let mark = check.ok ? passed : TextLine("FAIL", .bad)
             let start = (mark.padded(to: 6) + TextLine(check.name).truncated(to: nameWidth)).padded(to: indent)
             let cure = Cure(check.cure ?? "", command: check.command, socket: socket)
             let command = cure.commandLines(width: .max).indented(by: 2)
@@ -122,6 +123,9 @@ extension DoctorReport {
             return text.hanging(after: start)
         }
         let failures = checks.count { !$0.ok }
-        return rows + ["", failures == 0 ? "All is well." : "\(failures.pluralized("check") + " failed.", .strong)"]
+        let warnings = checks.count { $0.warning == true }
+        let passed: TextLine =
+            warnings == 0 ? "All is well." : "No check failed, with \(warnings.pluralized("warning"))."
+        return rows + ["", failures == 0 ? passed : "\(failures.pluralized("check") + " failed.", .strong)"]
     }
 }

@@ -42,7 +42,7 @@ public struct RawBody: Sendable, AsyncSequence {
         self.length = length
     }
 
-    package init(file: File, range: Range<Int>) {
+    package init(file: any AppendOnlyFile, range: Range<Int>) {
         self.init(length: range.count) { FileStream(file, range: range) }
     }
 
@@ -127,10 +127,10 @@ extension BlockingExecutor {
 private final class FileStream: BodyStream {
     private static let chunkSize = 256 << 10
 
-    private let file: File
+    private let file: any AppendOnlyFile
     private let unread: Mutex<Range<Int>>
 
-    init(_ file: File, range: Range<Int>) {
+    init(_ file: any AppendOnlyFile, range: Range<Int>) {
         self.file = file
         unread = Mutex(range)
     }

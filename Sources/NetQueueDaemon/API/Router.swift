@@ -52,13 +52,15 @@ struct Router: Sendable {
             return try await request.on(.get) {
                 try .json(await Doctor(components: components, socket: socketPath).report())
             }
+        case "v1/key":
+            return try await request.on(.put) { try await KeyRoute.respond(to: request, components: components) }
         case "metrics":
             return try await request.on(.get) { try await components.metrics() }
         case "v1/export":
             return try await request.on(.get) { try await ExportStream.respond(to: request, from: queue) }
         case "v1/import":
             return try await request.on(.post) {
-                try await Importer.respond(to: request, into: queue, scratchFolder: components.paths.stateFolder)
+                try await Importer.respond(to: request, into: queue, scratchFolder: components.scratchFolder)
             }
         case "v1/link":
             return try await LinkRoute(components: components).respond(to: request)

@@ -22,6 +22,8 @@ struct Configuration: Sendable {
         /// PostgreSQL's connection URL, which may hold a password.
         var url: String?
         var keyFile: String?
+        /// Whether jobs and the cache are encrypted. Credentials always are.
+        var encrypt = false
         /// How long a daemon on PostgreSQL may be silent before the others take over its jobs.
         var lease = Duration.seconds(15)
     }
@@ -129,6 +131,7 @@ extension Configuration {
             return lease
         }
         try table.read("key_file", into: &storage.keyFile) { try $0.path() }
+        try table.read("encrypt", into: &storage.encrypt) { try $0.flag() }
         try table.read("max_size", into: &queue.maxSize) { try $0.positiveSize() }
         try table.read("keep_delivered", into: &queue.keepDelivered) { try Self.retention($0) }
         try table.read("keep_bodies", into: &queue.keepsBodies) { try $0.flag() }

@@ -3,6 +3,7 @@ import NetQueueCore
 import NetQueueGateway
 import NetQueueHTTPServer
 import NetQueueJobs
+import NetQueueSystem
 import NetQueueWire
 
 /// Serves `POST /v1/import`. It checks the whole file first, and then queues the jobs in small batches, so that other
@@ -14,7 +15,8 @@ struct Importer {
     private var parents: [String: JobID] = [:]
     private var count = ImportCount(imported: 0, skipped: 0)
 
-    static func respond(to request: APIRequest, into queue: JobQueue, scratchFolder: String) async throws -> RawResponse
+    static func respond(to request: APIRequest, into queue: JobQueue, scratchFolder: ScratchFolder) async throws
+        -> RawResponse
     {
         try request.allow([])
         var importer = Importer(queue: queue, staged: try await StagedImport(for: queue, in: scratchFolder))

@@ -26,7 +26,7 @@ actor StagedImport {
 
     private let executor: BlockingExecutor
     private let queue: JobQueue
-    private let file: File
+    private let file: any AppendOnlyFile
     private var size = 0
     private var text = TextDecoder()
     private var splitter = JSONObjectSplitter()
@@ -36,9 +36,9 @@ actor StagedImport {
 
     nonisolated var unownedExecutor: UnownedSerialExecutor { executor.asUnownedSerialExecutor() }
 
-    init(for queue: JobQueue, in folder: String) async throws {
+    init(for queue: JobQueue, in folder: ScratchFolder) async throws {
         let executor = try BlockingExecutor(name: "netqueue-import")
-        file = try await executor.run { try File.anonymous(in: folder) }
+        file = try await executor.run { try folder.makeFile() }
         self.executor = executor
         self.queue = queue
     }

@@ -20,6 +20,8 @@ struct Doctor: Sendable {
         async let upstreams = upstreams()
         var checks = try await components.disk.run { [socketAccess(), stateFolder(), configuration(), clock()] }
         checks += try await storage()
+        let encrypts = components.configuration.storage.encrypt
+        if let check = await components.key?.check(encrypts: encrypts, paths: paths) { checks.append(check) }
         if let program = components.configuration.notify.command.first { checks.append(try await notify(program)) }
         return DoctorReport(checks: checks + (await upstreams))
     }

@@ -45,10 +45,8 @@ struct PartialDownload {
     private let attempt: TransferAttempt
     private let writer: any SpoolWriter
     private let hashes: DownloadHashes
-    /// Received bytes that do not fill one of the spool's blocks yet.
-    private var remainder = Data()
 
-    var size: Int { hashes.size + remainder.count }
+    var size: Int { hashes.size }
 
     /// Starts on the body of a whole response, and drops any earlier bytes.
     init(starting response: RawResponse, in attempt: TransferAttempt) async throws {
@@ -99,11 +97,10 @@ struct PartialDownload {
         return hashes
     }
 
-    mutating func append(_ chunk: Data) async throws {
-        let bytes = remainder.isEmpty ? chunk : remainder + chunk
-        let excess = bytes.count % attempt.committer.traits.spool.blockSize
-        remainder = Data(bytes.suffix(excess))
-        if bytes.count > excess { try await write(bytes.dropLast(excess)) }
+    func append(_ chunk: Data) async throws {
+        async let hashed: Void = hashes.add(chunk)
+        try await writer.append(chunk)
+        try await hashed
         attempt.tracked.advance(to: size, of: total)
     }
 
@@ -125,19 +122,12 @@ struct PartialDownload {
     }
 
     /// Ends the body, and returns it with its SHA-256 if the job has one to compare.
-    mutating func finish() async throws -> (body: StoredBody, sha256: String?) {
+    func finish() async throws -> (body: StoredBody, sha256: String?) {
         if total == nil { try await saveCheckpoint() }
-        if !remainder.isEmpty { try await write(exchange(&remainder, with: Data())) }
         try await writer.finish()
         return (StoredBody(size: size, digest: hashes.digest, place: .spooled(name: writer.name)), hashes.sha256)
     }
 
     /// Removes the body, if no checkpoint has come to refer to it.
     func discard() { attempt.committer.traits.spool.remove([writer.name]) }
-
-    private func write(_ bytes: Data) async throws {
-        async let hashed: Void = hashes.add(bytes)
-        try await writer.append(bytes)
-        try await hashed
-    }
 }

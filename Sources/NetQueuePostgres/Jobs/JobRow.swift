@@ -4,7 +4,7 @@ import NetQueueSystem
 
 /// A row of the `jobs` table: the job, and the columns that coordinate the daemons.
 struct JobRow {
-    /// The columns that ``init(_:partitions:at:)`` reads. Those after `record` rebuild a job whose record is damaged.
+    /// The columns that ``init(_:codec:partitions:at:)`` reads. Those after `record` rebuild a job whose record is damaged.
     static let columns: Statement.Fragment = """
         jobs.sequence, version, holder, is_parent, record, bucket, state, cause, nonce, size, key, lane, behind,
         timer_time
@@ -22,14 +22,14 @@ struct JobRow {
         bucket = JobCounts.Bucket(of: job)
     }
 
-    init(_ row: Rows.Row, partitions: (Partition.ID) -> Partition?, at now: QueueTime) throws {
+    init(_ row: Rows.Row, codec: StoreCodec, partitions: (Partition.ID) -> Partition?, at now: QueueTime) throws {
         version = row.int(1)
         holder = row.optionalInt(2)
         isParent = row.bool(3)
         bucket = JobCounts.Bucket(
             partition: row.int(5), state: JobState(rawValue: row.string(6)) ?? .waiting, cause: row.string(7))
         do {
-            if let stored = try QueuedJob.unlessDamaged(row.data(4)), stored.id.sequence == row.int(0) {
+            if let stored = try codec.jobUnlessDamaged(row.data(4)), stored.id.sequence == row.int(0) {
                 job = stored
                 return
             }
@@ -39,8 +39,8 @@ struct JobRow {
         job = QueuedJob(
             damaged: JobID(sequence: row.int(0), nonce: row.int(8)), partition: partitions(bucket.partition),
             state: bucket.state, size: row.int(9), at: now)
-        job.options.key = row.string(10)
-        job.options.lane = row.isNull(11) ? nil : row.string(11)
+        job.options.key = codec.open(name: row.string(10))
+        job.options.lane = row.isNull(11) ? nil : codec.open(name: row.string(11))
         if row.bool(12) { job.waits = .lane }
         if job.state.hasEnded { job.endedAt = QueueTime(microseconds: row.int(13)) }
     }

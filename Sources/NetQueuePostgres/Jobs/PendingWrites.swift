@@ -11,6 +11,7 @@ struct PendingWrites {
     /// By sequence. Each row has the version that the table must still have, or 0 if it is not there yet.
     var saved: [Int: JobRow] = [:]
     var removed: [Int: JobRow] = [:]
+    /// These and the metadata are as they are stored.
     var payloads: [PayloadKey: Payload?] = [:]
     /// Whether each of these spooled bodies now belongs to a job.
     var bodies: [String: Bool] = [:]
@@ -24,14 +25,18 @@ struct PendingWrites {
         saved.values.contains { query.concerns($0.job) } || removed.values.contains { query.concerns($0.job) }
     }
 
-    var statements: [Statement] { jobStatements + payloadStatements + bodyStatements + metadataStatements }
+    func statements(codec: StoreCodec) -> [Statement] {
+        jobStatements(codec: codec) + payloadStatements + bodyStatements + metadataStatements
+    }
 
-    private var jobStatements: [Statement] {
+    private func jobStatements(codec: StoreCodec) -> [Statement] {
         let rows = saved.values.sorted { $0.sequence < $1.sequence }
         let added = rows.filter { $0.version == 0 }
         let changed = rows.filter { $0.version > 0 }
         var statements: [Statement] = []
-        if !added.isEmpty { statements.append("INSERT INTO jobs SELECT * FROM \(statement: Self.table(of: added))") }
+        if !added.isEmpty {
+            statements.append("INSERT INTO jobs SELECT * FROM \(statement: Self.table(of: added, codec: codec))")
+        }
         if !changed.isEmpty {
             statements.append(
                 """
@@ -41,7 +46,7 @@ struct PendingWrites {
                     mark = new.mark, timer = new.timer, timer_time = new.timer_time, starts_at = new.starts_at,
                     is_parent = new.is_parent, behind = new.behind, state = new.state, cause = new.cause,
                     key = new.key, lane = new.lane, tag = new.tag, label = new.label, record = new.record
-                FROM \(statement: Self.table(of: changed))
+                FROM \(statement: Self.table(of: changed, codec: codec))
                 WHERE jobs.sequence = new.sequence AND jobs.version = new.version - 1 RETURNING 1)
                 \(statement: Self.versionCheck(expecting: changed.count))
                 """)
@@ -65,8 +70,8 @@ struct PendingWrites {
     }
 
     /// The rows as they are to be stored, with the columns of `jobs` in their order.
-    private static func table(of rows: [JobRow]) -> Statement {
-        let columns = rows.map { JobColumns(of: $0.job) }
+    private static func table(of rows: [JobRow], codec: StoreCodec) -> Statement {
+        let columns = rows.map { codec.columns(of: $0.job) }
         return """
             unnest(
                 \(rows, \.sequence), \(rows, { $0.version + 1 }), \(rows, \.holder), \(rows, \.job.id.nonce),
@@ -75,8 +80,8 @@ struct PendingWrites {
                 \(columns, \.parent), \(columns, \.mark?.rawValue), \(columns, \.timer?.rawValue),
                 \(columns, \.timerTime?.microseconds), \(columns, \.startsAt), \(rows, \.isParent),
                 \(columns, \.isBehindInLane), \(rows, \.bucket.state.rawValue), \(rows, \.bucket.cause),
-                \(rows, \.job.key.bytes), \(columns, \.lane?.bytes), \(columns, \.tag?.bytes),
-                \(columns, { $0.label.map(JobRow.stored) }), \(rows, \.job.record)
+                \(rows, { codec.column(key: $0.job.key).bytes }), \(columns, \.lane?.bytes), \(columns, \.tag?.bytes),
+                \(columns, { $0.label.map(JobRow.stored) }), \(rows, { codec.record(of: $0.job) })
             ) AS new (
                 sequence, version, holder, nonce, keyspace, bucket, size, scope, rank, due, parent, mark, timer,
                 timer_time, starts_at, is_parent, behind, state, cause, key, lane, tag, label, record)

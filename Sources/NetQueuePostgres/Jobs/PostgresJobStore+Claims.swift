@@ -17,7 +17,7 @@ extension PostgresJobStore {
             claims[row.sequence] = row
             let payload =
                 stored.isNull(14) ? nil : Payload(encodedHeaders: stored.data(14), inlineBody: stored.data(15))
-            claim.jobs.append((row.visibleJob, payload))
+            claim.jobs.append((row.visibleJob, codec.open(payload, .request, of: row.sequence)))
         }
         if claim.jobs.isEmpty, request.after != .start {
             var fromStart = request

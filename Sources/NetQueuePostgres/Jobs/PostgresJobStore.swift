@@ -14,6 +14,7 @@ package final class PostgresJobStore: SharedJobStore {
 
     let daemon: Int
     let heartbeat: Heartbeat
+    let codec: StoreCodec
     private var openClient: PostgresClient?
     private(set) var current: Transaction?
     var counts: SharedJobCounts
@@ -24,14 +25,20 @@ package final class PostgresJobStore: SharedJobStore {
     private var nextCleanup = ContinuousClock.now
 
     /// Connects, and creates or migrates the tables. A daemon that is silent for `lease` loses its jobs to the others.
-    package init(_ database: PostgresDatabase, lease: Duration) throws {
-        let client = PostgresClient(to: database)
+    package convenience init(_ database: PostgresDatabase, lease: Duration, encryption: StoreEncryption = .off) throws {
+        try self.init(database, lease: lease, codec: Self.prepare(database, for: encryption, lease: lease))
+    }
+
+    init(_ database: PostgresDatabase, lease: Duration, codec: StoreCodec) throws {
+        self.codec = codec
+        let client = PostgresClient(to: database, setUp: [KeyringRow.check(matches: codec)])
         let time = DatabaseTime()
         daemon = database.daemon
         openClient = client
         heartbeat = try Heartbeat(in: database, lease: lease, time: time, client: client)
-        counts = SharedJobCounts(daemon: daemon)
-        var traits = StoreTraits(backend: "postgres", clock: time.clock, spool: try PostgresSpool(in: database))
+        counts = SharedJobCounts(daemon: daemon, codec: codec)
+        let spool = try PostgresSpool(in: database, codec: codec)
+        var traits = StoreTraits(backend: "postgres", clock: time.clock, spool: spool)
         traits.peerChanges = heartbeat.changes
         self.traits = traits
     }
@@ -60,7 +67,7 @@ package final class PostgresJobStore: SharedJobStore {
 
     private func runOnce(_ changes: () throws -> Void) throws {
         let client = try client
-        let transaction = Transaction(on: client, isExclusive: exclusiveBatchesLeft > 0)
+        let transaction = Transaction(on: client, codec: codec, isExclusive: exclusiveBatchesLeft > 0)
         current = transaction
         defer {
             current = nil
@@ -97,14 +104,20 @@ package final class PostgresJobStore: SharedJobStore {
         return counts.current
     }
 
-    package func metadata(_ name: String) throws -> Data? {
+    package func metadata(_ name: String) throws -> Data? { try codec.metadata(name, read: storedMetadata) }
+
+    package func metadata(withPrefix prefix: String) throws -> [String: Data] {
+        try codec.metadata(withPrefix: prefix, read: storedMetadata(withPrefix:))
+    }
+
+    private func storedMetadata(_ name: String) throws -> Data? {
         if let pending = current?.writes.metadata[name] { return pending }
         let rows = try read("SELECT value FROM notes WHERE name = \(name.bytes)", under: .metadata(name))
         if !rows.isEmpty { current?.reliesOnReads = true }
         return rows.first?.data(0)
     }
 
-    package func metadata(withPrefix prefix: String) throws -> [String: Data] {
+    private func storedMetadata(withPrefix prefix: String) throws -> [String: Data] {
         // No UTF-8 text has the byte 0xFF, so that bounds the range.
         let end = prefix.bytes + [0xFF]
         let rows = try read("SELECT name, value FROM notes WHERE name >= \(prefix.bytes) AND name < \(end)")
@@ -117,7 +130,7 @@ package final class PostgresJobStore: SharedJobStore {
     }
 
     package func setMetadata(_ value: Data?, for name: String) {
-        writing.writes.metadata.updateValue(value, forKey: name)
+        codec.setMetadata(value, for: name) { writing.writes.metadata.updateValue($0, forKey: $1) }
     }
 
     package func tryLockSweep() throws -> Bool {
@@ -196,7 +209,8 @@ package final class PostgresJobStore: SharedJobStore {
             break
         }
         let seesWrites = current?.writes.concern(query) ?? false
-        let rows = try decode(read(query.statement(limit: limit), under: query.lock, seeingWrites: seesWrites))
+        let statement = codec.stored(query).statement(limit: limit)
+        let rows = try decode(read(statement, under: query.lock, seeingWrites: seesWrites))
         if case .key = query, !rows.isEmpty { current?.reliesOnReads = true }
         return rows.map(\.visibleJob)
     }
@@ -218,7 +232,7 @@ package final class PostgresJobStore: SharedJobStore {
     }
 
     package func countUnfinished(label: String, after sequence: Int, limit: Int) throws -> (count: Int, last: Int?) {
-        let label = JobRow.stored(label: label)
+        let label = JobRow.stored(label: codec.column(label: label))
         return try read(
             """
             SELECT count(scope), count(*), coalesce(max(sequence), 0) FROM (
@@ -231,17 +245,19 @@ package final class PostgresJobStore: SharedJobStore {
 
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
         let key = PendingWrites.PayloadKey(sequence: job.sequence, isResponse: part == .response)
-        if let pending = current?.writes.payloads[key] { return pending }
+        if let pending = current?.writes.payloads[key] { return codec.open(pending, part, of: job.sequence) }
         if part == .request, let known = current?.prefetchedRequests.removeValue(forKey: job.sequence) { return known }
-        return try read(
+        let stored = try read(
             "SELECT headers, body FROM payloads WHERE sequence = \(key.sequence) AND is_response = \(key.isResponse)"
         ).first.map { Payload(encodedHeaders: $0.data(0), inlineBody: $0.data(1)) }
+        return codec.open(stored, part, of: job.sequence)
     }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) {
         current?.prefetchedRequests[job.sequence] = nil
         writing.writes.payloads.updateValue(
-            payload, forKey: .init(sequence: job.sequence, isResponse: part == .response))
+            codec.seal(payload, part, of: job.sequence),
+            forKey: .init(sequence: job.sequence, isResponse: part == .response))
     }
 
     package func prefetch(jobs sequences: [Int]) throws {
@@ -257,7 +273,8 @@ package final class PostgresJobStore: SharedJobStore {
             "SELECT sequence, headers, body FROM payloads WHERE sequence = ANY(\(jobs, \.sequence)) AND NOT is_response"
         )
         for row in rows {
-            current.prefetchedRequests[row.int(0)] = Payload(encodedHeaders: row.data(1), inlineBody: row.data(2))
+            let stored = Payload(encodedHeaders: row.data(1), inlineBody: row.data(2))
+            current.prefetchedRequests[row.int(0)] = codec.open(stored, .request, of: row.int(0))
         }
     }
 
@@ -273,7 +290,8 @@ package final class PostgresJobStore: SharedJobStore {
 
     func decode(_ rows: Rows) throws -> [JobRow] {
         try rows.map { stored in
-            let row = try JobRow(stored, partitions: { counts.current.backlogs[$0]?.partition }, at: traits.clock.now)
+            let row = try JobRow(
+                stored, codec: codec, partitions: { counts.current.backlogs[$0]?.partition }, at: traits.clock.now)
             return try current?.track(row) ?? row
         }
     }

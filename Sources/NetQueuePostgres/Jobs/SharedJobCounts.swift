@@ -28,10 +28,14 @@ struct SharedJobCounts {
 
     private(set) var current = JobCounts()
     private let shard: Int
+    private let codec: StoreCodec
     private var uncommitted: [JobCounts.Bucket: (change: JobCounts.Total, partition: Partition)] = [:]
     private var staleAt = ContinuousClock.now
 
-    init(daemon: Int) { shard = daemon % Self.shards }
+    init(daemon: Int, codec: StoreCodec) {
+        shard = daemon % Self.shards
+        self.codec = codec
+    }
 
     var isStale: Bool { staleAt <= .now }
 
@@ -46,7 +50,7 @@ struct SharedJobCounts {
                 try bucket.partition == 0
                 ? nil
                 : current.backlogs[bucket.partition]?.partition
-                    ?? RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
+                    ?? RecordError.nilIfDamaged { try codec.partition(from: row.data(5)) }
             fresh.add(JobCounts.Total(count: row.int(3), size: row.int(4)), to: bucket, of: partition)
         }
         for (bucket, (change, partition)) in uncommitted { fresh.add(change, to: bucket, of: partition) }
@@ -74,7 +78,7 @@ struct SharedJobCounts {
             SELECT \(shard), * FROM unnest(
                 \(rows, \.key.partition), \(rows, \.key.state.rawValue), \(rows, \.key.cause),
                 \(rows, \.value.change.count), \(rows, \.value.change.size),
-                \(rows, { $0.key.partition == 0 ? Data() : $0.value.partition.record }))
+                \(rows, { $0.key.partition == 0 ? Data() : codec.record(of: $0.value.partition) }))
             ON CONFLICT (bucket, state, cause, shard)
             DO UPDATE SET count = tallies.count + excluded.count, size = tallies.size + excluded.size
             """

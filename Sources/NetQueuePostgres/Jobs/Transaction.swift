@@ -25,13 +25,15 @@ final class Transaction {
 
     private let isExclusive: Bool
     private let client: PostgresClient
+    private let codec: StoreCodec
     private var hasBegun = false
     private var hasQueueLock = false
     private var locks: Set<AdvisoryLock> = []
     /// Set once the server has aborted the transaction, or the connection was lost.
     private var failure: (any Error)?
 
-    init(on client: PostgresClient, isExclusive: Bool) {
+    init(on client: PostgresClient, codec: StoreCodec, isExclusive: Bool) {
+        self.codec = codec
         self.client = client
         self.isExclusive = isExclusive
     }
@@ -102,7 +104,7 @@ final class Transaction {
         hasWritten = true
         defer { writes = PendingWrites() }
         for sequence in writes.saved.keys { rows[sequence]??.version += 1 }
-        return writes.statements
+        return writes.statements(codec: codec)
     }
 
     private func send(_ earlier: [Statement], then statement: Statement) throws -> Rows {
@@ -121,6 +123,7 @@ final class Transaction {
 enum AdvisoryLock: Hashable {
     case migration
     case storage
+    case start(PostgresStartLock.Work)
     /// Held shared by a transaction that takes the narrower locks below, and exclusively by a retry after a conflict.
     case queue
     /// Lets one daemon at a time run the expiry sweep.
@@ -136,6 +139,7 @@ enum AdvisoryLock: Hashable {
             switch self {
             case .migration: "migration"
             case .storage: "storage"
+            case .start(let work): "start \(work.rawValue)"
             case .queue: "queue"
             case .sweep: "sweep"
             case .lane(let lane): "lane \(lane)"

@@ -76,6 +76,54 @@ public final class EncryptedStorage: Storage {
     }
 }
 
+extension EncryptedStorage: BatchReadingStorage {
+    /// A value that cannot be decrypted counts as missing. A read of that one key says why.
+    package func read<Value: Sendable>(_ keys: [String], decode: @Sendable (Int, Data) -> Value?) async throws
+        -> [Value?]
+    {
+        try await verifyKey()
+        guard let base = base as? any BatchReadingStorage else {
+            var values: [Data?] = []
+            for key in keys { values.append(try await read(key)) }
+            return values.enumerated().map { position, value in value.flatMap { decode(position, $0) } }
+        }
+        return try await base.read(keys.map { Self.keyPrefix + $0 }) { [envelope] position, encrypted in
+            (try? envelope.decrypt(encrypted, key: keys[position])).flatMap { decode(position, $0) }
+        }
+    }
+}
+
+extension EncryptedStorage {
+    /// Encrypts anew each value that one of these keys encrypted. Until it has finished, no key opens the storage.
+    ///
+    /// `isAllowed` is asked once, and only if there is such a value.
+    package func takeOver(from earlierKeys: [Data], if isAllowed: () async throws -> Bool = { true }) async throws {
+        guard !earlierKeys.isEmpty else { return }
+        let earlier = try earlierKeys.map(Envelope.init)
+        var hasBegun = false
+        for entry in try await base.entries(withPrefix: Self.keyPrefix) {
+            WatchdogProgress.advance()
+            guard let stored = try await readUnlessDamaged(entry.key),
+                let old = earlier.first(where: { $0.made(stored) })
+            else { continue }
+            if !hasBegun, try await !isAllowed() { return }
+            hasBegun = true
+            let key = String(decoding: entry.key.utf8.dropFirst(Self.keyPrefix.utf8.count), as: UTF8.self)
+            // A damaged value stays damaged, but loses the header that would pass for a wrong key.
+            let value = try? old.decrypt(stored, key: key)
+            try await base.write(value.map { envelope.encrypt($0, key: key) } ?? Data(), for: entry.key)
+        }
+    }
+
+    private func readUnlessDamaged(_ storedKey: String) async throws -> Data? {
+        do {
+            return try await base.read(storedKey)
+        } catch let error as StorageError where error.kind == .damaged {
+            return nil
+        }
+    }
+}
+
 /// The stored form of a value: a checksummed header with the encryption key's fingerprint, then the ciphertext. The
 /// header distinguishes a wrong key from corruption.
 private struct Envelope {
@@ -97,7 +145,11 @@ private struct Envelope {
 
     var overhead: Int { header.count + Cipher.overhead }
 
-    func encrypt(_ value: Data, key: String) -> Data { header + cipher.encrypt(value, context: header + key.utf8) }
+    func encrypt(_ value: Data, key: String) -> Data {
+        cipher.encrypt(value, context: header + key.utf8, after: header)
+    }
+
+    func made(_ encrypted: Data) -> Bool { encrypted.starts(with: header) }
 
     func decrypt(_ encrypted: Data, key: String) throws -> Data {
         try checkHeader(of: encrypted, key: key)
@@ -108,7 +160,7 @@ private struct Envelope {
     }
 
     func checkHeader(of encrypted: Data, key: String) throws {
-        if encrypted.starts(with: header) { return }
+        if made(encrypted) { return }
         do {
             _ = try RecordReader(checked: encrypted.prefix(header.count), version: Self.version)
         } catch {

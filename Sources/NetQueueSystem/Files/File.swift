@@ -50,6 +50,11 @@ package final class File: Sendable {
         try systemCall("shorten \(path)") { ftruncate(descriptor, size) }
     }
 
+    /// Sets the position at which ``write(_:)`` goes on.
+    package func seek(to offset: Int) throws(SystemError) {
+        try systemCall("seek in \(path)") { lseek(descriptor, offset, SEEK_SET) }
+    }
+
     /// Reads `count` bytes, or fewer at the end of the file.
     package func read(at offset: Int, count: Int) throws -> Data {
         var data = Data(count: count)

@@ -288,6 +288,10 @@ package struct DaemonClient: Sendable {
         try await call(request(.put, path(ofCredential: name)).withJSONBody(body))
     }
 
+    package func rotateKey(to body: KeyBody) async throws -> Reply<KeyRotationView> {
+        try await call(request(.put, "/v1/key").withJSONBody(body))
+    }
+
     package func removeCredential(_ name: String) async throws {
         _ = try await send(request(.delete, path(ofCredential: name)))
     }

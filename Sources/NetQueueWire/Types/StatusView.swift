@@ -155,6 +155,12 @@ package struct DoctorReport: Codable, Sendable {
         @Nullable package var cure: String?
         /// A shell command to paste.
         @Nullable package var command: String?
+        /// True for a check that passed, and found something that is better changed. It then has a cure.
+        package var warning: Bool?
+
+        package static func warning(_ name: String, _ detail: String, cure: String) -> Self {
+            Self(name: name, ok: true, detail: detail, cure: cure, warning: true)
+        }
 
         package static func passed(_ name: String, _ detail: String) -> Self {
             Self(name: name, ok: true, detail: detail)

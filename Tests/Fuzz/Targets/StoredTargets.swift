@@ -26,8 +26,10 @@ extension FuzzTarget {
         let job = try? QueuedJob(record: record)
         if let job {
             try require(try QueuedJob(record: job.record).record == job.record, "a job reads back")
-            let file = JobFile(job: job, request: Payload(headers: [:], inlineBody: data)).data
-            try require(try JobFile(data: file.dropLast()).request?.inlineBody == data, "one head of a file is enough")
+            let file = JobFile(job: job, request: Payload(headers: [:], inlineBody: data)).data(codec: .plain)
+            try require(
+                try JobFile(data: file.dropLast(), codec: .plain).request?.inlineBody == data,
+                "one head of a file is enough")
         }
         let credential = try? CredentialRecord(record)
         if let credential { try require(try CredentialRecord(credential.data) == credential, "a secret reads back") }

@@ -1,6 +1,7 @@
 import FoundationEssentials
 import NetQueueCache
 import NetQueueCore
+import NetQueueJobs
 import NetQueueStorage
 import NetQueueSystem
 import Synchronization
@@ -10,22 +11,26 @@ extension ResponseCache {
     private static let transientSize = 64 << 20
     private static let quietUntil = Mutex(Duration.zero)
 
-    /// Opens the one cache that the gateways, `fetch` and the queue's deliveries share. This blocks.
+    /// Opens the one cache that the gateways, `fetch` and the queue's deliveries share.
     ///
     /// A daemon whose cache cannot be opened still has jobs to deliver, so it goes on with one in memory.
-    static func open(_ configuration: Configuration, in stateFolder: String) -> ResponseCache {
+    static func open(
+        _ configuration: Configuration, in stateFolder: String, encryption: StoreEncryption, on disk: BlockingExecutor
+    ) async -> ResponseCache {
         var options = Options()
         options.maxSize = size(in: configuration)
         options.ownsStorage = true
         options.onFailure = { logFailure($0) }
+        let files = CacheFiles(stateFolder: stateFolder, usesFiles: configuration.storage.backend == .file)
         let storage: any Storage
         do {
-            storage =
-                switch configuration.storage.backend {
-                case .sqlite, .postgres: try CacheDatabase(path: stateFolder + "/cache.db")
-                case .file: try FileStorage(path: stateFolder + "/cache")
-                case .transient: TransientStorage(capacity: 2 * transientSize)
-                }
+            switch configuration.storage.backend {
+            case .sqlite, .postgres, .file:
+                storage = try await files.open(encryption, on: disk)
+            case .transient:
+                if encryption.isOn { try await disk.run { try files.remove(sealed: false) } }
+                storage = TransientStorage(capacity: 2 * transientSize)
+            }
         } catch {
             Log.error("\(error); the cache is in memory until a restart. It is safe to delete its files")
             storage = TransientStorage()

@@ -6,20 +6,67 @@ import NetQueuePostgres
 import NetQueueStorage
 import NetQueueSystem
 
-extension CredentialStore {
-    /// Opens the daemon's credentials. Only the process that owns the state folder may call this.
-    static func open(_ configuration: Configuration, paths: DaemonPaths, database: PostgresDatabase?) async throws
+/// The storages that hold the daemon's credentials. Whether they are in use can be told without the key.
+struct StoredCredentials {
+    private enum Place {
+        case memory
+        /// `former` is the other backend's storage, if that exists. It may have credentials to move.
+        case disk(any Storage, former: (any Storage)?, index: any Storage)
+        case shared(PostgresDatabase)
+    }
+
+    private let place: Place
+    private let folder: String
+    /// The storages on disk that hold something.
+    private var used: [any Storage] = []
+
+    var isInUse: Bool { !used.isEmpty }
+
+    static func folder(in stateFolder: String) -> String { stateFolder + "/credentials" }
+
+    /// Only the process that owns the state folder may call this.
+    init(backend: Configuration.StorageSettings.Backend, stateFolder: String, database: PostgresDatabase?) async throws
+    {
+        let folder = Self.folder(in: stateFolder)
+        self.folder = folder
+        guard backend == .sqlite || backend == .file else {
+            place = database.map(Place.shared) ?? .memory
+            return
+        }
+        let disk = try BlockingExecutor(name: "netqueue-creds")
+        let filesPath = folder + "/files"
+        let databasePath = folder + "/credentials.db"
+        func storage(inFiles: Bool) async throws -> any Storage {
+            if inFiles { return try await disk.run { try FileStorage(path: filesPath) } }
+            return try await Self.database(at: databasePath, on: disk)
+        }
+        let usesFiles = backend == .file
+        let hasFormer = try await disk.run { Files.exists(usesFiles ? databasePath : filesPath) }
+        let base = try await storage(inFiles: usesFiles)
+        let former = hasFormer ? try await storage(inFiles: !usesFiles) : nil
+        place = .disk(base, former: former, index: try await disk.run { try FileStorage(path: folder + "/names") })
+        for storage in [base, former] {
+            if let storage, try await !storage.entries(withPrefix: "").isEmpty { used.append(storage) }
+        }
+    }
+
+    /// Opens the credentials. Those that an earlier key encrypted are first encrypted anew.
+    ///
+    /// On a shared database that waits for a start with no other daemon running, since those still use the old key.
+    /// `startLock` is needed to tell, whenever there are earlier keys.
+    func open(with key: DaemonKey?, startLock: PostgresStartLock?, settings: QueueSettings) async throws
         -> CredentialStore
     {
         let store =
-            if let database {
-                try await openShared(in: database, keyFile: configuration.storage.keyFile, paths: paths)
-            } else if configuration.storage.backend == .transient {
+            switch (place, key) {
+            case (.disk(let base, let former, let index), let key?):
+                try await open(base, former: former, index: index, key: key)
+            case (.shared(let database), let key?):
+                try await Self.openShared(in: database, key: key, startLock: startLock)
+            default:
                 try await CredentialStore(storage: TransientStorage(), isShared: false)
-            } else {
-                try await openOnDisk(configuration, paths: paths)
             }
-        store.routeTokenRequests(by: configuration.queue)
+        store.routeTokenRequests(by: settings)
         for credential in store.all where credential.isDamaged {
             Log.error("the credential \(credential.name.quoted) is damaged; set it again")
         }
@@ -30,38 +77,22 @@ extension CredentialStore {
         return store
     }
 
-    private static func openOnDisk(_ configuration: Configuration, paths: DaemonPaths) async throws -> CredentialStore {
-        let folder = paths.stateFolder + "/credentials"
-        let disk = try BlockingExecutor(name: "netqueue-creds")
-        let filesPath = folder + "/files"
-        let databasePath = folder + "/credentials.db"
-        func storage(inFiles: Bool) async throws -> any Storage {
-            if inFiles { return try await disk.run { try FileStorage(path: filesPath) } }
-            return try await database(at: databasePath, on: disk)
-        }
-        // If the other backend's storage exists, it may have credentials to move.
-        let usesFiles = configuration.storage.backend == .file
-        let hasFormer = try await disk.run { Files.exists(usesFiles ? databasePath : filesPath) }
-        let base = try await storage(inFiles: usesFiles)
-        let former = hasFormer ? try await storage(inFiles: !usesFiles) : nil
-        let indexStorage = try await disk.run { try FileStorage(path: folder + "/names") }
-        var used: [any Storage] = []
-        for storage in [base, former] {
-            if let storage, try await !storage.entries(withPrefix: "").isEmpty { used.append(storage) }
-        }
-
-        let source = CredentialKey(keyFile: configuration.storage.keyFile, paths: paths)
-        let cure = "Nothing was changed. Restore the key, or remove \(folder) and set each credential again"
+    private func open(_ base: any Storage, former: (any Storage)?, index: any Storage, key: DaemonKey) async throws
+        -> CredentialStore
+    {
         do {
-            let key = try await disk.run { [isInUse = !used.isEmpty] in try source.load(isInUse: isInUse) }
-            for storage in used { _ = try await EncryptedStorage(storage, key: key).entries(withPrefix: "") }
-            if let former { try await move(from: former, to: base) }
+            for storage in used {
+                let encrypted = try EncryptedStorage(storage, key: key.key)
+                try await encrypted.takeOver(from: key.earlier)
+                _ = try await encrypted.entries(withPrefix: "")
+            }
+            if let former { try await Self.move(from: former, to: base) }
             return try await CredentialStore(
-                storage: EncryptedStorage(base, key: key), indexStorage: indexStorage, isShared: false)
+                storage: EncryptedStorage(base, key: key.key), indexStorage: index, isShared: false)
         } catch let error as StorageError where error.kind == .wrongKey {
-            throw InputError("the key \(source.path) is not the one that the credentials were encrypted with. \(cure)")
-        } catch let error as InputError where !used.isEmpty {
-            throw InputError("\(error). \(cure)")
+            throw InputError(
+                "wrong key: \(key.file.path) is not the one that the credentials were encrypted with. "
+                    + DaemonKey.cure(removing: [folder]))
         }
     }
 
@@ -100,27 +131,33 @@ extension CredentialStore {
     }
 
     /// Opens the credentials that all daemons on a database share.
-    private static func openShared(in database: PostgresDatabase, keyFile: String?, paths: DaemonPaths) async throws
-        -> CredentialStore
+    private static func openShared(in database: PostgresDatabase, key: DaemonKey, startLock: PostgresStartLock?)
+        async throws -> CredentialStore
     {
-        let source = CredentialKey(keyFile: keyFile, paths: paths)
-        guard !source.isDefault else {
-            throw InputError(
-                "the postgres backend needs key_file in [storage], with the same key for every daemon; "
-                    + "make one with: openssl rand -hex \(Cipher.keySize) > netqueue.key")
+        let base = try PostgresStorage(database)
+        try await EncryptedStorage(base, key: key.key).takeOver(from: key.earlier) {
+            try await BlockingExecutor.files().run { try startLock?.isOnlyDaemon() ?? false }
         }
-        let key = try await BlockingExecutor.files().run { try source.load(isInUse: false) }
-        let storage = try EncryptedStorage(PostgresStorage(database), key: key)
-        do {
-            // Encrypt a marker, so that a daemon with another key is refused even before any credential exists.
-            try await storage.update("key-check", durability: .durable) { $0 ?? Data() }
-            return try await CredentialStore(storage: storage, isShared: true)
-        } catch let error as StorageError where error.kind == .wrongKey {
-            throw InputError(
-                "the key \(source.path) is not the one that the other daemons on \(database) use. Nothing was changed")
+        for candidate in key.all {
+            let storage = try EncryptedStorage(base, key: candidate)
+            do {
+                // Encrypt a marker, so that a daemon with another key is refused even before any credential exists.
+                try await storage.update("key-check", durability: .durable) { $0 ?? Data() }
+                let store = try await CredentialStore(storage: storage, isShared: true)
+                if candidate != key.key {
+                    Log.warning("credentials keep their old encryption until a daemon starts while no other is running")
+                }
+                return store
+            } catch let error as StorageError where error.kind == .wrongKey {
+                continue
+            }
         }
+        throw InputError(
+            "wrong key: \(key.file.path) is not the one that the other daemons on \(database) use. Nothing was changed")
     }
+}
 
+extension CredentialStore {
     /// Makes each OAuth token request use the transfer settings of the server that it goes to. An upstream's CA file
     /// and client certificate are for that upstream only, and its token endpoint is often somebody else's server.
     func routeTokenRequests(by settings: QueueSettings) {
@@ -144,47 +181,6 @@ extension CredentialStore {
         // Where [delivery] names no proxy, the upstream's may be the only way out.
         if transfer.proxy == nil, original.proxy != "" { transfer.proxy = original.proxy }
         return transfer
-    }
-}
-
-/// The file with the key that encrypts the daemon's credentials and cookies.
-struct CredentialKey: Sendable {
-    let path: String
-    /// Whether no key was configured, so that the daemon generates one in the state folder.
-    let isDefault: Bool
-
-    init(keyFile: String?, paths: DaemonPaths) {
-        let given = keyFile ?? paths.keyCredential
-        path = given ?? paths.stateFolder + "/netqueue.key"
-        isDefault = given == nil
-    }
-
-    /// Reads the key. A missing default key is generated, unless stored credentials need the old one (`isInUse`).
-    func load(isInUse: Bool) throws -> Data {
-        do {
-            return try parse(File(path).read(at: 0, count: 1024))
-        } catch let error as SystemError where error.isMissingFile {
-            if isInUse { throw InputError("the key \(path) is missing, and stored credentials need it") }
-            guard isDefault else {
-                throw InputError("the key \(path) is missing; make one with: openssl rand -hex 32 > \(path.shellWord)")
-            }
-            let key = EncryptedStorage.makeKey()
-            try Files.replace(path, with: Data((key.hex + "\n").utf8))
-            return key
-        }
-    }
-
-    private func parse(_ file: Data) throws(InputError) -> Data {
-        if file.count == Cipher.keySize { return file }
-        let text = ((try? TextDecoder.text(of: file)) ?? "").trimmed
-        let digits = text.utf8.compactMap(\.hexValue)
-        if text.utf8.count == Cipher.keySize * 2, digits.count == Cipher.keySize * 2 {
-            return Data(stride(from: 0, to: digits.count, by: 2).map { digits[$0] << 4 | digits[$0 + 1] })
-        }
-        if let key = Data(base64Encoded: text), key.count == Cipher.keySize { return key }
-        throw InputError(
-            "the key \(path) must hold \(Cipher.keySize) random bytes, raw or as hexadecimal or base64, "
-                + "as from `openssl rand -hex \(Cipher.keySize)`")
     }
 }
 

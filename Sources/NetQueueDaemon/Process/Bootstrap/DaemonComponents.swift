@@ -14,6 +14,9 @@ import Synchronization
 final class DaemonComponents: Sendable {
     let paths: DaemonPaths
     let queue: JobQueue
+    /// Nil if nothing that is stored needs one.
+    let key: DaemonKey?
+    let scratchFolder: ScratchFolder
     let credentials: CredentialStore
     let cache: ResponseCache
     let gateways: Gateways
@@ -42,9 +45,21 @@ final class DaemonComponents: Sendable {
         disk = try BlockingExecutor(name: "netqueue-disk")
         stateLock = try await disk.run { try StateFolder.lock(paths.stateFolder) }
         current = Mutex(configuration)
-        let database = try configuration.storage.url.map(PostgresDatabase.init)
-        credentials = try await CredentialStore.open(configuration, paths: paths, database: database)
-        cache = try await disk.run { ResponseCache.open(configuration, in: paths.stateFolder) }
+        let storage = configuration.storage
+        let database = try storage.url.map(PostgresDatabase.init)
+        let key = try await DaemonKey.open(storage, paths: paths, database: database)
+        self.key = key
+        // It is held until the queue is open, and so until this daemon has the lease by which others know of it.
+        let startLock = try await disk.run {
+            try key?.earlier.isEmpty == false ? database.map { try PostgresStartLock(.rotation, in: $0) } : nil
+        }
+        defer { withExtendedLifetime(startLock) {} }
+        credentials = try await StoredCredentials(
+            backend: storage.backend, stateFolder: paths.stateFolder, database: database
+        ).open(with: key, startLock: startLock, settings: configuration.queue)
+        let encryption = StoreEncryption(isOn: storage.encrypt, keys: key?.all ?? [])
+        scratchFolder = ScratchFolder(path: paths.stateFolder, isSealed: storage.encrypt)
+        cache = await ResponseCache.open(configuration, in: paths.stateFolder, encryption: encryption, on: disk)
         let link = NetworkLink()
         networkManager = try NetworkManager(link)
         // No job may start before it is known whether the link is metered.
@@ -58,7 +73,9 @@ final class DaemonComponents: Sendable {
         eventLog = events.observe(EventLog.write)
         deliveryMetrics = DeliveryMetrics(events, settings: configuration.queue)
         queue = try await JobQueue(
-            store: { try StateFolder.openJobStore(configuration.storage, in: paths.stateFolder, database: database) },
+            store: {
+                try StateFolder.openJobStore(storage, in: paths.stateFolder, database: database, encryption: encryption)
+            },
             settings: configuration.queue, events: events, link: link, runtime: runtime,
             identify: { [credentials] name, origin in
                 credentials[name].map { ($0.identity, $0.isDamaged || $0.origins.covers(origin)) }
@@ -67,7 +84,7 @@ final class DaemonComponents: Sendable {
             pipeline: Self.pipeline(credentials: credentials, cache: cache, transport: transport))
 
         relayDependencies = Relay.Dependencies(cache: cache, credentials: credentials, transport: transport)
-        gateways = Gateways(relay: relayDependencies, queue: queue, scratchFolder: paths.stateFolder) {
+        gateways = Gateways(relay: relayDependencies, queue: queue, scratchFolder: scratchFolder) {
             [queue] request, path, owners in
             try await JobRoutes(queue: queue, owners: owners).respond(to: APIRequest(request), path: path)
         }
@@ -105,6 +122,7 @@ final class DaemonComponents: Sendable {
         let traits = queue.traits
         return "the \(traits.backend) backend"
             + (traits.isTransient ? ", which keeps nothing" : traits.folder.map { " in \($0)" } ?? "")
+            + (configuration.storage.encrypt && !traits.isTransient ? ", encrypted" : "")
     }
 
     /// Starts the notifier and the reports to systemd, once the socket API is listening.
@@ -125,7 +143,7 @@ final class DaemonComponents: Sendable {
         do {
             var new = try await disk.run { [paths] in try paths.loadConfiguration() }
             if new.storage != configuration.storage {
-                Log.warning("a change of backend, url, lease or key_file in [storage] takes a restart")
+                Log.warning("a change of backend, url, lease, key_file or encrypt in [storage] takes a restart")
                 new.storage = configuration.storage
             }
             try await metricsServer.listen(on: new.metricsAddress, page: metrics) { [new] in

@@ -17,37 +17,52 @@ enum StateFolder {
         return lock
     }
 
-    static func openJobStore(_ storage: Configuration.StorageSettings, in folder: String, database: PostgresDatabase?)
+    static func openJobStore(
+        _ storage: Configuration.StorageSettings, in folder: String, database: PostgresDatabase?,
+        encryption: StoreEncryption
+    )
         throws -> sending any JobStore
     {
         for other in [Backend.sqlite, .file] where other != storage.backend {
-            try checkNothingIsLeft(on: other, in: folder, for: storage.backend)
+            try checkNothingIsLeft(on: other, in: folder, for: storage.backend, encryption: encryption)
         }
         switch storage.backend {
-        case .sqlite, .file: return try openOnDisk(storage.backend, in: folder)
+        case .sqlite, .file: return try openOnDisk(storage.backend, in: folder, encryption: encryption)
         case .transient: return try SQLiteJobStore.inMemory()
-        case .postgres: return try PostgresJobStore(database.orThrow(InputError("no url is set")), lease: storage.lease)
+        case .postgres:
+            return try PostgresJobStore(
+                database.orThrow(InputError("no url is set")), lease: storage.lease, encryption: encryption)
         }
+    }
+
+    /// The folders of the backends that have been used here.
+    static func queueFolders(in folder: String) -> [String] {
+        [Backend.sqlite, .file].map { queueFolder(of: $0, in: folder) }.filter(Files.exists)
     }
 
     private static func queueFolder(of backend: Backend, in folder: String) -> String {
         folder + (backend == .file ? "/queue-files" : "/queue")
     }
 
-    private static func openOnDisk(_ backend: Backend, in folder: String) throws -> sending any JobStore {
+    private static func openOnDisk(_ backend: Backend, in folder: String, encryption: StoreEncryption) throws
+        -> sending any JobStore
+    {
         let path = queueFolder(of: backend, in: folder)
         do {
-            if backend == .file { return try FileJobStore(folder: path) }
-            return try SQLiteJobStore(folder: path)
+            if backend == .file { return try FileJobStore(folder: path, encryption: encryption) }
+            return try SQLiteJobStore(folder: path, encryption: encryption)
         } catch let error as RecordError {
             throw InputError("cannot open the queue in \(path): \(error). It was left unchanged")
         }
     }
 
     /// Throws if a backend that is no longer configured has unfinished jobs, since they would silently never be sent.
-    private static func checkNothingIsLeft(on other: Backend, in folder: String, for chosen: Backend) throws {
+    /// Opening it also encrypts or decrypts the jobs that have ended there.
+    private static func checkNothingIsLeft(
+        on other: Backend, in folder: String, for chosen: Backend, encryption: StoreEncryption
+    ) throws {
         guard Files.exists(queueFolder(of: other, in: folder)) else { return }
-        let store = try openOnDisk(other, in: folder)
+        let store = try openOnDisk(other, in: folder, encryption: encryption)
         let count = try store.jobCounts().backlogs.values.reduce(0) { $0 + $1.unfinished.count }
         try store.close()
         guard count > 0 else { return }

@@ -9,6 +9,7 @@ import NetQueueSystem
 ///     notes/        metadata, such as pauses
 ///     spool/        large bodies
 ///     log           the latest commits; RedoLog.append is where each is synced
+///     keyring       only if the store is encrypted; see Keyring
 ///     damaged/      copies of unreadable files; see Quarantine
 package final class FileJobStore: JobStore {
     private static let jobLimit = 100_000
@@ -17,6 +18,7 @@ package final class FileJobStore: JobStore {
 
     package private(set) var traits: StoreTraits
 
+    private let codec: StoreCodec
     private var opened: LoggedFiles?
     /// Holds every job's record and the claims, but no payloads.
     private let index: SQLiteJobStore
@@ -31,13 +33,32 @@ package final class FileJobStore: JobStore {
     private var isInTransaction = false
 
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
-    package init(
-        folder path: String, time: any TimeSource = SystemTime(), logFile: @escaping RedoLog.OpenFile = DirectFile.init
+    package convenience init(
+        folder path: String, time: any TimeSource = SystemTime(), encryption: StoreEncryption = .off,
+        logFile: @escaping RedoLog.OpenFile = DirectFile.init
     ) throws {
-        let files = try LoggedFiles.openJobFolder(path, logFile: logFile)
+        // A newer format is refused before the folder is touched.
+        _ = try LoggedFiles.hasCurrentFormat(in: path)
+        let folder = try QueueFolder(path: path)
+        let codec = try folder.prepare(for: encryption, spool: path + "/spool") { codec in
+            let store = try FileJobStore(in: folder, codec: codec, time: time, logFile: logFile)
+            try store.rewriteAll()
+            try store.files.removeUnreadFiles { try store.jobs(.sequence($0.sequence), limit: 1).first?.id == $0 }
+            try store.close()
+        }
+        try self.init(in: folder, codec: codec, time: time, logFile: logFile)
+    }
+
+    private init(in folder: QueueFolder, codec: StoreCodec, time: any TimeSource, logFile: @escaping RedoLog.OpenFile)
+        throws
+    {
+        let path = folder.path
+        let files = try LoggedFiles.open(folder, codec: codec, logFile: logFile)
+        self.codec = codec
         opened = files
         session = try StoreSession(resuming: try files.metadata(StoreSession.metadataKey), time: time)
-        traits = StoreTraits(backend: "file", clock: session.clock, spool: try FileSpool(folder: path + "/spool"))
+        let spool = try FileSpool(folder: path + "/spool", codec: codec)
+        traits = StoreTraits(backend: "file", clock: session.clock, spool: spool)
         traits.folder = path
         traits.jobLimit = Self.jobLimit
         traits.recoveredAt = session.recoveredAt
@@ -45,7 +66,7 @@ package final class FileJobStore: JobStore {
 
         var damage = DamageReport()
         try index.transaction {
-            try files.forEachJob(at: session.clock.now) { job in
+            try files.forEachJob(codec: codec, at: session.clock.now) { job in
                 try index.replace(nil, with: job)
                 damage.add(job)
                 WatchdogProgress.advance()
@@ -80,7 +101,7 @@ package final class FileJobStore: JobStore {
             guard savingSession || !stagedJobs.isEmpty || !stagedMetadata.isEmpty else { return }
             var updated = session
             if let record = updated.recordIfStale() { setMetadata(record, for: StoreSession.metadataKey) }
-            try files.commit(jobs: stagedJobs, metadata: stagedMetadata)
+            try files.commit(jobs: stagedJobs, metadata: stagedMetadata, codec: codec)
             session = updated
         }
     }
@@ -109,13 +130,15 @@ package final class FileJobStore: JobStore {
         try index.countUnfinished(label: label, after: sequence, limit: limit)
     }
 
-    package func payload(_ part: JobPart, of job: JobID) throws -> Payload? { try file(of: job)?[part] }
+    package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
+        codec.open(try file(of: job)?[part], part, of: job.sequence)
+    }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of id: JobID) throws {
         stagedCount += 1
         let found = try file(of: id) ?? jobs(.sequence(id.sequence), limit: 1).first.map { JobFile(job: $0) }
         guard var file = found, file.job.id == id else { return }
-        file[part] = payload
+        file[part] = codec.seal(payload, part, of: id.sequence)
         index.remember(payload, part, of: id)
         stagedSize += payload.map { $0.encodedHeaders.count + $0.inlineBody.count } ?? 0
         stage(file)
@@ -137,19 +160,23 @@ package final class FileJobStore: JobStore {
     package func running() -> [Partition.ID: Int] { index.running() }
 
     package func metadata(_ name: String) throws -> Data? {
-        if let staged = stagedMetadata[name] { return staged }
-        return try files.metadata(name)
+        try codec.metadata(name) { name in
+            if let staged = stagedMetadata[name] { return staged }
+            return try files.metadata(name)
+        }
     }
 
     package func metadata(withPrefix prefix: String) throws -> [String: Data] {
-        var values = try files.namedMetadata()
-        for (name, value) in stagedMetadata { values[name] = value }
-        return values.filter { $0.key.utf8.starts(with: prefix.utf8) }
+        try codec.metadata(withPrefix: prefix) { prefix in
+            var values = try files.namedMetadata()
+            for (name, value) in stagedMetadata { values[name] = value }
+            return values.filter { $0.key.utf8.starts(with: prefix.utf8) }
+        }
     }
 
     package func setMetadata(_ value: Data?, for name: String) {
         stagedCount += 1
-        stagedMetadata.updateValue(value, forKey: name)
+        codec.setMetadata(value, for: name) { stagedMetadata.updateValue($0, forKey: $1) }
     }
 
     /// Reports `full` unless the staged files will fit as well as the log, which cannot be reused until they do.
@@ -173,7 +200,7 @@ package final class FileJobStore: JobStore {
 
     private func file(of id: JobID) throws -> JobFile? {
         if let staged = stagedJobs[id] { return staged }
-        return try files.job(id)
+        return try files.job(id, codec: codec)
     }
 
     private func stage(_ file: JobFile) {

@@ -8,15 +8,19 @@ extension LoggedFiles {
     private static let jobSuffix = ".job"
 
     /// Opens the folder, and creates or migrates it. Its format is raised last, but before anything is logged.
-    static func openJobFolder(_ path: String, logFile: @escaping RedoLog.OpenFile) throws -> LoggedFiles {
-        let isCurrent = try hasCurrentFormat(path + "/format")
-        let folder = try QueueFolder(path: path)
+    static func open(_ folder: QueueFolder, codec: StoreCodec, logFile: @escaping RedoLog.OpenFile) throws
+        -> LoggedFiles
+    {
+        let path = folder.path
+        let isCurrent = try hasCurrentFormat(in: path)
         for subfolder in ["jobs", "notes"] { try Files.createFolder(path + "/" + subfolder) }
         let log = try RedoLog(in: path, capacity: folder.logCapacity, openFile: logFile)
         let files = try LoggedFiles(in: folder, log: log, expectsLog: isCurrent) { name, contents in
             WatchdogProgress.advance()
-            guard Files.folder(of: name) == "jobs", let stored = try head(at: path + "/" + name) else { return false }
-            return try stored.revision > JobFile(data: contents).revision
+            guard Files.folder(of: name) == "jobs", let stored = try head(at: path + "/" + name, codec: codec) else {
+                return false
+            }
+            return try stored.revision > JobFile(data: contents, codec: codec).revision
         }
         guard !isCurrent else { return files }
         try folder.retryingOnFullDisk {
@@ -26,13 +30,11 @@ extension LoggedFiles {
     }
 
     /// Visits the jobs in order of acceptance. An unreadable file is quarantined, and its job becomes a stub.
-    func forEachJob(at now: QueueTime, _ visit: (QueuedJob) throws -> Void) throws {
+    func forEachJob(codec: StoreCodec, at now: QueueTime, _ visit: (QueuedJob) throws -> Void) throws {
         let quarantine = Quarantine(in: folder.path)
         var ids: [JobID] = []
         for name in try names(in: "jobs") {
-            if name.hasSuffix(Self.jobSuffix), let id = JobID(String(name.dropLast(Self.jobSuffix.count))) {
-                ids.append(id)
-            }
+            if let id = Self.id(ofFile: name) { ids.append(id) }
             WatchdogProgress.advance()
         }
         ids.sort { ($0.sequence, $0.nonce) < ($1.sequence, $1.nonce) }
@@ -45,7 +47,8 @@ extension LoggedFiles {
             }
             last = id.sequence
             let job =
-                try loggedContents(of: path).map { try JobFile(data: $0).job } ?? Self.head(at: location(path))?.job
+                try loggedContents(of: path).map { try JobFile(data: $0, codec: codec).job }
+                ?? Self.head(at: location(path), codec: codec)?.job
             if let job, job.id == id {
                 try visit(job)
             } else {
@@ -55,9 +58,21 @@ extension LoggedFiles {
         }
     }
 
+    /// Sets aside the files that the store does not read, and which a conversion has therefore left as they were.
+    func removeUnreadFiles(isJob: (JobID) throws -> Bool) throws {
+        let jobs = try names(in: "jobs").filter { try Self.id(ofFile: $0).map(isJob) != true }.map { "jobs/" + $0 }
+        let notes = try names(in: "notes").map { "notes/" + $0 }.filter { path in
+            try Self.unlessDamaged { try read(path).map(MetadataFile.init) }?.name == nil
+        }
+        for path in jobs + notes {
+            try Quarantine(in: folder.path).keep(location(path), as: .job)
+            try commit([path: nil], mayUseHeadroom: true)
+        }
+    }
+
     /// Nil if the file is missing or damaged.
-    func job(_ id: JobID) throws -> JobFile? {
-        let file = try Self.unlessDamaged { try read(Self.path(of: id)).map(JobFile.init) }
+    func job(_ id: JobID, codec: StoreCodec) throws -> JobFile? {
+        let file = try Self.unlessDamaged { try read(Self.path(of: id)).map { try JobFile(data: $0, codec: codec) } }
         return file?.job.id == id ? file : nil
     }
 
@@ -80,9 +95,9 @@ extension LoggedFiles {
         return values
     }
 
-    func commit(jobs: [JobID: JobFile?], metadata: [String: Data?]) throws {
+    func commit(jobs: [JobID: JobFile?], metadata: [String: Data?], codec: StoreCodec) throws {
         var changes = FileChanges()
-        for (id, file) in jobs { changes.updateValue(file?.data, forKey: Self.path(of: id)) }
+        for (id, file) in jobs { changes.updateValue(file?.data(codec: codec), forKey: Self.path(of: id)) }
         for (name, value) in metadata {
             let file = value.map { MetadataFile(name: name, value: $0) }
             changes.updateValue(file?.data, forKey: Self.path(ofMetadata: name))
@@ -93,19 +108,25 @@ extension LoggedFiles {
     private static func path(of id: JobID) -> String { "jobs/" + id.description + jobSuffix }
     private static func path(ofMetadata name: String) -> String { "notes/\(Digest(of: Data(name.utf8)))" }
 
-    private static func head(at path: String) throws -> JobFile.Head? {
+    private static func id(ofFile name: String) -> JobID? {
+        name.hasSuffix(jobSuffix) ? JobID(String(name.dropLast(jobSuffix.count))) : nil
+    }
+
+    private static func head(at path: String, codec: StoreCodec) throws -> JobFile.Head? {
         try unlessDamaged {
             let file = try File(path)
-            return try JobFile.head(ofSize: file.size()) { try file.read(at: $0, count: $1) }
+            return try JobFile.head(ofSize: file.size(), codec: codec) { try file.read(at: $0, count: $1) }
         }
     }
 
-    private static func hasCurrentFormat(_ path: String) throws -> Bool {
+    /// Throws if the folder has a newer format.
+    static func hasCurrentFormat(in folder: String) throws -> Bool {
+        let path = folder + "/format"
         do {
             return try unlessDamaged { try Files.read(path).map { try RecordReader(checked: $0, version: format) } }?
                 .version == format
         } catch RecordError.newerFormat(let found) {
-            throw NewerFormatError(path: Files.folder(of: path), found: found, supported: format)
+            throw NewerFormatError(path: folder, found: found, supported: format)
         }
     }
 
@@ -126,7 +147,8 @@ extension LoggedFiles {
 ///     length | head | request headers and body | response headers and body | head | length
 ///
 /// The head holds the job's record and the sizes of the parts, under a checksum. It is there twice, so that one bad
-/// block loses at most a payload, and never the job's lane or key. Payloads have their own checksums.
+/// block loses at most a payload, and never the job's lane or key. Payloads have their own checksums, and are
+/// held here as they are stored.
 struct JobFile {
     struct Head {
         /// Counts rewrites, so that an older version from the log never replaces a newer file.
@@ -148,11 +170,11 @@ struct JobFile {
         set { if part == .request { request = newValue } else { response = newValue } }
     }
 
-    var data: Data {
+    func data(codec: StoreCodec) -> Data {
         let parts = [request?.encodedHeaders, request?.inlineBody, response?.encodedHeaders, response?.inlineBody]
         var writer = RecordWriter(version: Self.format)
         writer.write(revision)
-        writer.write(job.record)
+        writer.write(codec.record(of: job))
         for part in parts { writer.write(optional: part?.count) }
         let head = writer.checkedData
         var data = Data(length: head.count) + head
@@ -161,29 +183,31 @@ struct JobFile {
     }
 
     /// Reads whichever head of a file is intact. Throws a `RecordError` if neither is.
-    static func head(ofSize size: Int, read: (_ offset: Int, _ count: Int) throws -> Data) throws -> Head {
+    static func head(ofSize size: Int, codec: StoreCodec, read: (_ offset: Int, _ count: Int) throws -> Data) throws
+        -> Head
+    {
         let room = size - Data.lengthSize
         guard room > 0 else { throw RecordError.damaged }
         do {
             guard let length = try read(0, Data.lengthSize).length, length <= room else { throw RecordError.damaged }
-            return try head(from: read(Data.lengthSize, length))
+            return try head(from: read(Data.lengthSize, length), codec: codec)
         } catch RecordError.damaged {
             guard let length = try read(room, Data.lengthSize).length, length <= room else { throw RecordError.damaged }
-            return try head(from: read(room - length, length))
+            return try head(from: read(room - length, length), codec: codec)
         }
     }
 
-    private static func head(from data: Data) throws -> Head {
+    private static func head(from data: Data, codec: StoreCodec) throws -> Head {
         var reader = try RecordReader(checked: data, version: format)
         return Head(
-            revision: try reader.int(), job: try QueuedJob(record: reader.data()),
+            revision: try reader.int(), job: try codec.job(from: reader.data()),
             partSizes: try (0..<4).map { _ in try reader.optionalInt() }, size: data.count)
     }
 }
 
 extension JobFile {
-    init(data: Data) throws {
-        let head = try Self.head(ofSize: data.count) { data.dropFirst($0).prefix($1) }
+    init(data: Data, codec: StoreCodec) throws {
+        let head = try Self.head(ofSize: data.count, codec: codec) { data.dropFirst($0).prefix($1) }
         var rest = data.dropFirst(Data.lengthSize + head.size)
         let parts = head.partSizes.map { size -> Data? in
             guard let size, size >= 0 else { return nil }

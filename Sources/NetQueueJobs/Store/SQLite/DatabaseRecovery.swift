@@ -9,22 +9,28 @@ import NetQueueSystem
 /// own checksums, and metadata are carried over, and the log is replayed onto them; indexes and counts are rebuilt. A
 /// crash at any point leaves either the old database and log, to be recovered again, or the new database.
 struct DatabaseRecovery {
+    static let reportName = "report.txt"
+
     let folder: QueueFolder
     let log: RedoLog
     let time: any TimeSource
+    var codec = StoreCodec.plain
     /// The running jobs. Their versions in memory take the place of the stored ones.
     var claimed: [Int: QueuedJob] = [:]
 
     private var path: String { JobDatabase.path(in: folder) }
-    private var copyPath: String { path + ".copy" }
-    private var draftPath: String { path + ".new" }
+    private var copyPath: String { Self.copyPath(in: folder) }
+    private var draftPath: String { Self.draftPath(in: folder) }
     private var finishedPath: String { path + ".salvaged" }
+
+    private static func copyPath(in folder: QueueFolder) -> String { JobDatabase.path(in: folder) + ".copy" }
+    static func draftPath(in folder: QueueFolder) -> String { JobDatabase.path(in: folder) + ".new" }
 
     /// The report of the latest recovery, until an operator removes its files.
     static func loss(in folder: String) throws -> StoreLoss? {
         let kept = folder + "/damaged"
         guard Files.exists(kept), let latest = try Files.names(in: kept).max() else { return nil }
-        let report = try? Files.read("\(kept)/\(latest)/report.txt")
+        let report = try? Files.read("\(kept)/\(latest)/\(reportName)")
         return StoreLoss(
             cause: report.map { String(decoding: $0, as: UTF8.self).trimmed } ?? "jobs may be lost", keptAt: kept)
     }
@@ -32,10 +38,10 @@ struct DatabaseRecovery {
     /// Rebuilds the database and swaps it in. No connection to it may be open.
     func run(because cause: String) throws {
         try folder.releaseReserve()
-        try removeWorkingFiles()
+        try Self.removeWorkingFiles(in: folder)
         defer {
             // After a failure, such as a full disk, the working copies must not keep using space.
-            try? removeWorkingFiles()
+            try? Self.removeWorkingFiles(in: folder)
             _ = folder.restoreReserve()
         }
         let (saved, unreadable) = try rebuild(from: try openCopy())
@@ -62,8 +68,8 @@ struct DatabaseRecovery {
         try Files.syncFolder(folder.path)
     }
 
-    private func removeWorkingFiles() throws {
-        for name in [copyPath, draftPath] {
+    static func removeWorkingFiles(in folder: QueueFolder) throws {
+        for name in [copyPath(in: folder), draftPath(in: folder)] {
             for suffix in [""] + JobDatabase.journalSuffixes { try Files.remove(name + suffix) }
         }
     }
@@ -90,7 +96,7 @@ struct DatabaseRecovery {
                 WatchdogProgress.advance()
             }
         }
-        try Files.replace(kept + "/report.txt", with: Data(report.utf8))
+        try Files.replace(kept + "/" + Self.reportName, with: Data(report.utf8))
     }
 
     /// Opens a copy of the database, after restoring what is the same in every one: the header and the schema.
@@ -150,7 +156,7 @@ struct DatabaseRecovery {
         let draft = try JobDatabase.connect(to: draftPath, cacheSize: folder.logCapacity)
         draft.reportProgress(true)
         try JobDatabase.useRollbackJournal(in: draft, keeping: 0)
-        let store = try SQLiteJobStore(in: draft, session: session)
+        let store = try SQLiteJobStore(in: draft, codec: codec, session: session)
         try copyJobs(from: copy, to: store)
         try store.replay(changes)
         let counts = try repair(store)
@@ -160,7 +166,7 @@ struct DatabaseRecovery {
 
     private func copyJobs(from copy: SQLiteConnection, to store: SQLiteJobStore) throws {
         var claimedToCopy = claimed
-        var reader = DamagedRowReader(database: copy, now: store.traits.clock.now)
+        var reader = DamagedRowReader(database: copy, codec: codec, now: store.traits.clock.now)
         while case let jobs = try reader.next(), case let batch = jobs.isEmpty ? Array(claimedToCopy.values) : jobs,
             !batch.isEmpty
         {
@@ -171,7 +177,8 @@ struct DatabaseRecovery {
                     try store.replace(nil, with: job)
                     for part in [JobPart.request, .response] {
                         let payload = try nilIfCorrupt { try JobSchema.payload(part, of: job.id, in: copy) }
-                        if let payload = payload ?? nil { try store.setPayload(payload, part, of: job.id) }
+                        guard let payload = codec.open(payload ?? nil, part, of: job.id.sequence) else { continue }
+                        try store.setPayload(payload, part, of: job.id)
                     }
                     WatchdogProgress.advance()
                 }
@@ -204,6 +211,7 @@ private struct DamagedRowReader {
     private static let maxBlindSteps = 20000
 
     let database: SQLiteConnection
+    let codec: StoreCodec
     let now: QueueTime
     var position = 0
 
@@ -238,8 +246,8 @@ private struct DamagedRowReader {
     /// Uses the sequence number in the record, so that a job with a damaged row id is still read.
     private mutating func read(_ row: SQLiteStatement.Row, into jobs: inout [QueuedJob]) throws -> Bool {
         let job =
-            try QueuedJob.unlessDamaged(row.data(JobSchema.stubColumnCount))
-            ?? JobSchema.stub(in: row, at: now) { _ in nil }
+            try codec.jobUnlessDamaged(row.data(JobSchema.stubColumnCount))
+            ?? JobSchema.stub(in: row, codec: codec, at: now) { _ in nil }
         // A row that is damaged throughout may have any number, and following it could skip all the rest.
         if (position + 1..<1 << 60).contains(job.id.sequence), !job.isDamaged || hasRequest(job.id) {
             position = job.id.sequence

@@ -177,8 +177,9 @@ enum JobDatabase {
     private static func refuseNewerRecords(in database: SQLiteConnection) throws {
         // A record starts with its format, so only those that start with a higher one are decoded.
         func records(_ column: String, in table: String, newerThan format: Int) throws -> SQLiteStatement {
-            try database.statement("SELECT \(column) FROM \(table) WHERE substr(\(column), 1, 1) > ?")
-                .bind(RecordWriter(version: format).data)
+            let start = "substr(\(column), 1, 1)"
+            return try database.statement("SELECT \(column) FROM \(table) WHERE \(start) > ? AND \(start) <> ?")
+                .bind(RecordWriter(version: format).data).bind(RecordWriter(version: StoreCodec.sealedFormat).data)
         }
         for record in try records("record", in: "jobs", newerThan: QueuedJob.format).all({ $0.data(0) }) {
             _ = try QueuedJob.unlessDamaged(record)

@@ -61,10 +61,10 @@ enum JobSchema {
 
     /// Binds what ``insert`` and ``update`` have in common.
     static func bind(
-        _ job: QueuedJob, record: UnsafeRawBufferPointer, in bucket: JobCounts.Bucket, to statement: SQLiteStatement
+        _ job: QueuedJob, columns: JobColumns, record: UnsafeRawBufferPointer, in bucket: JobCounts.Bucket,
+        to statement: SQLiteStatement
     ) -> SQLiteStatement {
-        let columns = JobColumns(of: job)
-        return statement.bind(bucket.partition).bind(bucket.state.rawValue).bind(bucket.cause).bind(job.size)
+        statement.bind(bucket.partition).bind(bucket.state.rawValue).bind(bucket.cause).bind(job.size)
             .bind(columns.unfinishedPartition).bind(columns.rank).bind(columns.due?.microseconds)
             .bind(columns.lane).bind(columns.isBehindInLane ? 1 : 0).bind(columns.tag).bind(columns.parent)
             .bind(columns.label).bind(columns.mark?.rawValue).bind(columns.timer?.rawValue)
@@ -83,15 +83,15 @@ enum JobSchema {
     static let stubColumns = "sequence, nonce, bucket, state, size, key, lane, behind, due, timer_time"
     static let stubColumnCount: Int32 = 10
 
-    static func stub(in row: SQLiteStatement.Row, at now: QueueTime, partition: (Partition.ID) -> Partition?)
-        -> QueuedJob
-    {
+    static func stub(
+        in row: SQLiteStatement.Row, codec: StoreCodec, at now: QueueTime, partition: (Partition.ID) -> Partition?
+    ) -> QueuedJob {
         var job = QueuedJob(
             damaged: JobID(sequence: row.int(0), nonce: row.int(1)), partition: partition(row.int(2)),
             state: JobState(rawValue: row.string(3)) ?? .waiting, size: min(max(0, row.int(4)), Limits.requestBody * 2),
             at: row.optionalInt(8).map(QueueTime.init) ?? now)
-        try? job.options.set(.key, to: row.string(5), named: "key")
-        try? job.options.set(.lane, to: row.string(6), named: "lane")
+        try? job.options.set(.key, to: codec.open(name: row.string(5)) ?? "", named: "key")
+        try? job.options.set(.lane, to: codec.open(name: row.string(6)) ?? "", named: "lane")
         if row.int(7) != 0 { job.waits = .lane }
         if job.state.hasEnded { job.endedAt = QueueTime(microseconds: row.int(9)) }
         return job

@@ -2,13 +2,17 @@ import FoundationEssentials
 import NetQueueSystem
 
 /// Writes the rows of a ``SQLiteJobStore``, and keeps its counts in step. New changes and replayed ones both come here.
+///
+/// Records, payloads and metadata arrive as they are stored, and so as they are in the log.
 final class JobTables {
     let database: SQLiteConnection
+    let codec: StoreCodec
     var counts: StoredJobCounts
 
-    init(in database: SQLiteConnection) throws {
+    init(in database: SQLiteConnection, codec: StoreCodec) throws {
         self.database = database
-        counts = try StoredJobCounts(in: database)
+        self.codec = codec
+        counts = try StoredJobCounts(in: database, codec: codec)
     }
 
     /// Adds a job if `old` is nil, and otherwise rewrites it. `record` is that of `new`.
@@ -18,12 +22,13 @@ final class JobTables {
         counts.add(new, to: bucket)
         let statement = try database.statement(at: old == nil ? JobSchema.insert : JobSchema.update)
         try record.withUnsafeBytes { record in
-            let bound = JobSchema.bind(new, record: record, in: bucket, to: statement)
-            try (old == nil ? bound.bind(new.id.nonce).bind(new.key).bind(new.partition.keyspace) : bound).run()
+            let bound = JobSchema.bind(new, columns: codec.columns(of: new), record: record, in: bucket, to: statement)
+            guard old == nil else { return try bound.run() }
+            try bound.bind(new.id.nonce).bind(codec.column(key: new.key)).bind(new.partition.keyspace).run()
         }
-        if let old, old.partition.keyspace != new.partition.keyspace || old.key != new.key {
+        if let old, old.partition.keyspace != new.partition.keyspace || old.key != new.key || codec.isConverting {
             try database.statement("UPDATE jobs SET key = ?, keyspace = ? WHERE sequence = ?")
-                .bind(new.key).bind(new.partition.keyspace).bind(new.id.sequence).run()
+                .bind(codec.column(key: new.key)).bind(new.partition.keyspace).bind(new.id.sequence).run()
         }
         try replaceSpooled(old?.spooledNames ?? [], with: new.spooledNames)
     }
@@ -55,6 +60,13 @@ final class JobTables {
         try database.statement(at: "SELECT value FROM notes WHERE name = ?").bind(name).first { $0.data(0) }
     }
 
+    func metadata(withPrefix prefix: String) throws -> [String: Data] {
+        // No UTF-8 text has the byte 0xFF, so that bounds the range.
+        let rows = try database.statement("SELECT name, value FROM notes WHERE name >= ?1 AND name < ?1 || x'ff'")
+            .bind(prefix).all { ($0.string(0), $0.data(1)) }
+        return Dictionary(rows) { $1 }
+    }
+
     func setMetadata(_ value: Data?, for name: String) throws {
         guard let value else { return try database.statement("DELETE FROM notes WHERE name = ?").bind(name).run() }
         try database.statement("REPLACE INTO notes VALUES (?, ?)").bind(name).bind(value).run()
@@ -62,16 +74,16 @@ final class JobTables {
 
     /// Decodes a row's record. If that is damaged, returns a stub that is made from the row's other columns.
     func decode(_ sequence: Int, record: Data, at now: @autoclosure () -> QueueTime) throws -> QueuedJob? {
-        if let job = try QueuedJob.unlessDamaged(record), job.id.sequence == sequence { return job }
+        if let job = try codec.jobUnlessDamaged(record), job.id.sequence == sequence { return job }
         return try database.statement("SELECT \(JobSchema.stubColumns) FROM jobs WHERE sequence = ?").bind(sequence)
-            .first { JobSchema.stub(in: $0, at: now()) { counts.current.backlogs[$0]?.partition } }
+            .first { JobSchema.stub(in: $0, codec: codec, at: now()) { counts.current.backlogs[$0]?.partition } }
     }
 
     /// Makes a logged change, whether or not the tables already have it, or later ones.
     func replay(_ change: RedoEntry.Change) throws {
         switch change {
         case .job(let record):
-            let new = try QueuedJob(record: record)
+            let new = try codec.job(from: record)
             var old = try storedJob(new.id.sequence)
             // After a restart, the sequence number of a removed job can go to another.
             if let other = old, other.id != new.id {

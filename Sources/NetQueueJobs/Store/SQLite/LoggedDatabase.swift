@@ -28,19 +28,25 @@ final class LoggedDatabase {
     private var database: SQLiteConnection { tables.database }
 
     /// Opens the database and replays the log. If either is damaged, ``DatabaseRecovery`` first rebuilds the database.
-    static func open(in folder: QueueFolder, log: RedoLog, time: any TimeSource) throws -> LoggedDatabase {
-        let recovery = DatabaseRecovery(folder: folder, log: log, time: time)
+    static func open(in folder: QueueFolder, log: RedoLog, codec: StoreCodec, time: any TimeSource) throws
+        -> LoggedDatabase
+    {
+        let recovery = DatabaseRecovery(folder: folder, log: log, time: time, codec: codec)
         try recovery.finish()
         do {
             try folder.retryingOnFullDisk { try JobDatabase.verifyFiles(in: folder, log: log) }
-            return try folder.retryingOnFullDisk { try LoggedDatabase(in: folder, log: log, verifying: true) }
+            return try folder.retryingOnFullDisk {
+                try LoggedDatabase(in: folder, log: log, codec: codec, verifying: true)
+            }
         } catch let error as SQLiteError where error.isCorrupt {
             try recovery.run(because: error.message)
-            return try folder.retryingOnFullDisk { try LoggedDatabase(in: folder, log: log, verifying: false) }
+            return try folder.retryingOnFullDisk {
+                try LoggedDatabase(in: folder, log: log, codec: codec, verifying: false)
+            }
         }
     }
 
-    init(in folder: QueueFolder, log: RedoLog, verifying: Bool) throws {
+    init(in folder: QueueFolder, log: RedoLog, codec: StoreCodec, verifying: Bool) throws {
         self.folder = folder
         self.log = log
         let path = JobDatabase.path(in: folder)
@@ -51,7 +57,7 @@ final class LoggedDatabase {
         database.reportProgress(true)
         defer { database.reportProgress(false) }
         if verifying { try JobDatabase.verify(database) }
-        tables = try JobTables(in: database)
+        tables = try JobTables(in: database, codec: codec)
         // The format must be in the database's own file before anything else changes, or a release that knows of no
         // log could still open it.
         if isOlder { try database.checkpoint(truncating: true) }
@@ -70,7 +76,7 @@ final class LoggedDatabase {
         let counts = tables.counts
         do {
             try folder.retryingOnFullDisk {
-                tables.counts = try StoredJobCounts(in: database)
+                tables.counts = try StoredJobCounts(in: database, codec: tables.codec)
                 try replayLog()
             }
         } catch {

@@ -15,6 +15,7 @@ package final class SQLiteJobStore: JobStore {
     package private(set) var traits: StoreTraits
     package private(set) var changeCount = 0
 
+    private let codec: StoreCodec
     /// Nil once the store is closed.
     private var openTables: JobTables?
     /// Nil unless the store owns a folder.
@@ -35,19 +36,32 @@ package final class SQLiteJobStore: JobStore {
 
     /// Opens the store in `folder`, which is created if need be. Throws ``StoreInUse`` if another process has it.
     package convenience init(
-        folder path: String, time: any TimeSource = SystemTime(), logFile: @escaping RedoLog.OpenFile = DirectFile.init
+        folder path: String, time: any TimeSource = SystemTime(), encryption: StoreEncryption = .off,
+        logFile: @escaping RedoLog.OpenFile = DirectFile.init
     ) throws {
         let folder = try QueueFolder(path: path)
-        let log = try RedoLog(in: path, capacity: folder.logCapacity, openFile: logFile)
-        let disk = try LoggedDatabase.open(in: folder, log: log, time: time)
-        let spool = try FileSpool(folder: JobDatabase.spoolPath(in: folder))
+        let codec = try folder.prepare(for: encryption, spool: JobDatabase.spoolPath(in: folder)) {
+            try Self.convert(in: folder, to: $0, time: time, logFile: logFile)
+        }
+        try self.init(in: folder, codec: codec, time: time, logFile: logFile)
+    }
+
+    convenience init(
+        in folder: QueueFolder, codec: StoreCodec, time: any TimeSource, logFile: @escaping RedoLog.OpenFile
+    )
+        throws
+    {
+        let log = try RedoLog(in: folder.path, capacity: folder.logCapacity, openFile: logFile)
+        let disk = try LoggedDatabase.open(in: folder, log: log, codec: codec, time: time)
+        let spool = try FileSpool(folder: JobDatabase.spoolPath(in: folder), codec: codec)
         try self.init(disk.tables, backend: "sqlite", disk: disk, spool: spool, time: time)
-        traits.loss = try DatabaseRecovery.loss(in: path)
+        traits.loss = try DatabaseRecovery.loss(in: folder.path)
     }
 
     /// Makes a store that is gone when the process ends.
     package static func inMemory(time: any TimeSource = SystemTime()) throws -> SQLiteJobStore {
-        try SQLiteJobStore(JobTables(in: memoryDatabase()), backend: "transient", spool: MemorySpool(), time: time)
+        try SQLiteJobStore(
+            JobTables(in: memoryDatabase(), codec: .plain), backend: "transient", spool: MemorySpool(), time: time)
     }
 
     static func memoryDatabase() throws -> SQLiteConnection {
@@ -58,15 +72,20 @@ package final class SQLiteJobStore: JobStore {
     }
 
     /// Makes a store without a folder or a log: the index of a ``FileJobStore``, or what ``DatabaseRecovery`` fills.
-    convenience init(in database: SQLiteConnection, session: StoreSession, spool: any Spool = MemorySpool()) throws {
+    convenience init(
+        in database: SQLiteConnection, codec: StoreCodec = .plain, session: StoreSession,
+        spool: any Spool = MemorySpool()
+    ) throws {
         try self.init(
-            JobTables(in: database), backend: "draft", spool: spool, time: session.clock.source, session: session)
+            JobTables(in: database, codec: codec), backend: "draft", spool: spool, time: session.clock.source,
+            session: session)
     }
 
     private init(
         _ tables: JobTables, backend: String, disk: LoggedDatabase? = nil, spool: any Spool, time: any TimeSource,
         session given: StoreSession? = nil
     ) throws {
+        codec = tables.codec
         openTables = tables
         self.disk = disk
         session = try given ?? StoreSession(resuming: try tables.metadata(StoreSession.metadataKey), time: time)
@@ -161,7 +180,7 @@ package final class SQLiteJobStore: JobStore {
 
     package func replace(_ old: QueuedJob?, with new: QueuedJob?) throws {
         if let new {
-            let record = new.record
+            let record = codec.record(of: new)
             try tables(for: .job(record: record)).put(new, record: record, replacing: old)
             lastSequence = max(lastSequence, new.id.sequence)
             recent.update(new)
@@ -175,7 +194,8 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func setPayload(_ payload: Payload?, _ part: JobPart, of job: JobID) throws {
-        try tables(for: .payload(payload, part, sequence: job.sequence)).setPayload(payload, part, of: job.sequence)
+        let stored = codec.seal(payload, part, of: job.sequence)
+        try tables(for: .payload(stored, part, sequence: job.sequence)).setPayload(stored, part, of: job.sequence)
         remember(payload, part, of: job)
     }
 
@@ -185,7 +205,7 @@ package final class SQLiteJobStore: JobStore {
     }
 
     package func setMetadata(_ value: Data?, for name: String) throws {
-        try tables(for: .metadata(value, name: name)).setMetadata(value, for: name)
+        try codec.setMetadata(value, for: name) { try tables(for: .metadata($0, name: $1)).setMetadata($0, for: $1) }
     }
 
     /// Commits the changes of another store's log, except for those whose record is damaged.
@@ -210,7 +230,7 @@ package final class SQLiteJobStore: JobStore {
 
     package func jobs(_ query: JobQuery, limit: Int) throws -> [QueuedJob] {
         if case .sequence(let sequence) = query, let claimed = claims[sequence] { return [claimed] }
-        let rows = try JobSchema.select(query, in: database).bind(limit).all { ($0.int(0), $0.data(1)) }
+        let rows = try JobSchema.select(codec.stored(query), in: database).bind(limit).all { ($0.int(0), $0.data(1)) }
         return try rows.compactMap(decode)
     }
 
@@ -238,11 +258,12 @@ package final class SQLiteJobStore: JobStore {
             SELECT count(scope), count(*), max(sequence)
             FROM (SELECT scope, sequence FROM jobs WHERE label = ? AND sequence > ? ORDER BY sequence LIMIT ? + 0)
             """
-        ).bind(label).bind(sequence).bind(limit).first { ($0.int(0), $0.int(1) == limit ? $0.int(2) : nil) } ?? (0, nil)
+        ).bind(codec.column(label: label)).bind(sequence).bind(limit)
+            .first { ($0.int(0), $0.int(1) == limit ? $0.int(2) : nil) } ?? (0, nil)
     }
 
     package func payload(_ part: JobPart, of job: JobID) throws -> Payload? {
-        try JobSchema.payload(part, of: job, in: database)
+        codec.open(try JobSchema.payload(part, of: job, in: database), part, of: job.sequence)
     }
 
     package func claim(_ request: ClaimRequest) throws -> Claim {
@@ -276,13 +297,10 @@ package final class SQLiteJobStore: JobStore {
         claims.values.reduce(into: [:]) { $0[$1.partition.id, default: 0] += 1 }
     }
 
-    package func metadata(_ name: String) throws -> Data? { try tables.metadata(name) }
+    package func metadata(_ name: String) throws -> Data? { try codec.metadata(name, read: tables.metadata) }
 
     package func metadata(withPrefix prefix: String) throws -> [String: Data] {
-        // No UTF-8 text has the byte 0xFF, so that bounds the range.
-        let rows = try database.statement("SELECT name, value FROM notes WHERE name >= ?1 AND name < ?1 || x'ff'")
-            .bind(prefix).all { ($0.string(0), $0.data(1)) }
-        return Dictionary(rows) { $1 }
+        try codec.metadata(withPrefix: prefix, read: tables.metadata(withPrefix:))
     }
 
     private func decode(_ sequence: Int, record: Data) throws -> QueuedJob? {
@@ -342,11 +360,12 @@ package final class SQLiteJobStore: JobStore {
         openTables = nil
         disk = nil
         recent = RecentJobs()
-        let recovery = DatabaseRecovery(folder: folder, log: log, time: traits.clock.source, claimed: claims)
+        let recovery = DatabaseRecovery(
+            folder: folder, log: log, time: traits.clock.source, codec: codec, claimed: claims)
         let result = Result { try recovery.run(because: error.message) }
         // Once a new database is complete the old one must take no more jobs, even if that leaves the store closed.
         try recovery.finish()
-        disk = try LoggedDatabase(in: folder, log: log, verifying: false)
+        disk = try LoggedDatabase(in: folder, log: log, codec: codec, verifying: false)
         openTables = disk?.tables
         if case .failure = result { nextRecovery = traits.clock.now + .seconds(60) }
         try result.get()

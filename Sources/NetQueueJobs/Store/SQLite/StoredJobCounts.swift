@@ -3,20 +3,22 @@ import NetQueueSystem
 /// The ``JobCounts`` of a ``SQLiteJobStore``, in memory and in the `tallies` table, which each checkpoint updates.
 struct StoredJobCounts {
     private(set) var current = JobCounts()
+    private let codec: StoreCodec
     private var uncommitted: [(change: JobCounts.Total, bucket: JobCounts.Bucket, partition: Partition)] = []
     /// The buckets whose rows are out of date. Nil for a database in memory, whose rows nothing would ever read.
     private var unwritten: [JobCounts.Bucket: Partition]?
 
     var unwrittenCount: Int { unwritten?.count ?? 0 }
 
-    init(in database: SQLiteConnection) throws {
+    init(in database: SQLiteConnection, codec: StoreCodec) throws {
+        self.codec = codec
         unwritten = database.path == SQLiteConnection.inMemory ? nil : [:]
         try database.statement("SELECT bucket, state, cause, count, size, scope FROM tallies").scan { row in
             guard let bucket = Self.bucket(in: row) else { return true }
             // If the stored partition is damaged, take it from the record of one of its jobs.
             let partition =
-                try RecordError.nilIfDamaged { try Partition(record: row.data(5)) }
-                ?? Self.partition(of: bucket.partition, in: database)
+                try RecordError.nilIfDamaged { try codec.partition(from: row.data(5)) }
+                ?? Self.partition(of: bucket.partition, in: database, codec: codec)
             current.add(JobCounts.Total(count: row.int(3), size: row.int(4)), to: bucket, of: partition)
             WatchdogProgress.advance()
             return true
@@ -50,9 +52,10 @@ struct StoredJobCounts {
                 to: "UPDATE tallies SET count = ?4, size = ?5 WHERE bucket = ?1 AND state = ?2 AND cause = ?3"
             )
             .bind(total.count).bind(total.size).run()
-            guard database.changedRows == 0 else { continue }
-            try bindingBucket(to: "INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?)")
-                .bind(total.count).bind(total.size).bind(bucket.partition == 0 ? nil : partition.record).run()
+            guard database.changedRows == 0 || codec.isConverting else { continue }
+            try bindingBucket(to: "REPLACE INTO tallies VALUES (?, ?, ?, ?, ?, ?)")
+                .bind(total.count).bind(total.size).bind(bucket.partition == 0 ? nil : codec.record(of: partition))
+                .run()
         }
         unwritten?.removeAll()
     }
@@ -82,8 +85,10 @@ struct StoredJobCounts {
         }
     }
 
-    private static func partition(of id: Partition.ID, in database: SQLiteConnection) throws -> Partition? {
+    private static func partition(of id: Partition.ID, in database: SQLiteConnection, codec: StoreCodec) throws
+        -> Partition?
+    {
         try JobSchema.select(.unfinished(in: id), in: database).bind(8).all { $0.data(1) }
-            .compactMap(QueuedJob.unlessDamaged).first?.partition
+            .compactMap(codec.jobUnlessDamaged).first?.partition
     }
 }

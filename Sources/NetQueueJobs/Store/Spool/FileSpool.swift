@@ -4,11 +4,13 @@ import NetQueueCore
 import NetQueueSystem
 import Synchronization
 
-/// The spool of the SQLite and File stores: a folder with one file for each large body, holding exactly its bytes.
+/// The spool of the SQLite and File stores: a folder with one file for each large body, holding exactly its bytes. In an
+/// encrypted store, each is a `SealedFile`.
 final class FileSpool: Spool {
     private static let writebackStep = 4 << 20
 
     private let folder: String
+    private let cipher: Cipher?
     /// The prefix of this run's file names. Those are never orphans, since a file is written before its job is stored.
     private let runPrefix = SecureRandom.bytes(4).hex
     /// Runs fsync and unlink, which are slow for large files, so that they do not delay reads and writes.
@@ -18,7 +20,8 @@ final class FileSpool: Spool {
     /// How far the search for orphans of earlier runs has come. It reads the folder in parts, since that can be large.
     private let search = Mutex<(reader: FolderReader?, isDone: Bool)>((nil, false))
 
-    init(folder: String) throws {
+    init(folder: String, codec: StoreCodec) throws {
+        cipher = codec.sealingKey?.cipher
         try Files.createFolder(folder)
         self.folder = folder
         syncExecutor = try BlockingExecutor(name: "netqueue-spool")
@@ -34,16 +37,13 @@ final class FileSpool: Spool {
 
     func open(_ name: String, expecting body: StoredBody) async throws -> RawBody {
         let (file, modified) = try await BlockingExecutor.files().run {
-            do throws(SystemError) {
-                let file = try File(self.path(name))
-                return try file.size() == body.size ? (file, try file.modificationTime()) : nil
-            } catch  where error.isMissingFile {
-                return nil as (File, Int)?
-            }
-        }.orThrow(RecordError.damaged)
+            let file = try self.file(name)
+            guard try self.contents(of: file).size() == body.size else { throw RecordError.damaged }
+            return (file, try file.modificationTime())
+        }
 
         let checked = RawBody(length: body.size) {
-            VerifyingStream(file, body) { self.verified.withLock { $0[name] = nil } }
+            VerifyingStream(self.contents(of: file), body) { self.verified.withLock { $0[name] = nil } }
         }
         if verified.withLock({ $0[name] }) != modified {
             for try await _ in checked { try Task.checkCancellation() }
@@ -54,29 +54,28 @@ final class FileSpool: Spool {
 
     func read(_ name: String, range: Range<Int>) async throws -> RawBody {
         let file = try await BlockingExecutor.files().run { try self.file(name, holding: range.upperBound) }
-        return RawBody(file: file, range: range)
+        return RawBody(file: contents(of: file), range: range)
     }
 
     func resume(_ name: String, at size: Int) async throws -> any SpoolWriter {
-        let file = try await syncExecutor.run {
-            let file = try self.file(name, holding: size, flags: O_WRONLY | O_APPEND)
-            // Truncating to the same size would still write the inode, at every probe of a server that is offline.
-            if try file.size() > size { try file.truncate(to: size) }
-            return file
+        try await syncExecutor.run {
+            let writer = Writer(name: name, file: try self.file(name, holding: size, flags: O_RDWR), spool: self)
+            try writer.contents.resume(at: size)
+            return writer
         }
-        return Writer(name: name, file: file, spool: self)
     }
 
-    private func file(_ name: String, holding size: Int, flags: Int32 = O_RDONLY) throws -> File {
-        let file: File
+    private func file(_ name: String, holding size: Int = 0, flags: Int32 = O_RDONLY) throws -> File {
         do {
-            file = try File(path(name), flags: flags)
-        } catch  where error.isMissingFile {
+            let file = try File(path(name), flags: flags)
+            if size > 0, try contents(of: file).read(at: size - 1, count: 1).isEmpty { throw RecordError.damaged }
+            return file
+        } catch let error as SystemError where error.isMissingFile {
             throw RecordError.damaged
         }
-        guard try file.size() >= size else { throw RecordError.damaged }
-        return file
     }
+
+    private func contents(of file: File) -> any AppendOnlyFile { cipher.map { SealedFile(file, cipher: $0) } ?? file }
 
     func remove(_ names: [String]) {
         verified.withLock { for name in names { $0[name] = nil } }
@@ -92,12 +91,14 @@ final class FileSpool: Spool {
             if names.count < partSize { search = (nil, true) }
             return names
         }
-        let orphans = try names.filter { try !$0.hasPrefix(runPrefix) && !isInUse($0) }
+        let bodies = names.map { $0.hasSuffix(suffix) ? String($0.dropLast(suffix.count)) : $0 }
+        let orphans = try bodies.filter { try !$0.hasPrefix(runPrefix) && !isInUse($0) }
         if !orphans.isEmpty { remove(orphans) }
         return names.count == partSize
     }
 
-    private func path(_ name: String) -> String { folder + "/" + name }
+    private var suffix: String { cipher == nil ? "" : SealedFile.suffix }
+    private func path(_ name: String) -> String { folder + "/" + name + suffix }
 
     private func remember(_ name: String, intactAt modified: Int) {
         verified.withLock { verified in
@@ -108,6 +109,7 @@ final class FileSpool: Spool {
 
     private final class Writer: SpoolWriter {
         let name: String
+        let contents: any AppendOnlyFile
         private let file: File
         private let spool: FileSpool
         private let isNameSynced = Atomic(false)
@@ -117,10 +119,11 @@ final class FileSpool: Spool {
             self.name = name
             self.file = file
             self.spool = spool
+            contents = spool.contents(of: file)
         }
 
         func append(_ data: Data) async throws {
-            try await BlockingExecutor.files().run { [file] in try file.write(data) }
+            try await BlockingExecutor.files().run { [contents] in try contents.write(data) }
             // The disk works while the rest arrives, where it would otherwise have all of it to do at the sync.
             let (before, after) = appended.add(data.count, ordering: .relaxed)
             if before / writebackStep != after / writebackStep {
@@ -138,7 +141,7 @@ final class FileSpool: Spool {
         }
 
         private func syncNow() throws {
-            try file.sync()
+            try contents.sync()
             guard !isNameSynced.load(ordering: .relaxed) else { return }
             try Files.syncFolder(spool.folder)
             isNameSynced.store(true, ordering: .relaxed)
@@ -150,11 +153,11 @@ final class FileSpool: Spool {
 private final class VerifyingStream: BodyStream {
     private static let chunkSize = 256 << 10
 
-    private let file: File
+    private let file: any AppendOnlyFile
     private let check: Mutex<BodyCheck>
     private let onDamage: @Sendable () -> Void
 
-    init(_ file: File, _ expected: StoredBody, onDamage: @escaping @Sendable () -> Void) {
+    init(_ file: any AppendOnlyFile, _ expected: StoredBody, onDamage: @escaping @Sendable () -> Void) {
         self.file = file
         self.onDamage = onDamage
         check = Mutex(BodyCheck(of: expected))
@@ -164,8 +167,9 @@ private final class VerifyingStream: BodyStream {
         try await BlockingExecutor.files().run { [self] in
             try check.withLock { check in
                 guard !check.unread.isEmpty else { return nil }
-                let chunk = try file.read(at: check.unread.lowerBound, count: min(Self.chunkSize, check.unread.count))
-                if check.passes(chunk) { return chunk }
+                let range = check.unread.prefix(Self.chunkSize)
+                let chunk = try RecordError.nilIfDamaged { try file.read(at: range.lowerBound, count: range.count) }
+                if let chunk, check.passes(chunk) { return chunk }
                 onDamage()
                 throw RecordError.damaged
             }

@@ -59,8 +59,6 @@ package protocol Spool: Sendable {
     /// Goes on with a body from a size at which it was synced, and drops anything after that. Throws
     /// `RecordError.damaged` if it is missing or shorter.
     func resume(_ name: String, at size: Int) async throws -> any SpoolWriter
-    /// A body is synced and resumed only at a multiple of this size.
-    var blockSize: Int { get }
     /// Removes bodies in the background. ``removeOrphans(isInUse:)`` later removes any that a crash leaves behind.
     func remove(_ names: [String])
     /// Removes some of the bodies that an earlier run left without a job, and returns whether more may be left.
@@ -78,8 +76,6 @@ package protocol SpoolWriter: Sendable {
 }
 
 extension Spool {
-    package var blockSize: Int { 1 }
-
     /// Stores a body, in bounded memory: inline if it is small, and otherwise in the spool.
     ///
     /// Reading stops after `limit` bytes or, with `cutsAtTimeout`, when the transfer times out. Both set `isTruncated`.

@@ -1,0 +1,15 @@
+/// The key to which the daemon is to change.
+package struct KeyBody: Codable, Sendable {
+    /// Hexadecimal or base64.
+    package var key: String
+
+    package init(key: String) { self.key = key }
+}
+
+/// A rotation that waits for the daemon to start with its new key.
+package struct KeyRotationView: Codable, Sendable {
+    /// The file from which the daemon read its key.
+    package var keyFile: String
+
+    package init(keyFile: String) { self.keyFile = keyFile }
+}
