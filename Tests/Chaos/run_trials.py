@@ -13,15 +13,18 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from chaos import store_trials, trials
+from chaos import encryption_trials, store_trials, trials
 from chaos.rig import Rig
 
 Trial = Callable[[Rig], int | None]
 
 
-def attempt(name: str, trial: Trial, backend: str, seed: int) -> bool:
+def attempt(name: str, trial: Trial, backend: str, seed: int, encrypt: bool) -> bool:
     started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="netqueue-") as folder, closing(Rig(Path(folder), backend, seed)) as rig:
+    with (
+        tempfile.TemporaryDirectory(prefix="netqueue-") as folder,
+        closing(Rig(Path(folder), backend, seed, encrypt)) as rig,
+    ):
         try:
             lost = trial(rig)
         except AssertionError:
@@ -40,6 +43,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TRIAL", help="run only the trials whose names start like this")
     parser.add_argument("--backend", choices=["sqlite", "file"])
+    parser.add_argument("--encrypt", action="store_true", help="encrypt the store, and search it for plain text")
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--power-cuts", type=int, default=50)
     parser.add_argument("--disk-faults", type=int, default=30, help="rounds of failed, torn or flipped writes")
@@ -65,6 +69,10 @@ def main() -> int:
         "flipped-bytes": partial(store_trials.flipped_bytes, rounds=options.disk_faults),
         "crash-in-recovery": store_trials.crashes_during_recovery,
         "crash-in-migration": store_trials.crashes_during_migration,
+        "full-while-encrypting": encryption_trials.disk_too_full_to_encrypt,
+        "crash-in-encryption": encryption_trials.crashes_while_encrypting,
+        "crash-in-decryption": encryption_trials.crashes_while_decrypting,
+        "crash-in-rotation": encryption_trials.crashes_while_rotating,
     }
     chosen = [name for name in every if name.startswith(tuple(options.names or [""]))]
     if not chosen:
@@ -74,8 +82,7 @@ def main() -> int:
         "batches-and-kills",
         "descriptors",
         "flipped-bytes",
-        "crash-in-recovery",
-        "crash-in-migration",
+        *(name for name in every if name.startswith("crash-in")),
     ]
     if os.geteuid() != 0 and not set(chosen) <= set(unprivileged):
         parser.error(f"mounting file systems needs root; these run without it: {', '.join(unprivileged)}")
@@ -84,7 +91,9 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     print(f"seed {options.seed}", flush=True)
     backends = [options.backend] if options.backend else ["sqlite", "file"]
-    results = [attempt(name, every[name], backend, options.seed) for backend in backends for name in chosen]
+    results = [
+        attempt(name, every[name], backend, options.seed, options.encrypt) for backend in backends for name in chosen
+    ]
     return 0 if all(results) else 1
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from chaos import store_trials, trials
+from chaos import encryption_trials, store_trials, trials
 from chaos.checker import Arrival, History, Offer
 from chaos.disks import CannotMount
 from chaos.rig import Rig
@@ -42,6 +42,27 @@ def test_nothing_is_lost(folder, backend, name):
 def test_a_migration_can_be_interrupted(folder, backend, stride):
     with closing(Rig(folder, backend, seed=1)) as rig:
         store_trials.crashes_during_migration(rig, stride)
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "file"])
+def test_an_encrypted_store_loses_nothing_and_shows_nothing(folder, backend):
+    with closing(Rig(folder, backend, seed=1, encrypt=True)) as rig:
+        trials.kills(rig, rounds=3)
+    assert rig.history.replies(202) > 0
+
+
+@pytest.mark.parametrize(
+    ("trial", "backend", "stride"),
+    [
+        (encryption_trials.crashes_while_encrypting, "sqlite", 11),
+        (encryption_trials.crashes_while_encrypting, "file", 17),
+        (encryption_trials.crashes_while_decrypting, "sqlite", 11),
+        (encryption_trials.crashes_while_rotating, "sqlite", 7),
+    ],
+)
+def test_a_change_of_encryption_can_be_interrupted(folder, trial, backend, stride):
+    with closing(Rig(folder, backend, seed=1)) as rig:
+        trial(rig, stride)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ LANES = ["a", "b", "c", "d", None, None]
 """One client for each."""
 SIZES = {0: 5, 100: 50, 3_000: 30, 20_000: 11, 300_000: 4}
 """Body sizes and their shares. The largest goes to a spool file."""
+MARK = "plain-text"
+"""It is in every job's path, headers, body and response, so that an encrypted store can be searched for it."""
 
 
 class _Connection(http.client.HTTPConnection):
@@ -63,15 +65,17 @@ class Load:
         number = next(self._numbers)
         dice = random.Random(f"{self._seed} {number}")
         body = dice.randbytes(dice.choices(list(SIZES), list(SIZES.values()))[0])
+        body = (MARK.encode() + body)[: len(body)]
         key = f"{lane or 'free'}-{number}"
         if self.sends_lines:
             body = f"{key} {body[: len(body) // 4].hex()}".encode()
         offer = Offer(key, lane, number, digest_of(body), at_most_once=dice.random() < 0.05)
         headers = {"Idempotency-Key": offer.key, "Netqueue-At-Most-Once": str(offer.at_most_once).lower()}
+        headers["X-Mark"] = MARK
         if lane:
             headers["Netqueue-Lane"] = lane
         self._history.offers[offer.key] = offer
-        connection.request("POST", f"/v1/send/{self._target}", body, headers)
+        connection.request("POST", f"/v1/send/{self._target}/{MARK}", body, headers)
         response = connection.getresponse()
         offer.status = response.status
         response.read()

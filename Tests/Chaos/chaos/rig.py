@@ -11,9 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chaos.checker import Arrival, History, digest_of
-from chaos.load import Load
+from chaos.load import MARK, Load
 from harness import Daemon, Origin, Reply, Request, eventually
 from harness.client import call
+from harness.searching import readable
 
 
 class BrokenPromise(AssertionError):
@@ -23,19 +24,26 @@ class BrokenPromise(AssertionError):
 
 
 class Rig:
-    def __init__(self, folder: Path, backend: str, seed: int) -> None:
+    def __init__(self, folder: Path, backend: str, seed: int, encrypt: bool = False) -> None:
         self.folder = folder
         self.dice = random.Random(seed)
         self.history = History()
         self.origin = Origin().start()
         self.origin.answer(self._answer)
-        # Retention is short so that pruning is under way when the blow falls.
-        self.daemon = Daemon(folder / "daemon", backend).configure(
-            storage={"keep_delivered": "1s"}, delivery={"backoff_min": "1ms", "max_attempts": 1000}
-        )
+        self.daemon = Daemon(folder / "daemon", backend)
+        self.encrypts = encrypt
+        self.configure()
         self.load = Load(self.daemon.socket, self.origin.url, self.history, seed)
         self.allows_reports_of_loss = False
         self._false_reports: set[str] = set()
+
+    def configure(self, encrypt: bool | None = None, keep_delivered: str = "1s") -> None:
+        """Retention is short by default, so that pruning is under way when the blow falls."""
+        self.encrypts = self.encrypts if encrypt is None else encrypt
+        self.daemon.configure(
+            storage={"keep_delivered": keep_delivered, "encrypt": self.encrypts},
+            delivery={"backoff_min": "1ms", "max_attempts": 1000},
+        )
 
     def use_batches(self) -> None:
         """Have the daemon batch and compress the load. Call it before the daemon starts."""
@@ -103,6 +111,8 @@ class Rig:
 
     def check(self) -> None:
         """Let the queue drain, and raise BrokenPromise unless all is as the clients were told."""
+        if self.encrypts and (found := readable(self.daemon.state, [MARK.encode()], self.daemon.pid)):
+            raise BrokenPromise([f"readable in {name}" for name in found[MARK.encode()]])
         self.drain()
         self._note_reports_of_loss()
         failures: dict[str, str] = {}
@@ -127,7 +137,7 @@ class Rig:
         status = 503 if roll < 0.02 else 200
         self.history.bodies.add((request.key or "", digest_of(request.body)))
         self.history.arrivals += self._arrivals(request, status)
-        return Reply(status, bytes(100_000 if roll > 0.99 else 20))
+        return Reply(status, MARK * (10_000 if roll > 0.99 else 2))
 
     def _arrivals(self, request: Request, status: int) -> list[Arrival]:
         if not self.load.sends_lines or request.key in self.history.offers:

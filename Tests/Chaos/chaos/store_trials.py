@@ -96,7 +96,7 @@ def crashes_during_recovery(rig: Rig) -> None:
         assert accepted <= {job["key"] for job in daemon.jobs("limit=1000")}
         assert "loss" in rig.problems()
 
-    _kill_at_each_step(rig, check)
+    kill_at_each_step(rig, check)
     rig.origin.start()
     with rig.daemon_running():
         rig.check()
@@ -108,13 +108,13 @@ def crashes_during_migration(rig: Rig, stride: int = 1) -> None:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(rig.daemon.folder)
     recorded = json.loads((FIRST_RELEASE / f"{rig.daemon.backend}.json").read_text())
-    rig.daemon.configure(storage={"keep_delivered": "36500d"})
+    rig.configure(keep_delivered="36500d")
 
     def check(daemon: Daemon) -> None:
         assert [(job["id"], job["state"]) for job in daemon.jobs()] == [(job["id"], job["state"]) for job in recorded]
         assert "loss" not in rig.problems()
 
-    _kill_at_each_step(rig, check, stride)
+    kill_at_each_step(rig, check, stride)
 
 
 def _flip_in_log(rig: Rig) -> None:
@@ -126,7 +126,9 @@ def _flip_in_log(rig: Rig) -> None:
     path.write_bytes(log)
 
 
-def _kill_at_each_step(rig: Rig, check: Callable[[Daemon], None], stride: int = 1) -> None:
+def kill_at_each_step(
+    rig: Rig, check: Callable[[Daemon], None], stride: int = 1, after_kill: Callable[[], None] = lambda: None
+) -> None:
     """Each round begins with the state as it is now. After the kill, `check` gets a daemon that started normally."""
     daemon = rig.daemon
     original = shutil.copytree(daemon.state, rig.folder / "original", ignore=shutil.ignore_patterns("reserve"))
@@ -142,6 +144,7 @@ def _kill_at_each_step(rig: Rig, check: Callable[[Daemon], None], stride: int = 
             process.kill()
             _, errors = process.communicate()
         assert process.returncode == -signal.SIGKILL, f"step {step} ended by itself: {errors!r}"
+        after_kill()
         with rig.daemon_running():
             check(daemon)
         if has_started:
