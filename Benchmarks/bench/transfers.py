@@ -87,7 +87,7 @@ def s3(folder: Path, file: Path) -> Iterator[Service]:
     def with_curl(url: str) -> Callable[[], Path]:
         key = "{access_key_id}:{secret_access_key}".format(**server.key)
         signing = ["--aws-sigv4", f"aws:amz:{REGION}:s3", "-u", key, "-H", "X-Amz-Content-Sha256: UNSIGNED-PAYLOAD"]
-        curl(*signing, "-H", "Expect:", "-T", file, f"{url}/{bucket}/clip")
+        curl(*signing, "-T", file, f"{url}/{bucket}/clip")
         return stored
 
     def stored() -> Path:
