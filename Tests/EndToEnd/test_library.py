@@ -32,7 +32,7 @@ typealias MyStorage = FileStorage
 func makeEmptyFolder() -> String { "" }
 struct Session { func freshToken() async throws -> String { "" } }
 let (session, user, key, secrets) = (Session(), (id: "", name: ""), Data(), TransientStorage())
-let (token, password, apiKey, url, id, expected) = ("", "", "", "", "", "")
+let (token, password, secret, apiKey, url, id, expected) = ("", "", "", "", "", "", "")
 """
 MORE_TARGETS = """
 for name in ["FirstProgram", "Samples", "HTTPBinCheck", "DaemonCheck", "LiveCheck", "ChurnCheck"] {
