@@ -91,7 +91,9 @@ import Testing
         settings.order = .newestFirst
         settings.maxBacklog = 1 << 20
         settings.routes = [RequestQueue.Route("https://shop.example/metrics", batch: .init(.lines), compresses: true)]
-        for store in [RequestQueue.Store.transient, .files(path: folder["files"]), .sqlite(path: folder["sqlite"])] {
+        let key = EncryptedStorage.makeKey()
+        let sqlite = RequestQueue.Store.sqlite(path: folder["sqlite"])
+        for store in [.transient, .files(path: folder["f"]), sqlite.encrypted(key: key), sqlite.decrypted(key: key)] {
             let queue = try await RequestQueue.embedded(store: store, clients: [client], settings: settings)
             let first = try await queue.enqueue(ListTodos(), using: client) { QueueOptions(download: true) }
             let second = try await queue.enqueue(AddTodo(title: "Milk"), using: client) {
