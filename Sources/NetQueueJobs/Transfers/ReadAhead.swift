@@ -15,7 +15,7 @@ final class ReadAhead: Sendable {
     }
 
     /// The bytes that all downloads together may hold.
-    private static let limit = 16 << 20
+    private static let limit = 8 << 20
     private static let activeCount = Atomic(0)
     /// What arrives while the reader is busy is joined into pieces of about this size, each of which costs one write.
     private static let pieceSize = 1 << 20
