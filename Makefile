@@ -26,7 +26,7 @@ BUILD_RELEASE = swift build -c release --static-swift-stdlib --scratch-path .bui
 
 .PHONY: build debug run test swift-test end-to-end-test examples lint format demo bench postgres-trial conformance deb install clean help
 .PHONY: test-libraries chaos sizes soak fuzz sanitize fixtures
-.PHONY: test-upgrade picture docs api-check conformance-folder
+.PHONY: test-upgrade picture docs api-check rethrows-check conformance-folder
 # The targets share one build folder and one package manager.
 .NOTPARALLEL:
 
@@ -73,6 +73,9 @@ docs: packages-build packages-python ## Build the library's documentation in .bu
 
 api-check: packages-build packages-test packages-python ## Check that the public Swift API is compatible with release 0.1.0
 	python3 scripts/check_api.py
+
+rethrows-check: packages-build packages-python ## Look for errors that a fault of the compiler would drop
+	python3 scripts/check_rethrows.py
 
 format: $(PYTHON_TOOLS) ## Format the sources in place
 	swift format --in-place --parallel --recursive $(SWIFT_SOURCES)

@@ -34,7 +34,7 @@ class Modules:
 
     def search_flags(self) -> list[str]:
         """The flags with which a Swift tool finds these modules and the C libraries that they import."""
-        folders = [self.output, *sorted(path.parent for path in self.sources.glob("*/module.modulemap"))]
+        folders = [self.output, *sorted(path.parent for path in self.sources.rglob("module.modulemap"))]
         includes = [flag for folder in folders for flag in ("-I", str(folder))]
         return [*includes, "-swift-version", "6", "-module-cache-path", str(BUILD / "module-cache")]
 
@@ -44,14 +44,20 @@ class Modules:
         for other in self._imports(name, prefix="@_exported "):
             yield from self.exported_by(other)
 
+    def arguments(self, name: str) -> list[str]:
+        """What swiftc needs to read a module's sources. The modules that it imports are compiled first."""
+        for other in self._imports(name):
+            self.compile(other)
+        flags = ["-module-name", name, "-package-name", "netqueue", "-parse-as-library", "-suppress-warnings"]
+        return [*flags, *self.search_flags(), *map(str, self._files(name))]
+
     def compile(self, name: str) -> str:
         """Compiles a module after those that it imports, unless it is up to date. Returns a hash of its inputs."""
         if name in self.fingerprints:
             return self.fingerprints[name]
         files = self._files(name)
-        command = ["swiftc", "-emit-module", "-module-name", name, "-package-name", "netqueue", "-parse-as-library"]
-        command += ["-wmo", "-Xfrontend", "-experimental-skip-non-inlinable-function-bodies", "-suppress-warnings"]
-        command += ["-o", str(self.output / f"{name}.swiftmodule"), *self.search_flags(), *map(str, files)]
+        command = ["swiftc", "-emit-module", "-wmo", "-Xfrontend", "-experimental-skip-non-inlinable-function-bodies"]
+        command += ["-o", str(self.output / f"{name}.swiftmodule"), *self.arguments(name)]
         inputs = [self.compiler, *command, *map(self.compile, self._imports(name)), *map(Path.read_text, files)]
         fingerprint = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
         stamp = self.output / f"{name}.fingerprint"

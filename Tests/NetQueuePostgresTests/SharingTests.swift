@@ -162,7 +162,7 @@ import Testing
     @Test func aJobThatANewerDaemonWroteIsNotTakenForDamaged() throws {
         let store = try PostgresJobStore.open(url)
         let job = try add(to: store)
-        try store.client.run("UPDATE jobs SET record = \(RecordWriter(version: 2).checkedData)")
+        try store.client.run("UPDATE jobs SET record = \(RecordWriter(version: 50).checkedData)")
         #expect(throws: StoreUnavailable.self) { try store.jobs(.sequence(job.id.sequence), limit: 1) }
         #expect(throws: StoreUnavailable.self) { try claim(from: store) }
     }

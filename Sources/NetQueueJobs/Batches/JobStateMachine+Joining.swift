@@ -71,8 +71,8 @@ extension JobStateMachine {
             if job.mayHaveBeenSeen || mayHaveRun { return false }
         }
         // The jobs that follow it need its own response.
-        return try job.sections.listedDependents == 0
-            && store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty
+        guard job.sections.listedDependents == 0 else { return false }
+        return try store.jobs(.dependents(of: job.id.sequence, after: 0), limit: 1).isEmpty
     }
 
     /// The next page of the jobs that can join, going by all but their bodies. It ends early after `room` bytes.
