@@ -49,6 +49,8 @@ CREDENTIALS = {
 def answer(request):
     if request.path in ("/hang", "/drop"):
         return HANG if request.path == "/hang" else DROP
+    if request.path == "/huge":
+        return Reply(200, headers={"Content-Length": str(1 << 50)}, close=True)
     status = re.fullmatch(r"/status/(\d+)", request.path)
     headers = {"Content-Type": "application/json", "Cache-Control": "max-age=600", "Set-Cookie": "session=1"}
     return Reply(int(status[1]) if status else 200, '{"id": 7}', headers)
@@ -80,13 +82,15 @@ def jobs(daemon, origin):
     ids["uncertain"] = daemon.send(f"{origin.url}/drop", at_most_once=True, priority=-1)
     ids["dependency"] = daemon.send("shop:/", after=ids["rejected"])
     ids["expired"] = daemon.send("shop:/", lane="a", expire="1ms")
+    ids["mismatch"] = daemon.send("shop:/file", method="GET", download=True, sha256="0" * 64)
+    ids["too_large"] = daemon.send("shop:/huge", method="GET", download=True)
     ids["replaced"] = daemon.send("shop:/", replace="tag", delay="1h")
     ids["waiting"] = daemon.send("shop:/", replace="tag", at="2100-01-01T00:00:00Z")
     for name, verb in [("operator", "cancel"), ("held", "hold")]:
         ids[name] = daemon.send("shop:/", "x", headers=text, lane="b", delay="1h")
         daemon.call("POST", f"/v1/jobs/{ids[name]}/{verb}")
     ids["running"] = daemon.send("shop:/hang", group="slow")
-    daemon.wait_for_counts(delivered=2, failed=5, cancelled=2, waiting=1, held=1, running=1)
+    daemon.wait_for_counts(delivered=2, failed=7, cancelled=2, waiting=1, held=1, running=1)
     assert daemon.call("GET", "/v1/fetch/shop:/page").status == 200
     return ids
 
@@ -127,6 +131,7 @@ def test_trouble_is_as_described(daemon, origin, new_origin):
         daemon.send("shop:/status/401", credential="token")
         daemon.wait(daemon.send("shop:/status/400", lane="b", strict=True))
         daemon.send("shop:/", lane="b")
+        daemon.wait(daemon.send("shop:/file", method="GET", download=True))
         kinds = {"offline", "login_needed", "failed", "blocked_lane"}
         eventually(lambda: kinds <= {problem["kind"] for problem in daemon.status()["problems"]}, daemon.status)
         assert daemon.call("GET", f"/v1/fetch/{down.url}/").status == 504
@@ -206,7 +211,7 @@ def test_every_job_option_and_filter_is_described():
     assert names("/v1/send/{target}") == {"target", *headers}
     assert {option.replace("-", "_") for option in options} <= set(SCHEMAS["JobLine"]["properties"])
     (filters,) = re.findall(r"let names = (\[.*?\])", (model / "JobFilter.swift").read_text(), re.DOTALL)
-    assert names("/v1/jobs") == set(json.loads(filters))
+    assert names("/v1/jobs") == set(re.findall(r'"(\w+)"', filters))
 
 
 @pytest.mark.parametrize("mistake", ["type", "missing field", "extra field", "status"])
