@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Reply
+from harness import Reply, midway
 from harness.client import PROJECT
 from harness.samples import LARGE, SHOP, WEBHOOK_KEY, reach_shop_through
 
@@ -27,8 +27,8 @@ def release(request) -> Path:
     return FIXTURES / request.param
 
 
-def restore(daemon, release):
-    with tarfile.open(release / f"{daemon.backend}.tar.xz") as archive:
+def restore(daemon, release, prefix=""):
+    with tarfile.open(release / f"{prefix}{daemon.backend}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(daemon.folder)
     return daemon
@@ -117,6 +117,26 @@ def test_the_export_imports(restored, new_daemon, origin):
     sent = deliver(daemon, origin)
     assert_backlog_arrived(sent)
     assert set(CREDENTIALS) < set(sent)
+
+
+@pytest.mark.parametrize("since", sorted({"0.2.0"} | {path.parent.name for path in FIXTURES.glob("*/midway-*")}))
+def test_work_that_was_under_way_carries_on(new_daemon, origin, backend, since):
+    shop = midway.Shop(origin, is_well=True)
+    daemon = restore(shop.serve(new_daemon(), encrypt=backend == "sqlite"), FIXTURES / since, "midway-")
+    server = json.loads((daemon.folder / "server.json").read_text())
+    shop.tus.uploads["/files/1"] = midway.CLIP[: server["uploaded"]]
+    daemon.start().wait_for_counts(delivered=6, waiting=1)
+
+    (batch,) = shop.seen("/write")
+    assert (batch.key, batch.body.decode().split()) == (server["batch_key"], midway.POINTS)
+    assert (shop.tus.uploads, shop.seen("/files/")) == ({"/files/1": midway.CLIP}, [])
+    assert [request.header("Range") for request in shop.seen("/firmware")] == [f"bytes={len(LARGE) // 2}-"]
+    (download,) = daemon.jobs("key=download")
+    assert daemon.call("GET", f"/v1/jobs/{download['id']}/response").body == LARGE
+    assert "Credential=AKID/" in shop.seen("/both")[0].header("Authorization")
+    assert not shop.seen("/cheap")
+    daemon.run("link", "unmetered")
+    daemon.wait_for_counts(delivered=7)
 
 
 def test_the_format_is_raised_before_a_job_is_logged(new_daemon, backend):

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from harness import Daemon, Origin, Reply, Request, binary, eventually
+from harness import Daemon, Origin, Reply, Request, binary, eventually, midway
 from harness.samples import LARGE, SHOP, WEBHOOK_KEY, reach_shop_through
 
 
@@ -80,14 +80,29 @@ def record(backend: str, folder: Path, scratch: Path) -> None:
     finally:
         daemon.close()
         origin.stop()
+    archive(folder / f"{backend}.tar.xz", daemon.state, scratch / "export.jsonl")
 
+
+def record_midway(backend: str, folder: Path, scratch: Path) -> None:
+    """The SQLite store is an encrypted one, so that the sealed formats are recorded too."""
+    shop = midway.Shop(Origin().start(), is_well=False)
+    daemon = shop.serve(Daemon(scratch, backend), encrypt=backend == "sqlite")
+    try:
+        (scratch / "server.json").write_text(json.dumps(midway.begin(daemon.start(), shop)))
+    finally:
+        daemon.close()
+        shop.origin.stop()
+    archive(folder / f"midway-{backend}.tar.xz", daemon.state, scratch / "server.json")
+
+
+def archive(file: Path, *paths: Path) -> None:
     def without_reserve(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         member.uname = member.gname = ""
         return None if member.name.endswith(("/reserve", "lock")) else member
 
-    with tarfile.open(folder / f"{backend}.tar.xz", "w:xz") as archive:
-        archive.add(daemon.state, "state", filter=without_reserve)
-        archive.add(scratch / "export.jsonl", "export.jsonl", filter=without_reserve)
+    with tarfile.open(file, "w:xz") as tar:
+        for path in paths:
+            tar.add(path, path.name, filter=without_reserve)
 
 
 def main() -> None:
@@ -101,8 +116,9 @@ def main() -> None:
         parser.error(f"{folder} exists; raise the version, or give --replace if it was never released")
     folder.mkdir(exist_ok=True)
     for backend in ("sqlite", "file"):
-        with tempfile.TemporaryDirectory(prefix="netqueue-") as scratch:
-            record(backend, folder, Path(scratch))
+        for recorder in (record, record_midway):
+            with tempfile.TemporaryDirectory(prefix="netqueue-") as scratch:
+                recorder(backend, folder, Path(scratch))
     print(f"recorded {folder}")
 
 
