@@ -134,6 +134,7 @@ package enum RecordError: Error, Equatable, CustomStringConvertible {
     private var end: Int
     /// The format that the record was written in.
     package private(set) var version = 0
+    package var isAtEnd: Bool { position == end }
 
     /// Opens a record whose format version is at most `version`.
     package init(_ data: Data, version newest: Int) throws(RecordError) {

@@ -64,7 +64,7 @@ final class ProgressMeter: Sendable {
         let speed = rate.map { Int(min($0, 1e15)).asByteSize + "/s" } ?? ""
         guard let total, total > 0 else { return "\(label)  \(done.asByteSize)  \(speed, .faint)" }
         let share = min(1, Double(done) / Double(total))
-        let cells = max(0, min(30, width - 55 - max(7, label.count)))
+        let cells = max(0, min(30, width - 54 - max(8, label.count)))
         let filled = Int(share * Double(cells))
         let bar = TextLine(String(repeating: "█", count: filled), .accent)
         let rest = TextLine(String(repeating: "░", count: cells - filled), .faint)

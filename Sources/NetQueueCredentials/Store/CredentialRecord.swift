@@ -71,7 +71,6 @@ struct CredentialRecord: Equatable, Sendable {
         writer.write(refreshCount)
         writer.write(optional: refusal?.cause)
         if let refusal { writer.write(refusal.time) }
-        if format >= 2 { writer.write(binding != nil) }
         binding?.write(to: &writer)
         return writer.checkedData
     }
@@ -86,7 +85,7 @@ struct CredentialRecord: Equatable, Sendable {
         token = try reader.optionalString().map { AccessToken(value: $0, refreshAt: try reader.optionalInt()) }
         refreshCount = try reader.int()
         refusal = try reader.optionalString().map { Refusal(cause: $0, time: try reader.int()) }
-        if reader.version >= 2, try reader.bool() { binding = try CallerBinding(from: &reader) }
+        if reader.version >= 2, !reader.isAtEnd { binding = try CallerBinding(from: &reader) }
     }
 }
 
