@@ -64,8 +64,7 @@ extension Gateway {
 
     private func queuePage(for caller: CallerResolver.Caller) async throws -> RawResponse {
         let overview = try await QueueOverview(of: caller, in: queue, upstream: upstream)
-        let isKnownOffline =
-            (overview.waitingCount > 0 && overview.destination.isOutOfReach) || silence.silentSince != nil
+        let isKnownOffline = overview.destination.isOutOfReach || silence.silentSince != nil
         let isOnline = isKnownOffline ? false : try await reachability.isReachable()
         return QueuePage(overview: overview, isOnline: isOnline, caller: caller, source: settings.identitySource)
             .response

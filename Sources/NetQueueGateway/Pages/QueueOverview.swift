@@ -19,7 +19,8 @@ struct QueueOverview {
     private(set) var failed: [Failure] = []
     private(set) var hasMoreFailed = false
     private(set) var needsLogin = false
-    let destination: DestinationState
+    /// Never out of reach unless the queue is trying one of these jobs, since nothing else would show the server's return.
+    private(set) var destination: DestinationState
 
     init(of caller: CallerResolver.Caller, in queue: GatewayQueue, upstream: Upstream) async throws {
         let owners = caller.isIsolated ? caller.credentialNames : nil
@@ -39,6 +40,8 @@ struct QueueOverview {
             waitingCount -= jobs.count - own.count
             waiting = Array((waiting + own).sorted { $0.id.sequence < $1.id.sequence }.prefix(Self.maxListed))
         }
+        let isTrying = !needsLogin && waiting.contains { $0.state == .waiting }
+        if destination.isOutOfReach, !isTrying { destination = .online }
 
         guard backlogs.contains(where: \.hasFailedJobs) else { return }
         var filter = JobFilter()

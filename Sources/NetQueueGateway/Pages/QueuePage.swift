@@ -24,6 +24,8 @@ struct QueuePage {
             case .paused: "Sending has been paused. Changes are kept on this device."
             case .portal: "The network wants a sign-in. Changes are kept on this device until then."
             case _ where !isOnline: "Changes are kept on this device, and sent when the server is back."
+            case _ where overview.needsLogin && caller.login != nil && !caller.hasJoinedName:
+                "The login that these changes were made with has ended. They are kept until an operator sends them."
             case _ where overview.needsLogin: "Sign in to the app again, and the waiting changes will be sent."
             case .failing, .throttled: "The server is busy or has a fault. Changes are tried again by themselves."
             default: "Changes go straight to the server."

@@ -65,6 +65,22 @@ def test_where_a_queued_form_is_sent_on_to(gateway, origin):
 
 
 @pytest.mark.parametrize(
+    ("settings", "advice"),
+    [({"identity": "till"}, "Sign in to the app again"), ({"identity_from": "cookie:sid"}, "until an operator")],
+)
+def test_the_queue_page_says_when_a_login_has_ended_during_an_outage(gateway, origin, settings, advice):
+    session = {"Cookie": "sid=1"}
+    origin.stop()
+    gateway.start(**settings).queue("/sales", "sku=7", session)
+    gateway.daemon.wait_for_destination(origin.url, "offline")
+    assert "<h1>Offline</h1>" in gateway.get("/.netqueue/", session).text
+    origin.answer(401)
+    origin.start()
+    eventually(lambda: advice in gateway.get("/.netqueue/", session).text)
+    assert "<h1>Online</h1>" in gateway.get("/.netqueue/", session).text
+
+
+@pytest.mark.parametrize(
     ("keys", "message"),
     [
         ('identity_from = "jwt"', "jwt:sub"),
