@@ -158,6 +158,8 @@ final class Gateway: Sendable {
 
     /// The response with its `Location` and cookies pointing at the gateway, in place of the upstream.
     func rewritten(_ response: consuming RawResponse, from url: RawURL, for request: ServerRequest) -> RawResponse {
+        // Everybody who has no login yet shares one copy, and its cookie would put them all in one session.
+        if settings.identitySource != nil, response.source == .cache { response.headers[.setCookie] = nil }
         rewriter.rewrite(response: &response.headers, from: url, gateway: guards.ownOrigin(in: request.headers))
         return response
     }
