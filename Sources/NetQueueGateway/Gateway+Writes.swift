@@ -30,8 +30,13 @@ extension Gateway {
         let edit = try await CollectionWrite(incoming, by: caller, on: self)
         let request = edit?.request ?? incoming
         func makeJob(for outgoing: RawRequest) async throws -> NewJob {
-            var job = try await self.job(for: outgoing, options: options, from: request, by: caller)
-            try await edit?.complete(&job, hasOwnKey: requested.key != nil)
+            let owner = try await callers.stored(caller, request.headers)
+            var job = try await self.job(for: outgoing, options: options, from: request, by: owner)
+            // The login may have joined its name while the write was being tried.
+            if owner.identity != caller.identity, requested.lane == nil, route.takesLane {
+                job.options.lane = try await queue.lane(among: callers.lanes(of: owner))
+            }
+            try await edit?.complete(&job, of: owner, hasOwnKey: requested.key != nil)
             return job
         }
         func reply(queuedAs id: JobID) async throws -> RawResponse {
@@ -143,7 +148,6 @@ extension Gateway {
         job.options.label = queue.labelPrefix + request.path
         job.headers[.idempotencyKey] = nil
         job.headers.removeAsyncPreference()
-        let caller = try await callers.stored(caller, request.headers)
         if caller.isNamed {
             // The job stores no secrets. It is sent with those that the credential holds at the time of delivery.
             job.headers.removeAll { callers.isSecret($0.name) }

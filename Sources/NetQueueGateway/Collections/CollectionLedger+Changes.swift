@@ -42,7 +42,7 @@ extension CollectionLedger {
         let present = Set(ids)
         var recent: [String: SettledRecords.Record] = [:]
         for id in settled.ids(in: key, since: stamp) {
-            recent[id] = settled.record(at: address(id))
+            recent[id] = settled.record(at: address(id), since: stamp)
             if recent.count.isMultiple(of: Self.pageSize) { await Task.yield() }
         }
         // Without a query, a record that was only patched is missing for another reason, such as being on a later page.

@@ -24,7 +24,7 @@ extension CollectionLedger {
                     isOwn(job.partition.identity?.name)
                 else { continue }
                 let substitution = entry.settings.substitution(of: token, by: job.id)
-                let isSettled = job.isAcceptedWrite && !pending.withLock { $0.contains(job.id) }
+                let isSettled = job.state == .delivered && !pending.withLock { $0.contains(job.id) }
                 let realID = isSettled ? try await realID(from: substitution) : nil
                 let isKept = realID == nil || job.response?.isWhole == true
                 references[token] = Reference(substitution: isKept ? substitution : nil, realID: realID)
@@ -42,21 +42,27 @@ extension CollectionLedger {
     func currentIDs(usedBy job: QueuedJob) async throws -> [String: JSON] {
         var ids: [String: JSON] = [:]
         for substitution in job.options.substitutions where TemporaryID.sequence(in: substitution.token.utf8) != nil {
-            let isPending = pending.withLock { $0.contains(substitution.job) }
-            let temporary = TemporaryID.value(for: substitution.job, as: TemporaryID.type(of: substitution.token))
-            ids[substitution.token] = try await (isPending ? nil : realID(from: substitution)) ?? temporary
+            var id: JSON?
+            if !pending.withLock({ $0.contains(substitution.job) }) {
+                // Memory comes first here, since this runs for each job of a backlog.
+                id = settled.realID(of: substitution.token)?.id
+                if id == nil { id = try await realID(from: substitution) }
+            }
+            ids[substitution.token] =
+                id ?? TemporaryID.value(for: substitution.job, as: TemporaryID.type(of: substitution.token))
         }
         return ids
     }
 
-    /// The id that the server gave a record, or nil if it has given none.
+    /// The id that the server gave a record, or nil if it has given none. The job's response counts for as long as it
+    /// is kept, since a replay can bring another id than the one that is remembered.
     func realID(from substitution: Substitution) async throws -> JSON? {
-        if let known = settled.realID(of: substitution.token) { return known.id }
+        let remembered = settled.realID(of: substitution.token)?.id
         do {
             let id = try await jobs.value(for: substitution)
-            return id.idText == nil ? nil : id
+            return id.idText == nil ? remembered : id
         } catch is InputError {
-            return nil
+            return remembered
         }
     }
 }

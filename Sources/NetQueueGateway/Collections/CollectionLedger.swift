@@ -12,7 +12,6 @@ import Synchronization
 /// acknowledged before it came, and sees it once.
 final class CollectionLedger: Sendable {
     static let pageSize = 128
-    private static let maxSupersededTags = 16
     /// How many of a collection's oldest jobs a read checks on a shared store.
     private static let peerCheckSize = 16
 
@@ -111,12 +110,17 @@ final class CollectionLedger: Sendable {
             inbox.isScheduled = false
             return (exchange(&inbox.changes, with: []), inbox.isLoaded)
         }
-        do {
+        if isLoaded, changes.isEmpty { return }
+        // In a task of its own, since a reader that hangs up would otherwise cancel work that all the others need.
+        let work = Task {
             if !isLoaded { try await load() }
             inbox.withLock { $0.isLoaded = true }
             for start in stride(from: 0, to: changes.count, by: Self.pageSize) {
                 try await takeIn(changes[start...].prefix(Self.pageSize).map { ($0.job, $0.wasRemoved) })
             }
+        }
+        do {
+            try await work.value
         } catch {
             // Some events are lost, so everything is read again.
             inbox.withLock { $0.isLoaded = false }
@@ -196,89 +200,5 @@ final class CollectionLedger: Sendable {
         }
         let ends = delivered.compactMap { change in change.job.endedAt.map { ($0, change.job.id.sequence) } }
         if let last = ends.max(by: <) { await settled.advance(to: last) }
-    }
-
-    // MARK: Settling
-
-    /// A write that the server has accepted.
-    struct Outcome {
-        var write: RecordWrite
-        var settings: CollectionSettings
-        var address: RecordAddress
-        var identity: String?
-        var record: JSON?
-        var answer: JSON?
-        var entityTag: String?
-        /// Set if the caller got a reply from the gateway, and so has not seen the new `ETag`.
-        var job: JobID?
-    }
-
-    private func settle(_ entry: Entry, request: StoredMessage, response: StoredMessage?) async throws {
-        let job = entry.job
-        let ids = try await currentIDs(usedBy: job)
-        var outcome = Outcome(
-            write: entry.write, settings: entry.settings, address: entry.address.mapping { ids[$0]?.idText },
-            identity: job.partition.identity?.name, entityTag: response?.headers[.eTag], job: job.id)
-        outcome.record = await entry.settings.record(in: request.body, replacing: ids)
-        if let response { outcome.answer = await entry.settings.record(in: response.body) }
-        if let temporaryID = entry.temporaryID {
-            let realID = try await realID(from: entry.settings.substitution(of: temporaryID, by: job.id))
-            guard let realID, let text = realID.idText else {
-                return pending.withLock { $0.remove(job.id, wasDelivered: false) }
-            }
-            outcome.address.id = text
-            await settled.save(realID: realID, of: temporaryID, credential: outcome.identity)
-            pending.withLock { $0.remove(creator: job.id, temporaryID: temporaryID, realID: text) }
-        } else {
-            pending.withLock { $0.remove(job.id, wasDelivered: true) }
-        }
-        await settle(outcome)
-    }
-
-    /// Call it inside ``access(_:by:_:)``.
-    func settle(_ outcome: Outcome) async {
-        guard !outcome.address.isList else { return }
-        let write = outcome.write
-        let old = settled.record(at: outcome.address) ?? SettledRecords.Record()
-        var new = old
-        new.change = old.change.followed(
-            by: write.change(
-                with: outcome.record, answer: outcome.answer, id: outcome.address.id, settings: outcome.settings))
-        new.entityTag = write.kind == .delete ? nil : outcome.entityTag
-        if write.kind == .create || write.kind == .replace {
-            new.lastAdded = settled.recent.nextStamp
-            if old.firstAdded == 0 || old.change == .remove { new.firstAdded = new.lastAdded }
-        }
-        new.supersededTags = []
-        if let job = outcome.job, let current = new.entityTag {
-            // The chain of tags goes on only if this write built on it. If not, someone else has written in between.
-            let chain = old.supersededTags + [old.entityTag].compactMap(\.self)
-            let continuesChain = write.baseTag.map { chain.contains($0) || TemporaryID.job(inEntityTag: $0) != nil }
-            var tags = continuesChain == false ? [] : chain
-            tags += [write.baseTag, TemporaryID.entityTag(for: job)].compactMap(\.self).filter { !tags.contains($0) }
-            tags.removeAll { $0 == current }
-            // An app that never reads again holds the first tag, and one that does holds a recent one.
-            new.supersededTags = Array(tags.prefix(2) + tags.dropFirst(2).suffix(Self.maxSupersededTags))
-        }
-        await settled.save(new, at: outcome.address, identity: outcome.identity)
-    }
-}
-
-extension QueuedJob {
-    /// Whether the server has done what the job asked. A status in `success_on` does not say that.
-    var isAcceptedWrite: Bool { state == .delivered && response.map { RawResponse.acceptsWrite($0.status) } == true }
-}
-
-extension RawResponse {
-    static func acceptsWrite(_ status: Int) -> Bool { (200..<300).contains(status) || status == 303 }
-}
-
-extension CollectionSettings {
-    /// The record in a body, with `ids` in place of temporary ones. Nil if there is none, or if it cannot be read.
-    func record(in body: RawBody, replacing ids: [String: JSON] = [:]) async -> JSON? {
-        guard body.length != 0, let data = try? await body.collect(upTo: Self.recordLimit) else { return nil }
-        return try? await BlockingExecutor.compute(bytes: data.count) {
-            record(in: try JSON(parsing: ids.isEmpty ? data : TokenRewriter(replacing: ids).rewrite(json: data)))
-        }
     }
 }

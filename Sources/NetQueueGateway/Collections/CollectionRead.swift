@@ -105,17 +105,16 @@ struct CollectionRead {
         // The server never gave one of our tags, and some refuse a tag that is not of their own form.
         outgoing.headers.removeAll { $0.name == .ifNoneMatch && TemporaryID.job(inEntityTag: $0.value) != nil }
         let stamp = ledger.settled.recent.stamp
+        var response: RawResponse
         do {
-            var response = try await gateway.forward(outgoing, for: request)
+            response = try await gateway.forward(outgoing, for: request)
             if response.source == .network { response.writeStamp = response.status < 500 ? stamp : 0 }
-            return response
         } catch let error as RequestError {
-            // A list that belongs to a record which was created here started empty.
-            if error.isOutOfReach, address.isList, involves(Set(ids.real.values.compactMap(\.idText))) {
-                return emptyList
-            }
-            return HTTPProblem.response(toFailedRead: error)
+            response = HTTPProblem.response(toFailedRead: error)
         }
+        // A list that belongs to a record which was created here started empty.
+        let isOfOwnRecord = address.isList && involves(Set(ids.real.values.compactMap(\.idText)))
+        return isOfOwnRecord && response.showsOutage ? emptyList : response
     }
 
     /// Whether one of these records is the one that is read, or is named in the path or the query of its list.

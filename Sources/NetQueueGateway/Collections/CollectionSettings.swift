@@ -34,9 +34,12 @@ package struct CollectionSettings: Equatable, Sendable {
         document.value(atPointer: record).flatMap { $0.object == nil ? nil : $0 }
     }
 
+    /// Whether a caller has left a record's id to the server. Forms say so with "", and typed clients with 0.
+    func lacksID(_ record: JSON) -> Bool { [.null, "", 0].contains(record[id]) }
+
     /// The record with this id, unless it has one.
     func identifying(_ record: JSON, as text: String) -> JSON {
-        guard record[id].isNull else { return record }
+        guard lacksID(record) else { return record }
         var record = record
         record[id] = idValue(text)
         return record

@@ -62,7 +62,7 @@ struct CollectionWrite {
     var mustWait: Bool { ifMatchAfter != nil || !ids.undelivered.isEmpty }
 
     /// Adds what the queue needs to fill in the rest, and what the ledger needs to know the job again.
-    func complete(_ job: inout NewJob, hasOwnKey: Bool) async throws {
+    func complete(_ job: inout NewJob, of owner: CallerResolver.Caller, hasOwnKey: Bool) async throws {
         // A repeat of a key must equal the first request, so it keeps a temporary id that has been delivered since.
         let kept = ids.references.filter { $0.value.substitution != nil && (hasOwnKey || $0.value.realID == nil) }
         if hasOwnKey, !ids.real.isEmpty {
@@ -81,6 +81,7 @@ struct CollectionWrite {
             let newer = try await read.withLedger { $0.ledger.settled.record(at: $0.address, since: copy?.stamp ?? 0) }
             write.baseTag = newer?.entityTag ?? copy?.entityTag
         }
+        write.owner = gateway.owner(of: request, by: owner)
         job.options.record = write.text
     }
 
@@ -120,7 +121,7 @@ struct CollectionWrite {
 
     /// Enters a write that was sent at once. Copies that are older than it would otherwise lack it in an outage.
     func recording(_ response: RawResponse) async -> RawResponse {
-        guard let (read, write) = target, RawResponse.acceptsWrite(response.status) else { return response }
+        guard let (read, write) = target, response.acceptsWrite else { return response }
         var response = response
         let settings = read.settings
         let body = await response.json(upTo: CollectionSettings.recordLimit, within: gateway.upstream.delivery.transfer)
@@ -139,7 +140,7 @@ struct CollectionWrite {
 
     /// Call it when a caller under `queue_after` gets the server's own answer.
     func callerDidGet(_ answer: RawResponse) async {
-        guard var (read, _) = target, answer.isSuccess, !read.address.isList else { return }
+        guard var (read, _) = target, answer.acceptsWrite, !read.address.isList else { return }
         try? await read.withLedger {
             await $0.ledger.forgetSupersededTags(at: $0.address, identity: caller.identity?.name)
         }

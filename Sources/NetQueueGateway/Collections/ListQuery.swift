@@ -7,14 +7,11 @@ struct ListQuery: Sendable {
     let target: String
 
     init(of target: String, ignoring ignored: [String]) {
-        func decoded(_ text: String) -> String {
-            String(decoding: text.fields(separatedBy: "+").joined(separator: " ").utf8.percentDecoded, as: UTF8.self)
-        }
         let (path, query) = target.cut(at: "?") ?? (target, "")
         let kept = query.fields(separatedBy: "&").filter {
-            !$0.isEmpty && !ignored.contains(decoded($0.cut(at: "=")?.before ?? $0))
+            !$0.isEmpty && !ignored.contains(($0.cut(at: "=")?.before ?? $0).formDecoded)
         }
-        items = kept.map { $0.cut(at: "=") ?? ($0, "") }.map { (decoded($0), decoded($1)) }
+        items = kept.map { $0.cut(at: "=") ?? ($0, "") }.map { ($0.formDecoded, $1.formDecoded) }
         self.target = kept.isEmpty ? path : path + "?" + kept.joined(separator: "&")
     }
 

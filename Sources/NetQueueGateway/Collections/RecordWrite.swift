@@ -30,7 +30,7 @@ struct RecordWrite: Sendable {
         case .delete where !address.isList: kind = .delete
         default: kind = .other
         }
-        if kind == .create, let id = record.flatMap(settings.id(of:)) {
+        if kind == .create, let record, !settings.lacksID(record), let id = settings.id(of: record) {
             if id.utf8.count <= Limits.name { ownID = id } else { kind = .other }
         }
     }

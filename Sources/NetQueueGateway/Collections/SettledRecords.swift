@@ -8,13 +8,26 @@ import NetQueueJobs
 struct SettledRecords: Sendable {
     /// The result of the latest writes to one record.
     struct Record: Sendable {
-        var change: RecordChange?
+        private static let maxSteps = 8
+
+        /// What the writes did, oldest first. Each has a stamp, since a copy may be newer than some of them.
+        fileprivate(set) var steps: [(stamp: Int, change: RecordChange)] = []
         var entityTag: String?
         /// The tags that a caller may still hold because it never saw the server's answers to its queued writes.
         var supersededTags: [String] = []
         /// The stamps of the first and the latest POST or PUT, or 0.
         var firstAdded = 0
         var lastAdded = 0
+
+        var change: RecordChange? { steps.reduce(nil) { $0.followed(by: $1.change) } }
+
+        mutating func append(_ change: RecordChange, stamp: Int) {
+            if change.isComplete { steps = [] }
+            steps.append((stamp, change))
+            guard steps.count > Self.maxSteps else { return }
+            let oldest = steps.removeFirst()
+            steps[0].change = oldest.change.followed(by: steps[0].change)
+        }
     }
 
     typealias Position = (time: QueueTime, sequence: Int)
@@ -23,18 +36,19 @@ struct SettledRecords: Sendable {
 
     let recent: RecentWrites
     let upstream: Upstream
-    /// False if the gateway's cache is off. Then nothing goes to disk.
+    /// False if the gateway's cache is off. Then no record goes to disk.
     let isStored: Bool
 
     // MARK: Records
 
-    /// A record's entry, unless it is no newer than a copy with this stamp.
+    /// What was written to a record after a copy with this stamp was requested. Nil if nothing was.
     func record(at address: RecordAddress, since stamp: Int = 0) -> Record? {
         guard let entry = recent.entry(address.id, in: scope("records", address.collection)), entry.stamp > stamp,
             let json = try? JSON(parsing: entry.value)
         else { return nil }
+        let steps = (json["steps"].array ?? []).map { (stamp: $0[0].int ?? 0, change: RecordChange(json: $0[1])) }
         return Record(
-            change: json.object?["change"].map(RecordChange.init(json:)), entityTag: json["tag"].string,
+            steps: steps.filter { $0.stamp > stamp }, entityTag: json["tag"].string,
             supersededTags: json["superseded"].array?.compactMap(\.string) ?? [], firstAdded: json["first"].int ?? 0,
             lastAdded: json["last"].int ?? 0)
     }
@@ -47,7 +61,7 @@ struct SettledRecords: Sendable {
     /// With `isNewWrite` false, only the tags have changed, and the entry keeps its stamp.
     func save(_ record: Record, at address: RecordAddress, identity: String?, isNewWrite: Bool = true) async {
         var json: JSON = ["first": JSON(record.firstAdded), "last": JSON(record.lastAdded)]
-        if let change = record.change { json["change"] = change.json }
+        json["steps"] = .array(record.steps.map { [JSON($0.stamp), $0.change.json] })
         if let tag = record.entityTag { json["tag"] = .string(tag) }
         if !record.supersededTags.isEmpty { json["superseded"] = .array(record.supersededTags.map(JSON.string)) }
         var entry = RecentWrites.Entry(address.id, in: scope("records", address.collection), value: json.encoded())
@@ -70,7 +84,7 @@ struct SettledRecords: Sendable {
 
     func save(realID: JSON, of temporaryID: String, credential: String?) async {
         let json: JSON = ["id": realID, "credential": credential.map(JSON.string) ?? .null]
-        await recent.save(.init(temporaryID, in: upstream.name + " ids", value: json.encoded()), isStored: isStored)
+        await recent.save(.init(temporaryID, in: upstream.name + " ids", value: json.encoded()), isStored: true)
     }
 
     // MARK: The lists that an identity has read, whose copies may hold a record that has no copy of its own.

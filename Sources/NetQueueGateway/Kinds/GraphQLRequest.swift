@@ -49,17 +49,6 @@ enum GraphQLRequest {
     }
 }
 
-extension String {
-    /// The decoded fields of a query or a form. Of two with one name, the last counts.
-    var formFields: [String: String] {
-        fields(separatedBy: "&").reduce(into: [:]) { found, item in
-            guard let (name, value) = item.cut(at: "=") else { return }
-            let spaced = value.utf8.map { $0 == UInt8(ascii: "+") ? UInt8(ascii: " ") : $0 }
-            found[name] = String(decoding: spaced.percentDecoded, as: UTF8.self)
-        }
-    }
-}
-
 /// Steps through a GraphQL document's definitions, past comments, strings and whatever is in brackets.
 private struct DefinitionScanner {
     private static let blockQuote = Array(#"""""#.utf8)

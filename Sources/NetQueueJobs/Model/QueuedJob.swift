@@ -202,7 +202,7 @@ package struct QueuedJob: Equatable, Sendable {
     /// What the last attempt that still counts was answered.
     var lastStatus: Int? { countedAttempts > 0 ? history.last?.status : nil }
     /// Whether it counts as delivered only because its waiting caller got the server's answer, which was an error.
-    var gaveErrorToCaller: Bool { state == .delivered && history.last?.error != nil }
+    package var gaveErrorToCaller: Bool { state == .delivered && history.last?.error != nil }
     /// Its state as its dependents see it. They need a success, not merely an answer that reached a caller.
     var stateAsParent: JobState { gaveErrorToCaller ? .failed : state }
     var isRunnable: Bool { state == .waiting && waits.isEmpty }

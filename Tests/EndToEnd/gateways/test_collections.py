@@ -2,65 +2,16 @@
 
 import base64
 import gzip
-import json
 import random
 from contextlib import closing
 
 import pytest
 
 from gateways.gateway import Gateway
+from gateways.rest_app import ROUTES, job, send
 from gateways.rest_server import JSON, RESTServer
 from harness import Relay, Reply, eventually
-from harness.client import call
 from harness.kinto import Kinto
-
-ROUTES = """
-[[upstream.shop.answer]]
-status = 503
-means = "offline"
-""" + "".join(
-    f'[[upstream.shop.route]]\npath = "{path}"\ncollection = {{ id_type = "integer" }}\n'
-    for path in ("/todos", "/lists", "/lists/*/items")
-)
-
-
-def send(address, method, target, body=None, headers=()):
-    text = "" if body is None else json.dumps(body)
-    return call(address, method, target, text, {**(JSON if text else {}), **dict(headers)})
-
-
-class App:
-    """A client of the gateway, in front of a `RESTServer` that has two records, both in the cache's list."""
-
-    def __init__(self, gateway, origin):
-        self.gateway, self.origin, self.daemon, self.server = gateway, origin, gateway.daemon, RESTServer()
-        origin.answer(self.server)
-
-    def start(self, **settings):
-        self.gateway.start(ROUTES, **settings)
-        for title in "milk", "eggs":
-            send(self.origin.port, "POST", "/todos", {"title": title, "done": False})
-        assert self.titles() == ["milk", "eggs"]
-        return self
-
-    def __call__(self, method, target, body=None, headers=()):
-        return send(self.gateway.address, method, target, body, headers)
-
-    def titles(self, target="/todos", headers=()):
-        return [record["title"] for record in self("GET", target, headers=headers).json()]
-
-    def drain(self):
-        self.server.is_down, self.server.writes_until_down = False, None
-        self.daemon.wait_for_counts(waiting=0, running=0)
-
-
-@pytest.fixture
-def app(gateway, origin):
-    return App(gateway, origin)
-
-
-def job(response):
-    return response.headers["Netqueue-Job"]
 
 
 @pytest.mark.parametrize(("backend", "settings"), [("sqlite", {}), ("file", {"queue_after": "300ms"})])
@@ -114,6 +65,16 @@ def test_an_accepted_write_is_applied_only_until_a_newer_copy(app, origin):
     assert app.titles() == ["theirs", "eggs"]
     app.daemon.run("cache", "clear")
     assert app("GET", "/todos/1").status == 503
+
+
+@pytest.mark.parametrize("blank", [None, "", 0])
+def test_a_blank_id_is_left_to_the_server(app, blank):
+    app.start().server.is_down = True
+    ids = [app("POST", "/todos", {"id": blank, "title": title}).json()["id"] for title in ("tea", "jam")]
+    app("PATCH", f"/todos/{ids[1]}", {"title": "honey"})
+    assert app.titles() == ["milk", "eggs", "tea", "honey"]
+    app.drain()
+    assert app.titles() == ["milk", "eggs", "tea", "honey"]
 
 
 def test_failed_and_cancelled_writes_drop_out_with_those_that_need_them(app):

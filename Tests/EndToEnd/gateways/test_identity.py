@@ -3,6 +3,8 @@
 import base64
 import json
 import shlex
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -292,6 +294,32 @@ def test_temporary_ids_follow_a_login_into_its_name_and_serve_nobody_else(gatewa
     gateway.daemon.start()
     assert gateway.get(path, token("ada", 3)).json() == {"id": 1, "title": "tea", "done": True}
     assert gateway.get(path, token("bob")).status == 404
+
+
+def test_a_login_that_joins_while_its_write_is_tried_keeps_its_order_and_its_record(gateway, origin, shop):
+    offline = '[[upstream.shop.answer]]\nstatus = 503\nmeans = "offline"\n'
+    route = '[[upstream.shop.route]]\npath = "/todos"\ncollection = {}\n'
+    gateway.start(offline + route, identity_from="jwt:sub", identity_check="/me")
+    shop.accept("ada", token("ada"))
+    origin.answer(lambda request: shop.answer(request) if request.path == "/me" else 503)
+    release = threading.Event()
+    origin.script(503, Reply(503, hold=release))
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(gateway.call, "PUT", "/todos/1", '{"title": "tea"}', token("ada") | JSON)
+        origin.wait_for(2)
+        gateway.get("/me", token("ada"))
+        release.set()
+        assert first.result().status == 200
+    assert gateway.get("/todos/1", token("ada")).json() == {"id": "1", "title": "tea"}
+    gateway.queue("/sales", "cake", token("ada"))
+    assert [job["lane"] for job in gateway.daemon.jobs()] == ["shop:ada", "shop:ada"]
+
+
+def test_a_copy_does_not_hand_one_session_to_two_people(gateway, origin):
+    origin.answer(Reply(200, "sign in", {"Cache-Control": "private, max-age=600", "Set-Cookie": "sid=1"}))
+    start(gateway, "cookie:sid")
+    assert [gateway.get("/login").headers["Set-Cookie"] for _ in range(3)] == ["sid=1", None, None]
+    assert len(origin.requests) == 1
 
 
 def test_another_gateway_to_the_same_server_cannot_use_a_name(gateway, origin, shop, folder):
