@@ -138,6 +138,18 @@ def test_a_newer_record_in_postgres_waits_for_a_daemon_that_can_read_it(database
 
 
 @pytest.mark.parametrize(
+    ("options", "format"),
+    [({"lane": "a", "priority": 1}, 1), ({"metered": "allow"}, 2), ({"download": True}, 2), ({"upload": "tus"}, 2)],
+)
+def test_a_job_has_format_1_only_if_release_0_1_0_knows_its_options(database, new_daemon, origin, options, format):
+    """On a shared database, that release fails a job of format 1 as damaged if it cannot read it."""
+    daemon = database.join(new_daemon()).start()
+    job = daemon.send(origin.url, "x", "PUT", delay="1h", **options)
+    assert int(database.query("SELECT get_byte(record, 0) FROM netqueue.jobs")) == format * 2
+    assert options.keys() - {"lane"} <= daemon.job(job)["options"].keys()
+
+
+@pytest.mark.parametrize(
     ("old", "new"),
     [(b"till", b"t\x01l "), (b"1000000", b"9000000"), (b"\x0a1000d", b"\x0e900000d"), (b"\x06404", b"\x06999")],
     ids=["name", "priority", "duration", "status"],

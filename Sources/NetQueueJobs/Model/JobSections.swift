@@ -3,7 +3,8 @@ import NetQueueSystem
 
 /// The state that only some jobs have. Each kind is stored as a tagged section at the end of the job's record.
 ///
-/// A job without any keeps record format 1, so a daemon of release 0.1.0 that shares the store can still deliver it.
+/// A job without any, and without a newer option, keeps record format 1, so a daemon of release 0.1.0 that shares the
+/// store can still deliver it.
 package struct JobSections: Equatable, Sendable {
     /// The raw values are stored.
     private enum Tag: Int {

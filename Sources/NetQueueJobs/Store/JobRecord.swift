@@ -35,13 +35,16 @@ extension QueuedJob {
     static let format = 2
 
     package var record: Data {
-        var writer = RecordWriter(version: hasSections ? Self.format : 1)
+        let settings = options.settings
+        // Release 0.1.0 leaves a newer format alone, but would fail a job as damaged for an option that it does not know.
+        let fitsFormat1 = !hasSections && settings.allSatisfy { $0.option.isInFormat1 }
+        var writer = RecordWriter(version: fitsFormat1 ? 1 : Self.format)
         writer.write(id.sequence)
         writer.write(id.nonce)
         partition.write(to: &writer)
         writer.write(method.rawValue)
         writer.write(path)
-        writer.write(options.settings) { writer, setting in
+        writer.write(settings) { writer, setting in
             writer.write(setting.option.rawValue)
             writer.write(setting.text)
         }
@@ -67,7 +70,7 @@ extension QueuedJob {
             response.body.write(to: &writer)
             writer.write(response.isTruncated)
         }
-        if hasSections { sections.write(to: &writer) }
+        if !fitsFormat1 { sections.write(to: &writer) }
         return writer.checkedData
     }
 
@@ -108,6 +111,18 @@ extension QueuedJob {
             Response(status: $0, body: try StoredBody(from: &reader), isTruncated: try reader.bool())
         }
         if reader.version > 1 { sections = try JobSections(from: &reader) }
+    }
+}
+
+extension JobOption {
+    fileprivate var isInFormat1: Bool {
+        switch self {
+        case .key, .lane, .strict, .group, .replace, .after, .delay, .at, .expire, .priority, .credential, .label,
+            .maxAttempts, .atMostOnce, .retryOn, .successOn, .publicOnly, .userInfo:
+            true
+        default:
+            false
+        }
     }
 }
 
