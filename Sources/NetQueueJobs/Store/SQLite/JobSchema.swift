@@ -137,18 +137,19 @@ enum JobSchema {
     }
 
     /// The columns of each index. The first is the one that is null for a job that the index leaves out, except that
-    /// `jobs_prioritized` also leaves out those of rank 0.
+    /// `jobs_prioritized` and `jobs_by_priority` also leave out those of rank 0.
     private static let indexColumns = [
         "jobs_by_key": ["key", "keyspace"], "jobs_unfinished": ["scope"], "jobs_due": ["due", "scope", "rank"],
         "jobs_by_lane": ["lane", "behind"], "jobs_by_tag": ["tag", "keyspace"], "jobs_by_parent": ["parent"],
         "jobs_by_label": ["label"], "jobs_marked": ["mark"], "jobs_timed": ["timer", "timer_time"],
         "jobs_starting": ["starts_at"], "jobs_prioritized": ["due", "scope", "rank"],
+        "jobs_by_priority": ["scope", "rank"],
     ]
 
     private static let missingFromIndex: String = {
         let tests = indexColumns.map { name, columns in
             let same = (columns + ["sequence"]).map { "\($0) = job.\($0)" }.joined(separator: " AND ")
-            let ranked = name == "jobs_prioritized" ? "rank <> 0 AND" : ""
+            let ranked = name == "jobs_prioritized" || name == "jobs_by_priority" ? "rank <> 0 AND" : ""
             return "\(ranked) job.\(columns[0]) IS NOT NULL"
                 + " AND NOT EXISTS (SELECT 1 FROM jobs INDEXED BY \(name) WHERE \(ranked) \(same))"
         }
