@@ -78,6 +78,8 @@ public struct RequestError: Error, CustomStringConvertible {
     /// The cause, in a few words.
     public var message: String
     package var cause: Cause?
+    /// If a metered link's budget has no room for all of the request and its response, how long until it may have.
+    package var budgetWait: Duration?
 
     /// Makes an error, as a transport or middleware does.
     public init(_ kind: Kind, _ message: String, request: RawRequest? = nil, mayHaveBeenSent: Bool = false) {

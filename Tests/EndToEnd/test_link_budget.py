@@ -3,11 +3,14 @@
 import json
 import time
 
+import pytest
+
 from gateways.gateway import Gateway
 from harness import Reply, eventually, stays
 from harness.description import DescribedDaemon, Description, strict_document
 from harness.relay import Relay
 from test_metered import problems, stored_files
+from test_s3_uploads import PART, ScriptedS3
 
 
 def metered(daemon, budget, more="", **delivery):
@@ -110,15 +113,104 @@ def test_a_job_that_always_goes_gets_its_probe_and_its_token(new_daemon, origin,
     assert origin.targets == ["/ping", "/alarm", "/ping"]
 
 
-def test_a_job_larger_than_the_budget_is_stopped_and_does_not_take_it_again(new_daemon, origin):
-    with Relay(origin.port) as relay:
-        daemon = metered(new_daemon(), "500KB/2s")
-        large = daemon.send(relay.url, bytes(8 << 20))
-        eventually(lambda: "unmetered link" in (daemon.job(large)["note"] or ""))
-        assert daemon.wait(daemon.send(relay.url, "small"))["state"] == "delivered"
-        assert relay.sent < 1_500_000
-        daemon.run("link", "unmetered")
-        assert daemon.wait(large)["attempts"] == 1
+def note_of(daemon, job, text):
+    eventually(lambda: text in (daemon.job(job)["note"] or ""), lambda: f"{text!r} in {daemon.job(job)}")
+
+
+@pytest.mark.parametrize("options", [{}, {"at_most_once": True}])
+def test_a_job_larger_than_the_budget_takes_none_of_it(new_daemon, origin, options):
+    daemon = metered(new_daemon(), "500KB/30d")
+    large = daemon.send(origin.url, bytes(1_000_000), **options)
+    note_of(daemon, large, "too large for the metered link's budget")
+    assert used(daemon) == 0
+    assert daemon.wait(daemon.send(origin.url, "small"))["state"] == "delivered"
+    daemon.run("link", "unmetered")
+    assert {"state": "delivered", "attempts": 1}.items() <= daemon.wait(large).items()
+
+
+def test_a_gateway_queues_a_write_larger_than_the_budget_without_trying_it(new_daemon, origin):
+    gateway = Gateway(new_daemon(), origin.url).start('[link]\nbudget = "500KB/30d"\n')
+    gateway.daemon.run("link", "metered")
+    note_of(gateway.daemon, gateway.queue("/clip", bytes(900_000)), "too large")
+    assert used(gateway.daemon) == 0
+
+
+def test_large_jobs_do_not_use_up_the_budget_together_with_none_through(new_daemon, origin):
+    daemon = metered(new_daemon(), "1MB/30d", 'bandwidth = "4MB/s"\n')
+    daemon.run("pause")
+    jobs = [daemon.send(origin.url, bytes(400_000)) for _ in range(8)]
+    daemon.run("resume")
+    daemon.wait_for_counts(delivered=2, waiting=6, running=0)
+    assert 800_000 < used(daemon) < 810_000
+    daemon.configure('[link]\nbudget = "10MB/30d"\n').reload()
+    assert [daemon.wait(job)["attempts"] for job in jobs] == [1] * 8
+
+
+def test_a_large_job_goes_once_the_budget_has_room_for_it(new_daemon, origin):
+    daemon = metered(new_daemon(), "500KB/1s")
+    start = time.monotonic()
+    for job in [daemon.send(origin.url, bytes(400_000), lane="a") for _ in range(2)]:
+        assert daemon.wait(job)["attempts"] == 1
+    assert list(map(len, origin.bodies)) == [400_000] * 2
+    assert origin.requests[1].at - start > 1
+
+
+def test_an_upload_that_breaks_gives_its_room_back(new_daemon, origin):
+    daemon = metered(new_daemon(), "1MB/30d", 'bandwidth = "2MB/s"\n')
+    with Relay(origin.port, cut_every=1000) as relay:
+        assert daemon.wait(daemon.send(relay.url, bytes(600_000), max_attempts=1))["state"] == "failed"
+    rest = 990_000 - used(daemon)
+    assert daemon.wait(daemon.send(origin.url, bytes(rest)))["state"] == "delivered"
+
+
+def test_batches_are_kept_within_the_budget(new_daemon, origin):
+    route = '[[upstream.shop.route]]\npath = "/"\nbatch = { format = "bytes", max_size = "4MB" }\n'
+    daemon = metered(new_daemon(), "700KB/30d", f'[upstream.shop]\nurl = "{origin.url}"\n{route}')
+    daemon.run("pause")
+    for _ in range(10):
+        daemon.send("shop:/", bytes(100_000), lane="a")
+    daemon.run("resume")
+    daemon.wait_for_counts(delivered=6, waiting=4, running=0)
+    assert list(map(len, origin.bodies)) == [300_000] * 2
+
+
+def test_a_write_whose_answer_uses_up_the_budget_is_not_sent_again(new_daemon, origin):
+    origin.answer(Reply(200, bytes(200_000)))
+    daemon = metered(new_daemon(), "50KB/30d")
+    assert daemon.wait(daemon.send(origin.url, "sale"))["response"]["size"] == 200_000
+    assert len(origin.requests) == 1
+
+
+def test_an_s3_upload_sends_the_parts_that_fit_and_repeats_none(new_daemon, origin):
+    s3 = ScriptedS3(origin)
+    body = bytes(6 * PART)
+
+    def answer_once_the_next_is_refused(act):
+        stays(lambda: daemon.job(job)["state"] == "running", "waiting for the part's answer")
+        return act()
+
+    # From the fifth on, a part starts before the one before it has its answer.
+    s3.faults["part 5"] = [answer_once_the_next_is_refused]
+    daemon = metered(new_daemon(), "28MiB/30d")
+    daemon.run("pause")
+    job = daemon.send(s3.url, body, "PUT", upload="s3", max_attempts=1)
+    daemon.run("resume")
+    note_of(daemon, job, "does not fit in what is left of the budget")
+    assert daemon.job(job)["progress"]["done"] == 5 * PART
+    assert used(daemon) < 5 * PART + 10_000
+    daemon.run("link", "unmetered")
+    assert daemon.wait(job)["state"] == "delivered"
+    assert s3.steps == ["create", *(f"part {number}" for number in range(1, 7)), "complete"]
+    assert s3.object == body
+
+
+def test_a_download_that_cannot_go_on_does_not_take_the_budget_again(new_daemon, origin):
+    origin.answer(Reply(200, bytes(1_000_000)))
+    daemon = metered(new_daemon(), "200KB/30d")
+    job = daemon.send(origin.url, method="GET", download=True)
+    note_of(daemon, job, "too large for the metered link's budget")
+    daemon.run("link", "unmetered")
+    assert daemon.wait(job)["response"]["size"] == 1_000_000
 
 
 def test_a_download_is_stopped_at_the_budget_and_goes_on_from_there(new_daemon, origin):

@@ -8,10 +8,11 @@ from contextlib import closing
 import pytest
 
 from gateways.gateway import Gateway
-from harness import eventually, stays
+from harness import Reply, eventually, stays
 from harness.network_manager import GUESS_NO, GUESS_YES, NO, UNKNOWN, YES, NetworkManager
 from harness.relay import Relay
 from harness.tus import ScriptedTus
+from test_s3_uploads import PART, ScriptedS3
 
 
 def problems(daemon):
@@ -113,6 +114,45 @@ def test_a_resumable_upload_is_stopped_and_goes_on_with_the_same_upload(new_daem
     daemon.run("link", "unmetered")
     assert daemon.wait(job)["state"] == "delivered"
     assert len(tus.seen("POST")) == 1
+
+
+def test_an_s3_upload_is_stopped_and_so_is_its_removal_from_the_server(new_daemon, origin):
+    s3 = ScriptedS3(origin)
+    daemon = new_daemon().configure('[link]\nbandwidth = "50KB/s"\n').start()
+    job = daemon.send(s3.url, bytes(PART + 1), "PUT", upload="s3", metered="wait", max_attempts=1)
+    eventually(lambda: (daemon.job(job).get("progress") or {}).get("done"))
+    daemon.run("link", "metered")
+    eventually(lambda: "unmetered link" in (daemon.job(job)["note"] or ""))
+    assert daemon.job(job)["attempts"] == 0
+    daemon.run("cancel", job)
+    assert problems(daemon)["metered"]["jobs"] == 1
+    daemon.run("link", "unmetered")
+    eventually(lambda: not s3.uploads)
+
+
+def test_a_job_whose_duration_ran_out_while_it_ran_is_not_taken_for_over_budget(new_daemon, origin):
+    daemon = new_daemon().configure('[link]\nbudget = "1GB/30d"\nbandwidth = "500KB/s"\n').start()
+    job = daemon.send(origin.url, bytes(600_000), metered="200ms")
+    daemon.wait(daemon.send(origin.url, delay="300ms"))
+    daemon.run("link", "metered")
+    assert daemon.wait(job)["state"] == "delivered"
+
+
+def test_a_changed_key_reaches_a_failed_job_that_is_revived_with_its_parent(new_daemon, origin):
+    upstream = f'[upstream.shop]\nurl = "{origin.url}"\n'
+    daemon = new_daemon().configure(upstream).start()
+    origin.answer(Reply(400))
+    parent = daemon.send("shop:/parent", metered="allow")
+    child = daemon.send("shop:/child", after=parent)
+    assert daemon.wait(child)["state"] == "failed"
+    origin.answer(Reply(200))
+    daemon.run("link", "metered")
+    daemon.configure(upstream + 'metered = "wait"\n').reload()
+    # Nothing goes until the new key has reached every job.
+    daemon.wait(daemon.send("shop:/other", metered="allow"))
+    daemon.run("retry", parent)
+    daemon.wait(parent)
+    assert daemon.job(child)["note"] == "waits for an unmetered link"
 
 
 def test_a_gateway_queues_the_write_that_it_had_to_stop(new_daemon, origin):
@@ -217,6 +257,9 @@ def test_a_bad_value_is_refused(daemon, origin):
         ("link", 'budget = "500MB"', "a size, a slash and a period"),
         ("link", 'budget = "0B/30d"', "more than zero"),
         ("link", 'budget = "500MB/0s"', "a size, a slash and a period"),
+        ("link", 'budget = "500MB/1M"', "write a month as 30d"),
+        ("link", 'bandwidth = "2Mb/s"', "b may mean bits"),
+        ("delivery", 'compress = "gzip"', "belongs under [[upstream.NAME.route]]"),
         ("link", "bandwidth = 200", "a bandwidth in quotes"),
         ("link", 'bandwidth = "200/s"', "is not a size"),
         ("link", 'bandwidth = "1B/h"', "at least 100B/s"),

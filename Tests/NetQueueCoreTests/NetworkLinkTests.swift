@@ -36,6 +36,18 @@ import Testing
         #expect(link.refreshed().saved.usage.total == 800 && link.condition == .metered)
     }
 
+    @Test func anUploadWaitsUntilTheBudgetHasRoomForAllOfIt() {
+        link.update { $0.saved.mode = .metered }
+        link.count(sent: 300)
+        time.advance(by: .seconds(100))
+        #expect(link.setAside(500))
+        #expect(!link.setAside(201))
+        #expect([200, 700, 701, 1001].map(link.wait(forRoomFor:)) == [nil, .seconds(10), .seconds(500), .longest])
+        link.giveBack(500)
+        time.advance(by: .seconds(500))
+        #expect(link.setAside(1000))
+    }
+
     @Test func theCountTakesBoundedMemory() {
         link.update { $0.saved.mode = .metered }
         for _ in 0..<2000 {

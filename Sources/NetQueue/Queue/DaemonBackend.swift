@@ -84,7 +84,10 @@ final class DaemonBackend: QueueBackend {
     func isStalled() async throws -> Bool {
         // An unknown state, from a newer daemon, may be temporary, so it does not count as stalled.
         let stalled = Dictionary(grouping: try await daemon.status().value.destinations, by: \.origin).filter {
-            $1.allSatisfy { $0.running == 0 && $0.state.known?.isStalled(hasNextTry: $0.nextTryAt != nil) == true }
+            $1.allSatisfy {
+                $0.isHeldBackByLink
+                    || ($0.running == 0 && $0.state.known?.isStalled(hasNextTry: $0.nextTryAt != nil) == true)
+            }
         }
         if stalled.isEmpty { return false }
         var filter = JobFilter()

@@ -105,10 +105,7 @@ struct StatusSummary {
 
     /// A destination whose jobs all wait for the link is not being tried, so calling it online would mislead.
     private func state(of destination: StatusView.Destination) -> TextLine {
-        let isHeldBack = destination.waiting > 0 && destination.waitingForLink == destination.waiting
-        if isHeldBack, destination.running == 0, destination.state.known == .online {
-            return TextLine("metered", .warning)
-        }
+        if destination.isHeldBackByLink, destination.state.known == .online { return TextLine("metered", .warning) }
         return destination.state.known?.label ?? TextLine(destination.state.rawValue)
     }
 

@@ -18,7 +18,7 @@ package struct LinkUsage: Equatable, Sendable {
         }
     }
 
-    private static let intervalsPerPeriod = 60
+    static let intervalsPerPeriod = 60
 
     /// Oldest first.
     package private(set) var intervals: [Interval]
@@ -49,11 +49,11 @@ package struct LinkUsage: Equatable, Sendable {
         self = LinkUsage(intervals.filter { $0.last > start })
     }
 
-    /// The uptime at which the total falls below a budget, or nil if it is below it now.
-    func fallsBelow(_ budget: LinkSettings.Budget) -> Duration? {
+    /// The uptime at which a budget has room for `bytes`, or nil if it has that now.
+    func uptime(withRoomFor bytes: Int, in budget: LinkSettings.Budget) -> Duration? {
         var rest = total
         var time: Duration?
-        for interval in intervals where rest >= budget.size {
+        for interval in intervals where rest + bytes > budget.size {
             rest -= interval.sent + interval.received
             time = interval.last + budget.period
         }

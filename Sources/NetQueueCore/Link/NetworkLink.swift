@@ -30,6 +30,8 @@ package final class NetworkLink: Sendable {
         package var settings = LinkSettings()
         package var detection = Detection.noNetworkManager
         package var saved = Saved()
+        /// The bytes that large uploads under way have still to send.
+        fileprivate var setAside = 0
 
         package var condition: LinkCondition {
             let isDetected = detection == .yes || detection == .guessYes
@@ -38,7 +40,13 @@ package final class NetworkLink: Sendable {
         }
 
         /// The uptime at which a budget that is used up has room again.
-        package var budgetReturnsAt: Duration? { settings.budget.flatMap(saved.usage.fallsBelow) }
+        package var budgetReturnsAt: Duration? {
+            settings.budget.flatMap { saved.usage.uptime(withRoomFor: 1, in: $0) }
+        }
+
+        fileprivate func hasRoom(for bytes: Int) -> Bool {
+            settings.budget.map { saved.usage.total + setAside + bytes <= $0.size } ?? true
+        }
     }
 
     package enum Event: Sendable {
@@ -47,6 +55,8 @@ package final class NetworkLink: Sendable {
         case counted(Int)
     }
 
+    /// A request body up to this size needs no room in the budget. It is counted when it starts, and is sent whole.
+    package static let smallBody = 256 << 10
     /// How far the transfers may run ahead of `bandwidth`, so that a lone small request does not wait.
     private static let burst = Duration.milliseconds(100)
 
@@ -97,6 +107,29 @@ package final class NetworkLink: Sendable {
         observer.withLock { $0 }?(.counted(sent + received))
     }
 
+    /// Keeps room in the budget for a large upload, so that several do not use it up together with none of them
+    /// through. Returns false if there is no such room. The upload gives it back as it sends, or when it ends.
+    package func setAside(_ bytes: Int) -> Bool {
+        refreshed()
+        return state.withLock { state in
+            guard state.hasRoom(for: bytes) else { return false }
+            state.setAside += bytes
+            return true
+        }
+    }
+
+    package func giveBack(_ bytes: Int) { state.withLock { $0.setAside -= bytes } }
+
+    /// How long until the budget may have room for `bytes`: nil if it has now, and `Duration.longest` if it never will.
+    package func wait(forRoomFor bytes: Int) -> Duration? {
+        let state = refreshed()
+        guard let budget = state.settings.budget, !state.hasRoom(for: bytes) else { return nil }
+        guard bytes <= budget.size else { return .longest }
+        // If only other uploads are in the way, they may yet fail and leave their room.
+        return state.saved.usage.uptime(withRoomFor: bytes, in: budget).map { $0 - time.uptime }
+            ?? budget.period / LinkUsage.intervalsPerPeriod
+    }
+
     /// Takes a share of the bandwidth, and returns the uptime until which the transfer must wait for it, if it must.
     /// Shares are given in the order of the calls, so the transfers take turns.
     package func reserve(_ bytes: Int) -> Duration? {
@@ -128,6 +161,9 @@ package struct LinkSettings: Equatable, Sendable {
     package var bandwidth: Int?
 
     package init() {}
+
+    /// The most that a batch may hold, since one that is larger than the budget could never go on a metered link.
+    package var largestBatch: Int { budget.map { max($0.size / 2, NetworkLink.smallBody) } ?? .max }
 
     /// How long bytes stay in the count.
     package var period: Duration { budget?.period ?? .seconds(30 * 86400) }

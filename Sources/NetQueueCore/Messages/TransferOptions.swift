@@ -37,6 +37,8 @@ public struct TransferOptions: Sendable {
     package var pauseSwitch: PauseSwitch?
     /// On which links it may go, if its transport has a `NetworkLink`.
     package var linkUse = LinkUse.withinBudget
+    /// Whether the server keeps the start of a body that breaks off, so that it is worth sending with too little budget.
+    package var keepsPartialBody = false
 
     /// Makes the default options.
     public init() {}

@@ -74,7 +74,7 @@ extension CurlTransfer {
             return false
         }
         attempt.hasConnected = true
-        attempt.abortError = attempt.sends == 0 ? linkRefusal : nil
+        attempt.abortError = attempt.sends == 0 ? linkRefusal() : nil
         if attempt.isConnectionNew { countHandshake() }
         guard attempt.abortError == nil, mayStartSending, !request.transfer.connectsOnly else { return false }
         attempt.localPort = localPort
@@ -98,8 +98,8 @@ extension CurlTransfer {
 
     /// The read callback: fills libcurl's buffer and returns the count, or pauses until the next chunk has been read.
     func supplyBody(into buffer: UnsafeMutableRawBufferPointer) -> Int {
-        if let uploadStop {
-            attempt.abortError = uploadStop
+        if let stop = uploadStop() {
+            attempt.abortError = stop
             return Int(CURL_READFUNC_ABORT)
         }
         var upload = upload ?? RequestBodyBuffer(request.body)

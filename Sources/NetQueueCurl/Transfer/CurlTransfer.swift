@@ -113,7 +113,7 @@ final class CurlTransfer: @unchecked Sendable {
         if isPaused { pool?.collectFinished() }
         switch phase {
         case .starting:
-            if let linkRefusal { return end(with: linkRefusal) }
+            if let refusal = linkRefusal() { return end(with: refusal) }
             if !waitsForBandwidthToStart() { connect() }
         case .running(let handle):
             if attempt.sends > 0 { recordProgress() }
@@ -252,6 +252,7 @@ final class CurlTransfer: @unchecked Sendable {
             pool?.detach(handle, isReusable: isClean && attempt.sends == 1)
         }
         phase = .ended(error)
+        giveBackRoom()
         pool?.unregister(self)
         pool = nil
         upload?.task?.cancel()

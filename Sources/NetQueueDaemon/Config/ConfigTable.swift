@@ -64,6 +64,7 @@ final class ConfigTable {
         ("[storage] or [cache]", ["max_size"]),
         ("[link]", ["budget", "bandwidth"]),
         ("[delivery] or [upstream.NAME]", ["when_full", "order", "metered"]),
+        ("[[upstream.NAME.route]]", ["batch", "compress", "queued", "collection", "ignore_query", "upload"]),
         ("[notify]", ["command", "stuck_after"]),
         (
             "[delivery]",

@@ -9,9 +9,16 @@ extension LinkSettings {
     mutating func read(_ table: ConfigTable) throws {
         try table.read("budget", into: &budget) { setting in
             let (size, period) = try setting.sizePerPeriod("a budget", example: "500MB/30d")
+            if try setting.text().trimmed.lowercased().hasSuffix("m") {
+                throw setting.error("m stands for minutes; write a month as 30d, and a few minutes in seconds")
+            }
             return Budget(size: size, period: period)
         }
         try table.read("bandwidth", into: &bandwidth) { setting in
+            // Other sizes are read in any case, but a link's speed is often given in bits.
+            if try setting.text("a bandwidth in quotes, such as \"200KB/s\"").contains("b") {
+                throw setting.error("b may mean bits; write bytes with a capital B, so 1 Mbit/s is \"125KB/s\"")
+            }
             let (size, period) = try setting.sizePerPeriod("a bandwidth", example: "200KB/s")
             let rate = Double(size) / period.seconds
             guard rate >= Double(Self.leastBandwidth) else {

@@ -24,10 +24,11 @@ extension Diagnosis {
     }
 
     private func metered(jobs count: Int) -> Problem {
-        Problem(
+        let tooLarge = link.budget == nil ? "" : " A job that does not fit in what is left of the budget waits too."
+        return Problem(
             "metered",
             "\(count.counting("job")) \(count == 1 ? "waits" : "wait") for an unmetered link, and this one is metered "
-                + "(\(link.reason)).",
+                + "(\(link.reason)).\(tooLarge)",
             "They go by themselves when it is not. If it costs nothing now", "netqueue link unmetered", jobs: count)
     }
 

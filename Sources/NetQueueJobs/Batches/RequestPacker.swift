@@ -165,7 +165,7 @@ final class RequestPacker: Sendable {
         guard mayBeBatched else { return nil }
         var limit = BatchFill(count: settings.maxJobs, size: settings.maxSize)
         if job.batch?.repeated == nil {
-            limit.size = min(limit.size, learnedSize ?? .max)
+            limit.size = min(limit.size, learnedSize ?? .max, attempt.settings.link.largestBatch)
             if refusesGzip { encoding.isCompressed = false }
         }
         var draft = BatchDraft(encoding, limit: limit, largestDecoded: settings.maxSize)

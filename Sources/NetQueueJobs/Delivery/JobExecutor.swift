@@ -18,6 +18,8 @@ struct JobExecutor: Sendable {
         var errorCause: RequestError.Cause?
         /// The `Retry-After` of an answer that a rule calls `offline`.
         var offlineFor: Duration?
+        /// How long until the budget may have room, if the link held it back and it cannot go on from where it was.
+        var budgetWait: Duration?
         var wasIntercepted = false
         /// The caller that is owed this answer, once the outcome is on disk.
         var handover: Handover?
@@ -141,6 +143,7 @@ struct JobExecutor: Sendable {
         request.transfer = delivery.transfer
         request.transfer.cutsSlowResponse = true
         request.transfer.linkUse = job.partition.linkUse
+        request.transfer.keepsPartialBody = job.options.upload == .tus
         request.transfer.reportsUnsentCancellation = true
         if let caller = callers[job.id] { request.transfer.isReadByCaller = { caller.isClaimed } }
         request.answerRules = delivery.answerRules
@@ -174,6 +177,7 @@ struct JobExecutor: Sendable {
 
     func result(of error: RequestError, at origin: Origin, policy: RetryPolicy) -> Result {
         var result = Result(outcome: Outcome(error), policy: policy, errorCause: error.cause)
+        result.budgetWait = error.budgetWait
         // An answer that a rule calls `offline` may be meant for this job alone, so the next probe is another job.
         let isByRule = error.response?.rule != nil
         result.isHostOutOfReach = error.request?.url.origin == origin && error.kind != .local

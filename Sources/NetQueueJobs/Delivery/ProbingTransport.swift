@@ -41,7 +41,8 @@ package final class ProbingTransport: Transport {
         do {
             response = try await transport.send(request)
         } catch {
-            probes.withLock { $0[probe]?.passedAt = nil }
+            // A request that the metered link held back says nothing of portals, and another probe would cost bytes.
+            if (error as? RequestError)?.cause != .link { probes.withLock { $0[probe]?.passedAt = nil } }
             throw error
         }
         guard !isSecure, !request.transfer.connectsOnly else { return response }

@@ -314,7 +314,6 @@ final class Dispatcher: Sendable {
         let queue = attempt.slot.queue
         var report = AttemptReport(result, verdict: verdict, at: clock.source.now)
         if verdict == .delivered { queue.history.deliveries.record(result.jobCount, at: now) }
-        if result.outcome == .stoppedByLink { report.exceededBudget = state.settings.value.link.budget }
         // These are deleted only along with a write that happens anyway.
         if verdict != .wait { report.expiredThrottles = scheduler.throttles.takeExpired(at: now) }
         report.throttle = scheduler.learn(

@@ -6,18 +6,15 @@ import NetQueueCore
 extension JobStateMachine {
     /// Puts a job in the partition that its option and the present settings call for.
     func applyMetering(to job: inout QueuedJob) {
-        let metering =
-            job.options.metered
-            ?? (try? meteringSettings?.resolve(job.target, publicOnly: job.options.publicOnly))?.metering ?? .allow
-        guard case .waitAtMost(let limit) = metering else { return job.restrict(to: metering.linkUse) }
-        let age = Duration.seconds(max(0, clock.source.now.timeIntervalSince(job.createdAt)))
-        guard age < limit else { return job.restrict(to: .withinBudget) }
-        job.restrict(to: .unmeteredOnly, until: now + (limit - age))
+        let metering = job.metering(under: meteringSettings, at: clock.source.now)
+        guard case .waitAtMost(let left) = metering else { return job.restrict(to: metering.linkUse) }
+        job.restrict(to: .unmeteredOnly, until: now + left)
     }
 
-    /// Applies changed settings to one page of unfinished jobs. Returns the cursor of the next page, if there may be one.
+    /// Applies changed settings to one page of jobs. Returns the cursor of the next page, if there may be one.
     func reapplyMetering(after sequence: Int) throws -> Int? {
-        let page = try store.page(after: sequence, states: [.waiting, .held], limit: JobQueue.bulkSize)
+        // A failed job waits again, as it is, when the job that it follows is retried.
+        let page = try store.page(after: sequence, states: [.waiting, .held, .failed], limit: JobQueue.bulkSize)
         for old in page.jobs where !old.isDamaged {
             var job = old
             applyMetering(to: &job)
@@ -30,12 +27,23 @@ extension JobStateMachine {
 }
 
 extension QueuedJob {
-    /// Holds back a job that used up the budget before it was through, if the bytes that it moved were wasted. It would
-    /// otherwise take every byte that the budget regains, and never arrive.
-    mutating func deferTransfer(within budget: LinkSettings.Budget, at now: QueueTime) {
-        // These go on from any byte, whereas S3 keeps only whole parts.
-        guard partition.linkUse == .withinBudget, !options.isDownload, options.upload != .tus else { return }
-        let canEverFit = options.isTransfer || body.size < budget.size
-        restrict(to: .unmeteredOnly, until: canEverFit ? now + budget.period : nil)
+    /// Holds back a job that the budget has no room for, while smaller ones go on.
+    mutating func waitForBudget(_ wait: Duration, from now: QueueTime) {
+        guard partition.linkUse == .withinBudget else { return }
+        restrict(to: .unmeteredOnly, until: wait == .longest ? nil : now + wait)
+    }
+
+    /// Whether ``waitForBudget(_:from:)`` is all that keeps it off a metered link.
+    package func isTooLargeForBudget(under settings: QueueSettings, at date: Date) -> Bool {
+        partition.linkUse == .unmeteredOnly && metering(under: settings, at: date).linkUse == .withinBudget
+    }
+
+    /// What its option or the settings call for. A duration is what is left of it at `date`.
+    fileprivate func metering(under settings: QueueSettings?, at date: Date) -> Metering {
+        let metering =
+            options.metered ?? (try? settings?.resolve(target, publicOnly: options.publicOnly))?.metering ?? .allow
+        guard case .waitAtMost(let limit) = metering else { return metering }
+        let age = Duration.seconds(max(0, date.timeIntervalSince(createdAt)))
+        return age < limit ? .waitAtMost(limit - age) : .allow
     }
 }

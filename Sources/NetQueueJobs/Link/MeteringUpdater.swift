@@ -32,7 +32,7 @@ final class MeteringUpdater: Sendable {
     /// New jobs follow the settings once this returns.
     func update(_ settings: QueueSettings) async throws {
         let rules = settings.meteringRules
-        // The budget counts too, since a job may have been deferred for using it up.
+        // The budget counts too, since a job may wait for room in it.
         let text = (rules ?? "") + (settings.link.budget.map { "\n\($0.size)/\($0.period.exactText)" } ?? "")
         let digest = text.isEmpty ? Data() : Digest(of: Data(text.utf8)).data
         try await committer.read { $0.meteringSettings = rules == nil ? nil : settings }

@@ -18,8 +18,8 @@ struct AttemptReport: Sendable {
     /// Why the job counts as delivered, where its status does not say.
     var deliveryNote: String?
     var repacking: Repacking?
-    /// The budget, if the attempt was stopped for using it up.
-    var exceededBudget: LinkSettings.Budget?
+    /// How long until a metered link's budget may have room for the job.
+    var budgetWait: Duration?
     /// Whether the response is a download, which its job's checkpoint already refers to.
     var isDownload = false
 
@@ -37,6 +37,7 @@ extension AttemptReport {
     init(_ result: JobExecutor.Result, verdict: Verdict, at date: Date) {
         self.init(verdict: verdict, response: result.response, mayHaveBeenSeen: result.outcome.mayHaveBeenSeen)
         repacking = result.repacking
+        budgetWait = result.budgetWait
         guard verdict != .wait else { return }
         attempt = result.outcome.summary.map { QueuedJob.Attempt(at: date, status: $0.status, error: $0.error) }
         switch result.transferEnd {
@@ -79,7 +80,7 @@ extension JobStateMachine {
         var job = old
         job.isClaimed = false
         let hasSomethingToStore =
-            report.response != nil || report.exceededBudget != nil || (report.mayHaveBeenSeen && !old.mayHaveBeenSeen)
+            report.response != nil || report.budgetWait != nil || (report.mayHaveBeenSeen && !old.mayHaveBeenSeen)
         let hasSomethingToDo = old.isInBatch ? endsBatch(report, of: old) : old.pendingAction != nil || old.isSending
         // A claimed job may have been taken into another's batch, and then this attempt sent nothing.
         let wasTaken = old.waits.contains(.batch) || old.state != .waiting
@@ -102,7 +103,7 @@ extension JobStateMachine {
             job.response = summary
             try store.setPayload(payload, .response, of: id)
         }
-        if let budget = report.exceededBudget { job.deferTransfer(within: budget, at: now) }
+        if let wait = report.budgetWait { job.waitForBudget(wait, from: now) }
         if case .within(let limit, let value) = report.repacking { try learn(limit, is: value) }
         try apply(report, to: job, was: old)
     }

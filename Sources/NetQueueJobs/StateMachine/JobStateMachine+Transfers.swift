@@ -52,6 +52,7 @@ extension JobStateMachine {
         options.group = upload.options.group
         options.credential = cleanup.hasLeftOrigin ? nil : upload.options.credential
         options.publicOnly = upload.options.publicOnly
+        options.metered = upload.options.metered
         options.successOn = [404, 410]
         // The identity also names the client that sends an embedded queue's job, so it stays for another origin too.
         let partition = Partition(
@@ -62,6 +63,7 @@ extension JobStateMachine {
             options: options, createdAt: clock.source.now, body: .empty,
             size: NewJob(.delete, target, headers: cleanup.headers).storedSize, due: now)
         job.sections.cleanup = CleanupOrigin(hasLeftOrigin: cleanup.hasLeftOrigin)
+        applyMetering(to: &job)
         try store.replace(nil, with: job)
         try store.setPayload(Payload(headers: cleanup.headers, inlineBody: Data()), .request, of: job.id)
         try effects.record(nil, becoming: job, in: store)

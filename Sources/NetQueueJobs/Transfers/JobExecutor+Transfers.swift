@@ -115,6 +115,8 @@ extension JobExecutor {
             break
         case let error as RequestError:
             result = self.result(of: error, at: attempt.request.url.origin, policy: attempt.policy)
+            // A download that has kept its bytes can use whatever room the budget regains.
+            if attempt.job.options.isDownload, attempt.checkpoint.done > 0 { result.budgetWait = nil }
         case is StoreUnavailable, is QueueError:
             result.outcome = .unreachable(.offline, "its progress cannot be stored: \(error)")
         default:

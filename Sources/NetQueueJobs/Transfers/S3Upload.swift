@@ -33,6 +33,8 @@ private struct S3Session: Sendable {
         /// The link has been given the last bytes of the newest part.
         case bodySent
         case stored(number: Int, eTag: String)
+        /// A metered link has held a part back. Those that were sent before it are paid for, and get their answers.
+        case heldBack(RequestError)
     }
 
     private static let format = 1
@@ -134,6 +136,7 @@ private struct S3Session: Sendable {
             var storedCount = 0
             var unanswered = 0
             var isSending = false
+            var linkError: RequestError?
             while true {
                 let limit = storedCount < streak ? 1 : Self.maxPartsUnanswered
                 if !isSending, unanswered < limit, let number = unsent.popFirst() {
@@ -149,7 +152,11 @@ private struct S3Session: Sendable {
                     storedCount += 1
                     parts.eTags[number] = eTag
                     try await save()
+                case .heldBack(let error):
+                    unsent = []
+                    linkError = error
                 case nil:
+                    if let linkError { throw linkError }
                     return
                 }
             }
@@ -167,7 +174,12 @@ private struct S3Session: Sendable {
             let body = attempt.body(parts.range(of: number))
             var request = request(.put, uploadURL(adding: "partNumber=\(number)&"))
             request.body = RawBody(length: body.length) { EndReportingStream(body) { signal.finish() } }
-            let response = try await send(request, countsAsProgress: true)
+            let response: RawResponse
+            do {
+                response = try await send(request, countsAsProgress: true)
+            } catch let error as RequestError where error.cause == .link {
+                return .heldBack(error)
+            }
             guard let eTag = response.headers[.eTag], (1...Self.maxTagLength).contains(eTag.utf8.count) else {
                 throw violation("no ETag for a part", in: response)
             }

@@ -62,7 +62,7 @@ extension JobView {
         offline = status?.state.isOutOfReach == true && loginNeeded == nil ? true : nil
         guard job.visibleState == .waiting else { return }
 
-        let linkNote = Self.linkNote(of: job, on: activity.link, at: clock.now)
+        let linkNote = Self.linkNote(of: job, on: activity.link, settings: settings, clock: clock)
         if job.waits == .startTime {
             nextAttemptAt = job.options.at
         } else if job.waits.isEmpty, linkNote == nil, let status, status.state != .paused, block?.needsLogin != true {
@@ -100,12 +100,19 @@ extension JobView {
     }
 
     /// What the job waits for, if the link holds it back.
-    private static func linkNote(of job: QueuedJob, on link: LinkCondition, at now: QueueTime) -> String? {
+    private static func linkNote(of job: QueuedJob, on link: LinkCondition, settings: QueueSettings, clock: QueueClock)
+        -> String?
+    {
         guard !link.permits(job.partition.linkUse) else { return nil }
         guard job.partition.linkUse == .unmeteredOnly else {
             return "waits for the metered link's budget, which is used up"
         }
-        let limit = job.meteredUntil.map { ", for at most \(($0 - now).roughText) more" } ?? ""
+        let left = job.meteredUntil.map { ($0 - clock.now).roughText }
+        if job.isTooLargeForBudget(under: settings, at: clock.source.now) {
+            guard let left else { return "is too large for the metered link's budget, and waits for an unmetered link" }
+            return "does not fit in what is left of the budget, and waits \(left) for room, or for an unmetered link"
+        }
+        let limit = left.map { ", for at most \($0) more" } ?? ""
         return "waits for an unmetered link" + limit + (link == .overBudget ? "; this one's budget is used up" : "")
     }
 

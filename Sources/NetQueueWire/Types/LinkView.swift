@@ -32,3 +32,8 @@ package struct LinkChange: Codable, Sendable {
 
     package init(mode: NetworkLink.Mode) { self.mode = mode.rawValue }
 }
+
+extension StatusView.Destination {
+    /// Whether nothing is being sent there, and the link holds back all that waits.
+    package var isHeldBackByLink: Bool { running == 0 && waiting > 0 && waitingForLink == waiting }
+}
