@@ -396,6 +396,15 @@ def test_a_rotation_refuses_what_is_not_a_new_key(till, new_daemon):
     assert transient.call("PUT", "/v1/key", json.dumps({"key": secrets.token_hex(32)})).status == 409
 
 
+def test_a_rotation_does_not_point_to_the_copy_that_systemd_made(new_daemon, folder):
+    copies = folder / "credentials/netqueued.service"
+    copies.mkdir(parents=True)
+    (copies / "netqueue.key").write_text(secrets.token_hex(32))
+    daemon = new_daemon().start(env={"CREDENTIALS_DIRECTORY": str(copies)})
+    advice = daemon.run("key", "rotate", "-", stdin=secrets.token_hex(32)).stdout
+    assert "the service's credential netqueue.key" in advice
+
+
 def test_the_doctor_warns_of_a_key_beside_the_data(new_daemon):
     def check(daemon: Daemon):
         return next((check for check in daemon.get("/v1/doctor")["checks"] if check["name"] == "key"), None)

@@ -21,7 +21,7 @@ extension Command {
         try arguments.print(reply) { rotation in
             [
                 "Both keys open the store, until the daemon has started with the new one.",
-                "Put the new key in \(rotation.keyFile), or point key_file at it. Then restart the daemon.",
+                "Put the new key in \(rotation.place), or point key_file at it. Then restart the daemon.",
             ]
         }
     }

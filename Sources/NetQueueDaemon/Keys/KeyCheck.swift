@@ -29,9 +29,10 @@ extension DaemonKey {
                     : "The daemon does not use that file. Remove it.")
         }
         if rotation?.isPending == true {
+            let place = KeyRotationView(keyFile: file.path).place
             return .warning(
                 name, "a rotation is not finished, so the old key still opens the store",
-                cure: (stored == key ? "Put the new key in \(file.path), and restart" : "Restart") + " the daemon.")
+                cure: (stored == key ? "Put the new key in \(place), and restart" : "Restart") + " the daemon.")
         }
         return .passed(name, "\(file.path) encrypts jobs, the cache and credentials")
     }

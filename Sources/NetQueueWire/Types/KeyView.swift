@@ -12,4 +12,9 @@ package struct KeyRotationView: Codable, Sendable {
     package var keyFile: String
 
     package init(keyFile: String) { self.keyFile = keyFile }
+
+    /// Where an operator must put the new key. The file that systemd gives a service is a copy, made at each start.
+    package var place: String {
+        keyFile.contains("/credentials/netqueued.service/") ? "the service's credential netqueue.key" : keyFile
+    }
 }
