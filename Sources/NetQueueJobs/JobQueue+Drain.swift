@@ -27,9 +27,13 @@ extension JobQueue {
         var search = UnfinishedSearch(try await selection(filter), givesUpOffline: givesUpOffline)
         var failures = FailureCount(search.selection, since: start)
         let flushed = try await flush(filter)
+        var lastFlushed = 0
         var pause = Duration.milliseconds(5)
         while true {
             guard !isStopping else { throw QueueError.stopped }
+            lastFlushed = try await committer.write { [selection = search.selection, lastFlushed] in
+                try $0.stopFilling(selection, after: lastFlushed)
+            }
             let found = try await search.run(in: self, until: start + timeout)
             try await failures.update(from: self)
             let left = start + timeout - clock.now
@@ -136,6 +140,14 @@ extension JobQueue {
 extension JobStateMachine {
     /// Bounds the reads for one job. A longer chain counts as still moving.
     private static let awaitedChainLimit = 16
+
+    /// Ends the wait for a batch to fill for one page of jobs, since one that came after the flush could otherwise
+    /// outwait the drain. Returns the last sequence number that it looked at.
+    fileprivate func stopFilling(_ selection: JobSelection, after sequence: Int) throws -> Int {
+        let page = try store.jobs(.marked(.backingOff, after: sequence), limit: JobQueue.bulkSize)
+        for job in page where job.isFilling && selection.matches(job) { try save(job) { $0.flush(at: now) } }
+        return page.last?.id.sequence ?? sequence
+    }
 
     /// The job at the front of those that this one waits for, through lanes and parents. It may be the job itself.
     fileprivate func firstAwaited(by job: QueuedJob) throws -> QueuedJob {

@@ -93,3 +93,14 @@ def test_counters_of_very_many_destinations_are_bounded_and_add_up(daemon, origi
     daemon.wait_for_counts(delivered=230)
     rows = re.findall(r'outcomes_total\{(.*),outcome="delivered"\} (\d+)', daemon.call("GET", "/metrics").text)
     assert (len(rows), dict(rows)['origin="other"']) == (201, "30")
+
+
+def test_the_response_to_a_batch_counts_once(new_daemon, origin):
+    route = '[[upstream.m.route]]\npath = "/write"\nbatch = { format = "lines", max_jobs = 3, wait = "1h" }\n'
+    daemon = new_daemon().configure(f'[upstream.m]\nurl = "{origin.url}"\n{route}').start()
+    origin.answer(Reply(200, "12345"))
+    for body in "abc":
+        daemon.send("m:/write", body)
+    daemon.wait_for_counts(delivered=3)
+    counts = re.findall(r"(?m)^netqueue_destination_(\w+)_bytes_total\S+ (\d+)", daemon.call("GET", "/metrics").text)
+    assert counts == [("sent", "3"), ("received", "5")]

@@ -120,3 +120,17 @@ def test_a_drain_ends_at_its_time_or_at_a_second_signal(new_daemon, origin, time
     assert daemon.stop() == 0
     origin.start()
     assert daemon.start().wait(job_id)["state"] == "delivered"
+
+
+def test_a_job_that_comes_during_a_drain_does_not_wait_for_its_batch_to_fill(new_daemon, origin):
+    route = '[[upstream.m.route]]\npath = "/write"\nbatch = { format = "lines", wait = "1h" }\n'
+    text = f'[upstream.m]\nurl = "{origin.url}"\n{route}'
+    daemon = new_daemon().configure(text, delivery={"drain_on_stop": "10m"}).start()
+    release = origin.hold()
+    daemon.send("m:/write", "early")
+    os.kill(daemon.pid, signal.SIGTERM)
+    origin.wait_for(1)
+    daemon.send("m:/write", "late")
+    release.set()
+    assert daemon.process.wait(timeout=30) == 0
+    assert origin.bodies == [b"early", b"late"]

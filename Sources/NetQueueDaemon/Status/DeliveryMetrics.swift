@@ -18,7 +18,9 @@ final class DeliveryMetrics: Sendable {
             let job = change.job
             if change.wasAttempted {
                 sent += job.body.size
-                if job.history.last?.status != nil { received += job.response?.body.size ?? 0 }
+                // The members of a batch have copies of the one response that its leader got.
+                let isCopy = job.state.hasEnded && job.lastBatch?.leader ?? job.id != job.id
+                if job.history.last?.status != nil, !isCopy { received += job.response?.body.size ?? 0 }
             }
             switch job.state {
             case .delivered: delivered += 1

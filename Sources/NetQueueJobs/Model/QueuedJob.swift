@@ -238,6 +238,12 @@ package struct QueuedJob: Equatable, Sendable {
         note = nil
     }
 
+    /// Ends a backoff, or a wait for its batch to fill.
+    mutating func flush(at now: QueueTime) {
+        due = max(now, notBefore)
+        stopFilling()
+    }
+
     mutating func stopWaiting(for cause: Waits, at now: QueueTime) {
         waits.remove(cause)
         if waits.isEmpty { unblockedAt = now }

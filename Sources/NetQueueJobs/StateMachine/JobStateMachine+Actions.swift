@@ -77,12 +77,7 @@ extension JobStateMachine {
             (($0.due > max(now, $0.notBefore) && !$0.isClaimed) || $0.batch?.fillsUntil ?? now > now)
                 && selection.matches($0)
         }
-        for job in backingOff {
-            try save(job) { job in
-                job.due = max(now, job.notBefore)
-                job.stopFilling()
-            }
-        }
+        for job in backingOff { try save(job) { $0.flush(at: now) } }
         return (backingOff.count, page.count == limit ? page.last?.id.sequence : nil)
     }
 
