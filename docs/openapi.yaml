@@ -404,7 +404,7 @@ paths:
                       type: object
                       required: [reason, count, ids]
                       properties:
-                        reason: {type: string, enum: [body_gone, at_most_once, superseded, got_error]}
+                        reason: {type: string, enum: [body_gone, at_most_once, superseded, got_error, parent_skipped]}
                         count: {$ref: "#/components/schemas/Count"}
                         ids:
                           description: The first 10,000.

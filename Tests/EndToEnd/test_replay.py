@@ -2,6 +2,8 @@
 
 import copy
 import json
+import re
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -176,6 +178,7 @@ def test_wrong_requests_change_nothing(daemon, origin):
         ([delivered, "--lane", "a"], 2, "not both"),
         ([delivered, waiting], 2, "cannot be replayed"),
         ([delivered, "0000000000"], 1, "no job"),
+        ([delivered] * 401, 2, "at most 400 ids"),
         (["--state", "failed"], 2, "use retry"),
         (["--since", "yesterday"], 2, "a duration or a time"),
         (["--since", "1h", "--until", "2h"], 2, "later than until"),
@@ -185,3 +188,64 @@ def test_wrong_requests_change_nothing(daemon, origin):
     assert daemon.call("POST", "/v1/replay").status == 400
     daemon.run("retry", "--all")
     assert (daemon.job(delivered)["state"], len(origin.requests)) == ("delivered", 1)
+
+
+def test_a_job_does_not_go_with_the_id_of_one_that_is_skipped(daemon, origin):
+    shop = Shop(origin)
+    made = daemon.send(f"{origin.url}/orders", "{}", at_most_once=True)
+    paid = daemon.send(origin.url + "/orders/{{after/id}}", '{"paid": true}', "PUT", after=made)
+    sent = daemon.wait(daemon.send(origin.url + "/orders/{{after/id}}", '{"sent": true}', "PUT", after=paid))["id"]
+    # The restored server has given that id to somebody else's order.
+    shop.data = {"orders": {1: {}}, "answers": {}}
+
+    assert replay(daemon, "--all") == (0, {"at_most_once": [made], "parent_skipped": [paid, sent]})
+    assert replay(daemon, made, paid, sent) == (3, {})
+    assert shop.data["orders"] == {1: {}, 2: {"paid": True, "sent": True}}
+
+
+def test_a_replayed_job_has_all_of_its_time_again(daemon, origin):
+    job_id = daemon.wait(daemon.send(origin.url, expire="1h"))["id"]
+    daemon.run("pause")
+    before = daemon.status()["now"]
+    daemon.run("replay", job_id)
+    job = json.loads(daemon.run("export").stdout)
+    passed = datetime.fromisoformat(job["exported_at"]) - datetime.fromisoformat(before)
+    number, unit = re.fullmatch(r"(\d+)(\D+)", job["expire"]).groups()
+    left = timedelta(milliseconds=int(number) * {"ms": 1, "s": 1000, "h": 3_600_000}[unit])
+    assert left + passed >= timedelta(hours=1, milliseconds=-2)
+
+
+@pytest.fixture
+def batching(new_daemon, origin):
+    """A paused daemon whose upstream `m` batches the writes to `/write`."""
+    route = '[[upstream.m.route]]\npath = "/write"\nbatch = { format = "lines" }\n'
+    daemon = new_daemon().configure(f'[upstream.m]\nurl = "{origin.url}"\n{route}').start()
+    daemon.run("pause")
+    return daemon
+
+
+def test_the_newest_value_follows_a_batch_that_has_an_older_one(batching, origin):
+    batching.send("m:/write", "old", lane="a", replace="position")
+    last = batching.send("m:/write", "other", lane="a")
+    batching.run("resume")
+    batching.wait(last)
+    batching.wait(batching.send("m:/write", "new", lane="a", replace="position"))
+    assert replay(batching, "--all") == (3, {})
+    assert origin.bodies == [b"old\nother", b"new"] * 2
+
+
+def test_a_batch_goes_whole_although_a_job_has_come_to_follow_one_of_its_own(batching, origin):
+    _, second, _ = (batching.send("m:/write", body) for body in "abc")
+    batching.run("resume")
+    batching.wait_for_counts(delivered=3)
+    batching.wait(batching.send("m:/receipt", "d", after=second))
+    assert replay(batching, "--all") == (4, {})
+    sent = [(request.key, request.body) for request in origin.requests]
+    assert sent[2:] == sent[:2]
+
+
+def test_a_span_includes_a_job_at_either_end(daemon, origin):
+    for _ in range(10):
+        job = daemon.wait(daemon.send(origin.url))
+        found = daemon.jobs(f"since={job['created_at']}&until={job['created_at']}")
+        assert job["id"] in [each["id"] for each in found]

@@ -4,6 +4,9 @@ import NetQueueJobs
 import NetQueueWire
 
 extension Command {
+    /// The ids must fit in the target of one request.
+    private static let maxReplayIDs = 400
+
     static let replay = Command(
         name: "replay", operands: Operands(synopsis: "[ID...]", count: 0...Int.max),
         summary: "Send delivered jobs again, after the server has lost data",
@@ -18,6 +21,9 @@ extension Command {
     ) { arguments in
         let filter = try arguments.filterUnlessIDs(for: "replay") ?? JobFilter()
         let ids = try arguments.operands.map(JobID.init(operand:))
+        guard ids.count <= maxReplayIDs else {
+            throw InputError("replay takes at most \(maxReplayIDs) ids; name the oldest first, as with xargs -n")
+        }
         let options = ReplayOptions(renewsKeys: arguments.has(.newKey), isDryRun: arguments.has(.dryRun))
         let reply = try await ProgressMeter.during("Finding jobs") { _ in
             try await arguments.daemon.replay(ids, or: filter, options)
@@ -51,9 +57,10 @@ extension ReplayReport.SkipReason {
         case .atMostOnce: "at most once, so replayed only by id"
         case .superseded: "replaced by a later job"
         case .gotError: "the caller got an error from the server"
+        case .parentSkipped: "following a job that was skipped, so replayed only by id"
         }
     }
 
     /// Whether an operator may have to do something about each such job.
-    fileprivate var isListed: Bool { self == .bodyGone || self == .atMostOnce }
+    fileprivate var isListed: Bool { self != .superseded && self != .gotError }
 }

@@ -65,6 +65,8 @@ extension JobStateMachine {
         guard job.canBeBatched(upTo: largestBody) else { return false }
         if let batch = job.batch {
             guard batch.role == .unassigned else { return false }
+            // The server may know its batch, which must go again whole even if a job has come to follow this one.
+            if batch.repeated != nil { return true }
         } else {
             // It was accepted before its route had `batch`, so a crash may have hidden that it was sent.
             let mayHaveRun = job.waits.isEmpty && job.unblockedAt <= store.traits.recoveredAt ?? .distantPast

@@ -92,7 +92,8 @@ struct JobSelection: Sendable {
     fileprivate var filter: JobFilter
     fileprivate let settings: QueueSettings
     fileprivate let destination: JobTarget.Base?
-    fileprivate let span: ClosedRange<Date>
+    /// In milliseconds, as times are shown and stored. A job that is still in memory has a finer one.
+    fileprivate let span: ClosedRange<Int>
     /// If set, `span` is about when a job ended, by this clock, and not about when it was accepted.
     var endClock: QueueClock?
     /// Whether its states and those of ``keeping(_:)`` have none in common.
@@ -128,7 +129,7 @@ struct JobSelection: Sendable {
             && (filter.lane == nil || filter.lane == job.options.lane)
             && filter.key.map(job.key.hasSameBytes) ?? true
             && filter.label.map { job.options.label?.utf8.starts(with: $0.utf8) ?? false } ?? true
-            && span.contains(endClock.flatMap { job.endedAt.map($0.date) } ?? job.createdAt)
+            && span.contains((endClock.flatMap { job.endedAt.map($0.date) } ?? job.createdAt).milliseconds)
             && matches(job.partition)
     }
 
@@ -155,8 +156,8 @@ extension JobQueue {
         let settings = settings
         let destination = try filter.destination.map(JobTarget.Base.init(parsing:))
         let now = traits.clock.source.now
-        let start = filter.since?.date(now: now) ?? Date(timeIntervalSince1970: -.infinity)
-        let end = filter.until?.date(now: now) ?? Date(timeIntervalSince1970: .infinity)
+        let start = filter.since?.date(now: now).milliseconds ?? .min
+        let end = filter.until?.date(now: now).milliseconds ?? .max
         guard start <= end else {
             throw InputError("since is later than until, so no job could match; a duration counts back from now")
         }
