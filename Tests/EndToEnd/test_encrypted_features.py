@@ -43,7 +43,7 @@ def shop(request):
 
 
 def use_the_gateway(gateway, origin):
-    """Leaves prefetched copies, a learned size of batch, a settled temporary id and a queued write. Returns the list."""
+    """Leaves prefetched copies, a learned size of batch, a settled id and a queued write. Returns the list."""
     daemon = gateway.daemon
 
     def create():

@@ -240,6 +240,7 @@ def test_a_damaged_or_missing_keyring_is_not_taken_for_a_wrong_key_or_for_damage
         for path in (first, copy):
             path.unlink(missing_ok=True)
         assert "its keyring is missing" in till.refusal(encrypt)
+        assert till.found() == {}
     first.write_bytes(keyring)
     till.start(encrypt=True)
     till.assert_nothing_is_lost()
@@ -432,7 +433,11 @@ def test_daemons_that_share_a_queue_share_the_setting_and_change_keys_one_by_one
     other = Till(new_daemon(), origin, till.database)
     other.key = till.key
     till.start(encrypt=True)
+    assert other.start(encrypt=True).call("GET", f"/v1/fetch/{origin.url}").body == PAGE
+    other.daemon.stop()
     assert "stop them all" in other.refusal(encrypt=False)
+    assert other.found() == {}
+    origin.requests.clear()
     other.start(encrypt=True)
     new = till.new_key()
     till.daemon.run("key", "rotate", new)

@@ -14,7 +14,11 @@ struct CacheFiles: Sendable {
     /// Whether the cache is a file for each item, and not a database.
     let usesFiles: Bool
 
-    private var keyring: KeyringFile { KeyringFile(path: stateFolder + "/cache.keyring", storeName: "the cache") }
+    private var keyring: KeyringFile { Self.keyring(in: stateFolder) }
+
+    static func keyring(in stateFolder: String) -> KeyringFile {
+        KeyringFile(path: stateFolder + "/cache.keyring", storeName: "the cache")
+    }
 
     func open(_ encryption: StoreEncryption, on disk: BlockingExecutor) async throws -> any Storage {
         let codec = try await disk.run { try begin(encryption) }

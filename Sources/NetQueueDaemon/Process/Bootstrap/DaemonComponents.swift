@@ -59,6 +59,10 @@ final class DaemonComponents: Sendable {
         ).open(with: key, startLock: startLock, settings: configuration.queue)
         let encryption = StoreEncryption(isOn: storage.encrypt, keys: key?.all ?? [])
         scratchFolder = ScratchFolder(path: paths.stateFolder, isSealed: storage.encrypt)
+        try await disk.run {
+            try StateFolder.convertQueueBeforeCache(
+                storage, in: paths.stateFolder, database: database, encryption: encryption)
+        }
         cache = await ResponseCache.open(configuration, in: paths.stateFolder, encryption: encryption, on: disk)
         let link = NetworkLink()
         networkManager = try NetworkManager(link)

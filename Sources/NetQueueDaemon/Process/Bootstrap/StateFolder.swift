@@ -35,6 +35,16 @@ enum StateFolder {
         }
     }
 
+    /// If encryption is being turned on or off, opens the job store once, which converts it. The queue can refuse that
+    /// change, and the cache must then stay as it is.
+    static func convertQueueBeforeCache(
+        _ storage: Configuration.StorageSettings, in folder: String, database: PostgresDatabase?,
+        encryption: StoreEncryption
+    ) throws {
+        guard CacheFiles.keyring(in: folder).exists != encryption.isOn else { return }
+        try openJobStore(storage, in: folder, database: database, encryption: encryption).close()
+    }
+
     /// The folders of the backends that have been used here.
     static func queueFolders(in folder: String) -> [String] {
         [Backend.sqlite, .file].map { queueFolder(of: $0, in: folder) }.filter(Files.exists)
