@@ -37,6 +37,7 @@ let package = Package(
         // C libraries. Each is wrapped by exactly one module; CLinux is only system headers.
         // None names a pkg-config file, which SwiftPM would look for, and warn about, in every app.
         .systemLibrary(name: "CCurl"),
+        .systemLibrary(name: "CLibMD"),
         .systemLibrary(name: "CLinux"),
         .systemLibrary(name: "CMicroHTTPD"),
         .systemLibrary(name: "CPostgres"),
@@ -50,7 +51,7 @@ let package = Package(
 
         // A module imports only modules above it.
         module("NetQueueArguments", uses: []),
-        module("NetQueueSystem", uses: ["CLinux", "CSodium", "CSQLite"]),
+        module("NetQueueSystem", uses: ["CLibMD", "CLinux", "CSodium", "CSQLite"]),
         module("NetQueueCore", uses: ["NetQueueSystem", "CZlib"]),
         module("NetQueueCurl", uses: ["NetQueueCore", "CCurl"]),
         module("NetQueueStorage", uses: ["NetQueueCore"]),
