@@ -102,6 +102,29 @@ def test_a_file_that_changes_is_never_mixed(daemon, origin, out):
     assert (done.returncode, printed(done)) == (75, BODY[:300_000])
 
 
+@pytest.mark.parametrize("call", ["same", "later"])
+@pytest.mark.parametrize("target", ["/1?signed=again", "/2"])
+def test_a_redirect_continues_only_the_same_path(daemon, origin, out, call, target):
+    """nginx gives two files the same ETag if they have the same size and date."""
+    bodies = {"/1": BODY, "/2": BODY[::-1]}
+    headers = TAGGED | {"Cache-Control": "no-store"}
+
+    def answer(request):
+        if request.path == "/latest":
+            return Reply(302, headers={"Location": target})
+        return serving(bodies[request.path], headers)(request)
+
+    origin.script(Reply(302, headers={"Location": "/1"}), serving(headers=headers, cut=300_000))
+    origin.answer(answer)
+    fetch = ["fetch", "-fL", "-o", out, f"{origin.url}/latest"]
+    if call == "later":
+        origin.script(404)
+        assert daemon.run(*fetch, check=False).returncode == 1
+    daemon.run(*fetch)
+    assert out.read_bytes() == bodies[target[:2]]
+    assert ranges(origin)[-1] == (None if target == "/2" else "bytes=300000-")
+
+
 def test_without_a_validator_a_file_starts_again_and_a_pipe_gives_up(daemon, origin, out):
     origin.answer(serving(headers={}, cut=300_000))
     assert daemon.run("fetch", origin.url, check=False).returncode == 75

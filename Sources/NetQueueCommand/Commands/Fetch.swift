@@ -115,6 +115,9 @@ private final class Fetch {
             target = request.target
             guard arguments.has(.follow), let location = response.followableLocation else {
                 if response.staleWarning != nil { response.source = .stale }
+                if target != first.target, case .origin(let origin) = target.base {
+                    response.redirectedTo = RawURL(origin: origin, target: target.path)
+                }
                 hasAnswer = true
                 return response
             }

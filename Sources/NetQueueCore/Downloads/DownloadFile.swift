@@ -10,6 +10,7 @@ package actor DownloadFile {
     private struct Note {
         var request: Digest
         var version: ResumePoint
+        var place: Digest
         var bootID = SystemTime().bootID
         /// After a power cut, only this much of the file can be trusted.
         var syncedLength = 0
@@ -57,7 +58,7 @@ package actor DownloadFile {
         length = max(0, min(try file.file.size(), trusted, (note.version.total ?? .max) - 1))
         try file.file.truncate(to: length)
         partial = (file, note)
-        return length > 0 ? ResumingDownload.Position(version: note.version, offset: length) : nil
+        return length > 0 ? ResumingDownload.Position(version: note.version, place: note.place, offset: length) : nil
     }
 
     /// Writes an answer's body, commits the file and returns its length. `progress` gets the bytes so far and in all.
@@ -65,7 +66,7 @@ package actor DownloadFile {
         _ answer: ResumingDownload.Answer, to file: DownloadFile, isolation: isolated (any Actor)? = #isolation,
         progress: (_ done: Int, _ total: Int?) -> Void
     ) async throws -> Int {
-        if answer.offset == 0 { try await file.startAgain(as: answer.version) }
+        if answer.offset == 0 { try await file.startAgain(as: answer.version, at: answer.response.place) }
         let total = answer.response.body.length.map { $0 + answer.offset }
         var done = answer.offset
         do {
@@ -89,7 +90,7 @@ package actor DownloadFile {
         replacement = nil
     }
 
-    private func startAgain(as version: ResumePoint?) throws {
+    private func startAgain(as version: ResumePoint?, at place: Digest) throws {
         if let old = partial.take()?.file {
             try old.remove()
             // Otherwise a power cut could leave the old note beside the new bytes. Some file systems cannot do this.
@@ -99,7 +100,7 @@ package actor DownloadFile {
         }
         length = 0
         guard let version, let file = PartialFile(for: path, creating: true) else { return }
-        partial = (file, Note(request: request, version: version))
+        partial = (file, Note(request: request, version: version, place: place))
         try writeNote()
     }
 
@@ -132,6 +133,7 @@ package actor DownloadFile {
         var writer = RecordWriter(version: 1)
         writer.write(note.request)
         note.version.write(to: &writer)
+        writer.write(note.place)
         writer.write(note.bootID)
         writer.write(note.syncedLength)
         try file.write(note: writer.checkedData)
@@ -140,7 +142,8 @@ package actor DownloadFile {
     private static func note(in data: Data) throws -> Note {
         var reader = try RecordReader(checked: data, version: 1)
         return try Note(
-            request: reader.digest(), version: ResumePoint(from: &reader), bootID: reader.string(),
+            request: reader.digest(), version: ResumePoint(from: &reader), place: reader.digest(),
+            bootID: reader.string(),
             syncedLength: reader.int())
     }
 }

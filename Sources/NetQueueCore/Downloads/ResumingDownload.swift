@@ -1,4 +1,5 @@
 import FoundationEssentials
+import NetQueueSystem
 
 /// A GET whose body carries on after a break, by asking for the rest of the same version. `netqueue fetch` and
 /// `Client.download` use it, while their caller waits.
@@ -11,6 +12,7 @@ package actor ResumingDownload {
     /// Bytes that the caller has, of one version of the file.
     package struct Position: Sendable {
         package var version: ResumePoint
+        var place: Digest
         package var offset: Int
     }
 
@@ -52,6 +54,8 @@ package actor ResumingDownload {
 
     private var source = RawBody.empty.makeAsyncIterator()
     private var version: ResumePoint?
+    /// The ``RawResponse/place`` of `version`.
+    private var place: Digest?
     private var offset = 0
     /// The bytes at the start of `source` that the caller has already.
     private var overlap = 0
@@ -92,6 +96,7 @@ package actor ResumingDownload {
 
     private func firstAnswer(from position: Position?) async throws -> Answer {
         version = position?.version
+        place = position?.place
         offset = position?.offset ?? 0
         var response = try await request()
         guard continues(with: response), let total = version?.total else { return try begin(with: response) }
@@ -168,18 +173,22 @@ package actor ResumingDownload {
         var headers = plain
         version.ask(from: offset, in: &headers)
         let response = try await send(headers)
-        guard version.decision(on: response, from: offset) == .startAgain, canStartAgain(offset) else {
-            return response
-        }
+        guard decision(on: response) == .startAgain, canStartAgain(offset) else { return response }
         self.version = nil
         return try await send(plain)
     }
 
+    private func decision(on response: RawResponse) -> ResumePoint.Decision? {
+        let decision = version?.decision(on: response, from: offset)
+        if case .append = decision, response.place != place { return .startAgain }
+        return decision
+    }
+
     /// Takes the response as the source of the next bytes, if that is what it holds.
     private func continues(with response: RawResponse) -> Bool {
-        if offset == 0, let version, ResumePoint(response) == version {
+        if offset == 0, let version, ResumePoint(response) == version, response.place == place {
             overlap = 0
-        } else if offset > 0, case .append(let skipping, let total) = version?.decision(on: response, from: offset) {
+        } else if offset > 0, case .append(let skipping, let total) = decision(on: response) {
             overlap = skipping
             version?.total = total
         } else {
@@ -198,9 +207,11 @@ package actor ResumingDownload {
         guard response.status == 200, response.body.data == nil, !response.isEndlessStream else {
             return Answer(response)
         }
-        let wasRangeIgnored = offset > 0 && version?.validator == ResumePoint(response)?.validator
+        let wasRangeIgnored =
+            offset > 0 && response.place == place && version?.validator == ResumePoint(response)?.validator
         source = response.body.makeAsyncIterator()
         version = ResumePoint(response)
+        place = response.place
         offset = 0
         overlap = 0
         tryStart = 0
@@ -215,6 +226,10 @@ package actor ResumingDownload {
 }
 
 extension RawResponse {
+    /// Tells apart the paths that redirects lead to, since a validator means nothing for another one. The host and the
+    /// query are left out, as they differ between the mirrors and the signed URLs of one file.
+    var place: Digest { Digest(of: Data((redirectedTo?.path ?? "").utf8)) }
+
     /// Whether this is a 206 that lacks some of the file.
     package var isPart: Bool {
         status == 206 && ContentRange(headers: headers).map { $0.range.count == $0.total } != true

@@ -109,6 +109,18 @@ import Testing
         #expect(saved == "abcdefghij")
     }
 
+    @Test func aRedirectToAnotherPathCannotMixFilesThatShareATag() async throws {
+        transport.answer { request in
+            switch request.url.path {
+            case "/1": response(to: request, "abcdefghij", cut: 4)
+            case "/2": response(to: request, "0123456789")
+            default: RawResponse(status: 302, headers: [.location: transport.requests.count > 2 ? "/2" : "/1"])
+            }
+        }
+        try await download()
+        #expect(saved == "0123456789")
+    }
+
     @Test func aFileIsNeverReplacedByAPart() async throws {
         transport.answer { response(to: $0, "abcdefghij") }
         try await download(Request("x") { Header("Range", "bytes=7-") })
