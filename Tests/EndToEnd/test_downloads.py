@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import Relay, Reply, eventually
+from harness import DROP, Relay, Reply, eventually
 from harness.transfers import content, finish_despite_a_kill, ranged_reply
 from test_observing import events
 
@@ -124,6 +124,18 @@ def test_a_body_that_is_compressed_unasked_is_not_continued_at_a_decoded_offset(
     origin.script(replace(reply, cut=100_000), reply)
     assert collected(daemon, download(daemon, origin.url)) == FILE
     assert ranges(origin) == [None, None]
+
+
+def test_only_fruitless_attempts_in_a_row_fail_a_transfer(daemon, origin):
+    def a_third(request):
+        return replace(ranged_reply(request, FILE), cut=len(FILE) // 3)
+
+    origin.script(*[DROP, 503, a_third] * 3)
+    assert collected(daemon, download(daemon, origin.url, max_attempts=3)) == FILE
+
+    origin.script(DROP, a_third, DROP, DROP, DROP)
+    job = daemon.wait(download(daemon, origin.url, max_attempts=3))
+    assert (job["reason"], job["attempts"]) == ("exhausted", 4)
 
 
 def test_a_server_that_always_starts_over_is_given_up_on(daemon, origin):

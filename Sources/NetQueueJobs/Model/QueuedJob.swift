@@ -121,7 +121,7 @@ package struct QueuedJob: Equatable, Sendable {
     /// Why it ended, in words.
     package var note: String?
     package var attempts = 0
-    /// The attempts that came before the last retry by an operator, and no longer count against it.
+    /// The attempts that no longer count against it: those before an operator's retry, or before a transfer got further.
     package var attemptsBeforeRetry = 0
     package var history: [Attempt] = []
     package var response: Response?

@@ -18,12 +18,15 @@ extension JobStateMachine {
             let left = max(0, room + state.checkpoint.reserved)
             throw QueueError.tooLarge("max_size (\(maxSize.asByteSize)) leaves room for \(left.asByteSize)")
         }
+        let isFurthest = checkpoint.done > state.furthest
         state.checkpoint = checkpoint
         state.furthest = max(state.furthest, checkpoint.done)
         state.rate = rate
         try save(job) { job in
             job.sections.transfer = state
             job.size += growth
+            // Otherwise the fruitless attempts of a long transfer would add up, and fail it however far it had come.
+            if isFurthest { job.attemptsBeforeRetry = job.attempts }
         }
     }
 
