@@ -160,6 +160,21 @@ def test_a_small_body_is_one_put_and_each_step_gets_its_own_headers(daemon, scri
     assert (sent["create"], sent["part 2"], sent["complete"]) == (names[:3], [key], [key, "if-none-match"])
 
 
+def test_a_presigned_url_is_one_put_unless_something_signs_anew(daemon, origin, scripted):
+    url = scripted.url + "?X-Amz-Signature=1"
+    assert daemon.wait(daemon.send(url, BODY, "PUT", upload="s3"))["state"] == "delivered"
+    assert scripted.steps == ["put"]
+
+    scripted.faults["create"] = [error(403, "SignatureDoesNotMatch")]
+    daemon.run("credential", "set", "jar", "--origin", origin.url, "--cookies")
+    assert daemon.wait(daemon.send(url, BODY, "PUT", upload="s3", credential="jar"))["state"] == "delivered"
+    assert scripted.steps[1:] == ["create", "put"]
+
+    set_aws_credential(daemon, origin.url)
+    assert daemon.wait(daemon.send(url, BODY, "PUT", upload="s3", credential="bucket"))["state"] == "delivered"
+    assert scripted.steps[3:] == WHOLE_UPLOAD
+
+
 def test_parts_overlap_only_on_a_link_that_has_proved_good(daemon, scripted):
     body = os.urandom(6 * PART + 1)
     sixth_has_come = threading.Event()

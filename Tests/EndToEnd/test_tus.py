@@ -111,6 +111,11 @@ def test_a_locked_upload_is_waited_for_unspent(daemon, tus):
     assert result(daemon, upload(daemon, tus.url, max_attempts=1)) == tus.url + "1"
 
 
+def test_a_lock_on_creating_is_waited_for_unspent(daemon, tus):
+    tus.instead["POST"] = [Reply(423, headers={"Retry-After": "1"})]
+    assert result(daemon, upload(daemon, tus.url, max_attempts=1)) == tus.url + "1"
+
+
 def test_requests_shrink_to_fit_a_limit_on_their_size(daemon, tus):
     tus.origin.answer(lambda request: Reply(413) if len(request.body) > 100_000 else tus.answer(request))
     result(daemon, upload(daemon, tus.url, max_attempts=1))
@@ -227,6 +232,12 @@ def test_no_termination_is_sent_where_none_is_offered(daemon, origin):
     daemon.run("cancel", job_id)
     daemon.wait(job_id)
     assert len(daemon.jobs()) == 1 and not tus.seen("DELETE")
+
+
+def test_a_termination_is_sent_if_the_server_could_not_be_asked(daemon, tus):
+    tus.instead["OPTIONS"] = [Reply(503)]
+    daemon.run("cancel", stuck_halfway(daemon, tus))
+    eventually(lambda: tus.uploads == {})
 
 
 def test_a_held_upload_keeps_its_progress_and_its_place_in_its_lane(daemon, tus):

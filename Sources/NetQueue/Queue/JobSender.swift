@@ -67,6 +67,7 @@ final class JobSender: Sendable {
         request.transfer.usesFreshConnection = stored.transfer.usesFreshConnection
         request.transfer.connectsOnly = stored.transfer.connectsOnly
         request.transfer.cutsSlowResponse = stored.transfer.cutsSlowResponse
+        request.transfer.expectsLargeResponse = stored.transfer.expectsLargeResponse
         request.transfer.reportsUnsentCancellation = stored.transfer.reportsUnsentCancellation
         if let report = stored.transfer.onProgress {
             request.transfer.onProgress = { [own = request.transfer.onProgress] progress in

@@ -28,6 +28,8 @@ public struct TransferOptions: Sendable {
     package var forcesHTTP1 = false
     /// Abort a response whose body averages under 1 KiB/s for a whole `timeout`. For responses that nobody waits for.
     package var cutsSlowResponse = false
+    /// Receive in large pieces, which costs less for each byte and more for each request.
+    package var expectsLargeResponse = false
     /// If the task is cancelled before the request has gone out, throw a `RequestError` that says so. The queue needs
     /// that, since it must take a `CancellationError` for a send.
     package var reportsUnsentCancellation = false

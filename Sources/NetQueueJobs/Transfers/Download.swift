@@ -34,7 +34,7 @@ struct Download {
         while var partial = kept, let point = partial.resumePoint {
             if partial.size == partial.total { return try await finish(&partial) }
             let response = try await send { [size = partial.size] in point.ask(from: size, in: &$0) }
-            guard response.rule?.means ?? .delivered == .delivered else { return .refused(response) }
+            guard !response.isFailureByRule else { return .refused(response) }
             let isSameSource = (response.redirectedTo ?? attempt.request.url).path == partial.sourcePath
             switch point.decision(on: response, from: partial.size) {
             case .append(let overlap, let total) where isSameSource:
@@ -61,6 +61,7 @@ struct Download {
         // Ranges count a file's bytes as they are sent, so a body that is decoded here could not be continued.
         request.headers[.acceptEncoding] = "identity"
         request.transfer.cutsSlowResponse = false
+        request.transfer.expectsLargeResponse = true
         edit(&request.headers)
         return try await attempt.send(request)
     }
@@ -68,12 +69,12 @@ struct Download {
     private func start(with response: RawResponse) async throws -> End {
         let meaning = attempt.policy.meaning(ofStatus: response.status, retryAfter: nil, rule: response.rule)
         guard response.isSuccess, meaning == .delivered else { return .refused(response) }
-        if response.status == 206, ContentRange(headers: response.headers).map({ $0.range.count == $0.total }) != true {
+        if response.isPart {
             throw try await failure(.rejected, "the server sent only a part of the file, unasked", status: 206)
         }
-        // This comes first, so that the earlier bytes make room for the new ones.
-        try await attempt.save(Checkpoint())
         try await checkDisk(hasRoomFor: response.body.length ?? 0)
+        // This drops the earlier bytes, to make room for the new ones.
+        try await attempt.save(Checkpoint())
         var partial = try await PartialDownload(starting: response, in: attempt)
         do {
             try await partial.saveCheckpoint()
@@ -86,10 +87,11 @@ struct Download {
         return try await finish(&partial)
     }
 
+    /// The checkpoint's bytes count as free, since they are about to be removed.
     private func checkDisk(hasRoomFor size: Int) async throws {
         guard let folder = attempt.committer.traits.folder else { return }
         let disk = try await BlockingExecutor.files().run { try Files.space(at: folder) }
-        guard disk.total > 0, size > disk.free else { return }
+        guard disk.total > 0, size > disk.free + attempt.checkpoint.done else { return }
         throw QueueError.tooLarge("it has \(size.asByteSize), and the disk has \(disk.free.asByteSize) free")
     }
 

@@ -78,9 +78,14 @@ private struct S3Session: Sendable {
     }
 
     mutating func run() async throws -> RawResponse {
-        guard parts.count > 1, !isPresigned else { return try await putWhole() }
+        if parts.count == 1 || (isPresigned && attempt.request.identity == nil) { return try await putWhole() }
         let isResumed = uploadID != nil
-        if !isResumed { try await create() }
+        do {
+            if !isResumed { try await create() }
+        } catch let refusal as S3Refusal where isPresigned && refusal.response.status == 403 {
+            // The job's identity is one that signs nothing, such as a gateway's caller or an app's client.
+            return try await putWhole()
+        }
         do {
             let streak = isResumed ? Self.partsBeforeOverlap.afterBreak : Self.partsBeforeOverlap.atFirst
             try await putParts(overlappingAfter: streak)
@@ -91,7 +96,7 @@ private struct S3Session: Sendable {
             uploadID = nil
             parts.eTags = [:]
             try await save()
-            throw Self.setback("the server has lost the upload, which will start again")
+            throw RequestError.lostUpload
         }
     }
 
@@ -100,7 +105,7 @@ private struct S3Session: Sendable {
     /// A presigned URL is good for one request only, unless a credential replaces its signature.
     private var isPresigned: Bool {
         let names = attempt.request.url.query?.fields(separatedBy: "&").compactMap { $0.cut(at: "=")?.before } ?? []
-        return attempt.request.identity == nil && names.contains { $0 == "X-Amz-Signature" || $0 == "Signature" }
+        return names.contains { $0 == "X-Amz-Signature" || $0 == "Signature" }
     }
 
     private func putWhole() async throws -> RawResponse {
@@ -201,7 +206,7 @@ private struct S3Session: Sendable {
         } catch let refusal as S3Refusal where refusal.code == "InvalidPart" {
             parts.eTags = [:]
             try await save()
-            throw Self.setback("the server has lost some of the parts, which will be sent again")
+            throw RequestError.setback("the server has lost some of the parts, which will be sent again")
         }
     }
 
@@ -214,11 +219,11 @@ private struct S3Session: Sendable {
             if code == "NoSuchUpload" || code == "InvalidPart" { throw S3Refusal(response: response, code: code) }
             let note = "the server answered \(response.status) with the error \(code.quoted)"
             throw Self.finalErrors.contains(code)
-                ? TransferFailure(note: note, status: response.status) : Self.setback(note)
+                ? TransferFailure(note: note, status: response.status) : RequestError.setback(note)
         }
         let document = XMLText(body)
         guard document.contains("CompleteMultipartUploadResult") || document.contains("ETag") else {
-            throw Self.setback("the server did not say whether the upload is complete")
+            throw RequestError.setback("the server did not say whether the upload is complete")
         }
         if let eTag = document["ETag"], eTag.allBytes({ $0 > 0x20 && $0 < 0x7F }) { response.headers[.eTag] = eTag }
         return response
@@ -270,7 +275,7 @@ private struct S3Session: Sendable {
         if response.isSuccess, !response.isFailureByRule { return response }
         let code = await response.readAWSError(for: request)?.code
         if let code, response.rule == nil, Self.linkErrors.contains(code) {
-            throw Self.setback("the server did not get all of a request (\(code))")
+            throw RequestError.setback("the server did not get all of a request (\(code))")
         }
         throw S3Refusal(response: response, code: code)
     }
@@ -279,11 +284,6 @@ private struct S3Session: Sendable {
         TransferFailure(
             note: "the server answered \(response.status) with \(what); is the target an S3 object's URL?",
             status: response.status)
-    }
-
-    /// An error that is worth another attempt.
-    private static func setback(_ message: String) -> RequestError {
-        RequestError(.unexpectedResponse, message, mayHaveBeenSent: true)
     }
 }
 

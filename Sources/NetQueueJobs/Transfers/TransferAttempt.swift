@@ -25,6 +25,15 @@ struct TransferPostponed: Error {
     var cause: String
 }
 
+extension RequestError {
+    /// Something unexpected from a transfer's server that is worth another attempt.
+    static func setback(_ message: String) -> RequestError {
+        RequestError(.unexpectedResponse, message, mayHaveBeenSent: true)
+    }
+
+    static var lostUpload: RequestError { setback("the server has lost the upload, which will start again") }
+}
+
 /// One attempt at a transfer, with all that a ``TransferProtocol`` may do: send requests, read ranges of the job's
 /// body, and save checkpoints.
 final class TransferAttempt: Sendable {

@@ -107,9 +107,8 @@ private struct TusSession {
             place = folder
             response = try await post(to: place)
         }
-        guard response.isSuccess, response.rule?.means ?? .delivered == .delivered else {
-            throw Refusal(response: response)
-        }
+        if response.status == 423, response.rule == nil { throw locked(response) }
+        guard response.isSuccess, !response.isFailureByRule else { throw Refusal(response: response) }
         place = response.redirectedTo ?? place
         guard let location = response.headers.values(of: .location).first, let created = try? place.resolving(location),
             created.description.utf8.count <= Limits.target
@@ -143,7 +142,9 @@ private struct TusSession {
     }
 
     private func offersTermination(at place: RawURL) async -> Bool? {
-        guard let response = try? await attempt.send(attempt.request(.options, place)) else { return nil }
+        guard let response = try? await attempt.send(attempt.request(.options, place)), response.status < 500 else {
+            return nil
+        }
         let extensions = response.headers["Tus-Extension"]?.fields(separatedBy: ",") ?? []
         return extensions.contains { $0.trimmed.equalsIgnoringCase("termination") }
     }
@@ -165,9 +166,11 @@ private struct TusSession {
             throw error
         }
 
-        if response.isSuccess, response.rule?.means ?? .delivered == .delivered {
+        if response.isSuccess, !response.isFailureByRule {
             let reached = try offset(in: response)
-            guard reached > offset else { throw Self.setback("the server took none of the bytes that it was sent") }
+            guard reached > offset else {
+                throw RequestError.setback("the server took none of the bytes that it was sent")
+            }
             offset = reached
             patchSize.recordSuccess()
             return try await save()
@@ -176,16 +179,18 @@ private struct TusSession {
         switch response.status {
         case 404, 410:
             try await forgetUpload()
-            throw Self.lostUpload
+            throw RequestError.lostUpload
         case 423:
             throw locked(response)
         case 413 where patchSize.recordLoss(of: range.count):
             try await askOffset()
-            if self.url == nil { throw Self.lostUpload }
+            if self.url == nil { throw RequestError.lostUpload }
         case 409:
             try await askOffset()
-            if self.url == nil { throw Self.lostUpload }
-            if offset <= range.lowerBound { throw Self.setback("the server refused the offset that it had given") }
+            if self.url == nil { throw RequestError.lostUpload }
+            if offset <= range.lowerBound {
+                throw RequestError.setback("the server refused the offset that it had given")
+            }
         case 408, 500...:
             // A server that asks for a wait is left alone until then. The next attempt asks for the offset.
             if !response.headers.contains(.retryAfter) { try await askOffset() }
@@ -221,7 +226,7 @@ private struct TusSession {
             try await attempt.time.sleep(for: pause)
             response = try await attempt.send(request(.head, url))
         }
-        guard response.rule?.means ?? .delivered == .delivered else { throw Refusal(response: response) }
+        guard !response.isFailureByRule else { throw Refusal(response: response) }
         if response.status == 404 || response.status == 410 { return try await forgetUpload() }
         guard response.isSuccess else { throw Refusal(response: response) }
         offset = try offset(in: response)
@@ -260,12 +265,5 @@ private struct TusSession {
         TransferFailure(
             note: "the server answered \(response.status) with \(what); is the target a tus creation URL?",
             status: response.status)
-    }
-
-    private static var lostUpload: RequestError { setback("the server has lost the upload, which will start again") }
-
-    /// An error that is worth another attempt.
-    private static func setback(_ message: String) -> RequestError {
-        RequestError(.unexpectedResponse, message, mayHaveBeenSent: true)
     }
 }
