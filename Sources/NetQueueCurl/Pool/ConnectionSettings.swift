@@ -16,6 +16,7 @@ struct ConnectionSettings: Equatable {
     private let clientCertificate: String?
     private let clientKey: String?
     private let isSingleUse: Bool
+    private let expectsLargeResponse: Bool
     let reportsProgress: Bool
     var forcesHTTP1: Bool
 
@@ -27,6 +28,7 @@ struct ConnectionSettings: Equatable {
         clientCertificate = options.clientCertificate
         clientKey = options.clientKey
         isSingleUse = options.usesFreshConnection || options.connectsOnly
+        expectsLargeResponse = options.expectsLargeResponse
         reportsProgress = options.onProgress != nil
         forcesHTTP1 = options.forcesHTTP1
     }
@@ -56,6 +58,8 @@ struct ConnectionSettings: Equatable {
         nq_set_long(easy, CURLOPT_NOPROGRESS, reportsProgress ? 0 : 1)
         nq_set_long(easy, CURLOPT_FRESH_CONNECT, isSingleUse ? 1 : 0)
         nq_set_long(easy, CURLOPT_FORBID_REUSE, isSingleUse ? 1 : 0)
+        // By default, each 16 KiB takes a turn of the event loop.
+        if expectsLargeResponse { nq_set_long(easy, CURLOPT_BUFFERSIZE, 128 << 10) }
         // A transfer keeps its own deadline. libcurl needs this to share the time among a host's addresses.
         nq_set_long(easy, CURLOPT_CONNECTTIMEOUT_MS, min(max(connectTimeout.milliseconds, 1), Int(Int32.max)))
         applyTLS(to: easy)

@@ -71,6 +71,8 @@ struct RequestBodyReader: Sendable {
 struct ResponseBodyBuffer {
     /// With this much unread, the transfer pauses until the reader catches up.
     private static let maxUnread = 256 << 10
+    /// The most that libcurl passes to the write callback at once.
+    private static let largestWrite = 16 << 10
 
     /// In bytes a second. Under `cutsSlowResponse`, anything slower does not count as progress.
     static let minimumRate = 1 << 10
@@ -92,6 +94,10 @@ struct ResponseBodyBuffer {
     var endsWithLastChunk: Bool { tail == Self.lastChunk }
 
     mutating func append(_ bytes: UnsafeRawBufferPointer) {
+        // A large body fills the buffer again and again. Growing it in steps would copy each byte several times.
+        if received >= Self.maxUnread, unread.count >= Self.largestWrite {
+            unread.reserveCapacity(Self.maxUnread + Self.largestWrite)
+        }
         unread.append(bytes.assumingMemoryBound(to: UInt8.self))
         received += bytes.count
     }

@@ -17,8 +17,9 @@ final class ReadAhead: Sendable {
     /// The bytes that all downloads together may hold.
     private static let limit = 8 << 20
     private static let activeCount = Atomic(0)
-    /// What arrives while the reader is busy is joined into pieces of about this size, each of which costs one write.
-    private static let pieceSize = 1 << 20
+    /// Chunks that arrive while the reader is busy are joined up to this size, since each piece costs a write. Larger
+    /// ones are passed on without a copy.
+    private static let pieceSize = 256 << 10
 
     /// Nil stands for the next of `pieces`, which may still grow until it is taken.
     private let events = AsyncStream<Event?>.makeStream()

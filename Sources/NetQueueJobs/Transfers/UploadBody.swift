@@ -59,12 +59,13 @@ final class UploadBody: Sendable {
         }
     }
 
-    /// One pass over a range. It works one chunk ahead, so that reading and hashing overlap with sending.
+    /// One pass over a range. It reads one chunk ahead, and hashes each while it is sent and the next is read.
     private final class Reader: BodyStream {
         private struct Step: Sendable {
             var chunk: Data
             var rest: RawBody.AsyncIterator
             var end: Int
+            var hashing: Task<Void, any Error>
         }
 
         private let body: UploadBody
@@ -99,13 +100,20 @@ final class UploadBody: Sendable {
         }
 
         private func prepare(after previous: Step?) {
-            let task = Task { [body, name, range, rest = previous?.rest, offset = previous?.end ?? range.lowerBound] in
+            let task = Task { [body, name, range] in
                 var rest =
-                    if let rest { rest } else { try await body.spool.read(name, range: range).makeAsyncIterator() }
+                    if let previous { previous.rest } else {
+                        try await body.spool.read(name, range: range).makeAsyncIterator()
+                    }
                 let chunk = try await rest.next().orThrow(RecordError.damaged)
-                if offset + chunk.count == body.stored.size { try await body.hashSkipped(of: name, upTo: offset) }
-                try await body.hash(chunk, at: offset)
-                return Step(chunk: chunk, rest: rest, end: offset + chunk.count)
+                let offset = previous?.end ?? range.lowerBound
+                let end = offset + chunk.count
+                try await previous?.hashing.value
+                if end == body.stored.size { try await body.hashSkipped(of: name, upTo: offset) }
+                let hashing = Task { try await body.hash(chunk, at: offset) }
+                // The last chunk completes a request, so it waits for its hash. The next range then finds no gap.
+                if end == range.upperBound { try await hashing.value }
+                return Step(chunk: chunk, rest: rest, end: end, hashing: hashing)
             }
             upcoming.withLock { $0 = task }
         }
