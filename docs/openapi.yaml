@@ -97,6 +97,10 @@ paths:
       - $ref: "#/components/parameters/Substitute"
       - $ref: "#/components/parameters/Literal"
       - $ref: "#/components/parameters/IfMatchAfter"
+      - name: Netqueue-Record
+        in: header
+        description: What a gateway knows of a write to a collection. Such a job is never batched, and keeps its body.
+        schema: {type: string, minLength: 1}
       - name: Netqueue-Upload
         in: header
         description: Uploads the body of a PUT or a POST in pieces, by this protocol, and resumes it after a break.
@@ -915,7 +919,7 @@ components:
           propertyNames:
             enum:
               [strict, replace, after, delay, at, expire, priority, max_attempts, retry_on, success_on, at_most_once,
-               public_only, needs, substitute, literal, if_match_after, upload, download, sha256, metered,
+               public_only, needs, substitute, literal, if_match_after, record, upload, download, sha256, metered,
                label, user_info]
           additionalProperties: {type: string}
         headers: {$ref: "#/components/schemas/Headers"}

@@ -124,12 +124,12 @@ def test_work_that_was_under_way_carries_on(new_daemon, origin, backend, since):
     shop = midway.Shop(origin, is_well=True)
     daemon = restore(shop.serve(new_daemon(), encrypt=backend == "sqlite"), FIXTURES / since, "midway-")
     server = json.loads((daemon.folder / "server.json").read_text())
-    shop.tus.uploads["/files/1"] = midway.CLIP[: server["uploaded"]]
+    shop.tus.uploads["/files/1"] = LARGE[: server["uploaded"]]
     daemon.start().wait_for_counts(delivered=6, waiting=1)
 
     (batch,) = shop.seen("/write")
     assert (batch.key, batch.body.decode().split()) == (server["batch_key"], midway.POINTS)
-    assert (shop.tus.uploads, shop.seen("/files/")) == ({"/files/1": midway.CLIP}, [])
+    assert (shop.tus.uploads, shop.seen("/files/")) == ({"/files/1": LARGE}, [])
     assert [request.header("Range") for request in shop.seen("/firmware")] == [f"bytes={len(LARGE) // 2}-"]
     (download,) = daemon.jobs("key=download")
     assert daemon.call("GET", f"/v1/jobs/{download['id']}/response").body == LARGE

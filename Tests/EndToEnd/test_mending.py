@@ -99,7 +99,7 @@ def test_a_filter_that_was_mistyped_is_refused(daemon, origin):
     assert (done.returncode, "https://shop.example" in done.stderr) == (2, True)
     assert daemon.run("cancel", "--destination", origin.url + "/only/these", check=False).returncode == 2
     assert daemon.call("DELETE", "/v1/jobs?state=waiting&lane=").status == 400
-    for target in "/v1/resume?destination=", "/v1/flush?lane=a", f"/v1/jobs/{job}/retry?url=x":
+    for target in "/v1/resume?destination=", "/v1/pause?lane=a", "/v1/flush?lanes=a", f"/v1/jobs/{job}/retry?url=x":
         assert daemon.call("POST", target).status == 400
     assert [listed["id"] for listed in daemon.jobs("state=&lane=")] == [job]
 

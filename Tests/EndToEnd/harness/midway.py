@@ -12,7 +12,6 @@ from harness.transfers import ranged_reply
 from harness.tus import ScriptedTus
 from harness.waiting import eventually
 
-CLIP = LARGE * 4
 POINTS = ["a=1", "b=2", "c=3"]
 SETTINGS = f"""
 [upstream.shop]
@@ -42,8 +41,13 @@ class Shop:
     def answer(self, request: Request) -> Reply:
         request = replace(request, target=request.target.removeprefix(SHOP))
         if request.path.startswith("/files/"):
-            has_begun = request.method == "PATCH" and request.header("Upload-Offset") != "0"
-            return HANG if has_begun and not self.is_well else self.tus.answer(request)
+            if self.is_well or request.method != "PATCH":
+                return self.tus.answer(request)
+            return (
+                self.tus.answer(replace(request, body=LARGE[:100_000]))
+                if request.header("Upload-Offset") == "0"
+                else HANG
+            )
         if request.path == "/firmware":
             if self.is_well:
                 return ranged_reply(request, LARGE)
@@ -59,7 +63,7 @@ def begin(daemon: Daemon, shop: Shop) -> dict[str, object]:
     for point in POINTS:
         daemon.send("shop:/write", point, lane="points")
     download = daemon.send("shop:/firmware", method="GET", download=True, key="download")
-    upload = daemon.send("shop:/files/", CLIP, upload="tus", key="upload")
+    upload = daemon.send("shop:/files/", LARGE, upload="tus", key="upload")
     daemon.send("shop:/both", needs=f"{upload},{download}", credential="bucket")
     daemon.send("shop:/cheap", metered="wait")
     daemon.run("resume")
