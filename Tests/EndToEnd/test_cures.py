@@ -105,6 +105,17 @@ def test_login_needed(daemon, origin):
     assert_cured(daemon)
 
 
+def test_a_refused_login_ends_an_outage(daemon, origin):
+    origin.stop()
+    origin.answer(401)
+    daemon.run("credential", "set", "till", "--origin", origin.url, "--bearer", stdin="old")
+    daemon.send(origin.url, credential="till")
+    find(daemon, "offline")
+    origin.start()
+    find(daemon, "login_needed")
+    assert "offline" not in [problem["kind"] for problem in daemon.status()["problems"]]
+
+
 def test_login_needed_for_a_key_in_a_header(daemon, origin):
     origin.answer(lambda request: 200 if request.header("X-API-Key") == "new" else 401)
     daemon.run("credential", "set", "till", "--origin", origin.url, "--header", "X-API-Key", stdin="old")

@@ -214,7 +214,7 @@ struct JobExecutor: Sendable {
         {
             result.handover = (caller, response)
         } else if response.needsLogin, response.rule != nil || !policy.ownStatuses.contains(status) {
-            return Result(outcome: .loginNeeded(response.summary))
+            return Result(outcome: .loginNeeded(response.summary, isAnswer: true))
         }
 
         var stored = (body: StoredBody.empty, inline: Data(), isTruncated: true)

@@ -18,7 +18,8 @@ enum Outcome: Equatable, Sendable {
     /// A captive portal is in the way. `status` is its answer to the job, if the job was sent. With `mayHaveBeenSent`
     /// the portal was found only after an answer, which may have been the server's.
     case intercepted(String, status: Int? = nil, mayHaveBeenSent: Bool = false)
-    case loginNeeded(String)
+    /// With `isAnswer` the server said so. Otherwise the credential could not be used.
+    case loginNeeded(String, isAnswer: Bool = false)
     /// The job cannot be sent as it is.
     case unsendable(EndReason, String)
     /// The job was not started after all.
@@ -44,6 +45,13 @@ enum Outcome: Equatable, Sendable {
             case .untrusted: .unreachable(.untrusted, error.message)
             default: .unreachable(.offline, error.message)
             }
+    }
+
+    var isAnswer: Bool {
+        switch self {
+        case .answered, .loginNeeded(_, isAnswer: true): true
+        default: false
+        }
     }
 
     /// Whether the server may have acted on the request.

@@ -133,6 +133,8 @@ extension DestinationHealth.Signal {
                 let cause = rule == nil ? "it answers \(status)" : RawResponse.summary(status: status, rule: rule)
                 self = .retryable(job: job.sequence, cause: cause)
             }
+        case .loginNeeded(_, isAnswer: true):
+            self = .answered
         case .unanswered where result.transferEnd != nil:
             self = .answered
         case .unanswered(let cause):

@@ -331,7 +331,7 @@ final class Dispatcher: Sendable {
         } else if !queue.isOnline {
             jobExecutor.callers.releaseAll(at: queue.destination)
         }
-        if case .loginNeeded(let cause) = result.outcome, attempt.loginGeneration == state.loginGeneration {
+        if case .loginNeeded(let cause, _) = result.outcome, attempt.loginGeneration == state.loginGeneration {
             scheduler.requireLogin(for: attempt.partitionQueue, cause: cause, at: now)
         }
         if result.outcome.rule?.means == .pause {

@@ -33,7 +33,7 @@ extension Scheduler {
 
         let host = queue.host
         defer { announceState(of: queue, at: now) }
-        if case .answered = result.outcome {
+        if result.outcome.isAnswer {
             host.isAnswering = true
             if signal == .answered { lastAnswerAt = now }
             record(.answered, in: &host.reachability)
