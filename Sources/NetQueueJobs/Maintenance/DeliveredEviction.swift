@@ -22,7 +22,7 @@ extension JobStateMachine {
             guard try store.jobCounts().deliveredSize > limit, let endedAt = job.endedAt else { return nil }
             // A caller that was waiting for the job has this long to collect its response.
             let collectedBy = endedAt + QueueSettings.shortestRetention
-            guard collectedBy <= now else { return collectedBy }
+            guard collectedBy <= now else { return min(collectedBy, progress.revisitAt ?? collectedBy) }
             progress.position = (endedAt, job.id.sequence)
             guard job.state == .delivered, !job.isDamaged, try !evict(job), progress.revisitAt == nil else { continue }
             // Starting over reads every ended job, so the more there are, the less often it is done.
