@@ -1210,7 +1210,7 @@ components:
         at: {$ref: "#/components/schemas/Time"}
         id: {$ref: "#/components/schemas/JobID"}
         state:
-          description: A job's state or `removed`; or a destination's state, `resumed` or `login_needed`.
+          description: A job's state or `removed`; or a destination's state, `resumed`, `login_needed` or `login_retried`.
           type: string
         reason: {$ref: "#/components/schemas/Reason"}
         origin: {type: string, description: A pause of all destinations has none.}

@@ -10,6 +10,8 @@ package enum QueueEvent: Sendable {
     /// A destination was paused or resumed, or all if it is nil.
     case pause(Destination?, isPaused: Bool)
     case loginNeeded(Partition, cause: String)
+    /// Its jobs no longer wait for a login, and will be tried again.
+    case loginRetried(Partition)
     case link(LinkCondition)
     case storeFailed(String)
     /// Status has a new problem that no other event tells of.

@@ -41,6 +41,18 @@ def test_events_tell_a_jobs_story_without_its_secrets_and_end_at_shutdown(daemon
     assert "hidden" not in json.dumps(seen) + daemon.log
 
 
+def test_events_tell_when_a_wait_for_a_login_begins_and_ends(daemon, origin):
+    origin.answer(lambda request: 200 if request.header("Authorization") == "Bearer new" else 401)
+    login = ("credential", "set", "till", "--origin", origin.url, "--bearer")
+    daemon.run(*login, stdin="old")
+    with events(daemon) as stream:
+        states = (event["state"] for event in stream)
+        daemon.send(origin.url, credential="till")
+        assert [next(states), next(states)] == ["waiting", "login_needed"]
+        daemon.run(*login, stdin="new")
+        assert [next(states), next(states)] == ["login_retried", "delivered"]
+
+
 def test_a_reader_that_falls_behind_gets_a_gap_and_holds_nobody_up(daemon, origin):
     file = (json.dumps({"url": origin.url, "delay": "1h"}) + "\n") * 2500
     with events(daemon) as stream:

@@ -179,6 +179,9 @@ extension EventView {
         case .loginNeeded(let partition, let cause):
             let origin = settings.originName(of: partition)
             self.init(state: "login_needed", origin: origin, group: partition.group, error: cause, at: now)
+        case .loginRetried(let partition):
+            self.init(
+                state: "login_retried", origin: settings.originName(of: partition), group: partition.group, at: now)
         case .storeFailed(let message):
             self.init(type: "storage", at: now)
             error = message

@@ -9,7 +9,7 @@ enum EventLog {
             switch event {
             case .job(let change):
                 write(change)
-            case .progress:
+            case .progress, .loginRetried:
                 break
             case .destination(let destination, let state, let cause):
                 Log.write(

@@ -270,6 +270,7 @@ final class Scheduler {
             case .resume:
                 break
             case .unblock:
+                if partitionQueue.block?.needsLogin == true { events.append(.loginRetried(partitionQueue.partition)) }
                 setBlock(partitionQueue.block?.retryingNow, on: partitionQueue, at: now)
             case .reload:
                 partitionQueue.settings = deliverySettings(of: partitionQueue.partition)

@@ -61,6 +61,18 @@ import Testing
         try await queue.close()
     }
 
+    @Test func aLoginShowsBeforeTheNextAttemptHasEnded() async throws {
+        transport.answer { _ in RawResponse(status: 401) }
+        let ticket = try await queue.enqueue(RenameTodo(id: 7, title: "Tea"), using: client)
+        try await eventually { try await ticket.status.note?.contains("login needed") == true }
+        try await ticket.hold()
+        let statuses = queue.statuses.makeAsyncIterator()
+        try await statuses.next(where: \.needsLogin)
+        try await queue.register(client)
+        #expect(try await statuses.next { !$0.needsLogin }.held == 1)
+        try await queue.close()
+    }
+
     @Test func anEndpointThatNoLongerDecodesIsSetApart() async throws {
         struct Older: DurableEndpoint {
             static let kind = RenameTodo.kind
