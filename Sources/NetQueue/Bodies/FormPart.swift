@@ -36,7 +36,9 @@ public struct FormPart: Sendable {
         var head = "--\(boundary)\r\nContent-Disposition: form-data; name=\(Self.quote(name))"
         if let filename { head += "; filename=\(Self.quote(filename))" }
         if hasContentType { head += "\r\nContent-Type: \(type.rawValue)" }
-        return [RawBody(Data((head + "\r\n\r\n").utf8)), content, RawBody(Data("\r\n".utf8))]
+        let pieces = [RawBody(Data((head + "\r\n\r\n").utf8)), content, RawBody(Data("\r\n".utf8))]
+        for piece in pieces.compactMap(\.data) { try Placeholder.refuse(in: piece) }
+        return pieces
     }
 
     /// Escapes as browsers do. A backslash is escaped too, because some servers let it hide the closing quote.

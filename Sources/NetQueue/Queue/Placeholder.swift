@@ -17,9 +17,9 @@ public struct Placeholder: Hashable, Sendable, Codable, CustomStringConvertible 
     private static let isInUse = Atomic(false)
 
     /// The job whose response has the value.
-    public let job: JobID
+    package let job: JobID
     /// Where the value is in that response's body, as a JSON Pointer.
-    public let pointer: String
+    let pointer: String
 
     init(job: JobID, pointer: String) {
         self.job = job
@@ -64,6 +64,7 @@ public struct Placeholder: Hashable, Sendable, Codable, CustomStringConvertible 
 
     /// Replaces each placeholder in some bytes by its token, and adds it to `found`. Returns nil if there is none.
     private static func replacing(in text: some Sequence<UInt8>, found: inout Set<Placeholder>) -> Data? {
+        guard isInUse.load(ordering: .relaxed) else { return nil }
         let bytes = Array(text)
         let marker = Array(marker.utf8)
         var replaced = Data()
@@ -79,6 +80,24 @@ public struct Placeholder: Hashable, Sendable, Codable, CustomStringConvertible 
         return copied == 0 ? nil : replaced + bytes[copied...]
     }
 
+    /// Some text with its placeholders as tokens, so that a job's key or lane is the same in every run.
+    static func stabilized(_ text: String) -> String {
+        var found: Set<Placeholder> = []
+        return replacing(in: text.utf8, found: &found).map { String(decoding: $0, as: UTF8.self) } ?? text
+    }
+
+    /// Throws if a piece of a body that cannot be filled in has a placeholder, which would be sent as it is.
+    static func refuse(in piece: Data) throws(InputError) {
+        var found: Set<Placeholder> = []
+        if replacing(in: piece, found: &found) != nil { throw unfillableBody }
+    }
+
+    private static var unfillableBody: InputError {
+        let limit = Limits.storedResponse.asByteSize
+        return InputError(
+            "a placeholder can stand in a body only if that is JSON or a form, not multipart, of up to \(limit)")
+    }
+
     /// Replaces the placeholders in a request by tokens, and returns the substitutions that fill those in.
     static func extract(from request: inout RawRequest) throws(InputError) -> [Substitution] {
         guard isInUse.load(ordering: .relaxed) else { return [] }
@@ -91,10 +110,7 @@ public struct Placeholder: Hashable, Sendable, Codable, CustomStringConvertible 
                 replacing(in: header.valueBytes, found: &found).map { Header(header.name, bytes: $0) } ?? header
             })
         if let body = request.body.data.flatMap({ replacing(in: $0, found: &found) }) {
-            guard TokenRewriter.applies(toBodyOf: request.headers, size: body.count) else {
-                let limit = Limits.storedResponse.asByteSize
-                throw InputError("a placeholder can stand in a body only if that is JSON or a form, of up to \(limit)")
-            }
+            guard TokenRewriter.applies(toBodyOf: request.headers, size: body.count) else { throw unfillableBody }
             request.body = RawBody(body)
         }
         return found.map(\.substitution).sorted { ($0.job.sequence, $0.token) < ($1.job.sequence, $1.token) }

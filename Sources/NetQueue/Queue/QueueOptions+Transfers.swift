@@ -1,15 +1,12 @@
 extension QueueOptions {
     /// A protocol that uploads a body in pieces, so that a broken link costs only the piece under way.
-    public struct Upload: Hashable, Sendable, CustomStringConvertible {
+    public struct Upload: Hashable, Sendable {
         let kind: UploadKind
 
         /// tus 1.0. The request's URL is the creation URL, and the job's result is the upload's URL as text.
         public static let tus = Self(kind: .tus)
         /// S3's multipart upload. The request's URL is the object's.
         public static let s3 = Self(kind: .s3)
-
-        /// The protocol's name.
-        public var description: String { kind.rawValue }
     }
 
     /// Makes a job a resumable upload.

@@ -47,11 +47,11 @@ public struct QueueOptions: RequestPart {
         credential: String? = nil, publicOnly: Bool? = nil
     ) {
         parts = .change { settings in
-            if let key { settings.job.key = key }
-            if let lane { settings.job.lane = lane }
+            if let key { settings.job.key = Placeholder.stabilized(key) }
+            if let lane { settings.job.lane = Placeholder.stabilized(lane) }
             if let strict { settings.job.isStrict = strict }
-            if let group { settings.job.group = group }
-            if let replace { settings.job.replace = replace }
+            if let group { settings.job.group = Placeholder.stabilized(group) }
+            if let replace { settings.job.replace = Placeholder.stabilized(replace) }
             if let after { settings.job.after = after }
             if let delay { settings.job.delay = delay }
             if let at { settings.job.at = at }

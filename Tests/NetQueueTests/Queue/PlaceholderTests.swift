@@ -82,19 +82,35 @@ import Testing
         try await queue.close()
     }
 
+    @Test func aKeyThatNamesOneHoldsNothingOfThisRun() async throws {
+        let queue = try await RequestQueue.embedded(store: .transient, clients: [client])
+        let id = try await queue.enqueue(Request<Void>(.post, "todos"), using: client).placeholder("/id")
+        try await queue.enqueue(Request<Void>(.put, "star"), using: client) { QueueOptions(key: "star-\(id)") }.value
+        let key = try #require(transport.requests.first { $0.method == .put }?.headers[.idempotencyKey])
+        let signature = id.description.suffix(32)
+        #expect(key.contains("star-") && key.contains("\(id.job)") && !key.contains(signature))
+        try await queue.close()
+    }
+
     @Test func oneThatCannotBeFilledInIsRefused() async throws {
         let queue = try await RequestQueue.embedded(store: .transient, clients: [client])
         let added = try await queue.enqueue(Request<Void>(.post, "todos"), using: client)
         try await added.value
         let id = added.placeholder("/id")
+        let upload = Request<Void>(.post, "photos") {
+            Body.multipart([FormPart("todo", "\(id)"), FormPart("photo", .stream(ChunkStream("pixels")))])
+        }
         let errors = [
+            try await failure { try await queue.enqueue(upload, using: client) },
             try await failure { try await client.send(Request<Void>("todos/\(id)")) },
             try await failure {
                 try await queue.enqueue(Request<Void>(.put, "a") { Body.text("\(id)") }, using: client)
             },
             try await failure { try await queue.enqueue(Request<Void>("\(added.placeholder("id"))"), using: client) },
         ]
-        for (error, cause) in zip(errors, ["enqueue this request", "JSON or a form", "not a JSON Pointer"]) {
+        for (error, cause) in zip(
+            errors, ["not multipart", "enqueue this request", "JSON or a form", "not a JSON Pointer"])
+        {
             #expect(error.kind == .invalidRequest && error.message.contains(cause))
         }
         #expect(transport.requests.count == 1)
