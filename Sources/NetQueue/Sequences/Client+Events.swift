@@ -17,7 +17,8 @@ private actor EventSource: SequenceSource {
     private static let mediaType = "text/event-stream"
     private static let lastEventIDHeader: Header.Name = "Last-Event-ID"
     private static let defaultRetry = Duration.seconds(3)
-    /// Tries that fail in a row back off within this range, unless the server asked for a longer wait.
+    /// Tries that fail in a row back off within this range, unless the server asked for a longer wait. No wait is
+    /// shorter, so that `retry: 0` cannot make a busy loop.
     private static let backoff = Duration.milliseconds(100)...Duration.seconds(30)
 
     private let client: Client
@@ -26,8 +27,8 @@ private actor EventSource: SequenceSource {
     /// Nil before the first connection, for which the request's own header stands.
     private var lastEventID: String?
     private var retry = defaultRetry
-    /// How many connections have been tried since the last one that brought any bytes.
-    private var fruitlessTries = 0
+    /// How many tries in a row have found the server out of reach.
+    private var failures = 0
     private var hasTried = false
     private var mayReconnect = true
     private var hasEnded = false
@@ -68,7 +69,6 @@ private actor EventSource: SequenceSource {
                     return event
                 }
                 guard let chunk = try await chunks.next() else { return nil }
-                fruitlessTries = 0
                 parser.append(chunk)
             }
         } catch let error as RequestError where error.isOutOfReach && mayReconnect {
@@ -81,7 +81,6 @@ private actor EventSource: SequenceSource {
         let prepared = try PreparedRequest(endpoint, over: client.settings)
         var request = try await prepared.raw()
         if exchange(&hasTried, with: true) { try await prepared.settings.pipeline.clock.sleep(for: wait) }
-        fruitlessTries += 1
         if request.cachePolicy != .offline { request.cachePolicy = .bypass }
         if request.headers[.accept]?.contains(Self.mediaType) != true { request.headers[.accept] = Self.mediaType }
         if !request.headers.contains(.cacheControl) { request.headers[.cacheControl] = "no-cache" }
@@ -91,8 +90,10 @@ private actor EventSource: SequenceSource {
         do {
             response = try await client.stream(request, settings: prepared.settings)
         } catch let error as RequestError where isWorthRetrying(error, of: request) {
+            failures += 1
             return
         }
+        failures = 0
         guard response.status != 204 else {
             hasEnded = true
             return
@@ -112,12 +113,11 @@ private actor EventSource: SequenceSource {
     }
 
     private var wait: Duration {
-        guard fruitlessTries > 0 else { return retry }
-        let backoff = RetryPolicy.backoff(
-            afterAttempt: fruitlessTries, from: min(max(retry, Self.backoff.lowerBound), Self.backoff.upperBound),
-            to: Self.backoff.upperBound,
-            jitter: .random(in: 0...1))
-        return max(retry, backoff)
+        let least = max(retry, Self.backoff.lowerBound)
+        guard failures > 0 else { return least }
+        let most = max(least, Self.backoff.upperBound)
+        return max(
+            least, RetryPolicy.backoff(afterAttempt: failures, from: least, to: most, jitter: .random(in: 0...1)))
     }
 
     /// A certificate that does not verify is for the caller to deal with, as is a ``Deadline`` that passes before the

@@ -154,7 +154,8 @@ struct CacheRead: Sendable {
         if let timely = try? await result.value(by: deadline, on: cache.time) { return timely }
 
         // The fetch outlives its reader if the limiter allows, so that a slow server's response is still stored.
-        if cache.backgroundFetches.acquire(key) {
+        // That of a stream does not, since its body may never end.
+        if !request.isStreamed, cache.backgroundFetches.acquire(key) {
             Task {
                 defer {
                     task.cancel()

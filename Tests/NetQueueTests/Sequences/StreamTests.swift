@@ -54,6 +54,27 @@ import Testing
         #expect(try await copy.value.collect(upTo: 100) == Data("one\ntwo\n".utf8) && copy.source == .stale)
     }
 
+    @Test func aSlowStreamThatACopyReplacesIsCancelled() async throws {
+        let clock = ManualClock()
+        let transport = FakeTransport(text: "old\n")
+        let client = try transport.client {
+            ResponseCache(offline: .always)
+            Use(clock)
+        }
+        try await client.send(log)
+        let ends = Recorder<Void>()
+        transport.answer { _ in
+            defer { ends.add(()) }
+            try await clock.sleep(until: clock.uptime + .seconds(10))
+            return RawResponse(status: 200)
+        }
+        let response = Task { try await client.stream(log) }
+        try await eventually { transport.requests.count == 2 && clock.nextWake == .seconds(3) }
+        clock.advance(by: .seconds(3))
+        #expect(try await response.value.source == .stale)
+        try await eventually { !ends.items.isEmpty }
+    }
+
     @Test func aRefusalIsThrownWithItsBody() async throws {
         let client = try FakeTransport(403, text: #"{"message":"no"}"#).client { ErrorBody(TodoError.self) }
         #expect(try await failure { try await client.stream(log) }.serverError?.message == "no")
@@ -117,6 +138,21 @@ import Testing
         let client = try FakeTransport(script: [stream("retry: 7000\n\n")]).client { Use(clock) }
         let next = Task { try await client.events(feed).makeAsyncIterator().next() }
         try await eventually { clock.nextWake == .seconds(7) }
+        next.cancel()
+        #expect(try await next.value == nil)
+    }
+
+    @Test(arguments: [("", 3000), ("retry: 0\n", 100)])
+    func aQuietStreamIsReopenedWithoutBackoffOrHaste(text: String, milliseconds: Int) async throws {
+        let clock = ManualClock()
+        let transport = FakeTransport { _ in try stream(text, endingWith: RequestError(.timedOut, "silent")).get() }
+        let client = try transport.client { Use(clock) }
+        let next = Task { try await client.events(feed).makeAsyncIterator().next() }
+        for count in 1...4 {
+            try await eventually { transport.requests.count == count && clock.nextWake != nil }
+            #expect(clock.nextWake == .milliseconds(milliseconds))
+            clock.advance(by: .seconds(30))
+        }
         next.cancel()
         #expect(try await next.value == nil)
     }
