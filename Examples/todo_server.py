@@ -10,6 +10,7 @@ from urllib.parse import parse_qs
 
 PORT = int(sys.argv[1])
 FILE = Path(sys.argv[2])
+DRAFT = FILE.with_name(FILE.name + ".new")
 # "answers" has the answer to each Idempotency-Key, so that a repeated edit is made once.
 state = json.loads(FILE.read_text()) if FILE.exists() else {"todos": [], "answers": {}, "sessions": []}
 lock = Lock()
@@ -53,7 +54,9 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(status, {"error": {"message": message}})
 
     def answer(self, status: int, value: object, cookie: str | None = None) -> None:
-        FILE.write_text(json.dumps(state))
+        # Renaming keeps the file whole if the server is stopped just now.
+        DRAFT.write_text(json.dumps(state))
+        DRAFT.replace(FILE)
         body = json.dumps(value).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")

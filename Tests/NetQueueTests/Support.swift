@@ -46,6 +46,14 @@ extension FakeTransport {
         }
     }
 
+    /// A client whose clock stands still, so that its cache never takes a test that runs slowly for a slow server.
+    func client(caching cache: ResponseCache) throws -> Client {
+        try client {
+            cache
+            Use(ManualClock())
+        }
+    }
+
     var last: RawRequest { get throws { try #require(requests.last) } }
     var targets: [String] { requests.map(\.url.target) }
 }

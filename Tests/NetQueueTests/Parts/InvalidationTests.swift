@@ -12,7 +12,7 @@ import Testing
     }
 
     @Test func aWriteKeepsTheCopyForOfflineUseAndADeleteDropsIt() async throws {
-        let client = try server.transport.client { ResponseCache() }
+        let client = try server.transport.client(caching: ResponseCache())
         try await client.send(list)
         try await client.send(Request<Void>(.post, "todos"))
         server.transport.goOffline()
@@ -28,7 +28,7 @@ import Testing
 
     @Test func aCopyThatMustBeRevalidatedDoesNotOutlastAWrite() async throws {
         let server = CountingServer(cacheControl: "max-age=3600, must-revalidate")
-        let client = try server.transport.client { ResponseCache() }
+        let client = try server.transport.client(caching: ResponseCache())
         try await client.send(list)
         try await client.send(Request<Void>(.post, "todos"))
         server.transport.goOffline()
@@ -37,7 +37,7 @@ import Testing
 
     @Test func aDateCannotConfirmACopyThatAWriteHasOutdated() async throws {
         let transport = FakeTransport(headers: ["Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"], text: "0")
-        let client = try transport.client { ResponseCache() }
+        let client = try transport.client(caching: ResponseCache())
         try await client.send(list)
         try await client.send(Request<Void>(.post, "todos"))
         try await client.send(list)
@@ -47,8 +47,8 @@ import Testing
     @Test(arguments: ["no-store", "no-cache", "max-age=0, must-revalidate"])
     func alwaysServesWhatTheServerForbids(cacheControl: String) async throws {
         let server = CountingServer(cacheControl: cacheControl)
-        let always = try server.transport.client { ResponseCache(offline: .always) }
-        let plain = try server.transport.client { ResponseCache() }
+        let always = try server.transport.client(caching: ResponseCache(offline: .always))
+        let plain = try server.transport.client(caching: ResponseCache())
         for client in [always, plain] { try await client.send(list) }
         #expect(try await source(of: "todos", from: always) == .network)
         server.transport.answer { _ in RawResponse(status: 503) }
@@ -62,10 +62,10 @@ import Testing
         let storage = TransientStorage()
         let covered: [RequestPath] = ["todos", "todos?done=false", "todos/8"]
         let others: [RequestPath] = ["todos-archive", "users"]
-        let first = try server.transport.client { ResponseCache(storage: storage) }
+        let first = try server.transport.client(caching: ResponseCache(storage: storage))
         for path in covered + others { try await first.send(Request<Int>(path)) }
 
-        let client = try server.transport.client { ResponseCache(storage: storage) }
+        let client = try server.transport.client(caching: ResponseCache(storage: storage))
         _ = try await failure { try await client.send(Request<Void>(.patch, "refused") { Invalidates("todos") }) }
         #expect(try await source(of: "todos", from: client) == .cache)
         for _ in 1...2 {
@@ -77,7 +77,7 @@ import Testing
 
     @Test func aQueuedJobInvalidatesWhenItIsDeliveredInALaterRun() async throws {
         let folder = try TemporaryFolder()
-        let client = try server.transport.client { ResponseCache() }
+        let client = try server.transport.client(caching: ResponseCache())
         try await client.send(list)
         server.transport.goOffline()
         let first = try await RequestQueue.embedded(path: folder["queue"], clients: [client])
@@ -98,7 +98,7 @@ import Testing
     }
 
     @Test func anAppCanOutdateOrDropTheCopiesUnderAPath() async throws {
-        let client = try server.transport.client { ResponseCache() }
+        let client = try server.transport.client(caching: ResponseCache())
         for path: RequestPath in ["todos/1", "users/1", "tags"] { try await client.send(Request<Int>(path)) }
         try await client.outdateCopies(under: "todos")
         try await client.removeCopies(under: "users")
@@ -115,7 +115,7 @@ import Testing
             guard request.method == .get else { return RawResponse(status: 204) }
             return RawResponse(status: 200, headers: [.cacheControl: "max-age=60"], body: RawBody(stream: body))
         }
-        let client = try transport.client { ResponseCache() }
+        let client = try transport.client(caching: ResponseCache())
         async let users = client.send(Request<Int>("users"))
         try await eventually { !body.reads.items.isEmpty }
         try await client.send(Request<Void>(.post, "items") { Invalidates("todos") })

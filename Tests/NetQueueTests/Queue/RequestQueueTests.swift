@@ -204,7 +204,7 @@ import Testing
 
     @Test func aDeliveredWriteInvalidatesTheCacheAndIsObserved() async throws {
         transport.answer { _ in RawResponse(status: 200, headers: [.cacheControl: "max-age=600"], text: teaJSON) }
-        let client = try transport.client { ResponseCache(storage: TransientStorage()) }
+        let client = try transport.client(caching: ResponseCache())
         let methods = Recorder<HTTPMethod>()
         client.observe { methods.add($0.request.method) }
         let queue = try await open(client)
