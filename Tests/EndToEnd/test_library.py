@@ -11,6 +11,7 @@ import sys
 import tarfile
 import threading
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from unittest.mock import ANY
 
 import pytest
@@ -282,6 +283,24 @@ def test_the_daemons_deliveries_outdate_an_apps_cache(programs, daemon, origin, 
     eventually(lambda: app("read") == "2", "the copy to be outdated")
     assert app("read") == "2"
     assert origin.targets[4:] == ["/inbox", "/notes"]
+
+
+def connections_to(daemon):
+    """A connection that the daemon has accepted is listed with its socket's path, in state 03."""
+    rows = (line.split() for line in Path("/proc/net/unix").read_text().splitlines())
+    return [row for row in rows if row[5] == "03" and row[-1] == str(daemon.socket)]
+
+
+def test_updates_follow_the_jobs_of_another_process_and_then_hang_up(programs, daemon, origin, tmp_path):
+    count_notes(origin)
+    with Running(programs / "LiveCheck", origin.url, "watch", env=daemon.env, cwd=tmp_path) as app:
+        app.wait_until(lambda lines: lines[-1:], ["0"])
+        eventually(lambda: connections_to(daemon), "the app to follow the daemon")
+        run(programs / "LiveCheck", origin.url, "enqueue", env=daemon.env, cwd=tmp_path)
+        app.wait_until(lambda lines: lines[-1:], ["1"])
+        daemon.run("replay", daemon.jobs("state=delivered")[0]["id"])
+        app.wait_until(lambda lines: lines[-1:], ["2"])
+        eventually(lambda: not connections_to(daemon), "the app to hang up")
 
 
 def test_events_resume_after_a_broken_connection(programs, origin, tmp_path):

@@ -1,3 +1,5 @@
+import FoundationEssentials
+
 /// Says what a write makes stale besides its own URL: a path, with any query, and every path beneath it.
 ///
 ///     Request<Todo>(.patch, "todos/\(id)") {
@@ -46,6 +48,12 @@ struct ChangeTarget: Sendable {
     func apply(_ changes: [ResourceChange]) async {
         guard let cache else { return watchers.notify(of: changes) }
         await cache.apply(changes)
+    }
+
+    /// Applies changes that went unnoticed when they happened. A copy or a sequence that is newer is not affected.
+    func apply(past changes: [ResourceChange: Date]) async {
+        await cache?.apply(past: changes)
+        watchers.notify(past: changes)
     }
 }
 

@@ -75,7 +75,7 @@ extension Client {
     }
 }
 
-/// Whoever follows what a client does, as the handlers given to `Client.observe`. It is a class so that copies of a client share them.
+/// Whoever follows what a client does, such as the handlers given to `Client.observe`. Copies of a client share it.
 final class Observers: Sendable {
     typealias Observer = @Sendable (Trace) -> Void
 
@@ -101,8 +101,9 @@ final class Observers: Sendable {
         deliveryFollowers.withLock { $0[socket] = follower }
     }
 
-    func startDeliveryFollowers() {
-        for follower in deliveryFollowers.withLock({ $0 }).values { follower.start() }
+    /// To be called when a sequence has begun or ended.
+    func updateDeliveryFollowers() {
+        for follower in deliveryFollowers.withLock({ $0 }).values { follower.updateConnection() }
     }
 }
 

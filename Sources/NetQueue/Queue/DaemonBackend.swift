@@ -120,10 +120,16 @@ final class DaemonBackend: QueueBackend {
 
     func close() {
         signals.finishAll()
-        follower.stop()
+        follower.removeClients()
     }
 
     func resume(_ origin: Origin) async throws {
         try await daemon.setPaused(false, destination: origin.description, group: nil)
+    }
+}
+
+extension JobView.Response {
+    var parsedHeaders: Headers {
+        Headers((headers ?? []).compactMap { $0.count == 2 ? Header(Header.Name($0[0]), $0[1]) : nil })
     }
 }

@@ -102,8 +102,6 @@ private actor QueueStateSource<State: Equatable & Sendable, Element: Sendable>: 
                 guard mayWait, DaemonClient.looksLikeRestart(error) else { throw RequestError.fromQueue(error) }
             }
         }
-        signal.finish()
-        subscription = nil
         return nil
     }
 

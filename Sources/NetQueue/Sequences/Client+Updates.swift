@@ -39,6 +39,8 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
     private var hasFetched = false
     /// How many fetches in a row have not brought an answer from the server.
     private var failures = 0
+    /// How long the last fetch's refusal asked the client to wait, with `Retry-After`.
+    private var askedWait: Duration?
     /// The body that the reader was last given, if that was a stored copy.
     private var shownCopy: Data?
 
@@ -53,6 +55,10 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
             return try await nextResponse()
         } catch  where Task.isCancelled {
             return nil
+        } catch {
+            // The reader may show the error in place of the copy, so the copy is news again.
+            shownCopy = nil
+            throw error
         }
     }
 
@@ -69,14 +75,14 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
         if subscription == nil {
             subscribe(to: request.url, settings: prepared.settings)
             if let copy = await storedCopy(for: request, prepared) {
-                hasFetched = policy == .offline || policy == .preferCache
+                hasFetched = policy == .offline
                 shownCopy = copy.raw.body.data
                 return copy
             }
         }
         if policy == .standard || policy == .revalidate { request.cachePolicy = .refresh }
         while await isDue(on: prepared.settings.pipeline.clock) {
-            let response = try await fetch(request, prepared, fallingBackUnder: policy)
+            let response = try await fetch(request, prepared)
             let copy = response.isCopy ? response.raw.body.data : nil
             if exchange(&shownCopy, with: copy) != copy || copy == nil { return response }
         }
@@ -98,36 +104,41 @@ private actor UpdateSource<Value: Sendable>: SequenceSource {
                 trigger.signal.raise()
             }
         }
-        subscription = Cleanup {
+        subscription = Cleanup { [observers = client.observers] in
             stopWatching()
             traces.cancel()
+            observers.updateDeliveryFollowers()
         }
-        client.observers.startDeliveryFollowers()
+        client.observers.updateDeliveryFollowers()
     }
 
     /// Waits until there is a reason to fetch. Returns false if the task is cancelled.
     private func isDue(on clock: any TimeSource) async -> Bool {
         guard exchange(&hasFetched, with: true) else { return true }
-        let delay = RetryPolicy.backoff(
-            afterAttempt: max(failures, 1), from: Self.retryDelays.lowerBound, to: Self.retryDelays.upperBound,
+        guard failures > 0 else { return await trigger.signal.wait(atMost: nil, on: clock) }
+        let backoff = RetryPolicy.backoff(
+            afterAttempt: failures, from: Self.retryDelays.lowerBound, to: Self.retryDelays.upperBound,
             jitter: .random(in: 0...1))
-        return await trigger.signal.wait(atMost: failures > 0 ? delay : nil, on: clock)
+        return await trigger.signal.wait(atMost: max(backoff, askedWait ?? .zero), on: clock)
     }
 
-    private func fetch(_ request: RawRequest, _ prepared: PreparedRequest<Value>, fallingBackUnder policy: CachePolicy)
-        async throws -> Response<Value>
-    {
+    private func fetch(_ request: RawRequest, _ prepared: PreparedRequest<Value>) async throws -> Response<Value> {
+        let policy = request.cachePolicy
+        askedWait = nil
         trigger.awaitsNetwork.store(false, ordering: .relaxed)
         failures = policy == .offline ? 0 : failures + 1
-        defer { trigger.awaitsNetwork.store(failures > 0, ordering: .relaxed) }
+        defer { trigger.awaitsNetwork.store(failures > 0 && askedWait == nil, ordering: .relaxed) }
         do {
             let response = try await client.response(to: request, prepared)
             trigger.urls.withLock { $0 = [request.url, response.url] }
             if !response.isCopy || (policy == .preferCache && response.source == .cache) { failures = 0 }
             return response
-        } catch let error as RequestError where error.kind == .timedOut {
-            // The cache has not seen this failure if it is the `Deadline`'s.
-            guard let copy = await storedCopy(for: request, prepared) else { throw error }
+        } catch let error as RequestError {
+            if let refusal = error.response {
+                askedWait = RetryPolicy.retryAfter(in: refusal.headers, now: prepared.settings.pipeline.clock.now)
+            }
+            // The cache has not seen a timeout that is the `Deadline`'s.
+            guard error.kind == .timedOut, let copy = await storedCopy(for: request, prepared) else { throw error }
             return copy
         }
     }

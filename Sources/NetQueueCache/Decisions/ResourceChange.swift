@@ -1,3 +1,4 @@
+import FoundationEssentials
 import NetQueueCore
 import Synchronization
 
@@ -48,7 +49,7 @@ extension RawRequest {
 package final class ResourceWatchers: Sendable {
     package typealias Handler = @Sendable ([ResourceChange]) -> Void
 
-    private let state = Mutex<(lastID: Int, handlers: [Int: Handler])>((0, [:]))
+    private let state = Mutex<(lastID: Int, handlers: [Int: Handler], since: Date)>((0, [:], .distantFuture))
 
     package init() {}
 
@@ -57,6 +58,7 @@ package final class ResourceWatchers: Sendable {
     /// Adds a handler, which must return quickly. Returns the function that removes it.
     package func add(_ handler: @escaping Handler) -> @Sendable () -> Void {
         let id = state.withLock { state in
+            if state.handlers.isEmpty { state.since = Date() }
             state.lastID += 1
             state.handlers[state.lastID] = handler
             return state.lastID
@@ -67,5 +69,11 @@ package final class ResourceWatchers: Sendable {
     package func notify(of changes: [ResourceChange]) {
         if changes.isEmpty { return }
         for handler in state.withLock({ $0.handlers }).values { handler(changes) }
+    }
+
+    /// Tells of changes that happened at known times, but not of those from before anyone was watching.
+    package func notify(past changes: [ResourceChange: Date]) {
+        let since = state.withLock { $0.since }
+        notify(of: changes.filter { $0.value >= since }.map(\.key))
     }
 }

@@ -103,6 +103,46 @@ import Testing
         try await eventually { cache.watchers.isEmpty }
     }
 
+    @Test func anIteratorThatHasEndedHoldsNothingAndStaysEnded() async throws {
+        let cache = ResponseCache()
+        let client = try server.transport.client { cache }
+        let updates = client.updates(of: list).makeAsyncIterator()
+        #expect(try await updates.next()?.value == 0)
+        let waiting = Task { try await updates.next() }
+        waiting.cancel()
+        #expect(try await waiting.value == nil)
+        try await eventually { cache.watchers.isEmpty }
+        try await client.send(edit)
+        #expect(try await updates.next() == nil)
+    }
+
+    @Test func preferringTheCacheDoesNotKeepAnOutdatedCopy() async throws {
+        let client = try client()
+        try await client.send(list)
+        try await client.send(edit)
+        let updates = client.updates(of: list.with { CachePolicy.preferCache }).makeAsyncIterator()
+        #expect(try await updates.next()?.value == 0)
+        #expect(try await updates.next()?.value == 1)
+    }
+
+    @Test func aRefusalsRetryAfterIsWaitedForAndThenTheCopyIsNewsAgain() async throws {
+        let client = try client()
+        try await client.send(list)
+        let updates = client.updates(of: list).makeAsyncIterator()
+        #expect(try await updates.next()?.source == .cache)
+        server.transport.answer { _ in RawResponse(status: 429, headers: [.retryAfter: "120"]) }
+        #expect(try await failure { try await updates.next() }.response?.status == 429)
+
+        server.goOnline()
+        try await client.send(Request<Int>("users"))
+        server.transport.goOffline()
+        let next = Task { try await updates.next() }
+        try await eventually { clock.nextWake == .seconds(120) }
+        #expect(server.reads == 3)
+        clock.advance(by: .seconds(120))
+        #expect(try await next.value?.value == 0)
+    }
+
     @Test func aWriteIsRefused() async throws {
         let updates = try client().updates(of: edit).makeAsyncIterator()
         let error = try await failure { try await updates.next() }

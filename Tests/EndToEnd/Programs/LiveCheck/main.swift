@@ -22,7 +22,7 @@ func report(_ values: Any...) {
 
 let mode = CommandLine.arguments[2]
 let client = try Client(CommandLine.arguments[1]) {
-    if mode != "uncached" { ResponseCache(storage: try SQLiteStorage(path: "cache.db")) }
+    if mode != "uncached", mode != "watch" { ResponseCache(storage: try SQLiteStorage(path: "cache.db")) }
 }
 let queue = RequestQueue.daemon(clients: [client])
 let notes = Request<String>("notes")
@@ -38,6 +38,16 @@ case "chain":
     try await added.value
     report(try await client.send(notes))
     try await queue.enqueue(Request<Void>(.put, "inbox/\(added.placeholder("/id"))"), using: client).value
+case "watch":
+    // It has no cache, and stays alive after the loop, so that what the loop has left open can be seen.
+    // The loop is in a task, since the compiler keeps the iterator of a top-level loop for ever.
+    try await Task {
+        for try await response in client.updates(of: notes) {
+            report(response.value)
+            if response.value == "2" { break }
+        }
+    }.value
+    withExtendedLifetime(queue) { _ = readLine() }
 case "events":
     for try await event in client.events(Request<Void>("feed")) { report(event.data) }
 default:
