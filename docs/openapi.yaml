@@ -1047,6 +1047,22 @@ components:
         last_status: {$ref: "#/components/schemas/HTTPStatus", description: That of the last attempt.}
         last_attempt_at: {$ref: "#/components/schemas/Time"}
         superseded: {type: boolean, description: A newer job has its replace tag.}
+        batch:
+          description: >-
+            The batch that the server may have stored it from, which is formed again. Otherwise true if its attempts
+            were those of batches, and false if it must go alone, as it was given.
+          oneOf:
+            - type: boolean
+            - type: object
+              required: [key, jobs, position, format, gzip]
+              properties:
+                key: {type: string}
+                jobs: {type: integer, minimum: 1, maximum: 100000}
+                position: {type: integer, minimum: 0}
+                format: {type: string, enum: [lines, json, bytes]}
+                wrap: {type: string}
+                to: {type: string}
+                gzip: {type: boolean}
         created_at: {$ref: "#/components/schemas/Time"}
         exported_at: {$ref: "#/components/schemas/Time", description: The time since counts against delay and expiry.}
 

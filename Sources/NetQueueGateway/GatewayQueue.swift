@@ -66,6 +66,7 @@ final class GatewayQueue: Sendable {
     {
         var prior = NewJob.PriorState()
         prior.attempts = failure?.mayHaveBeenSent == true ? 1 : 0
+        if prior.attempts > 0 { prior.packing = .verbatim }
         // One that the link stopped may have been seen, but does not count against the job.
         if failure?.cause == .link { prior.attemptsBeforeRetry = prior.attempts }
         prior.portalAnswer = failure?.kind == .portal ? failure?.response : nil

@@ -22,13 +22,16 @@ extension JobQueue {
         let ranges = try await ranges(of: selection, for: action)
         var total = 0
         var refusal: (any Error)?
+        var inBatches: [(id: JobID, leader: JobID)] = []
         for range in action.goesNewestFirst ? ranges.reversed() : ranges {
             let step = try await bulkSteps.withLock {
                 try await committer.write { try $0.perform(action, on: selection, in: range, repartition: repartition) }
             }
             total += step.changed
             refusal = refusal ?? step.refusal
+            inBatches += step.inBatches
         }
+        if case .remove = action { total += try await removeWholeBatches(among: inBatches) }
         if total == 0, let refusal { throw refusal }
         await wakeDispatcher(after: action)
         return total
@@ -83,10 +86,11 @@ extension JobQueue {
 }
 
 extension JobStateMachine {
-    /// One step of a change to many jobs. `refusal` is why a job that it was meant for stayed as it is.
+    /// One step of a change to many jobs. `refusal` is why a job that it was meant for stayed as it is, and
+    /// `inBatches` are the jobs that their batches kept from changing.
     fileprivate func perform(
         _ action: JobAction, on selection: JobSelection, in range: ClosedRange<Int>, repartition: Repartition
-    ) throws -> (changed: Int, refusal: (any Error)?) {
+    ) throws -> (changed: Int, refusal: (any Error)?, inBatches: [(id: JobID, leader: JobID)]) {
         var ids: [JobID] = []
         var position: Int? = range.lowerBound - 1
         while let after = position, after < range.upperBound {
@@ -96,6 +100,7 @@ extension JobStateMachine {
         }
         var changed = 0
         var refusal: (any Error)?
+        var inBatches: [(id: JobID, leader: JobID)] = []
         for id in action.goesNewestFirst ? ids.reversed() : ids {
             // The job is read again, since an earlier change in this step may have changed it.
             guard let job = try find(id) else { continue }
@@ -105,10 +110,13 @@ extension JobStateMachine {
                 if try perform(action, on: job, repartition: repartition) { changed += 1 }
             } catch let error as QueueError {
                 if case .retry = action, job.state == .failed { refusal = refusal ?? error }
+                guard let leader = job.batchLeader else { continue }
+                inBatches.append((id, leader))
+                refusal = refusal ?? error
             } catch let error as InputError {
                 refusal = refusal ?? error
             }
         }
-        return (changed, refusal)
+        return (changed, refusal, inBatches)
     }
 }

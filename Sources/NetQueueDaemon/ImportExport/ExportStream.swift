@@ -41,6 +41,8 @@ actor ExportStream: BodyStream {
 
     /// Reads the first page, so that a bad filter is refused before the reply begins.
     private init(_ queue: JobQueue, _ filter: JobFilter) async throws {
+        // A job whose batch has been delivered must not be exported as waiting.
+        try await queue.finishSettling()
         let totals = try await queue.totals()
         let first = try await queue.jobs(matching: filter, limit: Self.pageSize)
         self.queue = queue
@@ -76,12 +78,15 @@ actor ExportStream: BodyStream {
         let jobs = page.prefix(min(max(1, small.count), remaining))
         page = page.dropFirst(jobs.count)
         remaining -= jobs.count
-        loaded = try await withThrowingTaskGroup(of: Loaded.self) { group in
+        var requests = try await withThrowingTaskGroup(of: Loaded.self) { group in
             for job in jobs { group.addTask { (job, try await self.request(of: job)) } }
             var found: [Loaded] = []
             for try await item in group { found.append(item) }
-            return found.sorted { $0.listed.id.sequence < $1.listed.id.sequence }[...]
+            return found.sorted { $0.listed.id.sequence < $1.listed.id.sequence }
         }
+        let detached = try await queue.detachedFromBatches(requests.map { $0.request?.job ?? $0.listed })
+        for (index, job) in detached.enumerated() { requests[index].request?.job = job }
+        loaded = requests[...]
         return !loaded.isEmpty
     }
 
@@ -160,6 +165,7 @@ struct ExportLine {
             fields["last_attempt_at"] = .string(RFC3339.format(last.at))
         }
         if job.isSuperseded { fields["superseded"] = .bool(true) }
+        fields["batch"] = PriorPacking(of: job)?.json
         fields["note"] = job.note.map(JSON.string)
         for (option, text) in job.remainingOptions(by: clock).settings {
             fields[option.field] = Self.value(of: option, text)

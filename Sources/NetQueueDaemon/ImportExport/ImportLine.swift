@@ -12,7 +12,7 @@ struct ImportLine: Sendable {
     private static let known =
         ["url", "method", "headers"] + bodyFields + options.map(\.field)
         + ["id", "format", "state", "reason", "note", "attempts", "forgiven_attempts", "superseded"]
-        + ["last_status", "last_attempt_at", "created_at", "exported_at"]
+        + ["last_status", "last_attempt_at", "batch", "created_at", "exported_at"]
 
     var job: NewJob
     /// The id by which other lines refer to this one in `after`.
@@ -92,6 +92,7 @@ struct ImportLine: Sendable {
         let lastStatus = try read("last_status", Self.integer("an HTTP status", in: 100...999))
         prior.lastAttempt = lastStatus.map { QueuedJob.Attempt(at: attemptedAt, status: $0) }
         prior.isSuperseded = try read("superseded", JobOptions.flag) ?? false
+        do { prior.packing = try fields["batch"].map(PriorPacking.init) } catch { throw InputError("batch: \(error)") }
 
         self.isExported = isExported
         id = try read("id") { $0.trimmed }

@@ -13,8 +13,10 @@ struct BatchDraft: Sendable {
     private(set) var next: JobID?
     /// When the latest of its jobs became free to go.
     private(set) var lastUnblockedAt = QueueTime.distantPast
-    /// Whether the next job in its lane cannot join, so that it will never grow.
-    var isBlocked = false
+    /// When the first of its jobs stops waiting for it to fill.
+    private(set) var fillsUntil = QueueTime.distantFuture
+    /// How many entries come before the first job in its lane that cannot join, if there is one.
+    private var countBeforeGap: Int?
     private var size: Int
     private var lastPiece: Data?
 
@@ -27,6 +29,14 @@ struct BatchDraft: Sendable {
 
     var room: BatchFill { BatchFill(count: limit.count - entries.count, size: limit.size - size) }
     var isFull: Bool { next != nil || room.count <= 0 || room.size <= 0 }
+    /// Whether waiting could add to it.
+    var canGrow: Bool { !isFull && countBeforeGap == nil }
+
+    /// Notes that the next job in its lane cannot join.
+    mutating func markGap() { countBeforeGap = countBeforeGap ?? entries.count }
+
+    /// Leaves out the jobs that would overtake another in their lane. Only a batch that goes again whole may do that.
+    mutating func endAtGap() { entries.removeLast(entries.count - (countBeforeGap ?? entries.count)) }
 
     /// Adds a job if there is room, as there always is for the first. Returns false if its body is damaged or not valid.
     mutating func offer(_ job: QueuedJob, body: Data?, isGzipped: Bool) -> Bool {
@@ -47,6 +57,7 @@ struct BatchDraft: Sendable {
         size += growth
         if !piece.isEmpty { lastPiece = piece }
         lastUnblockedAt = max(lastUnblockedAt, job.unblockedAt)
+        fillsUntil = min(fillsUntil, job.fillsUntil ?? .distantPast)
         return true
     }
 }
@@ -80,8 +91,8 @@ struct BatchBuilder: Sendable {
                 let areAllValid = try await add(page, to: &draft, stoppingAtInvalid: leader.options.lane != nil)
                 if !areAllValid { _ = search.passOver() }
                 search.endPage(adding: draft.entries.count - countBefore)
+                if search.isBlocked { draft.markGap() }
             }
-            draft.isBlocked = search.isBlocked
         }
     }
 

@@ -44,12 +44,9 @@ struct BatchFillCounter: Sendable {
 extension JobStateMachine {
     /// Gives a new job its ``BatchState``, before it is stored.
     func prepareForBatch(_ job: inout QueuedJob, on route: Route, payload: Payload) throws {
-        if job.mayHaveBeenSeen {
-            // An imported job has a history. One without was sent by a gateway, which compresses nothing.
-            if route.compression != nil, job.history.isEmpty { job.batch = BatchState(role: .verbatim) }
-            return
-        }
-        guard let settings = route.batch, job.canBeBatched(upTo: settings.largestBody) else { return }
+        guard job.batch == nil, !job.mayHaveBeenSeen, let settings = route.batch,
+            job.canBeBatched(upTo: settings.largestBody)
+        else { return }
         job.batch = BatchState()
         guard settings.wait > .zero, job.state == .waiting else { return }
         // Filling must not use up the time in which the job has to be delivered.
@@ -68,15 +65,32 @@ extension JobStateMachine {
         try save(job) { $0.due = max(now, $0.notBefore) }
     }
 
+    /// Keeps the head of a lane from making a new job behind it wait for longer than that job would by itself.
+    func limitFill(ofHead head: QueuedJob, for job: QueuedJob) throws {
+        let limit = job.fillsUntil ?? job.due
+        guard !job.state.hasEnded, head.isFilling, head.fillsUntil ?? now > max(now, limit),
+            let current = try find(head.id)
+        else { return }
+        try save(current) { head in
+            head.batch?.fillsUntil = limit
+            head.due = max(head.notBefore, min(head.due, limit))
+        }
+    }
+
     /// Has a claimed job wait on, unless the `room` that was left in its batch has been filled since the counter stood
     /// at `accepted`.
-    func waitForFill(_ id: JobID, _ key: BatchFillCounter.Key, room: BatchFill, since accepted: BatchFill) throws {
+    func waitForFill(
+        _ id: JobID, _ key: BatchFillCounter.Key, room: BatchFill, since accepted: BatchFill, until limit: QueueTime
+    ) throws {
         var counter = batchFills[key] ?? BatchFillCounter(accepted: accepted, wakesAt: accepted)
         counter.wakesAt = accepted + room
         setFillCounter(counter, for: key)
-        guard !counter.accepted.reaches(counter.wakesAt), let job = try find(id), let until = job.batch?.fillsUntil
+        guard !counter.accepted.reaches(counter.wakesAt), let job = try find(id), let until = job.fillsUntil
         else { return }
-        try save(job) { $0.due = until }
+        try save(job) { job in
+            job.batch?.fillsUntil = min(until, limit)
+            job.due = max(job.notBefore, min(until, limit))
+        }
     }
 
     /// Counts a new job, and returns whether its batch may be full.

@@ -77,11 +77,12 @@ extension Headers {
     /// Headers that sign, check or place the body's exact bytes.
     private static let boundToBody: [Header.Name] = [
         "Content-MD5", "Content-Digest", "Repr-Digest", "Digest", "Content-Range", "webhook-signature",
-        "x-amz-content-sha256",
+        "x-amz-content-sha256", "x-ms-content-sha256", "x-ms-content-crc64", "x-goog-hash", "X-Hub-Signature",
+        "X-Hub-Signature-256", "Stripe-Signature", "svix-signature",
     ]
 
     /// Whether a change to the body would make one of them wrong.
-    var areBoundToBody: Bool { contains { Self.boundToBody.contains($0.name) } }
+    var areBoundToBody: Bool { contains { Self.boundToBody.contains($0.name) || $0.name.hasPrefix("x-amz-checksum-") } }
 
     var declareGzip: Bool {
         self[.contentEncoding].map { ["gzip", "x-gzip"].contains($0.trimmed.lowercased()) } ?? false

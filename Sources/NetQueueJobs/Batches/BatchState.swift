@@ -47,6 +47,25 @@ struct OpenBatch: Equatable, Sendable {
     /// Whether a change to a member waits for the attempt that is under way.
     var hasPendingActions = false
     var seal: Seal?
+
+    /// What one of its jobs keeps of it. Nil if it has not been sealed.
+    func sent(for job: JobID, ledBy leader: JobID) -> SentBatch? {
+        seal.map {
+            SentBatch(
+                key: $0.key, leader: leader, count: members.count, position: position(of: job.sequence),
+                span: (members.first ?? 0)...(members.last ?? 0), encoding: $0.encoding)
+        }
+    }
+
+    /// Members are in the order of acceptance, so this is a binary search.
+    private func position(of sequence: Int) -> Int {
+        var range = members.indices
+        while range.count > 1 {
+            let middle = range.lowerBound + range.count / 2
+            range = members[middle] > sequence ? range.lowerBound..<middle : middle..<range.upperBound
+        }
+        return range.lowerBound
+    }
 }
 
 /// What a job keeps of the batch in which it ended.

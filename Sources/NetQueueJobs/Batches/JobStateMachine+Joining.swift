@@ -32,15 +32,21 @@ struct BatchSearch: Sendable {
         self.headers = headers
         self.largestBody = largestBody
         self.goesBack = goesBack
-        position = leader.id.sequence
         span = leader.batch?.repeated?.span
+        position = ends(at: leader) ? nil : leader.id.sequence
     }
 
-    /// Notes a job that cannot join, and returns whether the search goes on past it. In a lane it does not.
+    /// Whether a job was the outermost of its earlier batch, in the direction of the search.
+    fileprivate func ends(at job: QueuedJob) -> Bool {
+        job.batch?.repeated.map { $0.position == (goesBack ? 0 : $0.count - 1) } ?? false
+    }
+
+    /// Notes a job that cannot join, and returns whether the page goes on. The first such job of a lane ends the page,
+    /// and the search too, unless that is for the jobs of an earlier batch.
     mutating func passOver() -> Bool {
-        guard leader.options.lane != nil, span == nil else { return true }
+        guard leader.options.lane != nil, !isBlocked else { return true }
         isBlocked = true
-        position = nil
+        if span == nil { position = nil }
         return false
     }
 
@@ -105,7 +111,9 @@ extension JobStateMachine {
                 if let headers = checked?.headers {
                     found.append(BatchCandidate(job: job, payload: payload, isGzipped: headers.declareGzip))
                     size += job.body.size
-                    continue
+                    guard search.ends(at: job) else { continue }
+                    search.position = nil
+                    return found
                 }
             }
             guard search.passOver() else { return found }

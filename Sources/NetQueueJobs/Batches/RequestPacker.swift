@@ -92,9 +92,7 @@ final class RequestPacker: Sendable {
 
     private func formBatch(_ claimed: Attempt) async throws -> PackedRequest? {
         // The members of a batch that has been split must be free to join again.
-        while try await committer.read({ try $0.hasUnsettledBatches() }) {
-            _ = try await committer.write { try $0.resumeSettling() }
-        }
+        try await committer.finishSettling()
         var attempt = claimed
         let fillKey = BatchFillCounter.Key(attempt.job, attempt.payload)
         let (job, accepted) = try await committer.read { [id = attempt.job.id] in
@@ -113,9 +111,9 @@ final class RequestPacker: Sendable {
         var isChecked = isFilling ? false : try await connectUnlessAnswering(attempt)
         try await builder.fill(&draft, around: job, headers: headers, largestBody: largestBody)
         if isFilling {
-            guard draft.isFull || draft.isBlocked else {
-                try await committer.write { [draft] in
-                    try $0.waitForFill(job.id, fillKey, room: draft.room, since: accepted)
+            if draft.canGrow, draft.fillsUntil > now {
+                try await committer.write { [room = draft.room, until = draft.fillsUntil] in
+                    try $0.waitForFill(job.id, fillKey, room: room, since: accepted, until: until)
                 }
                 return nil
             }
@@ -123,11 +121,13 @@ final class RequestPacker: Sendable {
             try await committer.write { try $0.edit(job.id) { $0.stopFilling() } }
             isChecked = try await connectUnlessAnswering(attempt)
         }
-        if job.batch?.repeated != nil, !draft.isFull, case let until = draft.lastUnblockedAt + Self.revivalGap,
-            until > now
-        {
-            try await committer.write { try $0.edit(job.id) { $0.due = until } }
-            return nil
+        if job.batch?.repeated != nil, !draft.isFull {
+            let until = draft.lastUnblockedAt + Self.revivalGap
+            guard until <= now else {
+                try await committer.write { try $0.edit(job.id) { $0.due = until } }
+                return nil
+            }
+            draft.endAtGap()
         }
         guard let batch = try await builder.store(draft, ledBy: job) else { return nil }
         var packed = try request(for: batch, attempt)
@@ -191,6 +191,8 @@ final class RequestPacker: Sendable {
         let job = attempt.job
         if let path = batch.encoding.path {
             packed.request.url = try attempt.settings.resolve(JobTarget(base: job.partition.base, path: path)).url
+            // The cache would otherwise see only a write to the path of batches.
+            packed.request.writeEffects = WriteEffects(stalePaths: [attempt.request.url], successStatuses: [])
         }
         packed.request.body = RawBody(batch.body)
         packed.request.headers[.idempotencyKey] = batch.key

@@ -88,6 +88,10 @@ extension GroupCommitter {
     {
         do {
             let (job, payload) = try await read { (try $0.job(parent), try $0.store.payload(.response, of: parent)) }
+            // A job that was accepted after its parent had joined a batch could take the value of another record.
+            guard job.lastBatch?.count ?? 1 == 1 else {
+                throw InputError("job \(parent), which it follows, went in a batch, and has no response of its own")
+            }
             return try await use(
                 job.response.orThrow(QueueError.noResponse(parent)), payload.orThrow(RecordError.damaged))
         } catch  where error is QueueError || error as? RecordError == .damaged {

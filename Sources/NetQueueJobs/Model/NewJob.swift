@@ -17,6 +17,7 @@ package struct NewJob: Sendable {
         package var isSuperseded = false
         package var createdAt: Date?
         package var lastAttempt: QueuedJob.Attempt?
+        package var packing: PriorPacking?
         /// A captive portal's answer to it. It is stored, so that a GET and not this job tests whether the portal has gone.
         package var portalAnswer: RawResponse?
 

@@ -230,7 +230,7 @@ package struct QueuedJob: Equatable, Sendable {
         mayHaveBeenSeen = false
         conflictSince = nil
         unblockedAt = now
-        forgetBatch()
+        if batch != nil { batch = BatchState() }
     }
 
     mutating func release() {

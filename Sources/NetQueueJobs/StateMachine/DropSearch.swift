@@ -33,7 +33,12 @@ struct DropSearch {
     /// Moves the cursors back for a change that may let a job be dropped which could not be before.
     mutating func note(_ old: QueuedJob?, becoming new: QueuedJob?) {
         guard !cursors.isEmpty else { return }
-        if let new, new.mayBeDropped {
+        if let new, new.openBatch != nil {
+            // Its members, which may be older or of another priority, can be dropped whenever it can.
+            if !new.isClaimed, !new.mayHaveBeenSeen {
+                cursors = cursors.filter { $0.key.partition != new.partition.id }
+            }
+        } else if let new, new.mayBeDropped {
             let index = Index(partition: new.partition.id, hasPriority: new.options.priority != 0)
             let before = Position(priority: new.options.priority, sequence: new.id.sequence - 1)
             cursors[index] = cursors[index].map { min($0, before) }
@@ -79,6 +84,16 @@ extension JobStateMachine {
         }
         var found: [QueuedJob] = []
         var missing = bytes
+        // A leader's record lists all of its members, so it is read once, and not for each of them.
+        var heldBatches: [JobID: Bool] = [:]
+        func canGo(_ job: QueuedJob) throws -> Bool {
+            guard job.mayBeDropped else { return false }
+            if let leader = job.batchLeader {
+                if heldBatches[leader] == nil { heldBatches[leader] = try holdsItsJobs(batchOf: leader) }
+                if heldBatches[leader] == true { return false }
+            }
+            return try !isFollowed(job)
+        }
         for _ in 0..<Self.searchLimit {
             readers.removeAll { $0.first == nil }
             guard missing > 0, let next = readers.indices.min(by: { readers[$0].precedes(readers[$1]) }),
@@ -87,7 +102,7 @@ extension JobStateMachine {
             let index = readers[next].index
             // The jobs without a priority are read among all the partition's jobs, so the others are passed over.
             let isOwn = index.hasPriority || job.options.priority == 0
-            if try isOwn && job.mayBeDropped && !isHeldByBatch(job) && !isFollowed(job) {
+            if isOwn, try canGo(job) {
                 readers[next].hasPassedDroppable = true
                 if !spared.contains(job.id) {
                     found.append(job)

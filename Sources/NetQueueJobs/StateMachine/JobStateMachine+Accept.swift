@@ -54,11 +54,13 @@ extension JobStateMachine {
             if !job.state.hasEnded { job.follow(awaited, at: now) }
         }
         for parent in parents.dropFirst() { try list(job.id, asDependentOf: parent) }
-        if let lane = options.lane, try !store.jobs(.lane(lane), limit: 1).isEmpty { job.waits.insert(.lane) }
+        let laneHead = try options.lane.flatMap { try store.jobs(.lane($0), limit: 1).first }
+        if laneHead != nil { job.waits.insert(.lane) }
 
         if let route = admission.packingRoute, !drops.dropsNewJob {
             try prepareForBatch(&job, on: route.wrappedValue, payload: admission.payload)
         }
+        if let laneHead { try limitFill(ofHead: laneHead, for: job) }
 
         try store.replace(nil, with: job)
         try store.setPayload(payload, .request, of: job.id)
@@ -135,6 +137,7 @@ extension JobStateMachine {
         job.response = prior.portalAnswer.map {
             QueuedJob.Response(status: $0.status, body: .empty, isTruncated: false)
         }
+        if let packing = prior.packing { job.restore(packing, onPackingRoute: admission.packingRoute != nil) }
         if prior.state == .held { job.state = .held }
         if prior.state.hasEnded { job.end(as: prior.state, prior.reason, note: prior.note, at: now) }
         return job

@@ -54,9 +54,13 @@ extension JobStateMachine {
             if job.pendingAction == .hold { job.pendingAction = nil }
         case (.cancel, .cancelled), (.hold, .held), (.release, .waiting):
             break
-        case (.remove, let state) where state != .running:
+        case (.remove, let state) where state != .running || (old.openBatch?.members.count == 1 && !old.isClaimed):
             try save(old, as: nil)
             return true
+        case (.remove, _) where old.isInBatch:
+            throw QueueError.conflict(
+                "job \(old.id) is in a batch that the server may have seen; wait for its outcome, "
+                    + "or pause and remove all of its jobs with one filter")
         case _ where old.isInBatch:
             throw QueueError.conflict(
                 "job \(old.id) is in a batch that the server may have seen, so it cannot be \(action.pastTense) until that has an outcome"

@@ -77,7 +77,9 @@ final class JobStateMachine {
         while let (old, new) = unpropagated.popLast() {
             if let lane = old.options.lane, old.occupiesLane != (new?.occupiesLane ?? false) || old.isClaimed {
                 // The members of a batch leave together, and only the one that was the head makes a difference.
-                if !old.waits.isSuperset(of: [.lane, .batch]) { try advanceLane(lane) }
+                if !old.waits.isSuperset(of: [.lane, .batch]) {
+                    try advanceLane(lane, checkingFill: new?.state != .cancelled)
+                }
             }
             if old.isDamaged { try searchForOrphanedMembers() }
             if let tag = old.options.replace, old.isSuperseded, old.pendingAction != nil, new?.pendingAction == nil {
@@ -125,14 +127,20 @@ final class JobStateMachine {
     ///
     /// This makes the oldest job the head. A job that is retried takes its old place back from a newer head, unless
     /// that is running.
-    func advanceLane(_ lane: String) throws {
+    ///
+    /// With `checkingFill`, a new head that waits for its batch to fill first looks for jobs behind it that cannot wait.
+    /// That reads the batch, and so is not done for each job that a full backlog drops.
+    func advanceLane(_ lane: String, checkingFill: Bool = false) throws {
         let front = try store.jobs(.lane(lane), limit: 2)
         guard let next = front.first(where: { $0.waits.contains(.lane) }) else { return }
         if let head = front.first(where: { !$0.waits.contains(.lane) }) {
             guard !head.isClaimed, next.id.sequence < head.id.sequence else { return }
             try change(head) { $0.waits.insert(.lane) }
         }
-        try change(next) { $0.stopWaiting(for: .lane, at: now) }
+        try change(next) { job in
+            job.stopWaiting(for: .lane, at: now)
+            if checkingFill, job.isFilling { job.due = max(job.notBefore, min(job.due, now)) }
+        }
     }
 
     /// Lets the job that replaced a running one go, now that the attempt is over.

@@ -1,161 +1,11 @@
-"""A route's `batch` and `compress`: what joins, what the server sees, and what each job is told."""
+"""What each answer to a batch, or the lack of one, does to its jobs."""
 
-import gzip
 import json
-import random
-import time
 
 import pytest
 
+from batches.steps import ANY_LANE, GZIP, JSON, LINES, drain, plain, points, resume, send, sent, states
 from harness import DROP, HANG, Reply, eventually, stays
-
-LINES = 'batch = { format = "lines" }'
-JSON = 'batch = { format = "json" }'
-GZIP = 'compress = "gzip"'
-EVERY_BACKEND = pytest.mark.parametrize("backend", ["sqlite", "file", "transient", "postgres"])
-ANY_LANE = pytest.mark.parametrize("options", [{"lane": "a"}, {}], ids=["in a lane", "in no lane"])
-
-
-@pytest.fixture
-def configure(request, backend, origin):
-    """Gives a daemon the upstream `m`, with these keys on its route `/write`."""
-
-    def write(daemon, keys, **delivery):
-        text = f'[upstream.m]\nurl = "{origin.url}"\n[[upstream.m.route]]\npath = "/write"\n{keys}\n'
-        if backend == "postgres":
-            return request.getfixturevalue("database").join(daemon, text, delivery)
-        return daemon.configure(text, delivery=delivery)
-
-    return write
-
-
-@pytest.fixture
-def paused(new_daemon, configure):
-    """Starts a daemon that sends nothing until `drain` or `resume`."""
-
-    def start(keys, **delivery):
-        daemon = configure(new_daemon(), keys, **delivery).start()
-        daemon.call("POST", "/v1/pause")
-        return daemon
-
-    return start
-
-
-def send(daemon, bodies, **options):
-    return [daemon.send("m:/write", body, **options) for body in bodies]
-
-
-def resume(daemon):
-    daemon.call("POST", "/v1/resume")
-
-
-def drain(daemon):
-    resume(daemon)
-    daemon.wait_for_counts(waiting=0, running=0)
-
-
-def states(daemon, jobs):
-    return [daemon.job(job)["state"] for job in jobs]
-
-
-def plain(request):
-    return gzip.decompress(request.body) if request.header("Content-Encoding") == "gzip" else request.body
-
-
-def points(count):
-    return [f"engine,unit=7 rpm={number}".encode() for number in range(count)]
-
-
-def sent(origin):
-    return [(request.key, request.body) for request in origin.requests]
-
-
-@EVERY_BACKEND
-@ANY_LANE
-def test_a_backlog_goes_as_one_compressed_request(paused, origin, options):
-    daemon = paused(f"{LINES}\n{GZIP}")
-    jobs = send(daemon, points(40), **options)
-    origin.script(503, Reply(201, "stored"))
-    drain(daemon)
-    first, second = origin.requests
-    assert (first.key, first.body) == (second.key, second.body)
-    assert gzip.decompress(second.body) == b"\n".join(points(40))
-    for job in map(daemon.job, [jobs[0], jobs[-1]]):
-        assert (job["state"], [each["status"] for each in job["history"]]) == ("delivered", [503, 201])
-        assert (job["batch"]["key"], job["batch"]["jobs"]) == (second.key, 40)
-        assert job["key"] != second.key
-        assert daemon.run("response", job["id"]).stdout == "stored"
-
-
-@pytest.mark.parametrize(
-    ("keys", "bodies", "expected"),
-    [
-        ('format = "lines"', ["a\n", "b", "c\nd", "e\n"], ["a\nb\nc\nd\ne\n"]),
-        ('format = "bytes"', ["\0a", "b\n", "c"], ["\0ab\nc"]),
-        ('format = "json"', ['\ufeff {"a":1.50}\n', " [ 2,[3] ] ", "[]", '"]"'], ['[{"a":1.50},2,[3],"]"]']),
-        ('format = "json", wrap = "e\\"s", max_jobs = 2', "123", ['{"e\\"s":[1,2]}', '{"e\\"s":[3]}']),
-        ('format = "json", max_size = "5B"', ["1", "2", "3", "456789", "0"], ["[1,2]", "[3]", "[456789]", "[0]"]),
-    ],
-)
-def test_each_format_and_limit(paused, origin, keys, bodies, expected):
-    daemon = paused(f"batch = {{ {keys} }}")
-    send(daemon, [body.encode() for body in bodies], lane="a")
-    drain(daemon)
-    assert [body.decode() for body in origin.bodies] == expected
-
-
-def test_only_like_jobs_join(paused, origin):
-    daemon = paused(LINES)
-    kinds = {
-        "plain": {},
-        "put": {"method": "PUT"},
-        "header": {"headers": {"X-Tenant": "b"}},
-        "group": {"group": "b"},
-        "lane": {"lane": "b"},
-        "policy": {"success_on": 404},
-    }
-    for number in "12":
-        daemon.send("m:/write?db=b", "query" + number)
-        for name, options in kinds.items():
-            send(daemon, [name + number], **options)
-    drain(daemon)
-    assert sorted(origin.bodies) == sorted(f"{name}1\n{name}2".encode() for name in [*kinds, "query"])
-
-
-def test_some_jobs_go_alone_as_they_were_given_and_keep_their_place(paused, origin):
-    daemon = paused(f'batch = {{ format = "json", to = "/bulk", max_size = "1kB" }}\n{GZIP}')
-    zipped = {"Content-Encoding": "gzip"}
-    long = json.dumps("x" * 300).encode()
-    bomb = gzip.compress(json.dumps("x" * 2000).encode())
-    send(daemon, ["1"], lane="a")
-    send(daemon, [gzip.compress(b"[2]")], lane="a", headers=zipped)
-    alone = {
-        "invalid": (long[:-1], {}),
-        "empty": (b"", {}),
-        "once": (long, {"at_most_once": True}),
-        "bomb": (bomb, {"headers": zipped}),
-        "broken": (bomb[:20], {"headers": zipped}),
-        "brotli": (long, {"headers": {"Content-Encoding": "br"}}),
-        "parent": (long, {}),
-    }
-    jobs = [daemon.send("m:/write", body, lane="a", key=key, **more) for key, (body, more) in alone.items()]
-    send(daemon, [long], lane="a", key="child", after=jobs[-1])
-    send(daemon, "34", lane="a")
-    drain(daemon)
-    assert origin.targets == ["/bulk", *["/write"] * 8, "/bulk"]
-    assert sent(origin)[1:-1] == [*[(key, body) for key, (body, _) in alone.items()], ("child", long)]
-    assert [origin.bodies[0], origin.bodies[-1]] == [b"[1,2]", b"[3,4]"]
-    assert origin.requests[0].header("Content-Encoding") is None
-
-
-def test_webhooks_go_alone(paused, origin):
-    daemon = paused(f"{LINES}\n{GZIP}")
-    secret = "whsec_" + "A" * 32
-    daemon.run("credential", "set", "hook", "--origin", origin.url, "--webhook-secret", stdin=secret)
-    send(daemon, ["a" * 300, "b" * 300], lane="a", credential="hook")
-    drain(daemon)
-    assert origin.bodies == [b"a" * 300, b"b" * 300]
-    assert all(request.header("webhook-signature") for request in origin.requests)
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "file"])
@@ -241,26 +91,6 @@ def test_the_oldest_jobs_are_dropped_from_a_batch_that_the_server_has_not_taken(
     daemon.run("flush")
     drain(daemon)
     assert origin.bodies[1:] == ["\n".join(bodies[1:]).encode()]
-
-
-def test_newest_first_batches_from_the_newest_back(paused, origin):
-    daemon = paused('batch = { format = "lines", max_jobs = 3 }', order="newest_first", concurrency=1)
-    send(daemon, "abcdefg")
-    drain(daemon)
-    assert origin.bodies == [b"e\nf\ng", b"b\nc\nd", b"a"]
-
-
-def test_a_job_that_a_crash_may_have_hidden_goes_alone(paused, configure, origin):
-    daemon = paused("")
-    send(daemon, "a", lane="a", key="first")
-    send(daemon, "bc", lane="a")
-    origin.script(HANG)
-    resume(daemon)
-    origin.wait_for(1)
-    daemon.kill()
-    drain(configure(daemon, LINES).start())
-    assert sent(origin)[:2] == [("first", b"a")] * 2
-    assert origin.bodies[2:] == [b"b\nc"]
 
 
 @ANY_LANE
@@ -355,46 +185,6 @@ def test_415_turns_compression_off(paused, origin, keys):
     assert [plain(request) for request in origin.requests] == [b"a" * 500, b"a" * 500, b"b" * 500]
 
 
-def test_compression_alone_is_skipped_where_it_saves_nothing(paused, origin):
-    daemon = paused(GZIP)
-    noise = random.Random(1).randbytes(1_500_000)
-    bodies = [b"short", noise[:5000], noise, b"a" * 5000, noise.hex().encode()]
-    for number, body in enumerate(bodies):
-        send(daemon, [body], lane="a", key=number)
-    drain(daemon)
-    assert [(request.key, plain(request)) for request in origin.requests] == [(str(n), b) for n, b in enumerate(bodies)]
-    assert [request.header("Content-Encoding") for request in origin.requests] == [None] * 3 + ["gzip"] * 2
-    assert origin.requests[-1].header("Content-Length") == str(len(origin.bodies[-1]))
-
-
-@ANY_LANE
-def test_a_batch_waits_until_it_is_full_or_flushed(paused, origin, options):
-    daemon = paused('batch = { format = "lines", max_jobs = 3, wait = "1h" }')
-    resume(daemon)
-    jobs = send(daemon, "ab", **options)
-    assert "waits for its batch to fill" in daemon.run("show", jobs[0]).stdout
-    assert "2 waiting for a batch to fill" in daemon.run("status").stdout
-    daemon.stop()
-    daemon.start()
-    assert origin.connection_count == 0
-    send(daemon, "cdefgh", **options)
-    daemon.wait_for_counts(delivered=6, waiting=2, running=0)
-    stays(lambda: len(origin.requests) == 2, "the wait")
-    daemon.run("flush")
-    daemon.wait_for_counts(delivered=8)
-    assert [len(body.split()) for body in origin.bodies] == [3, 3, 2]
-    assert not options or b"\n".join(origin.bodies) == "\n".join("abcdefgh").encode()
-
-
-def test_a_batch_that_does_not_fill_goes_when_its_wait_ends(paused, origin):
-    daemon = paused('batch = { format = "lines", wait = "500ms" }')
-    start = time.monotonic()
-    send(daemon, "ab")
-    drain(daemon)
-    assert origin.bodies == [b"a\nb"]
-    assert origin.requests[0].at - start >= 0.49
-
-
 @pytest.mark.parametrize("backend", ["sqlite", "postgres"])
 @ANY_LANE
 def test_a_batch_of_many_pages_is_delivered_and_replayed_whole(paused, configure, origin, options):
@@ -426,3 +216,54 @@ def test_another_daemon_repeats_the_batch_of_one_that_stopped(paused, new_daemon
     drain(configure(new_daemon(), JSON).start())
     assert len(origin.requests) > 1
     assert set(sent(origin)) == {(origin.requests[0].key, b"a\nb\nc")}
+
+
+def test_part_of_an_earlier_batch_overtakes_no_job_in_its_lane(paused, origin):
+    daemon = paused(LINES, max_attempts=1)
+    jobs = send(daemon, "abc", lane="a")
+    origin.script(DROP)
+    drain(daemon)
+    daemon.run("pause")
+    daemon.run("retry", jobs[1], "--new-key")
+    daemon.run("retry", jobs[0], jobs[2])
+    drain(daemon)
+    assert origin.bodies == [b"a\nb\nc", b"a", b"b", b"c"]
+
+
+def test_a_job_takes_no_value_from_the_response_to_several_jobs(paused, origin):
+    daemon = paused(JSON)
+    jobs = send(daemon, "12")
+    origin.answer(Reply(200, '[{"id": 7}, {"id": 8}]'))
+    drain(daemon)
+    follower = daemon.wait(daemon.send("m:/orders/{{after/0/id}}", after=jobs[1]))
+    assert (follower["reason"], origin.targets) == ("dependency", ["/write"])
+    assert "went in a batch" in follower["note"]
+    assert daemon.wait(daemon.send("m:/orders", after=jobs[1]))["state"] == "delivered"
+
+
+def test_the_oldest_jobs_are_dropped_from_a_batch_that_its_newest_leads(paused, origin):
+    delivery = {"backoff_min": "1h", "backoff_max": "1h", "max_backlog": "45kB", "when_full": "drop_oldest"}
+    daemon = paused('batch = { format = "lines" }', order="newest_first", concurrency=1, **delivery)
+    jobs = send(daemon, [letter * 10_000 for letter in "abc"])
+    release = origin.hold(429)
+    resume(daemon)
+    origin.wait_for(1)
+    daemon.run("pause")
+    jobs += send(daemon, [letter * 10_000 for letter in "de"])
+    release.set()
+    daemon.wait_for_counts(running=0)
+    jobs += send(daemon, ["f" * 10_000])
+    assert [daemon.job(job)["reason"] for job in jobs] == ["dropped", None, None, "dropped", None, None]
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "file", "postgres"])
+def test_an_encrypted_store_repeats_a_batch_and_shows_none_of_it(paused, origin):
+    daemon = paused(f"{LINES}\n{GZIP}", encrypt=True)
+    daemon.run("import", "-", stdin='{"url": "m:/write", "body": "private point", "lane": "a"}\n' * 300)
+    origin.script(DROP, Reply(200, "private answer"))
+    drain(daemon)
+    daemon.wait_for_counts(delivered=300)
+    first, second = origin.requests
+    assert (first.key, first.body, plain(first).count(b"point")) == (second.key, second.body, 300)
+    daemon.stop()
+    assert not [path for path in daemon.state.rglob("*") if path.is_file() and b"private" in path.read_bytes()]
