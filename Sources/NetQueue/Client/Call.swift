@@ -4,7 +4,8 @@ import Synchronization
 /// Handlers run here unless they name a queue. The main queue would not do: a Linux program may never drain it.
 private let defaultHandlerQueue = DispatchQueue(label: "netqueue.callbacks")
 
-/// Names the queue on which a client's callbacks run: a ``Call``'s handlers, observers, and a download's progress.
+/// Names the queue on which a client's callbacks run: a ``Call``'s handlers, observers, the sink of a ``TrafficLog``
+/// and a download's progress.
 ///
 ///     let client = try Client("https://shop.example/api") { CallbackQueue(.main) }
 public struct CallbackQueue: RequestPart {

@@ -89,7 +89,7 @@ public struct Client: Sendable, CustomStringConvertible {
     func traced<Value>(
         _ request: RawRequest, settings: RequestSettings, _ exchange: (RequestSettings) async throws -> Response<Value>
     ) async throws -> Response<Value> {
-        let listeners = settings.observers + observers.all
+        let listeners = settings.logSinks.map(settings.onCallbackQueue) + settings.observers + observers.all
         let start = listeners.isEmpty ? .zero : settings.pipeline.clock.uptime
         func report(_ response: RawResponse?, _ error: (any Error)?) {
             guard !listeners.isEmpty else { return }

@@ -113,8 +113,18 @@ public struct TrafficLog: RequestPart {
     public let parts: Parts
 
     /// Writes each ``Trace/report(revealingSecrets:)`` to `sink`, or else to standard error.
+    ///
+    /// The sink runs on the client's ``CallbackQueue``, if it has one.
     public init(revealingSecrets: Bool = false, to sink: (@Sendable (String) -> Void)? = nil) {
-        let sink = sink ?? { text in _ = write(STDERR_FILENO, text + "\n", text.utf8.count + 1) }
-        parts = .change { $0.observers.append { sink($0.report(revealingSecrets: revealingSecrets)) } }
+        parts = .change { settings in
+            if let sink {
+                settings.logSinks.append { sink($0.report(revealingSecrets: revealingSecrets)) }
+            } else {
+                settings.observers.append { trace in
+                    let text = trace.report(revealingSecrets: revealingSecrets) + "\n"
+                    _ = write(STDERR_FILENO, text, text.utf8.count)
+                }
+            }
+        }
     }
 }

@@ -22,6 +22,8 @@ struct RequestSettings: Sendable {
     var coding = Coding.standard
     var checks = ResponseChecks()
     var observers: [@Sendable (Trace) -> Void] = []
+    /// Observers that run on the `callbackQueue`, which a later part may set.
+    var logSinks: [@Sendable (Trace) -> Void] = []
     var job = JobOptions()
     var usesClientLane = true
     /// Whether this is an embedded queue's attempt at a job.

@@ -12,6 +12,8 @@ public struct LiveSequence<Element: Sendable>: AsyncSequence, Sendable {
     public func makeAsyncIterator() -> AsyncIterator { AsyncIterator(source: start()) }
 
     /// One reading of a sequence. Its copies share their position, and it may be kept in an actor's property.
+    ///
+    /// Each value goes to one caller, so give each task an iterator of its own.
     public struct AsyncIterator: AsyncIteratorProtocol, Sendable {
         private let reading: Reading
 

@@ -88,6 +88,20 @@ import Testing
         #expect(!places.items.contains(false))
     }
 
+    @Test func aLogsSinkRunsOnTheClientsQueue() async throws {
+        let key = DispatchSpecificKey<Bool>()
+        let queue = DispatchQueue(label: "app")
+        queue.setSpecific(key: key, value: true)
+        let places = Recorder<Bool>()
+        let client = try FakeTransport(text: teaJSON).client {
+            TrafficLog { _ in places.add(DispatchQueue.getSpecific(key: key) == true) }
+        }
+        try await client.send(Request<Todo>("a"))
+        #expect(places.items == [false])
+        try await client.with { CallbackQueue(queue) }.send(Request<Todo>("a"))
+        try await eventually { places.items == [false, true] }
+    }
+
     @Test func progressHasAFraction() {
         var progress = TransferProgress()
         #expect(progress.fraction == nil)
