@@ -40,5 +40,10 @@ def test_the_daemons_man_page_has_its_options(run):
     assert options_in(usage) == options_in(typeset(run("manual", "netqueued")))
 
 
+def test_help_says_which_time_since_means(run):
+    assert "Jobs delivered since then" in run("replay", "--help")
+    assert "Jobs accepted since then" in run("list", "--help")
+
+
 def test_version(run):
     assert re.fullmatch(r"netqueue \d+\.\d+\.\d+\n", run("--version"))

@@ -96,7 +96,8 @@ struct Arguments: Sendable {
 
     func filter() throws -> JobFilter {
         var filter = JobFilter()
-        for (option, value) in given where option != .allJobs && Option.filters.contains(option) {
+        let names = OptionGroup.filters.options.map(\.name)
+        for (option, value) in given where option != .allJobs && names.contains(option.name) {
             // The daemon ignores an empty filter, so an unset shell variable would select every job.
             guard !value.trimmed.isEmpty else { throw InputError("\(option.flag) is empty") }
             try filter.set(option.name, to: String(decoding: value, as: UTF8.self))

@@ -72,7 +72,7 @@ struct Command: Sendable {
 
 /// Options that the help lists under one heading.
 struct OptionGroup: Sendable {
-    static let filters = OptionGroup(title: "Filters", options: Option.filters)
+    static let filters = OptionGroup(title: "Filters", options: Option.filters(byTime: "accepted"))
 
     var title = "Options"
     let options: [Option]

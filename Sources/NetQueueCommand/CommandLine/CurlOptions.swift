@@ -22,7 +22,7 @@ extension Option {
         Option("connect-timeout", value: "SECONDS", "See connect_timeout in netqueue.toml"),
         Option("speed-time", short: "y", value: "SECONDS", "See timeout in netqueue.toml"),
         Option("speed-limit", short: "Y", value: "N", "See timeout in netqueue.toml"),
-        Option("limit-rate", value: "SPEED", "Transfers are not slowed"),
+        Option("limit-rate", value: "SPEED", "See bandwidth in netqueue.toml"),
         Option("ipv4", short: "4", "Both kinds of address are tried"),
         Option("ipv6", short: "6", "Both kinds of address are tried"),
         Option("http1.0", short: "0", "See http_version in netqueue.toml"),

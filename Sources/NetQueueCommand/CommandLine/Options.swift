@@ -24,13 +24,15 @@ extension Option {
     static let lastStatus = Option("status", value: "CODE", "Jobs whose last attempt got this HTTP status, or none")
     static let identity = Option("identity", value: "NAME", "Jobs that are sent with this credential")
     static let withKey = Option("key", value: "KEY", "Jobs with this Idempotency-Key")
-    static let since = Option(
-        "since", value: "WHEN", "Jobs accepted since then: a duration ago, such as 6h, or a time with its zone")
-    static let until = Option("until", value: "WHEN", "Jobs accepted until then")
     static let allJobs = Option("all", "Every job")
-    static let filters = [
-        state, inLane, destination, inGroup, identity, reason, lastStatus, withKey, since, until, allJobs,
-    ]
+
+    /// The filters, with the event in a job's life whose time --since and --until compare.
+    static func filters(byTime event: String) -> [Option] {
+        let since = Option(
+            "since", value: "WHEN", "Jobs \(event) since then: a duration ago, such as 6h, or a time with its zone")
+        let until = Option("until", value: "WHEN", "Jobs \(event) until then")
+        return [state, inLane, destination, inGroup, identity, reason, lastStatus, withKey, since, until, allJobs]
+    }
 
     static let watch = Option("watch", short: "w", "Show a live, full-screen view")
     static let check = Option("check", "Exit 1 if there is a problem")
@@ -133,10 +135,10 @@ extension Option {
     static let sha256 = Option("sha256", value: "HEX", "Fail a download that does not have this SHA-256")
     static let metered = Option(
         "metered", value: "WHEN", completes: .words(Metering.words),
-        "On a metered link: wait, wait at most a duration such as 6h, allow, or always, even past the budget")
+        "What to do on a metered link: allow, wait, a duration to wait at most, or always (even past the budget)")
     static let jobOptions = [
-        key, lane, strict, group, replace, after, delay, at, expire, priority, maxAttempts, atMostOnce, retryOn,
-        successOn, credential, publicOnly, metered, needs, substitute, literal, upload, download, sha256,
+        key, replace, atMostOnce, lane, strict, after, needs, substitute, literal, priority, delay, at, expire, metered,
+        maxAttempts, retryOn, successOn, upload, download, sha256, credential, group, publicOnly,
     ]
 
     static let wait = Option("wait", "Wait until the job ends, and print the response's body instead of the id")

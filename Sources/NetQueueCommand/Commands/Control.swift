@@ -13,7 +13,8 @@ extension Command {
         example: "netqueue retry --state failed --destination https://shop.example")
     static let cancel = jobCommand(
         .cancel, "Stop jobs from being sent",
-        details: "A running job is cancelled when its attempt ends, unless that delivers it.",
+        details: "A running job is cancelled when its attempt ends, unless that delivers it. "
+            + "A resumable upload or download is stopped at once.",
         example: "netqueue cancel --lane till")
     static let hold = jobCommand(
         .hold, "Keep jobs back until they are released", details: "The lane of a held job waits for it.",
@@ -72,7 +73,8 @@ extension Command {
         details: [
             "A server's Retry-After and a job's own delay still hold.",
             "With --wait it exits 0 once no job that matches is unfinished, or 1 if one failed meanwhile. It exits 75 "
-                + "at the timeout, or at once if all that is left waits for servers that are out of reach.",
+                + "at the timeout, or at once if all that is left waits for servers that are out of reach, "
+                + "or for an unmetered link.",
         ],
         groups: [OptionGroup(options: [.untilDelivered, .timeout]), .filters],
         examples: ["netqueue flush --wait --timeout 20s"]
@@ -156,7 +158,8 @@ extension DrainResult {
         switch outcome.known {
         case .finished:
             return failed == 0 ? nil : CommandError(.failed, failures, hint: "See `netqueue list --state failed`.")
-        case .unreachable: cause = "the jobs that are left wait for servers that are out of reach"
+        case .unreachable:
+            cause = "the jobs that are left wait for a server that is out of reach, or for an unmetered link"
         case .timeout, nil: cause = "the time is up, and some jobs are unfinished"
         }
         return CommandError(

@@ -11,12 +11,15 @@ extension Command {
         name: "replay", operands: Operands(synopsis: "[ID...]", count: 0...Int.max),
         summary: "Send delivered jobs again, after the server has lost data",
         details: [
-            "Name the jobs by their ids, or choose them with filters. Here --since and --until mean the time of "
-                + "delivery. Each lane goes in its first order, and each job with its first key.",
+            "Name the jobs by their ids, or choose them with filters. Each lane goes in its first order, and each "
+                + "job with its first key.",
             "A batch goes again whole. An at-most-once job goes only if it is named by its id. A job that a later one "
                 + "has replaced is skipped. If a job's body is gone, it is named and the command exits 1.",
         ],
-        groups: [.filters, OptionGroup(options: [.newKey, .dryRun])],
+        groups: [
+            OptionGroup(title: "Filters", options: Option.filters(byTime: "delivered")),
+            OptionGroup(options: [.newKey, .dryRun]),
+        ],
         examples: ["netqueue replay --since 6h --destination shop"]
     ) { arguments in
         let filter = try arguments.filterUnlessIDs(for: "replay") ?? JobFilter()

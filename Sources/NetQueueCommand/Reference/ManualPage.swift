@@ -84,7 +84,10 @@ struct ManualPage {
         page.item("--check-config", "Check the configuration and exit.")
         page.item("--help, --version", "Show help, or the version.")
         page.section("Signals")
-        page.item("SIGTERM", "Stop accepting jobs, give running attempts 10 seconds, and exit 0.")
+        page.item(
+            "SIGTERM, SIGINT",
+            "Go on delivering for drain_on_stop, if that is set, or until a second signal. "
+                + "Then stop accepting jobs, give running attempts 10 seconds, and exit 0.")
         page.item("SIGHUP", "Read the configuration again. A bad file is reported, and the old settings stay.")
         page.section("Files")
         page.item(

@@ -29,7 +29,8 @@ extension Diagnosis {
             "metered",
             "\(count.counting("job")) \(count == 1 ? "waits" : "wait") for an unmetered link, and this one is metered "
                 + "(\(link.reason)).\(tooLarge)",
-            "They go by themselves when it is not. If it costs nothing now", "netqueue link unmetered", jobs: count)
+            "They go by themselves once the link is unmetered. If it costs nothing now", "netqueue link unmetered",
+            jobs: count)
     }
 
     func dropping(_ run: DropRun) -> Problem {

@@ -323,7 +323,8 @@ struct Diagnosis {
                 )
             case .damaged:
                 ("They cannot be sent. Send them again from their source, and remove these; to see them", "list")
-            case .mismatch: ("The server's file is not the one that their sha256 names. To see both hashes", "list")
+            case .mismatch:
+                ("The server's file has another SHA-256, which netqueue show gives. To see the jobs", "list")
             case .tooLarge:
                 ("Remove downloads that you have collected, or raise max_size in \(configurationFile). Then", "retry")
             case .dependency: ("Retry the jobs that they follow, and these go too; to see them", "list")
