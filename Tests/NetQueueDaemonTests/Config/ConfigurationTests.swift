@@ -44,6 +44,7 @@ import Testing
         }
         // The example of a database's URL goes with its backend.
         let text = enabled.map { $0.hasPrefix("backend = ") ? #"backend = "postgres""# : $0 }.joined(separator: "\n")
+        try Files.replace(folder["offline.html"], with: Data("<p>Offline".utf8), synced: false)
         let configuration = try load(text.utf8)
         #expect(configuration.gateways["shop"]?.listen == .loopback(host: "127.0.0.1", port: 8080))
         #expect(configuration.queue.delivery.transfer.clientKey == folder["device.key"])
