@@ -1,9 +1,22 @@
+import NetQueueJobs
 import NetQueueSystem
 
 /// The tables and functions of a shared queue, all in the schema `netqueue`.
 enum Schema {
     /// Migrations are only ever appended.
     private static let migrations: [[Statement]] = [format1]
+
+    /// Added to the stored format number while the queue has a keyring. Release 0.1.0 does not look for one, and would
+    /// store plain jobs beside the sealed ones. It checks the number on each connection, and refuses this as newer.
+    private static let encryptedOffset = 100
+
+    /// Stores the format number. Run it in the same transaction as a migration, or a change of the keyring.
+    static var storeFormat: Statement {
+        """
+        UPDATE format SET version = \(migrations.count) + CASE
+            WHEN EXISTS (SELECT FROM notes WHERE name = \(Keyring.name.bytes)) THEN \(encryptedOffset) ELSE 0 END
+        """
+    }
 
     /// A job's `record` is authoritative. The other columns are derived from it, as in the SQLite store, except that
     /// `holder` is the daemon that has claimed it, `version` counts changes and claims, and `is_parent` says that some
@@ -110,7 +123,8 @@ enum Schema {
         func format() throws -> Int {
             let exists = "SELECT FROM pg_tables WHERE schemaname = 'netqueue' AND tablename = 'format'" as Statement
             guard try !connection.run([exists])[0].isEmpty else { return 0 }
-            let found = try connection.run(["SELECT version FROM netqueue.format"])[0].first?.int(0) ?? 0
+            let stored = try connection.run(["SELECT version FROM netqueue.format"])[0].first?.int(0) ?? 0
+            let found = stored > encryptedOffset ? stored - encryptedOffset : stored
             guard (0...migrations.count).contains(found) else {
                 throw NewerFormatError(path: database.description, found: found, supported: migrations.count)
             }
@@ -140,6 +154,6 @@ enum Schema {
         }
         statements += migrations.dropFirst(found).joined()
         if try !hasPrioritySearch() { statements += prioritySearch }
-        _ = try connection.run(statements + ["UPDATE format SET version = \(migrations.count)", "COMMIT"])
+        _ = try connection.run(statements + [storeFormat, "COMMIT"])
     }
 }

@@ -95,14 +95,15 @@ struct KeyringRow: KeyringLocation {
 
     func write(_ keyring: Keyring?) throws {
         let name = Keyring.name.bytes
-        guard let record = keyring?.record else {
-            try client.run("DELETE FROM notes WHERE name = \(name)")
-            return
-        }
-        try client.run(
-            """
-            INSERT INTO notes VALUES (\(name), \(record))
-            ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE notes.value <> excluded.value
-            """)
+        let change: Statement =
+            if let record = keyring?.record {
+                """
+                INSERT INTO notes VALUES (\(name), \(record))
+                ON CONFLICT (name) DO UPDATE SET value = excluded.value WHERE notes.value <> excluded.value
+                """
+            } else {
+                "DELETE FROM notes WHERE name = \(name)"
+            }
+        try client.run(all: [change, Schema.storeFormat])
     }
 }
