@@ -75,6 +75,16 @@ struct CommandError: Error, Equatable {
             hint: "Do not send it again. See `netqueue show \(id)`.")
     }
 
+    /// An older daemon takes a new option or route for a mistake, so its refusal gets a hint that the releases differ.
+    @MainActor
+    init(_ error: any Error, from daemon: DaemonClient) async {
+        self.init(error)
+        guard let refusal = error as? DaemonRefusal, [400, 404].contains(refusal.status) else { return }
+        let version = try? await withTimeLimit(.seconds(2), else: self) { try await daemon.status().value.version }
+        guard let version, version != netqueueVersion else { return }
+        hint = "The daemon is \(version), and this command is \(netqueueVersion). After an upgrade, restart the daemon."
+    }
+
     static func resubmitHint(key: String) -> String {
         "Send it again with --key \(key.shellWord), which cannot make a second job."
     }

@@ -11,7 +11,7 @@ package enum CommandLineTool {
         signal(SIGPIPE, SIG_IGN)
         do {
             let (command, arguments) = try CommandLineParser.parse(rawArguments)
-            try await command.run(arguments)
+            do { try await command.run(arguments) } catch { throw await CommandError(error, from: arguments.daemon) }
             return ExitStatus.done.rawValue
         } catch {
             return CommandError(error).report().rawValue

@@ -62,7 +62,7 @@ extension Command {
                 }
             } catch {
                 guard error is CommandError || error is DaemonRefusal else { throw error }
-                status = CommandError(error).report()
+                status = await CommandError(error, from: arguments.daemon).report()
             }
         }
         if status != .done { throw CommandError(status) }

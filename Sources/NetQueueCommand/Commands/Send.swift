@@ -71,7 +71,11 @@ extension Command {
         return try await withTimeLimit(arguments.timeLimit(), else: timeout) {
             let meter = ProgressMeter("Queueing", unless: arguments.hidesProgress)
             defer { meter?.clear() }
-            return try await arguments.daemon.submit(job) { meter?.show($0.sent, of: $0.totalToSend) }
+            do {
+                return try await arguments.daemon.submit(job) { meter?.show($0.sent, of: $0.totalToSend) }
+            } catch let refusal as DaemonRefusal {
+                throw await CommandError(refusal, from: arguments.daemon)
+            }
         }
     }
 

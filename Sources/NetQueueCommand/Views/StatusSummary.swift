@@ -65,7 +65,9 @@ struct StatusSummary {
         let cached = [cache.entries.pluralized("response"), "\(cache.size.asByteSize) of \(cache.maxSize.asByteSize)"]
         let daemons = (status.daemons ?? []).map { daemon -> TextLine in
             let note = daemon.isSelf ? " (this one)" : ""
-            return "\(daemon.host)\(note, .faint), process \(String(daemon.process)), \(daemon.running) running"
+            let release = daemon.version == status.version ? "" : ", release \(daemon.version)"
+            let line: TextLine = "\(daemon.host)\(note, .faint), process \(String(daemon.process))"
+            return line + "\(release, .warning), \(daemon.running) running"
         }
         return labelled(
             [
