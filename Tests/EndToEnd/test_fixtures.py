@@ -29,7 +29,8 @@ def release(request) -> Path:
 
 def restore(daemon, release, prefix=""):
     with tarfile.open(release / f"{prefix}{daemon.backend}.tar.xz") as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        # The stricter `data_filter` would drop the folders' modes, and leave them open to others.
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)
         archive.extractall(daemon.folder)
     return daemon
 
@@ -78,6 +79,11 @@ def test_jobs_keep_their_state_options_and_responses(restored, origin, release, 
     restored.run("retry", jobs["rejected"]["id"])
     restored.wait(jobs["rejected"]["id"])
     assert origin.bodies[-1] == b"kept"
+
+
+def test_the_doctor_finds_no_fault_in_what_was_stored(restored):
+    checks = {check["name"]: check for check in restored.get("/v1/doctor")["checks"]}
+    assert [checks[name] for name in ("state", "store") if not checks[name]["ok"]] == []
 
 
 def test_credentials_and_cookies_still_work(restored, origin):
