@@ -111,6 +111,10 @@ extension JobStoreCheck {
             try first.close()
 
             let store = try open()
+            if let shared = store as? any SharedJobStore {
+                // Its attempt has no outcome, so it must be ended as after a crash.
+                try store.transaction { try expect(shared.releaseAbandoned(limit: 9).map(\.id), [job.id]) }
+            }
             try expect(store.claimIDs(1, in: [.bank]), isTransient ? [] : [job.id])
             try expect(store.metadata("note"), isTransient ? nil : Data([7]))
             try expect(

@@ -152,11 +152,13 @@ package final class PostgresJobStore: SharedJobStore {
     package func close() throws {
         defer { openClient = nil }
         do {
-            // A job that needs recovery keeps its holder, so that another daemon finds it abandoned and ends its attempt.
+            // A job whose outcome was not recorded keeps its holder, as does one that needs recovery. Another daemon then
+            // finds it abandoned, and ends its attempt as one that the server may have seen.
             try client.run(
                 """
                 UPDATE jobs SET holder = NULL, version = version + 1
-                WHERE holder = \(daemon) AND mark IS DISTINCT FROM \(JobColumns.Mark.needsRecovery.rawValue)
+                WHERE holder = \(daemon) AND sequence <> ALL(\(array: claims.keys))
+                AND mark IS DISTINCT FROM \(JobColumns.Mark.needsRecovery.rawValue)
                 """, after: [Transaction.sharedQueueLock])
             try heartbeat.leave(using: client)
         } catch is StoreUnavailable {
