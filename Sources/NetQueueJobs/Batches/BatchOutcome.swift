@@ -78,9 +78,8 @@ struct BatchOutcome {
     }
 
     /// Whether the jobs should form the same batch if they are sent again, so that the server can recognise it.
-    private var mayHaveBeenStored: Bool {
-        if case .failed(let reason, _) = verdict { reason == .exhausted && mayHaveBeenSent } else { true }
-    }
+    /// A rejection does not undo an earlier attempt whose answer was lost.
+    private var mayHaveBeenStored: Bool { verdict == .delivered || mayHaveBeenSent }
 
     var record: Data {
         var writer = RecordWriter(version: Self.format)

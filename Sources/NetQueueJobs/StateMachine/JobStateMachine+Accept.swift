@@ -131,13 +131,15 @@ extension JobStateMachine {
         guard let prior = new.priorState else { return job }
         job.attempts = prior.attempts
         job.attemptsBeforeRetry = min(prior.attemptsBeforeRetry, prior.attempts)
-        job.isSuperseded = prior.isSuperseded && prior.state.hasEnded
         if prior.attempts > 0, let last = prior.lastAttempt { job.history = [last] }
         job.mayHaveBeenSeen = prior.attempts > 0
         job.response = prior.portalAnswer.map {
             QueuedJob.Response(status: $0.status, body: .empty, isTruncated: false)
         }
         if let packing = prior.packing { job.restore(packing, onPackingRoute: admission.packingRoute != nil) }
+        // A replaced job still goes with a batch that the server may have seen, if a lane keeps the newer job behind it.
+        let goesWithBatch = job.batch?.repeated != nil && options.lane != nil
+        job.isSuperseded = prior.isSuperseded && (prior.state.hasEnded || goesWithBatch)
         if prior.state == .held { job.state = .held }
         if prior.state.hasEnded { job.end(as: prior.state, prior.reason, note: prior.note, at: now) }
         return job

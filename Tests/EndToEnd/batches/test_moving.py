@@ -40,6 +40,18 @@ def test_a_batch_that_may_have_been_seen_goes_again_unchanged_after_an_import(pa
     assert [job["attempts"] for job in new.jobs("state=delivered&limit=100")] == [2] * 60 + [1]
 
 
+def test_a_job_that_was_replaced_in_its_batch_goes_with_it_after_an_import(paused, origin):
+    old = paused(LINES, **SLOW_RETRIES)
+    jobs = send(old, "a", lane="a", replace="t") + send(old, "bc", lane="a")
+    origin.script(DROP)
+    attempt_once(old, jobs[-1])
+    send(old, "d", lane="a", replace="t")
+
+    drain(move(old, paused(LINES)))
+    assert origin.bodies == [b"a\nb\nc", b"a\nb\nc", b"d"]
+    assert len(set(sent(origin))) == 2
+
+
 @pytest.mark.parametrize("answer", [429, 403])
 def test_the_jobs_of_a_batch_that_was_refused_join_again_after_an_import(paused, origin, answer):
     old = paused(JSON, **SLOW_RETRIES)

@@ -160,6 +160,19 @@ def test_a_batch_that_was_given_up_on_is_retried_as_it_was(paused, origin):
     assert len(set(sent(origin))) == 2
 
 
+def test_a_rejection_after_a_lost_answer_keeps_the_batch_for_a_retry(paused, origin):
+    daemon = paused(LINES)
+    send(daemon, "abc", lane="a")
+    origin.script(DROP, 404)
+    drain(daemon)
+    daemon.run("pause")
+    send(daemon, "d", lane="a")
+    daemon.run("retry", "--state", "failed")
+    drain(daemon)
+    assert origin.bodies == [b"a\nb\nc"] * 3 + [b"d"]
+    assert len(set(sent(origin))) == 2
+
+
 def test_413_halves_the_batch_and_the_size_is_remembered(paused, origin):
     daemon = paused(LINES)
     origin.answer(lambda request: 413 if len(request.body) > 10 else 200)
