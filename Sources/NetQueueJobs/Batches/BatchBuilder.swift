@@ -76,9 +76,18 @@ struct BatchBuilder: Sendable {
     /// Adds the jobs around a draft's leader that can join it. Nothing is written.
     ///
     /// A lane's leader is its head. Any other may have been claimed out of turn, so jobs on both sides are looked at.
-    func fill(_ draft: inout BatchDraft, around leader: QueuedJob, headers: [Header], largestBody: Int) async throws {
-        for goesBack in leader.options.lane == nil ? [true, false] : [false] {
-            var search = BatchSearch(around: leader, headers: headers, largestBody: largestBody, goesBack: goesBack)
+    func fill(
+        _ draft: inout BatchDraft, around leader: QueuedJob, headers: [Header], largestBody: Int,
+        settings: QueueSettings
+    ) async throws {
+        var directions = [(partition: leader.partition, goesBack: false)]
+        if leader.options.lane == nil {
+            let partitions = [leader.partition, leader.partitionAcrossDuration(under: settings)].compactMap(\.self)
+            directions = partitions.flatMap { [($0, true), ($0, false)] }
+        }
+        for (partition, goesBack) in directions where partition == leader.partition || !draft.isFull {
+            var search = BatchSearch(
+                around: leader, headers: headers, largestBody: largestBody, in: partition, goesBack: goesBack)
             while search.position != nil, draft.next == nil {
                 try Task.checkCancellation()
                 let page: [BatchCandidate]

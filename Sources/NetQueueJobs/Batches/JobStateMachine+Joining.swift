@@ -18,6 +18,8 @@ struct BatchSearch: Sendable {
     /// The leader's, as `Headers.sharedByBatch` gives them.
     let headers: [Header]
     let largestBody: Int
+    /// Where it looks, if the leader has no lane.
+    let partition: Partition
     let goesBack: Bool
     /// Where the jobs lie, if they are those of an earlier batch. Others between them are then passed over.
     fileprivate let span: ClosedRange<Int>?
@@ -27,10 +29,11 @@ struct BatchSearch: Sendable {
     /// Whether a lane's next job cannot join, so that waiting would not add to the batch.
     private(set) var isBlocked = false
 
-    init(around leader: QueuedJob, headers: [Header], largestBody: Int, goesBack: Bool) {
+    init(around leader: QueuedJob, headers: [Header], largestBody: Int, in partition: Partition, goesBack: Bool) {
         self.leader = leader
         self.headers = headers
         self.largestBody = largestBody
+        self.partition = partition
         self.goesBack = goesBack
         span = leader.batch?.repeated?.span
         position = ends(at: leader) ? nil : leader.id.sequence
@@ -54,6 +57,25 @@ struct BatchSearch: Sendable {
     mutating func endPage(adding count: Int) {
         if count == 0, span == nil, pageSize == Self.largestPageSize { position = nil }
         pageSize = Self.largestPageSize
+    }
+}
+
+/// What a job must have in common with a leader to join it, apart from its headers.
+private struct JoiningTerms {
+    private let leader: QueuedJob
+    private let options: JobOptions
+    private let otherPartition: Partition?
+
+    init(of leader: QueuedJob, under settings: QueueSettings?) {
+        self.leader = leader
+        options = leader.options.sharedByBatch
+        otherPartition = leader.partitionAcrossDuration(under: settings)
+    }
+
+    func areMet(by job: QueuedJob) -> Bool {
+        (job.partition == leader.partition || (job.partition == otherPartition && !job.needsUnmeteredLink))
+            && job.method == leader.method && job.path.hasSameBytes(as: leader.path)
+            && job.batch?.cohort == leader.batch?.cohort && job.options.sharedByBatch == options
     }
 }
 
@@ -89,9 +111,9 @@ extension JobStateMachine {
         let leader = search.leader
         let query: JobQuery =
             leader.options.lane.map { .behind(inLane: $0, after: position) }
-            ?? .neighbours(of: position, in: leader.partition.id, earlier: search.goesBack)
+            ?? .neighbours(of: position, in: search.partition.id, earlier: search.goesBack)
         let page = try store.jobs(query, limit: search.pageSize)
-        let options = leader.options.sharedByBatch
+        let terms = JoiningTerms(of: leader, under: meteringSettings)
         try store.prefetch(requestsOf: page.filter { $0.path == leader.path }.map(\.id))
 
         var found: [BatchCandidate] = []
@@ -101,7 +123,7 @@ extension JobStateMachine {
             guard size <= room else { return found }
             search.position = search.span?.contains(job.id.sequence) == false ? nil : job.id.sequence
             guard search.position != nil else { return found }
-            let mayJoin = try mayJoin(job, leader, sharing: options, upTo: search.largestBody)
+            let mayJoin = try mayJoin(job, on: terms, upTo: search.largestBody)
             if mayJoin, let payload = try store.payload(.request, of: job.id) {
                 // Neighbours mostly have the very same headers, which are then decoded once.
                 if checked?.encoded != payload.encodedHeaders {
@@ -142,7 +164,9 @@ extension JobStateMachine {
     func add(_ entries: ArraySlice<BatchEntry>, toBatchOf id: JobID) throws -> (added: [BatchEntry], goesOn: Bool)? {
         guard let leader = try runningJob(id), leader.openBatch != nil else { return nil }
         try store.prefetch(jobs: entries.map(\.id.sequence))
-        let options = leader.options.sharedByBatch
+        let terms = JoiningTerms(of: leader, under: meteringSettings)
+        // Once the `metered` duration of one job has run out, the whole batch may use a metered link.
+        var endsDurations = false
         var added: [BatchEntry] = []
         var goesOn = true
         for entry in entries where goesOn {
@@ -151,11 +175,13 @@ extension JobStateMachine {
                 continue
             }
             guard let job = try find(entry.id) else { continue }
-            guard job.key == entry.key, try mayJoin(job, leader, sharing: options, upTo: .max) else {
+            guard job.key == entry.key, try mayJoin(job, on: terms, upTo: .max) else {
                 goesOn = !job.occupiesLane
                 continue
             }
+            if job.partition != leader.partition { endsDurations = true }
             try change(job) { job in
+                if endsDurations { job.restrict(to: .withinBudget) }
                 job.batch = job.batch ?? BatchState()
                 job.stopFilling()
                 job.batch?.role = .member(leader: id)
@@ -163,7 +189,10 @@ extension JobStateMachine {
             }
             added.append(entry)
         }
-        try save(leader) { $0.openBatch?.members += added.map(\.id.sequence) }
+        try save(leader) { leader in
+            if endsDurations { leader.restrict(to: .withinBudget) }
+            leader.openBatch?.members += added.map(\.id.sequence)
+        }
         return (added, goesOn)
     }
 
@@ -206,17 +235,12 @@ extension JobStateMachine {
         return found
     }
 
-    private func mayJoin(_ job: QueuedJob, _ leader: QueuedJob, sharing options: JobOptions, upTo largestBody: Int)
-        throws -> Bool
-    {
+    private func mayJoin(_ job: QueuedJob, on terms: JoiningTerms, upTo largestBody: Int) throws -> Bool {
         let isDue =
             job.state == .waiting && job.waits.isSubset(of: .lane) && job.pendingAction == nil
             && job.notBefore <= now && job.expiresAt ?? .distantFuture > now
         // A claimed job with a ``BatchState`` looks at the store again before it is sent. Any other may be on its way.
-        guard isDue, !job.isClaimed || job.batch != nil, job.partition == leader.partition,
-            job.method == leader.method, job.path.hasSameBytes(as: leader.path),
-            job.batch?.cohort == leader.batch?.cohort, job.options.sharedByBatch == options
-        else { return false }
+        guard isDue, !job.isClaimed || job.batch != nil, terms.areMet(by: job) else { return false }
         return try mayBeBatched(job, upTo: largestBody)
     }
 }

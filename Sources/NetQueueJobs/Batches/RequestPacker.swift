@@ -57,8 +57,9 @@ final class RequestPacker: Sendable {
     private let committer: GroupCommitter
     private let builder: BatchBuilder
     private let signsWebhooks: JobQueue.SignsWebhooks
-    /// Outside a lane, several jobs are claimed at once. They take turns, so that the first makes members of the others.
-    private let forming = KeyedLock<Partition.ID>()
+    /// Outside a lane, several jobs are claimed at once. Those of one keyspace take turns, so that the first makes members
+    /// of the others.
+    private let forming = KeyedLock<Int>()
     private let lastAnswers = Mutex<[Origin: QueueTime]>([:])
 
     private var now: QueueTime { committer.traits.clock.now }
@@ -77,7 +78,7 @@ final class RequestPacker: Sendable {
             return try await alone(attempt)
         }
         if job.options.lane != nil { return try await formBatch(attempt) }
-        return try await forming.withLock(job.partition.id) { try await formBatch(attempt) }
+        return try await forming.withLock(job.partition.keyspace) { try await formBatch(attempt) }
     }
 
     /// Notes whether the server answered a request that ``pack(_:)`` returned.
@@ -109,7 +110,8 @@ final class RequestPacker: Sendable {
         // comes first, so that a probe during an outage reads one job.
         let isFilling = job.batch?.fillsUntil ?? .distantPast > now
         var isChecked = isFilling ? false : try await connectUnlessAnswering(attempt)
-        try await builder.fill(&draft, around: job, headers: headers, largestBody: largestBody)
+        try await builder.fill(
+            &draft, around: job, headers: headers, largestBody: largestBody, settings: attempt.settings)
         if isFilling {
             if draft.canGrow, draft.fillsUntil > now {
                 try await committer.write { [room = draft.room, until = draft.fillsUntil] in

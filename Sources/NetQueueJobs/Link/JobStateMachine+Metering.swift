@@ -38,10 +38,24 @@ extension QueuedJob {
         partition.linkUse == .unmeteredOnly && metering(under: settings, at: date).linkUse == .withinBudget
     }
 
-    /// What its option or the settings call for. A duration is what is left of it at `date`.
+    /// A duration divides like jobs between two partitions, by whether theirs has run out. This is the one that the job
+    /// is not in, from which its batch takes jobs too.
+    func partitionAcrossDuration(under settings: QueueSettings?) -> Partition? {
+        guard case .waitAtMost = metering(under: settings) else { return nil }
+        return partition.with(partition.linkUse == .withinBudget ? .unmeteredOnly : .withinBudget)
+    }
+
+    /// Whether no length of time lets it use a metered link.
+    var needsUnmeteredLink: Bool { partition.linkUse == .unmeteredOnly && meteredUntil == nil }
+
+    /// What its option or the settings call for.
+    private func metering(under settings: QueueSettings?) -> Metering {
+        options.metered ?? (try? settings?.resolve(target, publicOnly: options.publicOnly))?.metering ?? .allow
+    }
+
+    /// The same, where a duration is what is left of it at `date`.
     fileprivate func metering(under settings: QueueSettings?, at date: Date) -> Metering {
-        let metering =
-            options.metered ?? (try? settings?.resolve(target, publicOnly: options.publicOnly))?.metering ?? .allow
+        let metering = metering(under: settings)
         guard case .waitAtMost(let limit) = metering else { return metering }
         let age = Duration.seconds(max(0, date.timeIntervalSince(createdAt)))
         return age < limit ? .waitAtMost(limit - age) : .allow
