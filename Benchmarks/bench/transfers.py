@@ -25,6 +25,9 @@ from harness.tus import TusServer
 MIB = 1 << 20
 MEMORY = "MiB of memory at most"
 GIGABIT = 125_000_000
+CURL = "curl"
+CURL_IN_PARTS = "curl, in the same parts"
+CURL_SYNCED = "curl, then a sync"
 
 
 @dataclass
@@ -36,8 +39,8 @@ class Service:
     """Queues the transfer at a `url`, and returns the job's id."""
     arrived: Callable[[Daemon, str], Path]
     """The file that a delivered job has produced."""
-    curl: Callable[[str], Callable[[], Path]]
-    """Moves the file with curl. What it returns finds the file that has arrived, and is not timed."""
+    peers: dict[str, Callable[[str], Callable[[], Path]]]
+    """Ways to move the file with curl. What each returns finds the file that has arrived, and is not timed."""
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Kind:
     """Starts the server in an empty folder, for the given file."""
     most_bytes: float
     """What a breaking link may carry, against the file's size."""
+    peers: tuple[str, ...] = (CURL,)
 
 
 def curl(*arguments: str | Path) -> str:
@@ -70,24 +74,41 @@ def tus(folder: Path, file: Path) -> Iterator[Service]:
 
     with closing(TusServer(folder)) as server:
         yield Service(
-            server.port, queue, lambda daemon, job: server.file(daemon.run("response", job).stdout), with_curl
+            server.port, queue, lambda daemon, job: server.file(daemon.run("response", job).stdout), {CURL: with_curl}
         )
 
 
 @contextmanager
 def s3(folder: Path, file: Path) -> Iterator[Service]:
-    """curl sends one signed PUT, which is all that it can do."""
+    """Left to itself curl sends one PUT. That spares the server the joining of parts, which is most of moto's work."""
     copy = folder / "copy"
+    subprocess.run(["split", "--bytes=5M", "--suffix-length=5", file, folder / "part-"], check=True)
+    parts = sorted(folder.glob("part-*"))
+    subprocess.run(["sync", *parts], check=True)
 
     def queue(daemon: Daemon, url: str) -> str:
         set_aws_credential(daemon, url, **server.key)
         flags = ["--upload", "s3", "--credential", "bucket", "-T", file]
         return daemon.run("send", *flags, f"{url}/{bucket}/clip").stdout.strip()
 
-    def with_curl(url: str) -> Callable[[], Path]:
+    def signed(*arguments: str | Path) -> str:
         key = "{access_key_id}:{secret_access_key}".format(**server.key)
         signing = ["--aws-sigv4", f"aws:amz:{REGION}:s3", "-u", key, "-H", "X-Amz-Content-Sha256: UNSIGNED-PAYLOAD"]
-        curl(*signing, "-T", file, f"{url}/{bucket}/clip")
+        return curl(*signing, *arguments)
+
+    def with_curl(url: str) -> Callable[[], Path]:
+        signed("-T", file, f"{url}/{bucket}/clip")
+        return stored
+
+    def in_parts(url: str) -> Callable[[], Path]:
+        place = {"Bucket": bucket, "Key": "clip"}
+        upload = server.client.create_multipart_upload(**place)["UploadId"]
+        puts: list[str | Path] = []
+        for number, part in enumerate(parts, 1):
+            puts += ["-T", part, f"{url}/{bucket}/clip?partNumber={number}&uploadId={upload}"]
+        tags = signed("--write-out", "%header{etag}\n", *puts).split()
+        listed = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]
+        server.client.complete_multipart_upload(**place, UploadId=upload, MultipartUpload={"Parts": listed})
         return stored
 
     def stored() -> Path:
@@ -97,7 +118,7 @@ def s3(folder: Path, file: Path) -> Iterator[Service]:
 
     with closing(S3Server(folder)) as server:
         bucket = server.new_bucket()
-        yield Service(server.port, queue, lambda daemon, job: stored(), with_curl)
+        yield Service(server.port, queue, lambda daemon, job: stored(), {CURL: with_curl, CURL_IN_PARTS: in_parts})
 
 
 @contextmanager
@@ -115,10 +136,15 @@ def download(folder: Path, file: Path, rate: int = 0) -> Iterator[Service]:
         curl("-o", copy, f"{url}/{file.name}")
         return lambda: copy
 
+    def synced(url: str) -> Callable[[], Path]:
+        found = with_curl(url)
+        subprocess.run(["sync", copy], check=True)
+        return found
+
     port = free_port()
     http = f"sendfile on; limit_rate {rate}; server {{ listen 127.0.0.1:{port}; root {file.parent}; }}"
     with peer(nginx_command(folder, http, workers="1"), port):
-        yield Service(port, queue, arrived, with_curl)
+        yield Service(port, queue, arrived, {CURL: with_curl, CURL_SYNCED: synced})
 
 
 @contextmanager
@@ -171,11 +197,11 @@ def with_netqueue(folder: Path, kind: Kind, size: int) -> Figures:
         return figures | {MEMORY: peak_mebibytes(daemon.pid), "s to queue": queued - start}
 
 
-def with_curl(folder: Path, kind: Kind, size: int) -> Figures:
+def with_peer(folder: Path, kind: Kind, size: int, name: str) -> Figures:
     with served(kind, folder, size) as (service, digest):
         before = cost_of_ended_children()
         start = time.perf_counter()
-        arrived = service.curl(f"http://127.0.0.1:{service.port}")
+        arrived = service.peers[name](f"http://127.0.0.1:{service.port}")
         figures = speed(size, time.perf_counter() - start) | (cost_of_ended_children() - before).cpu_for_each(
             size / MIB
         )
@@ -201,15 +227,21 @@ def breaking_link(kind: Kind, scale: float, link: str = "loopback") -> Row:
 
 def clean_link(kind: Kind, scale: float, link: str = "loopback") -> Row:
     size = scaled(1024, scale) * MIB
+    peers = {name: partial(with_peer, kind=kind, size=size, name=name) for name in kind.peers}
+    verdicts = [Verdict(OURS, Target(0.8, None), name) for name in peers]
     return Comparison(
         f"{kind.name}: {size // MIB:,} MiB on a clean link, {link}",
-        {OURS: partial(with_netqueue, kind=kind, size=size), "curl": partial(with_curl, kind=kind, size=size)},
-        [Verdict(OURS, Target(0.8, None), "curl"), MemoryVerdict(OURS, Target(64, None, at_most=True, unit=" MiB"))],
+        {OURS: partial(with_netqueue, kind=kind, size=size), **peers},
+        [*verdicts, MemoryVerdict(OURS, Target(64, None, at_most=True, unit=" MiB"))],
         most_rounds=3,
     )
 
 
-KINDS = [Kind("Upload by tus", tus, 1.2), Kind("Upload to S3", s3, 1.4), Kind("Download", download, 1.2)]
+KINDS = [
+    Kind("Upload by tus", tus, 1.2),
+    Kind("Upload to S3", s3, 1.4, (CURL, CURL_IN_PARTS)),
+    Kind("Download", download, 1.2, (CURL, CURL_SYNCED)),
+]
 
 
 def comparisons(scale: float) -> list[Row]:
