@@ -7,18 +7,24 @@ let sodiumIsReady: Bool = sodium_init() >= 0
 
 /// Cryptographically secure random numbers, for ids and keys. They are buffered, so an id costs no system call.
 package struct SecureRandom: RandomNumberGenerator {
-    private static let pool = Mutex<[UInt64]>([])
+    private static let pool = Mutex((bytes: [UInt8](repeating: 0, count: 4096), unused: 0))
 
     package init() {}
 
-    package func next() -> UInt64 {
-        Self.pool.withLock { pool in
-            if pool.isEmpty {
+    package func next() -> UInt64 { Self.value(of: UInt64.self) }
+
+    /// A small value whose bits are all random, such as a nonce.
+    static func value<Value: BitwiseCopyable & Sendable>(of type: Value.Type) -> Value {
+        pool.withLock { pool in
+            if pool.unused < MemoryLayout<Value>.size {
                 _ = sodiumIsReady
-                pool = [UInt64](repeating: 0, count: 256)
-                randombytes_buf(&pool, pool.count * MemoryLayout<UInt64>.size)
+                pool.unused = pool.bytes.count
+                randombytes_buf(&pool.bytes, pool.unused)
             }
-            return pool.removeLast()
+            pool.unused -= MemoryLayout<Value>.size
+            return pool.bytes.withUnsafeBytes { [offset = pool.unused] in
+                $0.loadUnaligned(fromByteOffset: offset, as: type)
+            }
         }
     }
 

@@ -4,8 +4,10 @@ import FoundationEssentials
 /// XChaCha20-Poly1305 encryption. Its nonces are long enough to be chosen at random, so none depends on stored state,
 /// and none is used again after a crash.
 package struct Cipher: Sendable {
+    private typealias Nonce = (UInt64, UInt64, UInt64)
+
     package static let keySize = 32
-    private static let nonceSize = 24
+    private static let nonceSize = MemoryLayout<Nonce>.size
     /// The bytes that encryption adds to a message: the nonce and the authentication tag.
     package static let overhead = nonceSize + 16
 
@@ -27,15 +29,13 @@ package struct Cipher: Sendable {
     /// The result starts with `header`, which saves the caller a copy. Decryption does not take that part.
     package func encrypt(_ message: Data, context: Data, after header: Data = Data()) -> Data {
         var encrypted = Data(count: header.count + message.count + Self.overhead)
-        encrypted.withUnsafeMutableBytes { output in
-            header.withUnsafeBytes { output.copyMemory(from: $0) }
+        encrypted.withUnsafeMutableBytes { (output: UnsafeMutableRawBufferPointer) in
+            if !header.isEmpty { header.withUnsafeBytes { output.copyMemory(from: $0) } }
             guard let nonce = output.start?.advanced(by: header.count) else { return }
-            for offset in stride(from: 0, to: Self.nonceSize, by: 8) {
-                output.storeBytes(of: SecureRandom().next(), toByteOffset: header.count + offset, as: UInt64.self)
-            }
-            message.withUnsafeBytes { message in
+            output.storeBytes(of: SecureRandom.value(of: Nonce.self), toByteOffset: header.count, as: Nonce.self)
+            _ = message.withUnsafeBytes { message in
                 context.withUnsafeBytes { context in
-                    _ = crypto_aead_xchacha20poly1305_ietf_encrypt(
+                    crypto_aead_xchacha20poly1305_ietf_encrypt(
                         nonce + Self.nonceSize, nil, message.start, UInt64(message.count), context.start,
                         UInt64(context.count), nil, nonce, key)
                 }

@@ -33,44 +33,68 @@ package final class DataKey: Sendable {
     }
 
     /// A keyed hash of a name, as base64, for an index that only compares names.
-    package func hash(_ name: String) -> String { Self.base64(tag(of: [UInt8](name.utf8))) }
+    package func hash(_ name: String) -> String {
+        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: Self.tagSize) { tag in
+            var name = name
+            name.withUTF8 { writeTag(of: $0, to: tag) }
+            return Self.base64(UnsafeBufferPointer(tag))
+        }
+    }
 
     /// Encrypts a name so that equal names give equal base64, for an index whose names must be read back.
     ///
-    /// This is the SIV construction: the name's keyed hash authenticates it, and is the nonce for XChaCha20.
+    /// This is the SIV construction: the name's keyed hash authenticates it, and is the nonce for XChaCha20. Every new
+    /// job has its key encrypted on the store's thread, so this allocates nothing but its result.
     package func encrypt(name: String) -> String {
-        let plain = [UInt8](name.utf8)
-        let tag = tag(of: plain)
-        return Self.base64(tag + applyingStream(to: plain, tag: tag))
+        var name = name
+        return name.withUTF8 { plain in
+            withUnsafeTemporaryAllocation(of: UInt8.self, capacity: Self.tagSize + plain.count) { sealed in
+                let tag = sealed.extracting(..<Self.tagSize)
+                writeTag(of: plain, to: tag)
+                applyStream(of: UnsafeBufferPointer(tag), to: plain, into: sealed.extracting(Self.tagSize...))
+                return Self.base64(UnsafeBufferPointer(sealed))
+            }
+        }
     }
 
     /// Returns nil if the text is damaged, or another key encrypted it.
     package func decrypt(name text: String) -> String? {
-        guard let sealed = Data(base64Encoded: text), sealed.count >= Self.tagSize else { return nil }
-        let tag = [UInt8](sealed.prefix(Self.tagSize))
-        let plain = applyingStream(to: [UInt8](sealed.dropFirst(Self.tagSize)), tag: tag)
-        return sodium_memcmp(tag, self.tag(of: plain), Self.tagSize) == 0 ? String(decoding: plain, as: UTF8.self) : nil
+        guard let sealed = Data(base64Encoded: text).map([UInt8].init), sealed.count >= Self.tagSize else { return nil }
+        let name = sealed.withUnsafeBufferPointer { sealed in
+            let count = sealed.count - Self.tagSize
+            return String(unsafeUninitializedCapacity: count) { plain in
+                applyStream(of: sealed.extracting(..<Self.tagSize), to: sealed.extracting(Self.tagSize...), into: plain)
+                return count
+            }
+        }
+        return encrypt(name: name).utf8.elementsEqual(text.utf8) ? name : nil
     }
 
-    private func tag(of bytes: [UInt8]) -> [UInt8] {
-        var tag = [UInt8](repeating: 0, count: Self.tagSize)
-        crypto_generichash(&tag, Self.tagSize, bytes, UInt64(bytes.count), hashKey, hashKey.count)
-        return tag
+    private func writeTag(of bytes: UnsafeBufferPointer<UInt8>, to tag: UnsafeMutableBufferPointer<UInt8>) {
+        guard let output = tag.baseAddress else { return }
+        crypto_generichash(output, Self.tagSize, bytes.baseAddress, UInt64(bytes.count), hashKey, hashKey.count)
     }
 
-    private func applyingStream(to bytes: [UInt8], tag: [UInt8]) -> [UInt8] {
-        let nonce = tag + repeatElement(0, count: crypto_stream_xchacha20_noncebytes() - tag.count)
-        var output = [UInt8](repeating: 0, count: bytes.count)
-        crypto_stream_xchacha20_xor(&output, bytes, UInt64(bytes.count), nonce, nameKey)
-        return output
+    private func applyStream(
+        of tag: UnsafeBufferPointer<UInt8>, to bytes: UnsafeBufferPointer<UInt8>,
+        into output: UnsafeMutableBufferPointer<UInt8>
+    ) {
+        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: Int(crypto_stream_xchacha20_NONCEBYTES)) { nonce in
+            nonce.initialize(repeating: 0)
+            _ = nonce.update(fromContentsOf: tag)
+            guard let input = bytes.baseAddress, let output = output.baseAddress, let nonce = nonce.baseAddress
+            else { return }
+            crypto_stream_xchacha20_xor(output, input, UInt64(bytes.count), nonce, nameKey)
+        }
     }
 
-    private static func base64(_ bytes: [UInt8]) -> String {
+    private static func base64(_ bytes: UnsafeBufferPointer<UInt8>) -> String {
         let size = sodium_base64_encoded_len(bytes.count, sodium_base64_VARIANT_ORIGINAL)
         return String(unsafeUninitializedCapacity: size) { text in
             guard let start = UnsafeMutableRawPointer(text.baseAddress) else { return 0 }
             sodium_bin2base64(
-                start.assumingMemoryBound(to: CChar.self), size, bytes, bytes.count, sodium_base64_VARIANT_ORIGINAL)
+                start.assumingMemoryBound(to: CChar.self), size, bytes.baseAddress, bytes.count,
+                sodium_base64_VARIANT_ORIGINAL)
             return size - 1
         }
     }

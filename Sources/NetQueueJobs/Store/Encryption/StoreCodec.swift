@@ -108,11 +108,16 @@ package struct StoreCodec: Sendable {
     /// A key as it is indexed. A version 7 UUID keeps its time in front, so that new jobs still share a page of the
     /// index. Scattering them would make each commit write more as the backlog grows.
     package func column(key: String) -> String {
-        guard seals else { return key }
-        let isTimeOrdered = key.utf8.count == 36 && key.utf8.dropFirst(13).starts(with: "-7".utf8)
-        let time = key.utf8.prefix(isTimeOrdered ? 13 : 0)
-        guard time.allSatisfy({ $0.hexValue != nil || $0 == UInt8(ascii: "-") }) else { return seal(name: key) }
-        return String(decoding: time, as: UTF8.self) + seal(name: key)
+        guard let sealingKey else { return key }
+        var key = key
+        let time = key.withUTF8 { text in
+            let time = text.prefix(13)
+            let isTimeOrdered =
+                text.count == 36 && text[13] == UInt8(ascii: "-") && text[14] == UInt8(ascii: "7")
+                && time.allSatisfy { $0.hexValue != nil || $0 == UInt8(ascii: "-") }
+            return isTimeOrdered ? String(decoding: time, as: UTF8.self) : ""
+        }
+        return time + String(Self.nameMarker) + sealingKey.encrypt(name: key)
     }
 
     package func column(label: String) -> String { hash(label) }
