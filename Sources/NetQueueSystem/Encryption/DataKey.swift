@@ -5,6 +5,8 @@ import FoundationEssentials
 /// without rewriting the store. Each use has a subkey of its own.
 package final class DataKey: Sendable {
     private static let tagSize = 16
+    /// Starts the 16 bytes that stand for a UUID. No text starts with it.
+    private static let uuidMarker: UInt8 = 0xFF
 
     package let bytes: Data
     package let cipher: Cipher
@@ -43,16 +45,20 @@ package final class DataKey: Sendable {
 
     /// Encrypts a name so that equal names give equal base64, for an index whose names must be read back.
     ///
-    /// This is the SIV construction: the name's keyed hash authenticates it, and is the nonce for XChaCha20. Every new
-    /// job has its key encrypted on the store's thread, so this allocates nothing but its result.
+    /// This is the SIV construction: the name's keyed hash authenticates it, and is the nonce for XChaCha20. A UUID, as
+    /// most jobs' keys are, is encrypted as its 16 bytes, since a larger index makes every commit write more.
     package func encrypt(name: String) -> String {
         var name = name
-        return name.withUTF8 { plain in
-            withUnsafeTemporaryAllocation(of: UInt8.self, capacity: Self.tagSize + plain.count) { sealed in
-                let tag = sealed.extracting(..<Self.tagSize)
-                writeTag(of: plain, to: tag)
-                applyStream(of: UnsafeBufferPointer(tag), to: plain, into: sealed.extracting(Self.tagSize...))
-                return Self.base64(UnsafeBufferPointer(sealed))
+        return name.withUTF8 { text in
+            guard Self.isUUID(text), let digits = UnsafeRawPointer(text.baseAddress) else {
+                return encrypt(plain: text)
+            }
+            return withUnsafeTemporaryAllocation(of: UInt8.self, capacity: 17) { packed in
+                packed.initialize(repeating: Self.uuidMarker)
+                if let bytes = packed.baseAddress?.successor() {
+                    sodium_hex2bin(bytes, 16, digits.assumingMemoryBound(to: CChar.self), text.count, "-", nil, nil)
+                }
+                return encrypt(plain: UnsafeBufferPointer(packed))
             }
         }
     }
@@ -60,14 +66,37 @@ package final class DataKey: Sendable {
     /// Returns nil if the text is damaged, or another key encrypted it.
     package func decrypt(name text: String) -> String? {
         guard let sealed = Data(base64Encoded: text).map([UInt8].init), sealed.count >= Self.tagSize else { return nil }
-        let name = sealed.withUnsafeBufferPointer { sealed in
-            let count = sealed.count - Self.tagSize
-            return String(unsafeUninitializedCapacity: count) { plain in
-                applyStream(of: sealed.extracting(..<Self.tagSize), to: sealed.extracting(Self.tagSize...), into: plain)
-                return count
+        var plain = [UInt8](sealed[Self.tagSize...])
+        sealed.withUnsafeBufferPointer { sealed in
+            plain.withUnsafeMutableBufferPointer {
+                applyStream(of: sealed.extracting(..<Self.tagSize), to: sealed.extracting(Self.tagSize...), into: $0)
             }
         }
-        return encrypt(name: name).utf8.elementsEqual(text.utf8) ? name : nil
+        let name =
+            plain.count == 17 && plain[0] == Self.uuidMarker
+            ? [1..<5, 5..<7, 7..<9, 9..<11, 11..<17].map { plain[$0].hex }.joined(separator: "-")
+            : String(decoding: plain, as: UTF8.self)
+        return encrypt(name: name) == text ? name : nil
+    }
+
+    /// Only the lower-case form, so that decrypting gives back the same text.
+    private static func isUUID(_ text: UnsafeBufferPointer<UInt8>) -> Bool {
+        text.count == 36
+            && text.indices.allSatisfy { index in
+                index == 8 || index == 13 || index == 18 || index == 23
+                    ? text[index] == UInt8(ascii: "-")
+                    : (0x30...0x39).contains(text[index]) || (0x61...0x66).contains(text[index])
+            }
+    }
+
+    /// Every new job's key comes here on the store's thread, so this allocates nothing but its result.
+    private func encrypt(plain: UnsafeBufferPointer<UInt8>) -> String {
+        withUnsafeTemporaryAllocation(of: UInt8.self, capacity: Self.tagSize + plain.count) { sealed in
+            let tag = sealed.extracting(..<Self.tagSize)
+            writeTag(of: plain, to: tag)
+            applyStream(of: UnsafeBufferPointer(tag), to: plain, into: sealed.extracting(Self.tagSize...))
+            return Self.base64(UnsafeBufferPointer(sealed))
+        }
     }
 
     private func writeTag(of bytes: UnsafeBufferPointer<UInt8>, to tag: UnsafeMutableBufferPointer<UInt8>) {

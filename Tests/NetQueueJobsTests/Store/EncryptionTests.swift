@@ -46,6 +46,15 @@ import Testing
         }
     }
 
+    @Test func aUUIDIsStoredCompactlyAndTextThatLooksLikeOneAsItIs() {
+        let uuid = "0198c1a2-3b4c-4d5e-8f60-123456789abc"
+        let keys = [uuid, uuid.uppercased(), "0198c1a23-b4c-4d5e-8f60-123456789abc", "g" + uuid.dropFirst(), ""]
+        let columns = keys.map(codec.column(key:))
+        #expect(columns.map(codec.open(name:)) == keys)
+        #expect(columns.map(\.utf8.count) == [45, 73, 73, 73, 25])
+        #expect(StoreCodec(key: DataKey(), seals: true, isConverting: false).open(name: columns[0]) == nil)
+    }
+
     @Test func generatedKeysKeepTheirOrderAndOtherKeysShowNothing() throws {
         let keys = (0..<20).map { NewJob.makeKey(at: Date(milliseconds: 1_800_000_000_000 + $0)) }
         let columns = keys.map(codec.column(key:))
