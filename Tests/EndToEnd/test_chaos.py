@@ -18,6 +18,7 @@ TRIALS = {
     "power cuts": partial(trials.power_cuts, rounds=2),
     "full by the backlog": trials.disk_filled_by_the_backlog,
     "full by another": trials.disk_filled_by_another,
+    "too full to encrypt": encryption_trials.disk_too_full_to_encrypt,
     "read-only at start": trials.read_only_at_start,
     "failed syncs": partial(store_trials.failed_syncs, rounds=2),
     "torn writes": partial(store_trials.torn_writes, rounds=2),

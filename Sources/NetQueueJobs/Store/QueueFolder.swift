@@ -34,7 +34,13 @@ final class QueueFolder {
     /// its checkpoint as much to the data. The reserve covers both, and the log's own growth.
     var logCapacity: Int { max(reserveSize / 4, 64 << 10) }
 
-    private var reservePath: String { path + "/reserve" }
+    var reservePath: String { path + "/reserve" }
+
+    /// How much more free space the disk would need to take `size` bytes and keep the reserve.
+    func spaceMissing(for size: Int) throws -> Int {
+        let space = try Files.space(at: path)
+        return space.total == 0 ? 0 : max(0, size + (hasReserve ? 0 : reserveSize) - space.free)
+    }
 
     func releaseReserve() throws {
         hasReserve = false

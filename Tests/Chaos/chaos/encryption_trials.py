@@ -40,6 +40,7 @@ def disk_too_full_to_encrypt(rig: Rig) -> None:
         (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - (1 << 20)))
         rig.configure(encrypt=True)
         assert "too full to encrypt" in rig.refusal_to_start()
+        assert not list(rig.daemon.state.glob("queue*/keyring")), "the conversion was begun"
         rig.configure(encrypt=False)
         rig.origin.start()
         with rig.daemon_running():

@@ -43,8 +43,17 @@ extension QueueFolder {
     func prepare(for encryption: StoreEncryption, spool: String, rewrite: (StoreCodec) throws -> Void) throws
         -> StoreCodec
     {
+        let keyring = KeyringFile(inQueueFolder: path)
+        let refusal = "the disk is too full to \(encryption.isOn ? "encrypt" : "decrypt") the queue in \(path)"
+        // Undoing half of a conversion needs room too, so one that would run out is not begun.
+        if try encryption.check(keyring), try keyring.read()?.isConverting != true,
+            case let missing = try spaceMissing(for: roomToConvert(spool: spool)), missing > 0
+        {
+            throw InputError(
+                "\(refusal). Nothing was changed. Free \(missing.asByteSize), or go back to the earlier setting")
+        }
         do {
-            return try encryption.prepare(KeyringFile(inQueueFolder: path)) { codec in
+            return try encryption.prepare(keyring) { codec in
                 try rewrite(codec)
                 guard let cipher = codec.key?.cipher else { return }
                 for folder in [spool, path + "/damaged"] where Files.exists(folder) {
@@ -53,9 +62,18 @@ extension QueueFolder {
                 }
             }
         } catch  where error.meansDiskFull {
-            throw InputError(
-                "the disk is too full to \(encryption.isOn ? "encrypt" : "decrypt") the queue in \(path), which needs "
-                    + "room for a second copy. No job was lost. Free some space, or go back to the earlier setting")
+            throw InputError("\(refusal). No job was lost. Free some space, and start again with either setting")
         }
+    }
+
+    /// Room for a second copy of the largest body, or for the database to grow and then be copied.
+    private func roomToConvert(spool: String) throws -> Int {
+        func largest(in folder: String) throws -> Int {
+            guard Files.exists(folder) else { return 0 }
+            let files = try Files.names(in: folder).map { folder + "/" + $0 }
+                .filter { $0 != reservePath && !Files.exists($0 + "/.") }
+            return try files.map { try File($0).size() }.max() ?? 0
+        }
+        return try max(2 * largest(in: path), largest(in: spool))
     }
 }
