@@ -215,6 +215,7 @@ def test_caller_that_gives_up_retires_idle_connections(new_daemon, certificates,
             body = ["-d", "sale"] if caller == "write" else []
             command = ["curl", "-s", "--noproxy", "*", "-m", "2", *body, f"{gateway.url}/lost"]
             assert subprocess.run(command, check=False).returncode == 28
-        eventually(lambda: len(server.closed) == 8, lambda: server.closed)
+        # The daemon may open and close a later connection meanwhile, so these are known by their numbers.
+        eventually(lambda: set(range(1, 9)) <= set(server.closed), lambda: server.closed)
         assert gateway.call("POST", "/next", "sale").status == 200
         assert len(server.unanswered) == 1
