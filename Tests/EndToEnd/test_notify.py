@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import eventually, stays
+from harness.usage import thread_files
 
 
 class Pager:
@@ -89,7 +90,7 @@ def test_with_nothing_to_report_the_daemon_does_not_stir(new_daemon, origin, pag
     eventually(lambda: pager.reports)
 
     def switches() -> list[str]:
-        threads = [path.read_text() for path in Path(f"/proc/{daemon.pid}/task").glob("*/status")]
+        threads = thread_files(daemon.pid, "status")
         return [status.split("voluntary_ctxt_switches")[1] for status in threads if "netqueue-store" in status]
 
     def is_still() -> bool:

@@ -1,9 +1,8 @@
 """libdispatch ends the process if it cannot open a file, so the daemon must never start it."""
 
-from pathlib import Path
-
 from harness import Reply, free_port
 from harness.client import call
+from harness.usage import thread_files
 
 
 def test_the_daemon_runs_only_threads_of_its_own(new_daemon, origin):
@@ -19,6 +18,6 @@ def test_the_daemon_runs_only_threads_of_its_own(new_daemon, origin):
         assert daemon.call("GET", route).status == 200
     daemon.reload()
 
-    names = [path.read_text().strip() for path in Path(f"/proc/{daemon.pid}/task").glob("*/comm")]
+    names = [name.strip() for name in thread_files(daemon.pid, "comm")]
     assert names.count("netqueued") == 1
     assert [name for name in names if "qos" in name or "Dispatch" in name] == []

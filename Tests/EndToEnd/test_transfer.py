@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import Daemon, Reply, eventually
+from harness.usage import open_paths
 
 
 def lines(*jobs: dict) -> str:
@@ -212,4 +213,4 @@ def test_large_bodies_pass_in_bounded_memory(paused, origin):
     bodies = [base64.b64decode(job["body_base64"]) for job in exported(paused)]
     assert [bodies[0] == binary, bodies[1] == text.encode()] == [True, True]
     assert peak_memory(paused) - before < 20 << 20
-    eventually(lambda: "import" not in "".join(map(str, map(Path.resolve, Path(f"/proc/{paused.pid}/fd").iterdir()))))
+    eventually(lambda: "import" not in "".join(open_paths(paused.pid)))

@@ -1,5 +1,6 @@
 """What a process takes from the machine."""
 
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,3 +31,21 @@ def usage_of(pid: int) -> Usage:
         descriptors=len(os.listdir(f"/proc/{pid}/fd")),
         bytes_read=int(fields["rchar:"]),
     )
+
+
+def thread_files(pid: int, name: str) -> list[str]:
+    """The text of `/proc/PID/task/*/NAME`, without the threads that end while it is read."""
+    texts = []
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            texts.append(Path(f"/proc/{pid}/task/{thread}/{name}").read_text())
+    return texts
+
+
+def open_paths(pid: int) -> list[str]:
+    """What a process's descriptors refer to, without those that are closed while they are read."""
+    paths = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            paths.append(str(descriptor.readlink()))
+    return paths
