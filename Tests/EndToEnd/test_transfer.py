@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import Daemon, Reply, eventually
-from harness.usage import open_paths
+from harness.usage import open_files
 
 
 def lines(*jobs: dict) -> str:
@@ -213,4 +213,4 @@ def test_large_bodies_pass_in_bounded_memory(paused, origin):
     bodies = [base64.b64decode(job["body_base64"]) for job in exported(paused)]
     assert [bodies[0] == binary, bodies[1] == text.encode()] == [True, True]
     assert peak_memory(paused) - before < 20 << 20
-    eventually(lambda: "import" not in "".join(open_paths(paused.pid)))
+    eventually(lambda: "import" not in "".join(open_files(paused.pid)))

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from harness.usage import open_files
+
 
 def readable(folder: Path, secrets: Iterable[bytes], pid: int | None = None) -> dict[bytes, list[str]]:
     """The secrets that are in a file's name or contents under `folder`, each with those files.
@@ -25,10 +27,5 @@ def readable(folder: Path, secrets: Iterable[bytes], pid: int | None = None) -> 
 
 def unlinked_files(folder: Path, pid: int) -> dict[str, Path]:
     """The files that a process has open and that were under `folder`, by their former names."""
-    files = {}
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            target = str(descriptor.readlink())
-            if target.startswith(f"{folder}/") and target.endswith("(deleted)"):
-                files[target] = descriptor
-    return files
+    files = open_files(pid).items()
+    return {name: file for name, file in files if name.startswith(f"{folder}/") and name.endswith("(deleted)")}

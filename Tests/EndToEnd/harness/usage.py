@@ -42,10 +42,10 @@ def thread_files(pid: int, name: str) -> list[str]:
     return texts
 
 
-def open_paths(pid: int) -> list[str]:
-    """What a process's descriptors refer to, without those that are closed while they are read."""
-    paths = []
+def open_files(pid: int) -> dict[str, Path]:
+    """A process's descriptors by what they refer to, without those that are closed while they are read."""
+    files = {}
     for descriptor in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
-            paths.append(str(descriptor.readlink()))
-    return paths
+            files[str(descriptor.readlink())] = descriptor
+    return files
